@@ -1,0 +1,110 @@
+//! Sizing rings, stack windows and descriptors from what the user may have. Pure arithmetic.
+
+use crate::Machine;
+
+/// The kernel's limit: a record's size is 16 bits, and the window a multiple of 8.
+const LARGEST_WINDOW: u64 = 65_528;
+const SMALLEST_WINDOW: u64 = 1 << 10;
+const LARGEST_RING: u64 = 4 << 20;
+const SMALLEST_RING: u64 = 16 << 10;
+/// Rings count as the collector's memory, so wide hosts get smaller ones...
+const ALL_RINGS: u64 = 32 << 20;
+/// ...but are not pressed below this size for that reason alone.
+const COMFORTABLE_RING: u64 = 512 << 10;
+/// How long a ring lasts undrained: the collector has to win a core from a busy job in that time.
+const RING_MILLISECONDS: u64 = 100;
+/// Descriptors kept for images, sockets and the journal.
+const RESERVED_DESCRIPTORS: u64 = 512;
+
+/// The size of each CPU's ring, and of the stack copy in each sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RingPlan {
+    /// Data bytes in one ring: a power of two.
+    pub ring_bytes: u64,
+    /// Stack bytes copied with each sample. A sample takes this much ring, used or not.
+    pub stack_window: u32,
+}
+
+impl RingPlan {
+    /// The plans worth trying, best first. The first takes only half of the allowance that the
+    /// user's processes share, so that a second job fits; the rest serve when more is taken.
+    pub fn candidates(machine: &Machine, frequency: u32) -> impl Iterator<Item = Self> + use<> {
+        let cpus = machine.cpus.len().max(1) as u64;
+        let allowed = (machine.shared_lock_per_cpu / 2).saturating_add(machine.own_lock / cpus);
+        let wanted = (ALL_RINGS / cpus).clamp(COMFORTABLE_RING, LARGEST_RING);
+        let smallest = SMALLEST_RING.max(machine.page_size);
+        // Each ring also locks one control page.
+        let first = allowed.saturating_sub(machine.page_size).min(wanted).max(smallest);
+        std::iter::successors(Some(1 << first.ilog2()), |bytes| Some(bytes / 2))
+            .take_while(move |&bytes| bytes >= smallest)
+            .map(move |ring_bytes| Self::for_ring(ring_bytes, frequency))
+    }
+
+    fn for_ring(ring_bytes: u64, frequency: u32) -> Self {
+        let samples = (u64::from(frequency) * RING_MILLISECONDS / 1000).max(16);
+        let window = (ring_bytes / samples).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);
+        Self { ring_bytes, stack_window: (window & !7) as u32 }
+    }
+}
+
+/// Which CPUs to open for each rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpuCoverage {
+    /// Every CPU, so that a rank may move itself anywhere.
+    All,
+    /// Only those the rank is bound to at its start. Time elsewhere shows as unsampled.
+    Bound,
+}
+
+/// Decides whether `descriptor_limit` affords an event for every rank on every CPU.
+pub fn cpu_coverage(cpus: usize, ranks: usize, descriptor_limit: u64) -> CpuCoverage {
+    // Per rank: its events, its wrapper's socket and its memory. Per CPU: a ring.
+    let needed = (ranks * (cpus + 2) + cpus) as u64 + RESERVED_DESCRIPTORS;
+    if needed <= descriptor_limit { CpuCoverage::All } else { CpuCoverage::Bound }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(cpus: u32, page_size: u64, own_lock: u64) -> Machine {
+        let shared_lock_per_cpu = (512 << 10) + page_size;
+        Machine { cpus: (0..cpus).collect(), page_size, paranoid: 2, shared_lock_per_cpu, own_lock }
+    }
+
+    #[test]
+    fn a_roomy_limit_gets_the_kernels_largest_window() {
+        let plan = RingPlan::candidates(&machine(2, 4096, 8 << 20), 499).next();
+        assert_eq!(plan, Some(RingPlan { ring_bytes: 4 << 20, stack_window: 65_528 }));
+    }
+
+    #[test]
+    fn two_jobs_fit_on_any_host_under_a_tight_limit() {
+        for (cpus, page) in [(2, 4096), (48, 65_536), (256, 4096), (256, 65_536)] {
+            let host = machine(cpus, page, 64 << 10);
+            let plan = RingPlan::candidates(&host, 499).next().unwrap();
+            let locked = u64::from(cpus) * (plan.ring_bytes + page);
+            let allowed = u64::from(cpus) * host.shared_lock_per_cpu + host.own_lock;
+            assert!(2 * locked <= allowed + host.own_lock, "{cpus} CPUs: {plan:?}");
+            assert!(plan.ring_bytes / u64::from(plan.stack_window) >= 49, "{plan:?}");
+        }
+    }
+
+    #[test]
+    fn no_limit_still_bounds_the_memory_of_a_wide_host() {
+        let plan = RingPlan::candidates(&machine(256, 4096, u64::MAX), 499).next().unwrap();
+        assert_eq!(plan.ring_bytes, 512 << 10);
+    }
+
+    #[test]
+    fn a_higher_rate_trades_window_for_samples() {
+        let plan = RingPlan::candidates(&machine(2, 4096, 8 << 20), 4999).next().unwrap();
+        assert_eq!(plan.stack_window, 8400);
+    }
+
+    #[test]
+    fn descriptors_decide_the_coverage_of_256_ranks_on_256_cpus() {
+        assert_eq!(cpu_coverage(256, 256, 262_144), CpuCoverage::All);
+        assert_eq!(cpu_coverage(256, 256, 4096), CpuCoverage::Bound);
+    }
+}

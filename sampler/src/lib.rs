@@ -1,0 +1,23 @@
+//! The kernel side of hpcrun-rs: perf events, their ring buffers and the records in them.
+//!
+//! This crate knows nothing of ELF or DWARF. It is internal to hpcrun-rs and has no stable API.
+
+mod budget;
+mod error;
+mod event;
+mod kernel_symbols;
+mod machine;
+mod order;
+mod record;
+mod registers;
+mod ring;
+mod sampler;
+
+pub use budget::{CpuCoverage, RingPlan, cpu_coverage};
+pub use error::Error;
+pub use event::Start;
+pub use kernel_symbols::KernelSymbols;
+pub use machine::Machine;
+pub use record::{Body, FileIdentity, Mapping, Record, Sample};
+pub use registers::UserRegisters;
+pub use sampler::{Sampler, TargetId, probe};

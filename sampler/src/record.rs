@@ -1,0 +1,293 @@
+//! Parsing the records that `event.rs` asks for. The layouts are in `perf_event_open(2)`.
+
+use perf_event_open_sys::bindings as abi;
+
+use crate::registers::SAMPLED_COUNT;
+use crate::{TargetId, UserRegisters};
+
+pub(crate) const HEADER_BYTES: usize = 8;
+/// Every record but a sample ends with pid and tid, time, and event id.
+const TRAILER_BYTES: usize = 24;
+
+/// One record from a ring.
+#[derive(Debug, PartialEq)]
+pub struct Record<'a> {
+    /// Nanoseconds on `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// The CPU that wrote it.
+    pub cpu: u32,
+    /// The process that was running.
+    pub pid: i32,
+    /// The thread that was running.
+    pub tid: i32,
+    /// Whose events wrote it, if they are still followed.
+    pub target: Option<TargetId>,
+    /// What happened.
+    pub body: Body<'a>,
+}
+
+/// What a record says of its thread.
+#[derive(Debug, PartialEq)]
+pub enum Body<'a> {
+    /// It ran for one period.
+    Sample(Sample<'a>),
+    /// It mapped executable memory.
+    Map(Mapping<'a>),
+    /// It made a thread or a process.
+    Fork {
+        /// The new thread's process.
+        pid: i32,
+        /// The new thread.
+        tid: i32,
+    },
+    /// Its process became the program of this name.
+    Exec(&'a [u8]),
+    /// It gave a thread a name.
+    Rename {
+        /// The thread named, which may be another one.
+        tid: i32,
+        /// The new name.
+        name: &'a [u8],
+    },
+    /// It ended.
+    Exit,
+    /// It got the CPU.
+    SwitchIn,
+    /// It left the CPU.
+    SwitchOut,
+    /// The ring was full, and this many records of any thread were dropped.
+    Lost(u64),
+    /// The kernel paused sampling because it took too long.
+    Throttle,
+    /// Sampling resumed.
+    Unthrottle,
+}
+
+/// The state of a thread at a timer tick.
+#[derive(Debug, PartialEq)]
+pub struct Sample<'a> {
+    /// Absent for 32-bit programs, and for threads with no user side.
+    pub registers: Option<UserRegisters>,
+    /// The user stack, from the stack pointer up, as far as the kernel could copy it.
+    pub stack: &'a [u8],
+    kernel_chain: &'a [u8],
+}
+
+impl Sample<'_> {
+    /// The kernel's frames, innermost first. Empty for a sample in user mode.
+    pub fn kernel_addresses(&self) -> impl Iterator<Item = u64> {
+        let (words, _) = self.kernel_chain.as_chunks();
+        let addresses = words.iter().map(|word| u64::from_ne_bytes(*word));
+        addresses.filter(|&address| address < abi::PERF_CONTEXT_MAX)
+    }
+}
+
+/// A range of executable memory.
+#[derive(Debug, PartialEq)]
+pub struct Mapping<'a> {
+    /// Its first address.
+    pub start: u64,
+    /// Its size in bytes.
+    pub length: u64,
+    /// Where in the file it starts.
+    pub file_offset: u64,
+    /// How to recognise the file.
+    pub identity: FileIdentity<'a>,
+    /// The file as the process sees it, or a name such as `//anon` or `[vdso]`.
+    pub path: &'a [u8],
+}
+
+/// What the kernel says of a mapped file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileIdentity<'a> {
+    /// The build id in it.
+    BuildId(&'a [u8]),
+    /// Its inode number.
+    Inode(u64),
+}
+
+/// The offset of the time in the record with this header, and the record's size.
+pub(crate) fn time_field(header: [u8; HEADER_BYTES]) -> Option<(usize, usize)> {
+    let (kind, _, size) = Fields(&header).header()?;
+    let offset = if kind == abi::PERF_RECORD_SAMPLE { 24 } else { size.checked_sub(16)? };
+    Some((offset, size))
+}
+
+impl<'a> Record<'a> {
+    /// Returns `None` for a record of another kind, or one that is cut short.
+    pub(crate) fn parse(
+        bytes: &'a [u8],
+        cpu: u32,
+        target_of: impl FnOnce(u64) -> Option<TargetId>,
+    ) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        let (kind, misc, _) = fields.header()?;
+        if kind == abi::PERF_RECORD_SAMPLE {
+            let target = target_of(fields.u64()?);
+            let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
+            return Some(Self {
+                time,
+                cpu,
+                pid,
+                tid,
+                target,
+                body: Body::Sample(fields.sample()?),
+            });
+        }
+        let body = Fields(fields.bytes(fields.0.len().checked_sub(TRAILER_BYTES)?)?);
+        let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
+        let target = target_of(fields.u64()?);
+        Some(Self { time, cpu, pid, tid, target, body: body.side_record(kind, misc)? })
+    }
+}
+
+/// The unparsed rest of a record.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.bytes(N)?.try_into().ok()
+    }
+
+    fn i32(&mut self) -> Option<i32> {
+        self.array().map(i32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
+
+    fn text(&self) -> Option<&'a [u8]> {
+        self.0.split(|&byte| byte == 0).next()
+    }
+
+    fn header(&mut self) -> Option<(u32, u32, usize)> {
+        let kind = u32::from_ne_bytes(self.array()?);
+        let misc = u16::from_ne_bytes(self.array()?);
+        Some((kind, misc.into(), u16::from_ne_bytes(self.array()?).into()))
+    }
+
+    fn sample(mut self) -> Option<Sample<'a>> {
+        let chain_bytes = (self.u64()? as usize).checked_mul(8)?;
+        let kernel_chain = self.bytes(chain_bytes)?;
+        let register_abi = self.u64()?;
+        let mut values = [0; SAMPLED_COUNT];
+        if register_abi != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE) {
+            for value in &mut values {
+                *value = self.u64()?;
+            }
+        }
+        let registers = (register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_64))
+            .then(|| UserRegisters::from_kernel_order(values));
+        let window_bytes = self.u64()? as usize;
+        let window = self.bytes(window_bytes)?;
+        // Past the copied length, the window holds whatever the ring held before.
+        let stack = if window.is_empty() { window } else { window.get(..self.u64()? as usize)? };
+        Some(Sample { registers, stack, kernel_chain })
+    }
+
+    fn mapping(mut self, misc: u32) -> Option<Mapping<'a>> {
+        self.bytes(8)?;
+        let (start, length, file_offset) = (self.u64()?, self.u64()?, self.u64()?);
+        let mut file = Fields(self.bytes(24)?);
+        let identity = if misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+            let [length, ..] = file.array::<4>()?;
+            FileIdentity::BuildId(file.bytes(length.into())?)
+        } else {
+            file.bytes(8)?;
+            FileIdentity::Inode(file.u64()?)
+        };
+        self.bytes(8)?;
+        Some(Mapping { start, length, file_offset, identity, path: self.text()? })
+    }
+
+    fn side_record(mut self, kind: u32, misc: u32) -> Option<Body<'a>> {
+        Some(match kind {
+            abi::PERF_RECORD_SWITCH if misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
+                Body::SwitchOut
+            }
+            abi::PERF_RECORD_SWITCH => Body::SwitchIn,
+            abi::PERF_RECORD_MMAP2 => Body::Map(self.mapping(misc)?),
+            abi::PERF_RECORD_COMM => {
+                let (_pid, tid, name) = (self.i32()?, self.i32()?, self.text()?);
+                let is_exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
+                if is_exec { Body::Exec(name) } else { Body::Rename { tid, name } }
+            }
+            abi::PERF_RECORD_FORK => {
+                let (pid, _parent, tid) = (self.i32()?, self.i32()?, self.i32()?);
+                Body::Fork { pid, tid }
+            }
+            abi::PERF_RECORD_EXIT => Body::Exit,
+            abi::PERF_RECORD_LOST => {
+                let (_event, count) = (self.u64()?, self.u64()?);
+                Body::Lost(count)
+            }
+            abi::PERF_RECORD_THROTTLE => Body::Throttle,
+            abi::PERF_RECORD_UNTHROTTLE => Body::Unthrottle,
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    const PID_AND_TID: u64 = 7 | 8 << 32;
+
+    fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
+        let size = 8 * (words.len() as u64 + 1);
+        let header = u64::from(kind) | u64::from(misc) << 32 | size << 48;
+        [&[header], words].concat().iter().flat_map(|word| word.to_ne_bytes()).collect()
+    }
+
+    pub fn switch_record(time: u64) -> Vec<u8> {
+        record(abi::PERF_RECORD_SWITCH, 0, &[PID_AND_TID, time, 1])
+    }
+
+    fn sample_record() -> Vec<u8> {
+        let chain = [2, abi::PERF_CONTEXT_KERNEL, 0xffff_8000_0000_1234];
+        let registers: Vec<u64> = (100..117).collect();
+        let stack = [24, 0xaa, 0xbb, 0xcc, 16];
+        let words = [&[1, PID_AND_TID, 55][..], &chain, &[2], &registers, &stack].concat();
+        record(abi::PERF_RECORD_SAMPLE, 0, &words)
+    }
+
+    #[test]
+    fn a_sample_yields_only_the_stack_bytes_that_were_copied() {
+        let bytes = sample_record();
+        let record = Record::parse(&bytes, 3, |_| None).unwrap();
+        assert_eq!((record.pid, record.tid, record.time, record.cpu), (7, 8, 55, 3));
+        let Body::Sample(sample) = record.body else { panic!("not a sample") };
+        assert_eq!(sample.stack, [0xaa_u64.to_ne_bytes(), 0xbb_u64.to_ne_bytes()].concat());
+        assert_eq!(sample.kernel_addresses().collect::<Vec<_>>(), [0xffff_8000_0000_1234]);
+        let registers = sample.registers.unwrap();
+        assert_eq!((registers.pc, registers.general[3], registers.general[7]), (108, 101, 107));
+    }
+
+    #[test]
+    fn a_sample_cut_anywhere_is_rejected() {
+        let bytes = sample_record();
+        assert!((0..bytes.len()).all(|cut| Record::parse(&bytes[..cut], 0, |_| None).is_none()));
+    }
+
+    #[test]
+    fn a_mapping_is_identified_by_build_id_or_by_inode() {
+        let path = u64::from_ne_bytes(*b"/a.so\0\0\0");
+        let file = [2 | 0xbeef << 32, 42, 0];
+        let words = [&[PID_AND_TID, 0x1000, 0x2000, 0x3000][..], &file, &[0, path, 0, 9, 1]];
+        for (misc, identity) in [
+            (0, FileIdentity::Inode(42)),
+            (abi::PERF_RECORD_MISC_MMAP_BUILD_ID, FileIdentity::BuildId(&[0xef, 0xbe])),
+        ] {
+            let bytes = record(abi::PERF_RECORD_MMAP2, misc, &words.concat());
+            let (start, length, file_offset, path) = (0x1000, 0x2000, 0x3000, b"/a.so");
+            let expected = Body::Map(Mapping { start, length, file_offset, identity, path });
+            assert_eq!(Record::parse(&bytes, 0, |_| None).unwrap().body, expected);
+        }
+    }
+}
