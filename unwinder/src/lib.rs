@@ -1,1 +1,19 @@
-//! x
+//! The ELF and DWARF side of hpcrun-rs: images, address spaces, stack walks and names.
+//!
+//! This crate knows nothing of perf. It is internal to hpcrun-rs and has no stable API.
+
+mod address;
+mod cfi;
+mod elf;
+mod rule;
+mod symbols;
+mod walk;
+mod x86_64;
+
+pub use address::{Frame, ImageAddress, ImageId};
+pub use elf::{ContentId, ElfError, ElfFile};
+pub use symbols::{DebugSearch, ImageNames, Place, SourceFrame, Subject, short_name, symbolize};
+pub use walk::{
+    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Pace, Process, Seam, Seams, ThreadState,
+    Trust, Unwinder, Walk,
+};

@@ -1,0 +1,240 @@
+//! An open ELF file. It is read, never mapped: a mapped file that shrinks would kill the reader.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use object::read::elf::ElfFile64;
+use object::read::{ReadCache, ReadCacheOps};
+use object::{CompressedData, CompressedFileRange, Object, ObjectSection, ObjectSegment};
+
+/// Debug sections compress 20-fold at best; a far larger claim is damage.
+const LARGEST_COMPRESSION_RATIO: u64 = 2000;
+
+pub(crate) type Parsed<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<FileCursor<'a>>>;
+
+/// Why a file cannot serve as an image.
+#[derive(Debug, thiserror::Error)]
+pub enum ElfError {
+    /// It cannot be read.
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    /// It is cut, damaged or of another kind.
+    #[error("damaged, or not a 64-bit ELF file ({0})")]
+    Format(String),
+}
+
+impl From<object::Error> for ElfError {
+    fn from(error: object::Error) -> Self {
+        Self::Format(error.to_string())
+    }
+}
+
+/// What tells one build from every other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ContentId {
+    /// The id that the linker wrote.
+    BuildId(Vec<u8>),
+    /// XXH3 of the whole file, for one without a build id.
+    Hash(u128),
+}
+
+/// A range of the file that is loaded as code.
+#[derive(Clone, Debug)]
+struct CodeSegment {
+    addresses: Range<u64>,
+    file_offset: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Section {
+    name: String,
+    addresses: Range<u64>,
+    stored: CompressedFileRange,
+}
+
+/// An open ELF file with its headers read.
+#[derive(Debug)]
+pub struct ElfFile {
+    file: File,
+    length: u64,
+    code: Vec<CodeSegment>,
+    sections: Vec<Section>,
+    build_id: Option<Vec<u8>>,
+    entry: u64,
+    has_fixed_address: bool,
+}
+
+impl ElfFile {
+    /// Opens the regular file at `path`.
+    pub fn open(path: &Path) -> Result<Self, ElfError> {
+        // Opening a FIFO would block.
+        if !path.metadata()?.is_file() {
+            return Err(ElfError::Format("not a regular file".into()));
+        }
+        Self::new(File::open(path)?)
+    }
+
+    /// Reads the headers of `file`.
+    pub fn new(file: File) -> Result<Self, ElfError> {
+        let length = file.metadata()?.len();
+        let cache = ReadCache::new(FileCursor { file: &file, position: 0 });
+        let parsed = Parsed::parse(&cache)?;
+        let code = parsed.segments().filter(|segment| segment.permissions().executable());
+        let code = code.map(|segment| CodeSegment {
+            addresses: segment.address()..segment.address().saturating_add(segment.size()),
+            file_offset: segment.file_range().0,
+        });
+        let sections = parsed.sections().filter_map(|section| {
+            Some(Section {
+                name: section.name().ok()?.replacen(".zdebug_", ".debug_", 1),
+                addresses: section.address()..section.address().checked_add(section.size())?,
+                stored: section.compressed_file_range().ok()?,
+            })
+        });
+        let (code, sections) = (code.collect(), sections.collect());
+        let build_id = parsed.build_id().ok().flatten().map(<[u8]>::to_vec);
+        let has_fixed_address = parsed.kind() == object::ObjectKind::Executable;
+        let entry = parsed.entry();
+        let file = file.try_clone()?;
+        Ok(Self { file, length, code, sections, build_id, entry, has_fixed_address })
+    }
+
+    /// The open file.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// The id that the linker wrote, if any.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.build_id.as_deref()
+    }
+
+    /// Identifies this build. Reads the whole file if it has no build id.
+    pub fn content_id(&self) -> io::Result<ContentId> {
+        if let Some(id) = &self.build_id {
+            return Ok(ContentId::BuildId(id.clone()));
+        }
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        io::copy(&mut self.contents(), &mut hasher)?;
+        Ok(ContentId::Hash(hasher.digest128()))
+    }
+
+    /// The whole file, leaving the descriptor's own position alone.
+    pub fn contents(&self) -> impl Read {
+        FileCursor { file: &self.file, position: 0 }
+    }
+
+    /// Whether this is a program, as opposed to a library, the loader included.
+    pub fn is_program(&self) -> bool {
+        // libc has an entry point and an interpreter, but only programs have a debugger's slot.
+        const DT_DEBUG: u64 = 21;
+        let dynamic = self.section_data(".dynamic").unwrap_or_default();
+        let is_debug_slot = |entry: &[u8]| entry[..8] == DT_DEBUG.to_le_bytes();
+        self.has_fixed_address || dynamic.chunks_exact(16).any(is_debug_slot)
+    }
+
+    pub(crate) fn entry(&self) -> u64 {
+        self.entry
+    }
+
+    /// Runs `read` on the parsed file, for the tables that the headers do not hold.
+    pub(crate) fn with_parsed<T>(&self, read: impl FnOnce(&Parsed) -> T) -> Result<T, ElfError> {
+        let cache = ReadCache::new(FileCursor { file: &self.file, position: 0 });
+        Ok(read(&Parsed::parse(&cache)?))
+    }
+
+    /// The address of the first byte of a mapping of `length` bytes from `file_offset`.
+    pub(crate) fn address_of_mapping(&self, file_offset: u64, length: u64) -> Option<u64> {
+        // lld packs segments in the file, so a mapping can start in the one before its own.
+        let segment = self.code.iter().find(|segment| {
+            let size = segment.addresses.end - segment.addresses.start;
+            segment.file_offset < file_offset.saturating_add(length)
+                && file_offset < segment.file_offset.saturating_add(size)
+        })?;
+        Some(segment.addresses.start.wrapping_sub(segment.file_offset).wrapping_add(file_offset))
+    }
+
+    /// The addresses of the code segment that holds `address`.
+    pub(crate) fn code_around(&self, address: u64) -> Option<Range<u64>> {
+        self.segment_of(address).map(|segment| segment.addresses.clone())
+    }
+
+    fn segment_of(&self, address: u64) -> Option<&CodeSegment> {
+        self.code.iter().find(|segment| segment.addresses.contains(&address))
+    }
+
+    /// Reads code from `address` on, and returns how many bytes there were.
+    pub(crate) fn read_code(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let Some(segment) = self.segment_of(address) else { return 0 };
+        let wanted = (segment.addresses.end - address).min(buffer.len() as u64) as usize;
+        let offset = segment.file_offset.saturating_add(address - segment.addresses.start);
+        self.file.read_at(&mut buffer[..wanted], offset).unwrap_or(0)
+    }
+
+    fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// Whether the file stores bytes for the section. Debug files list sections that they lack.
+    pub(crate) fn has_section(&self, name: &str) -> bool {
+        self.section(name).is_some_and(|section| section.stored.compressed_size > 0)
+    }
+
+    pub(crate) fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
+        self.section(name).map(|section| section.addresses.clone())
+    }
+
+    /// The section's bytes, decompressed. Empty if there is no such section.
+    pub(crate) fn section_data(&self, name: &str) -> Result<Vec<u8>, ElfError> {
+        let Some(section) = self.section(name) else { return Ok(Vec::new()) };
+        let CompressedFileRange { format, offset, compressed_size, uncompressed_size } =
+            section.stored;
+        if offset.saturating_add(compressed_size) > self.length
+            || uncompressed_size / LARGEST_COMPRESSION_RATIO > compressed_size
+        {
+            return Err(ElfError::Format(format!("{name} is larger than the file")));
+        }
+        let mut data = vec![0; compressed_size as usize];
+        self.file.read_exact_at(&mut data, offset)?;
+        if format == object::CompressionFormat::None {
+            return Ok(data);
+        }
+        Ok(CompressedData { format, data: &data, uncompressed_size }.decompress()?.into_owned())
+    }
+}
+
+/// Reads by position, since threads share the descriptor.
+pub(crate) struct FileCursor<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl Read for FileCursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl ReadCacheOps for FileCursor<'_> {
+    fn len(&mut self) -> Result<u64, ()> {
+        self.file.metadata().map(|metadata| metadata.len()).map_err(drop)
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        Read::read(self, buffer).map_err(drop)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        Read::read_exact(self, buffer).map_err(drop)
+    }
+}

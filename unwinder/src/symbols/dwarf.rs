@@ -1,0 +1,248 @@
+//! Inlined frames and lines from DWARF, wherever its pieces are.
+
+use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId, UnitOffset};
+
+use super::declarations::{Declaration, Declarations};
+use super::names::{self, Name};
+use super::table::Symbol;
+use super::{DebugSearch, SourceFrame};
+use crate::{ElfError, ElfFile};
+
+/// How far from an instruction of line 0 a real line is looked for.
+const NEIGHBOURHOOD: u64 = 512;
+
+pub(super) type Reader = gimli::EndianArcSlice<LittleEndian>;
+
+/// What DWARF says of one address.
+#[derive(Default)]
+pub(super) struct Described {
+    /// Outermost first. Empty where no function is described.
+    pub frames: Vec<SourceFrame>,
+    /// The line, where there is one but no function.
+    pub line_only: Option<(String, u32)>,
+}
+
+/// A frame as addr2line finds it.
+struct RawFrame {
+    entry: Option<UnitOffset>,
+    file: Option<String>,
+    line: Option<u32>,
+}
+
+pub(super) struct DebugInfo<'a> {
+    context: Context<Reader>,
+    declarations: Declarations,
+    split: SplitFiles<'a>,
+    path: &'a Path,
+    pub problem: Option<String>,
+}
+
+fn load(elf: &ElfFile, id: SectionId, name: Option<&str>) -> Result<Reader, ElfError> {
+    // Locations of variables are the bulk of the rest, and are of no use here.
+    let is_unused = matches!(
+        id,
+        SectionId::DebugLoc
+            | SectionId::DebugLocLists
+            | SectionId::DebugMacro
+            | SectionId::DebugTypes
+    );
+    let is_package = elf.has_section(".debug_cu_index");
+    let name = name.filter(|_| !is_unused || is_package);
+    let data = name.map(|name| elf.section_data(name)).transpose()?.unwrap_or_default();
+    Ok(Reader::new(data.into(), LittleEndian))
+}
+
+fn damaged(path: &Path, error: impl std::fmt::Display) -> String {
+    format!("the debug information in {} is damaged ({error})", path.display())
+}
+
+impl<'a> DebugInfo<'a> {
+    /// Reads the DWARF in `elf`, which is at `path` and describes `image`.
+    pub fn read(
+        elf: &ElfFile,
+        path: &'a Path,
+        image: &'a Path,
+        search: &'a DebugSearch,
+    ) -> Result<Option<Self>, String> {
+        if !elf.has_section(".debug_info") {
+            return Ok(None);
+        }
+        let sections = |elf| {
+            Dwarf::load(|id| load(elf, id, Some(id.name()))).map_err(|error| damaged(path, error))
+        };
+        let mut dwarf = sections(elf)?;
+        let supplement = search.supplement(elf, path);
+        if let Ok(Some(supplement)) = &supplement {
+            dwarf.set_sup(sections(supplement)?);
+        }
+        let dwarf = Arc::new(dwarf);
+        let context = Context::from_arc_dwarf(dwarf.clone()).map_err(|e| damaged(path, e))?;
+        let split =
+            SplitFiles { image, search, package: OnceCell::new(), missing: OnceCell::new() };
+        let problem = supplement.as_ref().err().cloned();
+        Ok(Some(Self { context, declarations: Declarations::new(dwarf), split, path, problem }))
+    }
+
+    /// `symbol` is what the symbol table has at `address`.
+    pub fn frames(&mut self, address: u64, symbol: Option<&Symbol>) -> Described {
+        let described = self.try_frames(address, symbol).unwrap_or_else(|error| {
+            self.problem.get_or_insert_with(|| damaged(self.path, error));
+            Described::default()
+        });
+        if let Some(missing) = self.split.missing.get() {
+            self.problem.get_or_insert_with(|| missing.clone());
+        }
+        described
+    }
+
+    fn try_frames(&mut self, address: u64, symbol: Option<&Symbol>) -> gimli::Result<Described> {
+        let mut raw = self.raw_frames(address)?;
+        if raw.last().is_some_and(|innermost| innermost.line.is_none()) {
+            raw = self.nearby_with_line(address, &raw)?.unwrap_or(raw);
+        }
+        let unit = self.split.finish(self.context.find_dwarf_and_unit(address));
+        let mut described = Described::default();
+        let mut outer_is_region = false;
+        for RawFrame { entry, file, line } in raw {
+            let Some((unit, entry)) = unit.zip(entry) else {
+                described.line_only = file.zip(line);
+                continue;
+            };
+            let declaration = self.declarations.get(unit, entry)?;
+            let line = file.zip(line.or(declaration.line));
+            let symbol = symbol.filter(|_| described.frames.is_empty());
+            let Some(name) = choose_name(&declaration, symbol) else {
+                described.line_only = line;
+                described.frames.clear();
+                continue;
+            };
+            let is_region = name.region.is_some();
+            if is_region && outer_is_region {
+                // clang wraps a region's body in a second function of its own.
+                described.frames.last_mut().into_iter().for_each(|outer| outer.line = line.clone());
+                continue;
+            }
+            outer_is_region = is_region;
+            let function = if is_region {
+                let start = symbol.map(|symbol| symbol.start);
+                let start = declaration.start.or(start).unwrap_or(address);
+                let directive = self.context.find_location(start)?;
+                let directive = directive.and_then(|place| place.file.zip(place.line));
+                let host = self.declarations.host_of_region(unit, entry)?;
+                name.with_directive(host, directive)
+            } else {
+                name.text
+            };
+            described.frames.push(SourceFrame { function, variant: declaration.variant, line });
+        }
+        Ok(described)
+    }
+
+    fn raw_frames(&self, address: u64) -> gimli::Result<Vec<RawFrame>> {
+        let mut found = self.split.finish(self.context.find_frames(address))?;
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next()? {
+            let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
+            frames.push(RawFrame { entry: frame.dw_die_offset, file: file.map(Into::into), line });
+        }
+        frames.reverse();
+        Ok(frames)
+    }
+
+    /// Compilers give line 0 to code merged from several lines. The nearest instruction of the
+    /// same inlined call stands in, earlier ones first.
+    fn nearby_with_line(
+        &self,
+        address: u64,
+        frames: &[RawFrame],
+    ) -> gimli::Result<Option<Vec<RawFrame>>> {
+        let (low, high) =
+            (address.saturating_sub(NEIGHBOURHOOD), address.saturating_add(NEIGHBOURHOOD));
+        let rows = self.context.find_location_range(low, high)?;
+        let mut starts: Vec<_> = rows.filter(|row| row.2.line.is_some()).map(|row| row.0).collect();
+        starts.sort_by_key(|&start| (start > address, start.abs_diff(address)));
+        for start in starts {
+            let nearby = self.raw_frames(start)?;
+            if nearby.iter().map(|frame| frame.entry).eq(frames.iter().map(|frame| frame.entry)) {
+                return Ok(Some(nearby));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Debug information knows the source's name, but the symbol knows the name that callers use.
+fn choose_name(declaration: &Declaration, symbol: Option<&Symbol>) -> Option<Name> {
+    let from_symbol = symbol.map(|symbol| (names::from_symbol(&symbol.name, false), symbol));
+    match (declaration.name.clone(), from_symbol) {
+        (Some(declared), Some((name, symbol))) => {
+            let is_alias = symbol.is_exported && declared.text.starts_with('_');
+            let knows_region = name.region.is_some() && declared.region.is_none();
+            Some(if is_alias || knows_region { name } else { declared })
+        }
+        (declared, _) => declared,
+    }
+}
+
+/// The `.dwo` files, or `.dwp` package, of an image built with `-gsplit-dwarf`.
+struct SplitFiles<'a> {
+    image: &'a Path,
+    search: &'a DebugSearch,
+    package: OnceCell<Option<DwarfPackage<Reader>>>,
+    missing: OnceCell<String>,
+}
+
+impl SplitFiles<'_> {
+    fn finish<L: LookupContinuation<Buf = Reader>>(
+        &self,
+        mut lookup: LookupResult<L>,
+    ) -> L::Output {
+        loop {
+            lookup = match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    continuation.resume(self.find(&load).map(Arc::new))
+                }
+            }
+        }
+    }
+
+    fn find(&self, wanted: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+        let package = self.package.get_or_init(|| self.read_package()).as_ref();
+        if let Some(Ok(Some(dwarf))) = package.map(|p| p.find_cu(wanted.dwo_id, &wanted.parent)) {
+            return Some(dwarf);
+        }
+        let parts = [&wanted.comp_dir, &wanted.path].into_iter().flatten();
+        let name: PathBuf = parts.map(|part| OsStr::from_bytes(part.bytes())).collect();
+        let found = self.search.split_files(self.image, &name).into_iter().find_map(|path| {
+            let elf = ElfFile::open(&path).ok()?;
+            let mut dwarf = Dwarf::load(|id| load(&elf, id, id.dwo_name())).ok()?;
+            dwarf.make_dwo(&wanted.parent);
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)
+        });
+        if found.is_none() {
+            let (name, image) = (name.display(), self.image.display());
+            self.missing.get_or_init(|| {
+                format!("{name} is missing or stale, so {image} shows no inlined functions")
+            });
+        }
+        found
+    }
+
+    fn read_package(&self) -> Option<DwarfPackage<Reader>> {
+        self.search.packages(self.image).into_iter().find_map(|path| {
+            let elf = ElfFile::open(&path).ok()?;
+            let section =
+                |id: SectionId| load(&elf, id, id.dwo_name()).map_err(|_| gimli::Error::Io);
+            DwarfPackage::load(section, Reader::new(Arc::default(), LittleEndian)).ok()
+        })
+    }
+}

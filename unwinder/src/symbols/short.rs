@@ -1,0 +1,51 @@
+//! Shortening C++ and Rust names for places with little room.
+
+/// Replaces the arguments of each template with an ellipsis, unless they are brief.
+pub fn short_name(name: &str) -> String {
+    const BRIEF: usize = 12;
+    let (mut short, mut rest) = (String::new(), name);
+    while let Some(open) = rest.find('<') {
+        short.push_str(&rest[..=open]);
+        rest = &rest[open + 1..];
+        let before = short.trim_end_matches('<');
+        // Rust's `<T as Trait>::method` opens with the part that matters.
+        let opens_arguments = !before.is_empty() && !before.ends_with("operator");
+        if let Some(close) = closing(rest).filter(|_| opens_arguments) {
+            short.push_str(if close <= BRIEF { &rest[..close] } else { "…" });
+            rest = &rest[close..];
+        }
+    }
+    short + rest
+}
+
+/// The position of the `>` that ends a list which has just been opened.
+fn closing(text: &str) -> Option<usize> {
+    let mut depth = 1;
+    text.char_indices().find_map(|(index, character)| {
+        match character {
+            '<' => depth += 1,
+            '>' if !text[..index].ends_with('-') => depth -= 1,
+            _ => {}
+        }
+        (depth == 0).then_some(index)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::short_name;
+
+    #[test]
+    fn long_arguments_go_and_the_rest_stays() {
+        let vector = "std::vector<double, std::allocator<double> >::operator[]";
+        assert_eq!(short_name(vector), "std::vector<…>::operator[]");
+        assert_eq!(short_name("operator<< <std::char_traits<char> >"), "operator<< <…>");
+        assert_eq!(
+            short_name("<Map<Iter<u64>, Closure> as Iterator>::next"),
+            "<Map<…> as Iterator>::next"
+        );
+        for name in ["eval<1, 0, 1>", "Grid::operator<", "a<b", "operator->", "é<é>"] {
+            assert_eq!(short_name(name), name);
+        }
+    }
+}

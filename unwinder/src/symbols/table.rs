@@ -1,0 +1,144 @@
+//! Names from symbol tables and relocations.
+
+use std::io::Write;
+use std::ops::Range;
+
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::Subject;
+use super::names::{self, Name};
+use crate::elf::Parsed;
+use crate::x86_64::{self, Target};
+use crate::{ElfError, ElfFile};
+
+const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
+#[derive(Debug)]
+pub(super) struct Symbol {
+    pub start: u64,
+    /// 0 for assembly that does not state it.
+    size: u64,
+    pub name: String,
+    pub is_exported: bool,
+}
+
+#[derive(Default)]
+pub(super) struct SymbolTable {
+    /// By address, with only the best name of each.
+    symbols: Vec<Symbol>,
+    /// What each GOT slot is bound to.
+    imports: FxHashMap<u64, String>,
+    uses_gfortran: bool,
+}
+
+impl SymbolTable {
+    pub fn read(subject: Subject, separate: Option<&ElfFile>, problems: &mut Vec<String>) -> Self {
+        let mut table = Self::default();
+        let embedded = subject.elf.map(mini_debug_info).transpose().unwrap_or_else(|error| {
+            problems.push(format!("{}: its MiniDebugInfo is {error}", subject.path.display()));
+            None
+        });
+        for elf in [subject.elf, separate, embedded.flatten().as_ref()].into_iter().flatten() {
+            if let Err(error) = elf.with_parsed(|parsed| table.add(parsed)) {
+                problems.push(format!("{}: {error}", subject.path.display()));
+            }
+        }
+        // Of aliases, the one that programs call: `malloc`, not `__libc_malloc`.
+        let rank = |symbol: &Symbol| {
+            let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
+            (symbol.start, symbol.size == 0, !symbol.is_exported, underscores, symbol.name.len())
+        };
+        table.symbols.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| b.name.cmp(&a.name)));
+        table.symbols.dedup_by_key(|symbol| symbol.start);
+        table
+    }
+
+    fn add(&mut self, parsed: &Parsed) {
+        let exported = parsed.dynamic_symbols().map(|symbol| (symbol, true));
+        for (symbol, is_exported) in exported.chain(parsed.symbols().map(|symbol| (symbol, false)))
+        {
+            let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
+            self.uses_gfortran |= name.starts_with("_gfortran_");
+            let is_label = symbol.kind() == SymbolKind::Unknown && symbol.is_global();
+            if (symbol.kind() == SymbolKind::Text || is_label)
+                && symbol.section_index().is_some()
+                && !name.is_empty()
+                // mold names its stubs; relocations do that for every linker.
+                && !name.contains("$plt")
+            {
+                let (start, size) = (symbol.address(), symbol.size());
+                self.symbols.push(Symbol { start, size, name: name.into(), is_exported });
+            }
+        }
+        let Some(dynamic) = parsed.dynamic_symbol_table() else { return };
+        for (slot, relocation) in parsed.dynamic_relocations().into_iter().flatten() {
+            if let RelocationTarget::Symbol(index) = relocation.target()
+                && let Ok(symbol) = dynamic.symbol_by_index(index)
+                && symbol.kind() != SymbolKind::Data
+                && let Ok(name) = symbol.name_bytes()
+            {
+                self.imports.insert(slot, String::from_utf8_lossy(name).into());
+            }
+        }
+    }
+
+    /// A symbol without a size ends with the unwind range, or gap, that it starts in.
+    pub fn covering(&self, address: u64, extent: impl Fn() -> Range<u64>) -> Option<&Symbol> {
+        let after = self.symbols.partition_point(|symbol| symbol.start <= address);
+        self.symbols[..after].last().filter(|symbol| match symbol.size {
+            0 => symbol.name != "_init" && extent().contains(&symbol.start),
+            size => address - symbol.start < size,
+        })
+    }
+
+    pub fn name_of(&self, symbol: &Symbol) -> Name {
+        names::from_symbol(&symbol.name, !self.uses_gfortran)
+    }
+
+    fn import_at(&self, slot: u64) -> Option<String> {
+        Some(names::from_symbol(self.imports.get(&slot)?, !self.uses_gfortran).without_lines())
+    }
+
+    /// `memcpy@plt` for an address in that function's stub.
+    pub fn stub_name(&self, elf: &ElfFile, address: u64) -> Option<Name> {
+        let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
+        let section = sections.find(|section| section.contains(&address))?;
+        let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
+        let import = [8, 16].into_iter().find_map(|stub_size| {
+            let start = address - (address - section.start) % stub_size;
+            self.import_at(x86_64::stub_slot(start, &read)?)
+        });
+        Some(Name::plain(import.map_or("[plt]".into(), |import| format!("{import}@plt"))))
+    }
+
+    /// The import that is called by the instruction whose last byte is at `address`.
+    pub fn called(&self, elf: &ElfFile, address: u64) -> Option<String> {
+        let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
+        let is_stub = |address| {
+            let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
+            sections.any(|section| section.contains(&address))
+        };
+        match x86_64::call_before(address.checked_add(1)?, &read)? {
+            Target::Direct(stub) if is_stub(stub) => {
+                self.import_at(x86_64::stub_slot(stub, &read)?)
+            }
+            Target::Slot(slot) => self.import_at(slot),
+            _ => None,
+        }
+    }
+}
+
+/// The symbol table that Fedora and RHEL compress into `.gnu_debugdata`.
+fn mini_debug_info(elf: &ElfFile) -> Result<Option<ElfFile>, ElfError> {
+    let compressed = elf.section_data(".gnu_debugdata")?;
+    if compressed.is_empty() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    lzma_rs::xz_decompress(&mut compressed.as_slice(), &mut bytes)
+        .map_err(|error| ElfError::Format(error.to_string()))?;
+    let mut file = tempfile::tempfile()?;
+    file.write_all(&bytes)?;
+    ElfFile::new(file).map(Some)
+}

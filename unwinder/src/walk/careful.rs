@@ -1,0 +1,235 @@
+//! The walk that tracks every register, and finds a way where there is no unwind information.
+
+use std::rc::Rc;
+
+use super::image::Site;
+use super::memory::{LiveStack, Window};
+use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, ThreadState, Trust, Unwinder, Walk};
+use crate::Frame;
+use crate::rule::{Caller, Cfa, Fault, Registers, Rule, Saved};
+use crate::x86_64::{self, FP, SP};
+
+/// Return slots just inside the sample's copy that tell which call a seam is making.
+const SIGNATURE_SLOTS: usize = 4;
+/// Plausible return addresses that a scan walks on from before it gives up.
+const SCAN_ATTEMPTS: usize = 16;
+
+/// A frame that the walk has reached.
+#[derive(Clone, Copy, Debug)]
+struct Position {
+    registers: Registers,
+    /// Stopped by the sample or a signal, as opposed to waiting for a call to return.
+    interrupted: bool,
+}
+
+impl Position {
+    /// An address inside the running instruction. A call can be the last of its function.
+    fn address(&self) -> u64 {
+        self.registers.pc().wrapping_sub((!self.interrupted).into())
+    }
+}
+
+/// The frame in which a stack leaves the sample's copy.
+#[derive(Clone, Debug)]
+pub struct Seam {
+    position: Position,
+    /// The start of the frame's function, and the first stack word that was missing.
+    pub(super) place: (u64, u64),
+    /// The outermost return slots in the copy, and what they held.
+    pub(super) inner_slots: Vec<(u64, u64)>,
+    pub(super) inner_trust: Trust,
+}
+
+enum Stop {
+    Root,
+    Missing(u64),
+    Broken(Break),
+}
+
+/// A walk under way.
+struct Progress<'a> {
+    position: Position,
+    frames: &'a mut Vec<Frame>,
+    slots: Vec<(u64, u64)>,
+    trust: Trust,
+    /// Applies the call check to described frames too.
+    checks_every_call: bool,
+}
+
+impl<'a> Progress<'a> {
+    fn new(position: Position, frames: &'a mut Vec<Frame>, checks_every_call: bool) -> Self {
+        Self { position, frames, slots: Vec::new(), trust: Trust::Exact, checks_every_call }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Walker<'a> {
+    pub unwinder: &'a Unwinder,
+    pub process: Process<'a>,
+}
+
+impl Walker<'_> {
+    /// Walks as far as the sample's copy reaches.
+    pub fn through_window(
+        &self,
+        thread: ThreadState,
+        window: Window,
+        frames: &mut Vec<Frame>,
+    ) -> Walk {
+        let registers = Registers::new(thread.pc, thread.general);
+        let mut progress = Progress::new(Position { registers, interrupted: true }, frames, false);
+        let stop = self.run(&mut progress, &mut |address| window.word(address));
+        let Progress { position, mut slots, trust, .. } = progress;
+        Walk::Ended(match stop {
+            Stop::Root => Ending::Whole(trust),
+            Stop::Missing(slot) => {
+                let place = (self.extent(position.address()).start, slot);
+                let inner_slots = slots.split_off(slots.len().saturating_sub(SIGNATURE_SLOTS));
+                return Walk::Cut(Seam { position, place, inner_slots, inner_trust: trust }.into());
+            }
+            Stop::Broken(Break::NoUnwindInfo) if self.scan(position, window, frames) => {
+                Ending::Whole(Trust::Uncertain)
+            }
+            Stop::Broken(reason) => Ending::Broken(reason),
+        })
+    }
+
+    /// Reads the callers of the seam's frame from the running process, checking each.
+    pub fn past_seam(
+        &self,
+        seam: &Seam,
+        memory: &dyn LiveMemory,
+        frames: &mut Vec<Frame>,
+    ) -> Result<(), Break> {
+        let mut stack = LiveStack::new(memory);
+        frames.clear();
+        let stop =
+            self.run(&mut Progress::new(seam.position, frames, true), &mut |at| stack.word(at));
+        frames.drain(..frames.len().min(1));
+        match stop {
+            Stop::Root => Ok(()),
+            Stop::Broken(Break::TooDeep) => Err(Break::TooDeep),
+            _ => Err(Break::StackGone),
+        }
+    }
+
+    fn run(&self, progress: &mut Progress, read: &mut impl FnMut(u64) -> Option<u64>) -> Stop {
+        loop {
+            if let Err(stop) = self.step(progress, read) {
+                return stop;
+            }
+        }
+    }
+
+    /// Records the frame at the current position, and moves to its caller.
+    fn step(
+        &self,
+        progress: &mut Progress,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Result<(), Stop> {
+        let (position, address) = (progress.position, progress.position.address());
+        let region = self.process.space.find(address).ok_or(Stop::Broken(Break::OutsideCode))?;
+        if progress.frames.len() >= DEPTH_LIMIT {
+            return Err(Stop::Broken(Break::TooDeep));
+        }
+        progress.frames.push(self.unwinder.frame(region, address));
+        let image = self.unwinder.image(region.image);
+        let mut failure = Break::NoUnwindInfo;
+        match image.map(|image| image.site(address.wrapping_sub(region.bias))) {
+            Some(Site::Root) => return Err(Stop::Root),
+            Some(Site::Described { rule, .. }) => {
+                match self.leave(position, &rule, progress.checks_every_call, read) {
+                    Ok(caller) => {
+                        progress.advance(caller, &rule);
+                        return Ok(());
+                    }
+                    // Assembly sometimes has unwind information that ignores its own pushes.
+                    Err(Stop::Broken(reason)) if !progress.checks_every_call => failure = reason,
+                    Err(stop) => return Err(stop),
+                }
+            }
+            _ => {}
+        }
+        let pc = position.registers.pc();
+        let rule = match image {
+            Some(image) => image.rule_from_code(pc.wrapping_sub(region.bias)),
+            None => x86_64::rule_from_code(pc, &self.live_code()).map(Rc::new),
+        };
+        let rule = rule.ok_or(Stop::Broken(failure))?;
+        let caller = self.leave(position, &rule, true, read).map_err(|stop| match stop {
+            Stop::Missing(_) if failure == Break::NoUnwindInfo => stop,
+            _ => Stop::Broken(failure),
+        })?;
+        progress.trust = Trust::Recovered;
+        progress.advance(caller, &rule);
+        Ok(())
+    }
+
+    fn leave(
+        &self,
+        position: Position,
+        rule: &Rule,
+        checks_call: bool,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Result<Caller, Stop> {
+        let caller = rule.apply(&position.registers, read).map_err(|fault| match fault {
+            Fault::Memory(address) => Stop::Missing(address),
+            Fault::Register | Fault::Expression => Stop::Broken(Break::BadUnwindInfo),
+        })?;
+        let return_address = caller.registers.pc();
+        // A signal can interrupt any instruction, on any stack.
+        if rule.is_signal_return {
+            return Ok(caller);
+        }
+        if caller.registers.sp() < position.registers.sp() {
+            return Err(Stop::Broken(Break::BadUnwindInfo));
+        }
+        if !self.process.space.holds(return_address.wrapping_sub(1))
+            || checks_call && !self.may_return(position.address(), return_address)
+        {
+            return Err(Stop::Broken(Break::OutsideCode));
+        }
+        Ok(caller)
+    }
+
+    /// The last resort: takes the first word on the stack that passes for a return address and
+    /// leads to the root. It could be left over from an earlier call, so it is labelled.
+    fn scan(&self, position: Position, window: Window, frames: &mut Vec<Frame>) -> bool {
+        let (sp, known) = (position.registers.sp(), frames.len());
+        let words = (sp..u64::MAX).step_by(8).map_while(|slot| Some((slot, window.word(slot)?)));
+        let plausible = words.filter(|&(_, word)| self.may_return(position.address(), word));
+        let mut read = |address| window.word(address);
+        for (slot, _) in plausible.take(SCAN_ATTEMPTS) {
+            let keeps_frame_pointer = position.registers.get(FP) == Some(slot.wrapping_sub(8));
+            let rule = Rule {
+                cfa: Cfa::Register { number: SP, offset: (slot - sp + 8) as i64 },
+                return_address: Saved::AtCfa(-8),
+                saved: keeps_frame_pointer.then_some((FP, Saved::AtCfa(-16))).into_iter().collect(),
+                is_signal_return: false,
+            };
+            let Ok(caller) = rule.apply(&position.registers, &mut read) else { continue };
+            frames.push(Frame::UNCERTAIN_CALLER);
+            let guess = Position { registers: caller.registers, interrupted: false };
+            if let Stop::Root = self.run(&mut Progress::new(guess, frames, true), &mut read) {
+                return true;
+            }
+            frames.truncate(known);
+        }
+        false
+    }
+
+    pub(super) fn live_code(&self) -> impl Fn(u64, &mut [u8]) -> usize {
+        |address, buffer| match self.process.memory {
+            Some(memory) if self.process.space.holds(address) => memory.read(address, buffer),
+            _ => 0,
+        }
+    }
+}
+
+impl Progress<'_> {
+    fn advance(&mut self, caller: Caller, rule: &Rule) {
+        self.slots.extend(caller.return_slot.map(|slot| (slot, caller.registers.pc())));
+        self.position =
+            Position { registers: caller.registers, interrupted: rule.is_signal_return };
+    }
+}

@@ -1,0 +1,166 @@
+//! One ELF image, and what has been worked out about each sampled address in it.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::ElfFile;
+use crate::cfi::CallFrameInfo;
+use crate::rule::{Rule, Saved};
+use crate::x86_64::{self, PlainRegisters, PlainUnwinder, Target};
+
+/// How far the loader's start-up code reaches past its entry point.
+const ENTRY_CODE_BYTES: u64 = 128;
+
+/// How to leave the frame at one address.
+#[derive(Clone)]
+pub(super) enum Site {
+    /// It has no caller.
+    Root,
+    /// The image says how. `plain_row` is set where the fast step can follow it.
+    Described { rule: Rc<Rule>, plain_row: Option<u32> },
+    /// The image does not say.
+    Undescribed,
+}
+
+/// What the fast step made of a frame.
+pub(super) enum FastStep {
+    ReturnsTo(u64),
+    Root,
+    Declined,
+}
+
+pub(super) struct Image {
+    pub elf: Arc<ElfFile>,
+    cfi: OnceCell<CallFrameInfo>,
+    plain: RefCell<Option<PlainUnwinder>>,
+    sites: RefCell<FxHashMap<u64, Site>>,
+    rows: RefCell<FxHashMap<u64, Rc<Rule>>>,
+    emulated: RefCell<FxHashMap<u64, Option<Rc<Rule>>>>,
+    calls: RefCell<FxHashMap<u64, Option<Target>>>,
+    exits: RefCell<FxHashMap<u64, Rc<[Target]>>>,
+    bad_row: Cell<bool>,
+}
+
+impl Image {
+    /// Reads nothing: most images are never sampled.
+    pub fn new(elf: Arc<ElfFile>) -> Self {
+        Self {
+            elf,
+            cfi: OnceCell::new(),
+            plain: RefCell::default(),
+            sites: RefCell::default(),
+            rows: RefCell::default(),
+            emulated: RefCell::default(),
+            calls: RefCell::default(),
+            exits: RefCell::default(),
+            bad_row: Cell::new(false),
+        }
+    }
+
+    fn cfi(&self) -> &CallFrameInfo {
+        self.cfi.get_or_init(|| CallFrameInfo::read(&self.elf))
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.bad_row.get() || self.cfi.get().is_some_and(|cfi| cfi.damaged)
+    }
+
+    pub fn site(&self, address: u64) -> Site {
+        self.sites.borrow_mut().entry(address).or_insert_with(|| self.classify(address)).clone()
+    }
+
+    fn classify(&self, address: u64) -> Site {
+        match self.cfi().row(address) {
+            Some(Ok(row)) if row.rule.return_address == Saved::Lost => Site::Root,
+            Some(Ok(row)) => {
+                let is_plain =
+                    row.in_eh_frame && !self.cfi().damaged && x86_64::is_plain(&row.rule);
+                let plain_row = u32::try_from(row.start).ok().filter(|_| is_plain);
+                let mut rows = self.rows.borrow_mut();
+                let rule = rows.entry(row.start).or_insert_with(|| Rc::new(row.rule)).clone();
+                Site::Described { rule, plain_row }
+            }
+            Some(Err(_)) => {
+                self.bad_row.set(true);
+                Site::Undescribed
+            }
+            None if self.is_entry_code(address) => Site::Root,
+            None => Site::Undescribed,
+        }
+    }
+
+    /// The loader's `_start` has no unwind information. Old linkers give libraries an entry too.
+    fn is_entry_code(&self, address: u64) -> bool {
+        let entry = self.elf.entry();
+        address.wrapping_sub(entry) < ENTRY_CODE_BYTES
+            && self.extent(address).contains(&entry)
+            && (self.elf.is_program() || !self.elf.has_section(".init_array"))
+    }
+
+    pub fn fast_step(
+        &self,
+        address: u64,
+        registers: &mut PlainRegisters,
+        read: impl Fn(u64) -> Option<u64>,
+    ) -> FastStep {
+        let row = match self.site(address) {
+            Site::Root => return FastStep::Root,
+            Site::Described { plain_row: Some(row), .. } => row,
+            _ => return FastStep::Declined,
+        };
+        let mut plain = self.plain.borrow_mut();
+        let plain =
+            plain.get_or_insert_with(|| PlainUnwinder::new(&self.elf, self.cfi().eh_frame.clone()));
+        plain.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
+    }
+
+    /// The function around `address`, or the stretch of undescribed code around it.
+    pub fn extent(&self, address: u64) -> Range<u64> {
+        let extent = self.cfi().extent(address);
+        let code = self.elf.code_around(address).unwrap_or(address..address);
+        extent.start.max(code.start)..extent.end.min(code.end)
+    }
+
+    fn code(&self) -> impl Fn(u64, &mut [u8]) -> usize {
+        |address, buffer| self.elf.read_code(address, buffer)
+    }
+
+    pub fn rule_from_code(&self, address: u64) -> Option<Rc<Rule>> {
+        let emulate = || x86_64::rule_from_code(address, &self.code()).map(Rc::new);
+        self.emulated.borrow_mut().entry(address).or_insert_with(emulate).clone()
+    }
+
+    pub fn call_before(&self, return_address: u64) -> Option<Target> {
+        let decode = || Some(self.fixed(x86_64::call_before(return_address, &self.code())?));
+        *self.calls.borrow_mut().entry(return_address).or_insert_with(decode)
+    }
+
+    /// Where the code entered at `address` can go on to without leaving a frame.
+    pub fn exits(&self, address: u64) -> Rc<[Target]> {
+        let decode = || {
+            let targets = match x86_64::stub_slot(address, &self.code()) {
+                Some(slot) => vec![Target::Slot(slot)],
+                None => x86_64::jumps_out_of(self.extent(address), &self.code()),
+            };
+            targets.into_iter().map(|target| self.fixed(target)).collect()
+        };
+        self.exits.borrow_mut().entry(address).or_insert_with(decode).clone()
+    }
+
+    /// A slot outside the GOT is a variable, which may have changed since the call.
+    fn fixed(&self, target: Target) -> Target {
+        let holds = |section, slot| {
+            self.elf.section_addresses(section).is_some_and(|range| range.contains(&slot))
+        };
+        match target {
+            Target::Slot(slot) if !holds(".got", slot) && !holds(".got.plt", slot) => {
+                Target::Unknown
+            }
+            _ => target,
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The two sources of stack words: the copy in a sample, and the running process.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// The memory of a running process.
+pub trait LiveMemory {
+    /// Fills `buffer` from `address` on, and returns how many bytes could be read.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// The word at `address`.
+    fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        (self.read(address, &mut bytes) == bytes.len()).then(|| u64::from_le_bytes(bytes))
+    }
+}
+
+/// An open `/proc/PID/mem`.
+impl LiveMemory for File {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.read_at(buffer, address).unwrap_or(0)
+    }
+}
+
+/// A copy of some stack.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Window<'_> {
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let rest = self.bytes.get(address.checked_sub(self.start)? as usize..)?;
+        rest.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
+    }
+}
+
+/// Reads a live stack upwards in blocks, so that neighbouring frames are seen at one moment.
+pub(super) struct LiveStack<'a> {
+    memory: &'a dyn LiveMemory,
+    start: u64,
+    block: Vec<u8>,
+}
+
+impl<'a> LiveStack<'a> {
+    const BLOCK: usize = 8 << 10;
+    /// Saved registers lie just below the return address, which is asked for first.
+    const LEAD: u64 = 128;
+
+    pub fn new(memory: &'a dyn LiveMemory) -> Self {
+        Self { memory, start: 0, block: Vec::new() }
+    }
+
+    pub fn word(&mut self, address: u64) -> Option<u64> {
+        self.held(address).or_else(|| {
+            self.start = address.saturating_sub(Self::LEAD);
+            self.block.resize(Self::BLOCK, 0);
+            let count = self.memory.read(self.start, &mut self.block);
+            self.block.truncate(count);
+            self.held(address).or_else(|| self.memory.word(address))
+        })
+    }
+
+    fn held(&self, address: u64) -> Option<u64> {
+        Window { start: self.start, bytes: &self.block }.word(address)
+    }
+}

@@ -1,0 +1,187 @@
+//! Walking a sampled stack to its root.
+//!
+//! Most stacks consist of ordinary frames inside the sample's copy, and take the fast walk here.
+//! Any other is walked again by `careful`. One that leaves the copy ends in a [`Seam`], and
+//! [`Seams`] finds the rest in the running process.
+
+mod call_check;
+mod careful;
+mod image;
+mod memory;
+mod seams;
+mod space;
+mod witness;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+pub use careful::Seam;
+use image::{FastStep, Image};
+pub use memory::LiveMemory;
+use memory::Window;
+pub use seams::{Pace, Seams};
+pub use space::AddressSpace;
+use space::Region;
+
+use crate::x86_64::{PlainRegisters, SP};
+use crate::{ElfFile, Frame, ImageAddress, ImageId};
+
+/// The most machine frames in one stack. A deeper one keeps its innermost frames.
+pub const DEPTH_LIMIT: usize = 10_000;
+
+/// A thread as a sample found it.
+#[derive(Clone, Copy)]
+pub struct ThreadState<'a> {
+    /// The instruction pointer.
+    pub pc: u64,
+    /// The general registers, by DWARF number.
+    pub general: &'a [u64; 16],
+    /// The stack from the stack pointer up, as far as it was copied.
+    pub stack: &'a [u8],
+}
+
+/// The process that a stack belongs to.
+#[derive(Clone, Copy)]
+pub struct Process<'a> {
+    /// Its code.
+    pub space: &'a AddressSpace,
+    /// Its memory, where that may be read.
+    pub memory: Option<&'a dyn LiveMemory>,
+}
+
+/// How a whole stack was obtained, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trust {
+    /// From the sample alone, by the images' own unwind information.
+    Exact,
+    /// Partly from machine code or the running process, with every such frame checked.
+    Recovered,
+    /// With a caller that is possible but not shown: see [`Frame::UNCERTAIN_CALLER`].
+    Uncertain,
+}
+
+/// Why a stack misses its root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Break {
+    /// An address on it is in no executable mapping.
+    OutsideCode,
+    /// A frame has no unwind information, and its machine code did not show the way.
+    NoUnwindInfo,
+    /// A frame's unwind information cannot be followed.
+    BadUnwindInfo,
+    /// It is deeper than [`DEPTH_LIMIT`].
+    TooDeep,
+    /// It goes past the sample's copy, and the process may not be read.
+    LiveReadForbidden,
+    /// It goes past the sample's copy, and those frames were gone when they were read.
+    StackGone,
+}
+
+/// How a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// At the root.
+    Whole(Trust),
+    /// Short of it.
+    Broken(Break),
+}
+
+/// The outcome of walking one sample.
+pub enum Walk {
+    /// Nothing more can be learnt.
+    Ended(Ending),
+    /// The stack goes on past the sample's copy.
+    Cut(Box<Seam>),
+}
+
+/// The images of all processes on a host, and the walk through them.
+#[derive(Default)]
+pub struct Unwinder {
+    /// `None` for code with no readable file.
+    images: Vec<Option<Image>>,
+    /// Pairs of caller and callee that passed the call check.
+    possible_calls: RefCell<FxHashSet<(Frame, Frame)>>,
+}
+
+impl Unwinder {
+    /// Adds an image. Without a file, its code is read from the running process.
+    pub fn add_image(&mut self, elf: Option<Arc<ElfFile>>) -> ImageId {
+        self.images.push(elf.map(Image::new));
+        ImageId(self.images.len() as u32 - 1)
+    }
+
+    /// Lets go of an image that is mapped nowhere.
+    pub fn close_image(&mut self, image: ImageId) {
+        self.images[image.0 as usize] = None;
+    }
+
+    /// Whether a walk has met damage in the image's unwind information.
+    pub fn is_damaged(&self, image: ImageId) -> bool {
+        self.image(image).is_some_and(Image::is_damaged)
+    }
+
+    fn image(&self, image: ImageId) -> Option<&Image> {
+        self.images.get(image.0 as usize)?.as_ref()
+    }
+
+    /// Records that `image` is mapped at `addresses`, from `file_offset` on.
+    pub fn map(
+        &self,
+        space: &mut AddressSpace,
+        addresses: Range<u64>,
+        file_offset: u64,
+        image: ImageId,
+    ) {
+        let length = addresses.end.saturating_sub(addresses.start);
+        let bias = self.image(image).map_or(0, |image| {
+            let first = image.elf.address_of_mapping(file_offset, length).unwrap_or(file_offset);
+            addresses.start.wrapping_sub(first)
+        });
+        space.insert(addresses, image, bias);
+    }
+
+    fn frame(&self, region: Region, address: u64) -> Frame {
+        let own = self.image(region.image).map_or(0, |_| address.wrapping_sub(region.bias));
+        Frame { image: region.image, address: ImageAddress(own) }
+    }
+
+    /// Replaces `frames` with the stack of `thread`, innermost first.
+    pub fn walk(&self, process: Process, thread: ThreadState, frames: &mut Vec<Frame>) -> Walk {
+        let window = Window { start: thread.general[usize::from(SP)], bytes: thread.stack };
+        frames.clear();
+        if self.walk_fast(process.space, thread, window, frames).is_some() {
+            return Walk::Ended(Ending::Whole(Trust::Exact));
+        }
+        frames.clear();
+        careful::Walker { unwinder: self, process }.through_window(thread, window, frames)
+    }
+
+    /// Gives up at the first frame that is not ordinary.
+    fn walk_fast(
+        &self,
+        space: &AddressSpace,
+        thread: ThreadState,
+        window: Window,
+        frames: &mut Vec<Frame>,
+    ) -> Option<()> {
+        let mut registers = PlainRegisters::new(thread.pc, thread.general);
+        let mut address = thread.pc;
+        let mut region = space.find(address)?;
+        while frames.len() < DEPTH_LIMIT {
+            if !(region.start..region.end).contains(&address) {
+                region = space.find(address)?;
+            }
+            let own = address.wrapping_sub(region.bias);
+            frames.push(Frame { image: region.image, address: ImageAddress(own) });
+            match self.image(region.image)?.fast_step(own, &mut registers, |at| window.word(at)) {
+                FastStep::ReturnsTo(return_address) => address = return_address.wrapping_sub(1),
+                FastStep::Root => return Some(()),
+                FastStep::Declined => return None,
+            }
+        }
+        None
+    }
+}

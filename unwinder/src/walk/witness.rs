@@ -1,0 +1,163 @@
+//! What late reads of one seam have seen, and which callers that justifies for a sample.
+//!
+//! A late read finds whoever is calling now, and that passes the call check. So a chain of callers
+//! is only vouched for if it seldom changes between reads, or if it is nearly always seen together
+//! with the return addresses that the sample itself holds.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Frame, Trust};
+
+/// Fewer reads than this vouch for nothing.
+const LEAST_READS: u32 = 8;
+/// Steady callers change at most once in this many reads.
+const READS_PER_CHANGE: u32 = 64;
+/// Sightings agree if at most one in this many differs.
+const SIGHTINGS_PER_DISSENT: u32 = 50;
+/// Counts are halved here, so that a new phase of the program is noticed.
+const MEMORY: u32 = 512;
+const SIGNATURE_LIMIT: usize = 256;
+
+/// The callers beyond a seam, innermost first.
+pub(super) type Chain = Rc<[Frame]>;
+
+/// A digest of return slots and their contents.
+pub(super) type Signature = u64;
+
+struct Sightings {
+    chain: Chain,
+    agreeing: u32,
+    dissenting: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Witness {
+    pub latest: Option<Chain>,
+    pub reads: u32,
+    changes: u32,
+    sightings: FxHashMap<Signature, Sightings>,
+}
+
+fn same(one: &Chain, other: &Chain) -> bool {
+    Rc::ptr_eq(one, other) || one == other
+}
+
+impl Witness {
+    /// Records a read that passed its checks. `signature` is what the inner slots held meanwhile.
+    pub fn saw(&mut self, frames: &[Frame], signature: Option<Signature>) -> Chain {
+        let unchanged = self.latest.clone().filter(|latest| **latest == *frames);
+        self.changes += u32::from(self.latest.is_some() && unchanged.is_none());
+        let chain = unchanged.unwrap_or_else(|| frames.into());
+        self.latest = Some(chain.clone());
+        self.reads += 1;
+        if self.reads == MEMORY {
+            (self.reads, self.changes) = (self.reads / 2, self.changes / 2);
+        }
+        if let Some(signature) = signature
+            && (self.sightings.len() < SIGNATURE_LIMIT || self.sightings.contains_key(&signature))
+        {
+            let first = || Sightings { chain: chain.clone(), agreeing: 0, dissenting: 0 };
+            self.sightings.entry(signature).or_insert_with(first).add(&chain);
+        }
+        chain
+    }
+
+    pub fn has_enough_reads(&self) -> bool {
+        self.reads >= LEAST_READS
+    }
+
+    pub fn changes_often(&self) -> bool {
+        self.changes * READS_PER_CHANGE > self.reads
+    }
+
+    /// The callers for a sample, given the reads just before and after it.
+    pub fn callers(
+        &self,
+        before: Option<&Chain>,
+        after: Option<&Chain>,
+        signature: Option<Signature>,
+    ) -> Option<(Chain, Trust)> {
+        let draw = after.or(before)?;
+        let bracketed = before.is_none_or(|before| same(before, draw));
+        if bracketed && self.has_enough_reads() && !self.changes_often() {
+            return Some((draw.clone(), Trust::Recovered));
+        }
+        let sightings = signature.and_then(|signature| self.sightings.get(&signature));
+        Some(match sightings.filter(|sightings| sightings.agree()) {
+            Some(sightings) => (sightings.chain.clone(), Trust::Recovered),
+            None => (draw.clone(), Trust::Uncertain),
+        })
+    }
+
+    pub fn frames_held(&self) -> usize {
+        self.latest.as_ref().map_or(0, |chain| chain.len()) * (1 + self.sightings.len())
+    }
+}
+
+impl Sightings {
+    fn add(&mut self, chain: &Chain) {
+        if same(&self.chain, chain) {
+            self.agreeing += 1;
+        } else if self.dissenting < self.agreeing {
+            self.dissenting += 1;
+        } else {
+            *self = Self { chain: chain.clone(), agreeing: 1, dissenting: self.agreeing.min(1) };
+        }
+        if self.agreeing == MEMORY {
+            (self.agreeing, self.dissenting) = (self.agreeing / 2, self.dissenting / 2);
+        }
+    }
+
+    fn agree(&self) -> bool {
+        self.agreeing >= LEAST_READS && self.dissenting * SIGHTINGS_PER_DISSENT <= self.agreeing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ImageAddress, ImageId};
+
+    fn chain(caller: u64) -> Chain {
+        [Frame { image: ImageId(0), address: ImageAddress(caller) }].into()
+    }
+
+    fn after(reads: impl IntoIterator<Item = (u64, Option<Signature>)>) -> Witness {
+        let mut witness = Witness::default();
+        for (caller, signature) in reads {
+            witness.saw(&chain(caller), signature);
+        }
+        witness
+    }
+
+    #[test]
+    fn a_caller_that_stays_is_vouched_for_once_it_has_been_read_enough() {
+        let verdict = |reads| after(vec![(1, None); reads]).callers(None, Some(&chain(1)), None);
+        assert_eq!(verdict(3), Some((chain(1), Trust::Uncertain)));
+        assert_eq!(verdict(8), Some((chain(1), Trust::Recovered)));
+    }
+
+    #[test]
+    fn a_sample_at_a_change_of_caller_is_uncertain() {
+        let witness = after((0..200).map(|read| (read / 100, None)));
+        let verdict = witness.callers(Some(&chain(0)), Some(&chain(1)), None);
+        assert_eq!(verdict, Some((chain(1), Trust::Uncertain)));
+    }
+
+    #[test]
+    fn sightings_overrule_the_late_caller_only_where_they_agree() {
+        let late = Some(&chain(0));
+        let telling = after((0..100).map(|read| (read % 2, Some(read % 2))));
+        assert_eq!(telling.callers(late, late, Some(1)), Some((chain(1), Trust::Recovered)));
+        let silent = after((0..100).map(|read| (read % 2, Some(1))));
+        assert_eq!(silent.callers(late, late, Some(1)), Some((chain(0), Trust::Uncertain)));
+    }
+
+    #[test]
+    fn a_long_steady_past_does_not_hide_a_restless_present() {
+        let reads = (0..100_000).map(|_| 0).chain((0..12).map(|read| read % 2));
+        assert!(after(reads.map(|caller| (caller, None))).changes_often());
+    }
+}

@@ -1,0 +1,72 @@
+//! The fast step through ordinary frames, by framehop.
+//!
+//! framehop turns every rule that it cannot follow into a frame-pointer guess. So it is only asked
+//! about rows that [`is_plain`] has passed.
+
+use std::sync::Arc;
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+
+use super::{FP, SP};
+use crate::ElfFile;
+use crate::rule::{Cfa, Rule, Saved};
+
+/// The three registers that ordinary frames need.
+pub(crate) struct PlainRegisters(UnwindRegsX86_64);
+
+impl PlainRegisters {
+    pub fn new(pc: u64, general: &[u64; 16]) -> Self {
+        Self(UnwindRegsX86_64::new(pc, general[usize::from(SP)], general[usize::from(FP)]))
+    }
+}
+
+/// Whether framehop follows this rule exactly.
+pub(crate) fn is_plain(rule: &Rule) -> bool {
+    let saved = |register| rule.saved.iter().find(|(number, _)| *number == register);
+    let frame_is_plain = match (&rule.cfa, saved(FP).map(|(_, saved)| saved)) {
+        (Cfa::Register { number: SP, offset }, None | Some(Saved::AtCfa(-4096..0))) => {
+            (8..1 << 17).contains(offset) && offset % 8 == 0
+        }
+        (Cfa::Register { number: FP, offset: 16 }, Some(Saved::AtCfa(-16))) => true,
+        _ => false,
+    };
+    frame_is_plain
+        && saved(SP).is_none()
+        && rule.return_address == Saved::AtCfa(-8)
+        && !rule.is_signal_return
+}
+
+/// Works in one image's own addresses, so all processes share it and its cache never goes stale.
+pub(crate) struct PlainUnwinder {
+    unwinder: UnwinderX86_64<Arc<[u8]>>,
+    cache: CacheX86_64,
+}
+
+impl PlainUnwinder {
+    pub fn new(elf: &ElfFile, eh_frame: Arc<[u8]>) -> Self {
+        let sections = ExplicitModuleSectionInfo {
+            text_svma: elf.section_addresses(".text"),
+            got_svma: elf.section_addresses(".got"),
+            eh_frame_svma: elf.section_addresses(".eh_frame"),
+            eh_frame: Some(eh_frame),
+            ..Default::default()
+        };
+        let mut unwinder = UnwinderX86_64::new();
+        unwinder.add_module(Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
+        Self { unwinder, cache: CacheX86_64::new() }
+    }
+
+    /// Steps out of the frame whose row starts at `row_start`, and gives the return address.
+    pub fn step(
+        &mut self,
+        row_start: u32,
+        registers: &mut PlainRegisters,
+        read: impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        // Asking by row, not by instruction, keeps framehop's 509 cache slots warm.
+        let address = FrameAddress::InstructionPointer(row_start.into());
+        let mut read = |address| read(address).ok_or(());
+        self.unwinder.unwind_frame(address, &mut registers.0, &mut self.cache, &mut read).ok()?
+    }
+}
