@@ -17,6 +17,9 @@ const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
     | abi::PERF_SAMPLE_REGS_USER as u64
     | abi::PERF_SAMPLE_STACK_USER as u64;
 
+/// The kernel's -1.
+const ANY_CPU: u32 = u32::MAX;
+
 /// When sampling of a thread begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -71,6 +74,13 @@ impl Event {
         attr.set_task(1);
         attr.set_context_switch(1);
         Self::open(attr, tid, cpu)
+    }
+
+    /// Counts this thread's cycles, on a machine that can.
+    pub fn cycles() -> io::Result<Self> {
+        let mut attr = software_event(abi::PERF_COUNT_HW_CPU_CYCLES);
+        attr.type_ = abi::PERF_TYPE_HARDWARE;
+        Self::open(attr, 0, ANY_CPU)
     }
 
     fn open(mut attr: abi::perf_event_attr, tid: i32, cpu: u32) -> io::Result<Self> {

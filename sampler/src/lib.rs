@@ -20,4 +20,4 @@ pub use kernel_symbols::KernelSymbols;
 pub use machine::Machine;
 pub use record::{Body, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
-pub use sampler::{Sampler, TargetId, probe};
+pub use sampler::{Sampler, TargetId, has_hardware_counters, probe};

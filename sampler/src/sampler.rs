@@ -29,6 +29,11 @@ pub fn probe(machine: &Machine) -> Result<(), Error> {
     best_clock(machine, 1_000_000).map(drop)
 }
 
+/// Whether this user can open a hardware counter here.
+pub fn has_hardware_counters() -> bool {
+    Event::cycles().is_ok()
+}
+
 /// Finds by trial what this kernel and this user's privileges allow.
 fn best_clock(machine: &Machine, period_nanos: u64) -> Result<Clock, Error> {
     let cpu = *machine.cpus.first().ok_or(Error::Unsupported)?;

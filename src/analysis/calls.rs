@@ -1,0 +1,209 @@
+//! Call trees by function: top-down, bottom-up, and the callers of one function.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::Selected;
+use super::totals::{inclusive, preorder};
+use crate::model::{CallTree, Code, FunctionId, Id, NodeId, Origin, Rank, SourceLine};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Split {
+    Rank,
+    Thread,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shape {
+    pub split: Option<Split>,
+    /// Leaves become roots.
+    pub reverse: bool,
+    /// Each line of a function is a frame of its own.
+    pub lines: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Cost,
+    Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Label {
+    Rank(Rank),
+    Thread(Rank, u32),
+    Code(FunctionId, Option<SourceLine>),
+}
+
+/// One node of a tree that is listed with each node before its children.
+#[derive(Clone, Copy, Debug)]
+pub struct Branch {
+    pub depth: usize,
+    pub label: Label,
+    pub own: u64,
+    pub total: u64,
+}
+
+impl Label {
+    pub fn name(self, code: &Code) -> String {
+        match self {
+            Self::Rank(rank) => format!("rank {rank}"),
+            Self::Thread(rank, number) => format!("thread {rank}.{number}"),
+            Self::Code(function, None) => code.function(function).name.clone(),
+            Self::Code(function, Some(line)) => {
+                format!("{} ({})", code.function(function).name, code.line_name(line))
+            }
+        }
+    }
+
+    pub fn function(self) -> Option<FunctionId> {
+        if let Self::Code(function, _) = self { Some(function) } else { None }
+    }
+
+    pub fn origin(self, code: &Code) -> Origin {
+        self.function().map_or(Origin::Marker, |function| code.function(function).origin)
+    }
+}
+
+#[derive(Default)]
+struct Weighted {
+    tree: CallTree<Label>,
+    own: Vec<u64>,
+}
+
+impl Weighted {
+    fn add(&mut self, node: Option<NodeId>, nanos: u64) {
+        self.own.resize(self.tree.values().len(), 0);
+        node.into_iter().for_each(|node| self.own[node.index()] += nanos);
+    }
+
+    /// `own` is what each node is to show as its own.
+    fn branches(&self, own: &[u64], code: &Code, order: Order) -> Vec<Branch> {
+        let nodes = self.tree.values();
+        let totals = inclusive(nodes, &self.own);
+        let sort = |siblings: &mut [usize]| {
+            siblings.sort_by_key(|&index| {
+                let label = nodes[index].label;
+                let cost = Reverse(if order == Order::Cost { totals[index] } else { 0 });
+                (cost, label.function().map(|function| &code.function(function).name), label)
+            });
+        };
+        let branch = |(index, depth): (usize, usize)| Branch {
+            depth,
+            label: nodes[index].label,
+            own: own[index],
+            total: totals[index],
+        };
+        preorder(nodes, &totals, sort).into_iter().map(branch).collect()
+    }
+}
+
+/// A node and its callers, innermost first.
+fn upwards<'a>(selected: &'a Selected, node: NodeId) -> impl Iterator<Item = NodeId> + 'a {
+    std::iter::successors(Some(node), |node| selected.nodes[node.index()].parent)
+}
+
+fn label_of(selected: &Selected, node: NodeId, lines: bool) -> Label {
+    let location = selected.code.location(selected.nodes[node.index()].label);
+    let shows_line = lines
+        && (selected.internals || !selected.code.function(location.function).origin.is_runtime());
+    Label::Code(location.function, location.line.filter(|_| shows_line))
+}
+
+pub fn calls(selected: &Selected, shape: Shape, order: Order) -> Vec<Branch> {
+    let root_of = |thread: &crate::model::Thread| match shape.split? {
+        Split::Rank => Some(Label::Rank(thread.rank)),
+        Split::Thread => Some(Label::Thread(thread.rank, thread.number)),
+    };
+    let (mut weighted, mut unplaced) = (Weighted::default(), Vec::new());
+    for group in selected.threads.chunk_by(|a, b| root_of(a) == root_of(b)) {
+        let root = weighted.tree.path(None, root_of(group[0]));
+        let mut placed = FxHashMap::<NodeId, Option<NodeId>>::default();
+        for (leaf, nanos) in group.iter().flat_map(|thread| selected.costs(thread)) {
+            let label = |node| label_of(selected, node, shape.lines);
+            if shape.reverse {
+                placed.entry(leaf).or_insert_with(|| {
+                    weighted.tree.path(root, upwards(selected, leaf).map(label))
+                });
+            }
+            unplaced.extend(upwards(selected, leaf).take_while(|node| !placed.contains_key(node)));
+            while let Some(node) = unplaced.pop() {
+                let parent =
+                    selected.nodes[node.index()].parent.map_or(root, |parent| placed[&parent]);
+                placed.insert(node, Some(weighted.tree.child(parent, label(node))));
+            }
+            weighted.add(placed[&leaf], nanos);
+        }
+        weighted.add(None, 0);
+    }
+    weighted.branches(&weighted.own, selected.code, order)
+}
+
+/// Who calls `functions`. A sample counts once, at the outermost call, and is a branch's own if it
+/// is in the function itself.
+pub fn callers(selected: &Selected, functions: &[FunctionId]) -> Vec<Branch> {
+    let totals = inclusive(&selected.nodes, &selected.own);
+    let (mut all, mut in_itself) = (Weighted::default(), Vec::new());
+    let mut outermost = Vec::<Option<Option<NodeId>>>::new();
+    for (index, node) in selected.nodes.iter().enumerate() {
+        let is_wanted = functions.contains(&selected.code.location(node.label).function);
+        let above = node.parent.and_then(|parent| outermost[parent.index()]);
+        let path = above.or_else(|| {
+            let labels = upwards(selected, NodeId::from_index(index))
+                .map(|node| label_of(selected, node, false));
+            (is_wanted && totals[index] > 0).then(|| all.tree.path(None, labels))
+        });
+        outermost.push(path);
+        all.add(path.flatten(), selected.own[index]);
+        in_itself.resize(all.own.len(), 0);
+        if let Some(path) = path.flatten().filter(|_| is_wanted) {
+            in_itself[path.index()] += selected.own[index];
+        }
+    }
+    all.branches(&inclusive(all.tree.values(), &in_itself), selected.code, Order::Cost)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Selection;
+    use crate::analysis::sketch::profile;
+
+    fn drawn(draw: impl Fn(&Selected) -> Vec<Branch>) -> Vec<String> {
+        let profile =
+            profile(&[("main:1 solve:5 dot:9", 3), ("main:2 dot:9", 2), ("main:1 solve:6", 4)]);
+        let selected = Selection::default().apply(&profile).unwrap();
+        let show = |b: &Branch| {
+            format!("{}{} {}/{}", ".".repeat(b.depth), b.label.name(selected.code), b.own, b.total)
+        };
+        draw(&selected).iter().map(show).collect()
+    }
+
+    #[test]
+    fn top_down_joins_the_lines_of_a_function() {
+        let tree = drawn(|selected| calls(selected, Shape::default(), Order::Cost));
+        assert_eq!(tree, ["main 0/9", ".solve 4/7", "..dot 3/3", ".dot 2/2"]);
+    }
+
+    #[test]
+    fn reversed_starts_at_the_leaves() {
+        let tree = drawn(|selected| {
+            calls(selected, Shape { reverse: true, ..Shape::default() }, Order::Cost)
+        });
+        assert_eq!(
+            tree,
+            ["dot 0/5", ".solve 0/3", "..main 3/3", ".main 2/2", "solve 0/4", ".main 4/4"]
+        );
+    }
+
+    #[test]
+    fn callers_share_the_functions_time() {
+        let solve =
+            |selected: &Selected| crate::analysis::find_functions(selected.code, "solve").unwrap();
+        assert_eq!(
+            drawn(|selected| callers(selected, &solve(selected))),
+            ["solve 4/7", ".main 4/7"]
+        );
+    }
+}

@@ -1,0 +1,130 @@
+//! Folding the insides of MPI, the OpenMP runtime and libc into the entry point that was called.
+
+use super::Selection;
+use crate::model::{
+    CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile,
+};
+
+/// Where a path of the profile is shown.
+#[derive(Clone, Copy)]
+pub struct Placed {
+    pub node: NodeId,
+    /// Whose time it is: MPI's for a `memcpy` inside MPI.
+    pub owner: Origin,
+}
+
+/// What is known at the end of a path.
+#[derive(Clone, Copy, Default)]
+struct State {
+    shown: Option<NodeId>,
+    owner: Option<Origin>,
+    /// The runtime that the path is inside of.
+    inside: Option<Origin>,
+    /// The module of the last frame that is the user's.
+    user_module: Option<ModuleId>,
+    is_in_focus: bool,
+}
+
+impl State {
+    fn folds(&self, function: &Function) -> bool {
+        let Some(inside) = self.inside else { return false };
+        // Below `start_thread` or `__libc_start_main`, nothing of the user's has called libc.
+        let is_thread_start = inside == Origin::Libc && self.user_module.is_none();
+        match function.origin {
+            Origin::Program | Origin::Marker => false,
+            // MPI brings many libraries of its own.
+            Origin::Library => inside == Origin::Mpi && function.module != self.user_module,
+            Origin::Kernel => inside != Origin::Libc,
+            Origin::Libc => true,
+            Origin::Mpi if inside != Origin::Mpi && function.name.starts_with("MPI_") => false,
+            Origin::Mpi | Origin::OpenMp => !is_thread_start,
+        }
+    }
+}
+
+/// Returns the shown tree, and the place in it of each of the profile's paths that is in focus.
+pub fn fold(
+    profile: &Profile,
+    selection: &Selection,
+) -> (Vec<Node<LocationId>>, Vec<Option<Placed>>) {
+    let code = &profile.code;
+    let matching = |pattern: &Option<regex::Regex>| -> Option<Vec<bool>> {
+        let pattern = pattern.as_ref()?;
+        Some(code.functions.iter().map(|function| pattern.is_match(&function.name)).collect())
+    };
+    let (focused, hidden) = (matching(&selection.focus), matching(&selection.hide));
+    let (mut tree, mut states) = (CallTree::default(), Vec::<State>::new());
+    for &Node { parent, label } in &profile.nodes {
+        let mut state = parent.map(|parent| states[parent.index()]).unwrap_or_default();
+        let (id, function) = (code.location(label).function, code.function_at(label));
+        state.is_in_focus |= focused.as_ref().is_none_or(|focused| focused[id.index()]);
+        let is_hidden = hidden.as_ref().is_some_and(|hidden| hidden[id.index()]);
+        let (is_folded, is_seam) = (state.folds(function), function.is(Marker::UncertainCaller));
+        if !is_folded && !is_seam {
+            state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
+            state.owner = if is_hidden { state.owner } else { Some(function.origin) };
+            if matches!(function.origin, Origin::Program | Origin::Library) && parent.is_some() {
+                state.user_module = function.module;
+            }
+        }
+        match state.shown.map(|shown| *tree.get(shown)) {
+            _ if is_hidden || is_folded && !selection.internals => {}
+            // The doubt stays visible, and the entry point stays the leaf.
+            Some(Node { parent, label: entry })
+                if is_seam && state.inside.is_some() && !selection.internals =>
+            {
+                state.shown = tree.path(parent, [label, entry]);
+            }
+            _ => state.shown = Some(tree.child(state.shown, label)),
+        }
+        states.push(state);
+    }
+    let all_hidden = code.marker(Marker::Hidden);
+    let placed = states.iter().map(|state| {
+        let node = state.shown.or_else(|| Some(tree.child(None, all_hidden?)))?;
+        state.is_in_focus.then_some(Placed { node, owner: state.owner.unwrap_or(Origin::Marker) })
+    });
+    let placed = placed.collect();
+    (tree.into_values(), placed)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::Selection;
+    use crate::analysis::sketch::{profile, stacks};
+
+    fn shown(stack: &str, selection: Selection) -> Vec<String> {
+        stacks(&selection.apply(&profile(&[(stack, 1)])).unwrap())
+    }
+
+    #[test]
+    fn insides_fold_and_callbacks_stay() {
+        for (stack, expected) in [
+            ("_start main mpi/MPI_Bcast mpi/progress lib/event c/poll", "_start main MPI_Bcast"),
+            (
+                "_start main mpi/MPI_Reduce mpi/apply my_op c/exp",
+                "_start main MPI_Reduce my_op exp",
+            ),
+            ("_start lib/step mpi/MPI_Reduce mpi/apply lib/op", "_start step MPI_Reduce op"),
+            ("_start main c/malloc mpi/ucm_hook c/mmap", "_start main malloc"),
+            ("c/clone c/start omp/worker omp/spin c/yield", "clone worker"),
+            ("c/clone c/start omp/worker lib/region", "clone worker region"),
+            ("_start main c/write c/inner kernel/sys_write", "_start main write sys_write"),
+            ("_start main mpi/MPI_Wait ? mpi/big", "_start main [uncertain caller] MPI_Wait"),
+        ] {
+            assert_eq!(shown(stack, Selection::default()), [expected]);
+        }
+    }
+
+    #[test]
+    fn focus_sees_folded_frames_and_hiding_keeps_the_time() {
+        let stack = "_start main mpi/MPI_Bcast mpi/progress";
+        let pattern = |text| regex::Regex::new(text).ok();
+        let focus = |text| shown(stack, Selection { focus: pattern(text), ..Selection::default() });
+        let hide = |text| shown(stack, Selection { hide: pattern(text), ..Selection::default() });
+        assert_eq!(focus("progress"), ["_start main MPI_Bcast"]);
+        assert_eq!(focus("other"), [""; 0]);
+        assert_eq!(hide("^MPI_"), ["_start main"]);
+        assert_eq!(hide("."), ["[hidden]"]);
+    }
+}

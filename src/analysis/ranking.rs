@@ -1,0 +1,178 @@
+//! Top-N tables.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::Selected;
+use super::lines::charges;
+use super::totals::sum_by;
+use crate::model::{
+    Code, FileId, FunctionId, HostId, Id, ModuleId, Origin, Rank, SourceLine, Thread,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum By {
+    Line,
+    Function,
+    File,
+    Module,
+    Rank,
+    Thread,
+    Host,
+}
+
+/// What a row is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Subject {
+    Line {
+        line: SourceLine,
+        callee: Option<FunctionId>,
+    },
+    Function(FunctionId),
+    File(FileId),
+    Module(ModuleId),
+    Rank(Rank, HostId),
+    /// By position in the selection.
+    Thread(usize),
+    Host(HostId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Row {
+    pub subject: Subject,
+    pub own: u64,
+    pub total: u64,
+    /// The function and line in which the row has most of its time.
+    pub function: Option<FunctionId>,
+    pub line: Option<SourceLine>,
+}
+
+/// Largest own time first.
+pub fn rank_by(selected: &Selected, by: By) -> Vec<Row> {
+    let mut rows = match by {
+        By::Rank => by_threads(selected, |_, thread| Subject::Rank(thread.rank, thread.host)),
+        By::Thread => by_threads(selected, |index, _| Subject::Thread(index)),
+        By::Host => by_threads(selected, |_, thread| Subject::Host(thread.host)),
+        By::Line | By::Function | By::File | By::Module => by_code(selected, by),
+    };
+    rows.sort_by_key(|row| (Reverse(row.own), Reverse(row.total), row.subject));
+    rows
+}
+
+fn by_threads(selected: &Selected, subject_of: impl Fn(usize, &Thread) -> Subject) -> Vec<Row> {
+    let mut sums = BTreeMap::<Subject, u64>::new();
+    for (index, thread) in selected.threads.iter().enumerate() {
+        let nanos: u64 = selected.costs(thread).map(|(_, nanos)| nanos).sum();
+        *sums.entry(subject_of(index, thread)).or_default() += nanos;
+    }
+    let row = |(subject, own)| Row { subject, own, total: own, function: None, line: None };
+    sums.into_iter().map(row).collect()
+}
+
+fn module_or_marker(code: &Code, function: FunctionId) -> Subject {
+    code.function(function).module.map_or(Subject::Function(function), Subject::Module)
+}
+
+fn by_code(selected: &Selected, by: By) -> Vec<Row> {
+    let (code, charges) = (selected.code, charges(selected));
+    let location = |index: usize| code.location(selected.nodes[index].label);
+    let subject_of = |index: usize| {
+        let function = location(index).function;
+        // Such a marker is not a place in the code, though it may have no time of its own.
+        if code.function(function).origin == Origin::Marker
+            && selected.own[index] == 0
+            && by != By::Function
+        {
+            return None;
+        }
+        Some(match (by, charges[index]) {
+            (By::Line, Some(charge)) => Subject::Line { line: charge.line, callee: charge.callee },
+            (By::File, Some(charge)) => Subject::File(charge.line.file),
+            (By::File | By::Module, _) => module_or_marker(code, function),
+            _ => Subject::Function(function),
+        })
+    };
+    let rows =
+        sum_by(&selected.nodes, &selected.own, subject_of).into_iter().map(|(subject, sum)| {
+            let (function, line) = match subject {
+                Subject::Line { line, .. } => {
+                    (charges[sum.heaviest].map(|c| c.function), Some(line))
+                }
+                Subject::Function(function) if by == By::Function => {
+                    (Some(function), location(sum.heaviest).line)
+                }
+                Subject::Function(function) => (Some(function), None),
+                _ => (None, None),
+            };
+            Row { subject, own: sum.own, total: sum.total, function, line }
+        });
+    // Frames such as `_start` are on every stack, and are no line of anybody's.
+    let is_scaffolding = |row: &Row| by == By::Line && row.line.is_none() && row.own == 0;
+    rows.filter(|row| !is_scaffolding(row)).collect()
+}
+
+impl Subject {
+    /// `shorten` is applied to each function's name.
+    pub fn name(self, selected: &Selected, by: By, shorten: fn(&str) -> String) -> String {
+        let code = selected.code;
+        let function = |id| shorten(&code.function(id).name);
+        match self {
+            Self::Line { line, callee: None } => code.line_name(line),
+            Self::Line { line, callee: Some(callee) } => {
+                format!("{} > {}", code.line_name(line), function(callee))
+            }
+            Self::Function(id) => match code.module_of(id).filter(|_| by == By::Line) {
+                Some(module) if !code.function(id).name.contains(module.name()) => {
+                    format!("{} ({})", function(id), module.name())
+                }
+                _ => function(id),
+            },
+            Self::File(file) => code.file(file).name().into(),
+            Self::Module(id) if by == By::File => format!("({})", code.modules[id.index()].name()),
+            Self::Module(id) => code.modules[id.index()].name().into(),
+            Self::Rank(rank, _) => rank.to_string(),
+            Self::Thread(index) => selected.threads[index].label(),
+            Self::Host(host) => selected.profile.hosts[host.index()].name.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Selection;
+    use crate::analysis::sketch::profile;
+
+    fn rows(stacks: &[(&str, u64)], by: By) -> Vec<String> {
+        let profile = profile(stacks);
+        let selected = Selection::default().apply(&profile).unwrap();
+        let show = |row: &Row| {
+            format!("{} {}/{}", row.subject.name(&selected, by, str::to_owned), row.own, row.total)
+        };
+        rank_by(&selected, by).iter().map(show).collect()
+    }
+
+    #[test]
+    fn time_without_lines_goes_to_the_calling_line() {
+        let stacks = [
+            ("main:1 mpi/MPI_Wait:900 mpi/spin:901", 8),
+            ("main:2 ? lib/dgemm lib/kernel", 4),
+            ("main:2", 2),
+            ("c/start:700 lib/worker", 1),
+        ];
+        let expected = [
+            "a.c:1 > MPI_Wait 8/8",
+            "a.c:2 > dgemm 4/4",
+            "a.c:2 2/6",
+            "worker (m1) 1/1",
+            "a.c:1 0/8",
+        ];
+        assert_eq!(rows(&stacks, By::Line), expected);
+    }
+
+    #[test]
+    fn recursion_counts_each_sample_once() {
+        let stacks = [("main walk walk walk", 3), ("main walk leaf", 2)];
+        assert_eq!(rows(&stacks, By::Function), ["walk 3/5", "leaf 2/2", "main 0/5"]);
+    }
+}

@@ -1,0 +1,108 @@
+//! The part of a profile that a view shows.
+
+use anyhow::bail;
+use regex::Regex;
+
+use super::NumberSet;
+use super::fold::{Placed, fold};
+use crate::model::{Code, Id, LocationId, Node, NodeId, Profile, Thread, ranges};
+
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub ranks: Option<NumberSet>,
+    pub threads: Option<NumberSet>,
+    /// Empty for all.
+    pub hosts: Vec<String>,
+    /// Keeps the stacks that have a matching function.
+    pub focus: Option<Regex>,
+    /// Removes matching functions from stacks, so that their callers get their time.
+    pub hide: Option<Regex>,
+    pub internals: bool,
+}
+
+pub struct Selected<'a> {
+    pub profile: &'a Profile,
+    pub code: &'a Code,
+    pub threads: Vec<&'a Thread>,
+    /// The call tree as it is shown: folded, and without hidden functions.
+    pub nodes: Vec<Node<LocationId>>,
+    /// Nanoseconds for each of `nodes`, without its children.
+    pub own: Vec<u64>,
+    pub total: u64,
+    pub internals: bool,
+    /// For each of the profile's nodes. `None` if it is out of focus.
+    pub(super) placed: Vec<Option<Placed>>,
+}
+
+fn check_exist(
+    what: &str,
+    wanted: Option<&NumberSet>,
+    existing: impl Iterator<Item = u32>,
+) -> anyhow::Result<()> {
+    let Some(wanted) = wanted else { return Ok(()) };
+    let mut existing: Vec<_> = existing.collect();
+    existing.sort_unstable();
+    match wanted.first_unmatched(&existing) {
+        Some(absent) if existing.is_empty() => {
+            bail!("there is no {what} {absent}: nothing was recorded")
+        }
+        Some(absent) => bail!("there is no {what} {absent}. Choose from {}.", ranges(existing)),
+        None => Ok(()),
+    }
+}
+
+impl Selection {
+    pub fn apply<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selected<'a>> {
+        let threads = self.threads_of(profile)?;
+        let (nodes, placed) = fold(profile, self);
+        let (code, own, internals) = (&profile.code, vec![0; nodes.len()], self.internals);
+        let mut selected =
+            Selected { profile, code, threads, nodes, own, total: 0, internals, placed };
+        let mut own = std::mem::take(&mut selected.own);
+        for (node, nanos) in selected.threads.iter().flat_map(|thread| selected.costs(thread)) {
+            own[node.index()] += nanos;
+        }
+        (selected.total, selected.own) = (own.iter().sum(), own);
+        Ok(selected)
+    }
+
+    fn threads_of<'a>(&self, profile: &'a Profile) -> anyhow::Result<Vec<&'a Thread>> {
+        let names = |host: &str, wanted: &String| {
+            let short = host.split('.').next().unwrap_or(host);
+            [host, short].iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))
+        };
+        for wanted in &self.hosts {
+            if !profile.hosts.iter().any(|host| names(&host.name, wanted)) {
+                let known: Vec<_> =
+                    profile.hosts.iter().take(10).map(|host| host.name.as_str()).collect();
+                bail!("there is no host {wanted}. The hosts include {}.", known.join(", "));
+            }
+        }
+        let is_wanted =
+            |host: &str| self.hosts.is_empty() || self.hosts.iter().any(|w| names(host, w));
+        let wanted_hosts: Vec<_> = profile.hosts.iter().map(|host| is_wanted(&host.name)).collect();
+        check_exist("rank", self.ranks.as_ref(), profile.run.ranks.iter().map(|rank| rank.0))?;
+        let holds =
+            |set: &Option<NumberSet>, number| set.as_ref().is_none_or(|set| set.contains(number));
+        let mut threads: Vec<_> = profile.threads.iter().collect();
+        threads.retain(|thread| {
+            wanted_hosts[thread.host.index()] && holds(&self.ranks, thread.rank.0)
+        });
+        if threads.is_empty() && self.ranks.is_some() && !self.hosts.is_empty() {
+            bail!("none of those ranks ran on that host. See `hpcrun-rs report --by rank`.");
+        }
+        check_exist("thread", self.threads.as_ref(), threads.iter().map(|thread| thread.number))?;
+        threads.retain(|thread| holds(&self.threads, thread.number));
+        Ok(threads)
+    }
+}
+
+impl Selected<'_> {
+    /// A thread's costs on the shown tree. A node can come more than once.
+    pub fn costs(&self, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
+        thread
+            .costs
+            .iter()
+            .filter_map(|&(node, nanos)| Some((self.placed[node.index()]?.node, nanos)))
+    }
+}

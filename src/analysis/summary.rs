@@ -1,0 +1,189 @@
+//! The run at a glance: where its time went, and how far to trust that.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use hpcrun_unwinder::DEPTH_LIMIT;
+
+use super::Selected;
+use super::lines::charges;
+use crate::model::{Host, Id, Marker, ModuleId, Origin, StackCounts, ranges};
+
+/// Shares of the time below these are not worth a line of advice.
+const ADVICE_SHARE: f64 = 0.05;
+const DOUBT_SHARE: f64 = 0.01;
+/// Each thread leaves part of a period on each CPU, which is no news in a short run.
+const UNSAMPLED_PERIODS: f64 = 25.0;
+
+/// Whose time it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Code(Origin),
+    Unsampled,
+}
+
+pub struct Summary<'a> {
+    pub hosts: Vec<&'a Host>,
+    pub ranks: usize,
+    /// Largest first.
+    pub parts: Vec<(Part, u64)>,
+    pub stacks: StackCounts,
+    /// Nanoseconds in broken stacks by reason, largest first.
+    pub breaks: Vec<(&'a str, u64)>,
+    pub lost_samples: u64,
+    pub throttled_samples: u64,
+    /// The most that any host's times may be off. `None` if nothing bounds that.
+    pub clock_error: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+fn largest_first<K>(sums: BTreeMap<K, u64>) -> Vec<(K, u64)> {
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|(_, nanos)| Reverse(*nanos));
+    sums
+}
+
+pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
+    let (profile, code) = (selected.profile, selected.code);
+    let is_everything = selected.threads.len() == profile.threads.len();
+    let used: BTreeSet<_> = selected.threads.iter().map(|thread| thread.host.index()).collect();
+    let hosts =
+        profile.hosts.iter().enumerate().filter(|(index, _)| is_everything || used.contains(index));
+    let hosts: Vec<_> = hosts.map(|(_, host)| host).collect();
+    let ranks = selected.threads.chunk_by(|a, b| a.rank == b.rank).count();
+
+    let mut reasons = Vec::<Option<&str>>::new();
+    for node in &profile.nodes {
+        reasons.push(node.parent.and_then(|parent| {
+            let is_first =
+                code.function_at(profile.nodes[parent.index()].label).is(Marker::BrokenStack);
+            reasons[parent.index()]
+                .or(is_first.then_some(code.function_at(node.label).name.as_str()))
+        }));
+    }
+    let (mut parts, mut breaks, mut stacks) =
+        (BTreeMap::new(), BTreeMap::new(), StackCounts::default());
+    for thread in &selected.threads {
+        stacks += thread.stacks;
+        for &(node, nanos) in &thread.costs {
+            let Some(placed) = selected.placed[node.index()] else { continue };
+            let is_unsampled =
+                code.function_at(profile.nodes[node.index()].label).is(Marker::Unsampled);
+            *parts
+                .entry(if is_unsampled { Part::Unsampled } else { Part::Code(placed.owner) })
+                .or_default() += nanos;
+            reasons[node.index()]
+                .into_iter()
+                .for_each(|reason| *breaks.entry(reason).or_default() += nanos);
+        }
+    }
+    let mut summary = Summary {
+        ranks: if is_everything { profile.run.ranks.len() } else { ranks },
+        parts: largest_first(parts),
+        stacks,
+        breaks: largest_first(breaks),
+        lost_samples: hosts.iter().map(|host| host.lost_samples).sum(),
+        throttled_samples: hosts.iter().map(|host| host.throttled_samples).sum(),
+        clock_error: hosts.iter().try_fold(0, |most, host| Some(host.clock_error_nanos?.max(most))),
+        hosts,
+        warnings: Vec::new(),
+    };
+    summary.warnings =
+        [ending(selected), profile.warnings.clone(), advice(selected, &summary)].concat();
+    summary
+}
+
+fn ending(selected: &Selected) -> Vec<String> {
+    let run = &selected.profile.run;
+    let listed = |ranks: &[crate::model::Rank], news: &str| {
+        let plural = if ranks.len() == 1 { "" } else { "s" };
+        (!ranks.is_empty())
+            .then(|| format!("rank{plural} {} {news}", ranges(ranks.iter().map(|rank| rank.0))))
+    };
+    let missing = listed(
+        &run.missing_ranks,
+        "left no samples: not started, not profiled, or the journal is not here",
+    );
+    let unfinished =
+        listed(&run.unfinished_ranks, "did not finish, so the profile is of part of the run");
+    missing.into_iter().chain(unfinished).collect()
+}
+
+fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
+    let share = |nanos: u64| nanos as f64 / selected.total.max(1) as f64;
+    let percent = |nanos| format!("{:.1}%", 100.0 * share(nanos));
+    let (frequency, samples) = (selected.profile.run.frequency, summary.stacks.samples());
+    let mut advice = Vec::new();
+    if let Some((module, _)) =
+        lineless_modules(selected).first().filter(|(_, nanos)| share(*nanos) >= ADVICE_SHARE)
+    {
+        let name = selected.code.modules[module.index()].name();
+        advice.push(format!(
+            "{name} has no line information. Build it with -g to see its source lines."
+        ));
+    }
+    let unsampled =
+        summary.parts.iter().find(|(part, _)| *part == Part::Unsampled).map_or(0, |part| part.1);
+    let missed = summary.lost_samples + summary.throttled_samples;
+    if missed as f64 > DOUBT_SHARE * samples as f64 {
+        advice.push(format!(
+            "{} samples were lost and {} throttled, and their time is in [unsampled]. Lower -F, or raise `ulimit -l`.",
+            summary.lost_samples, summary.throttled_samples
+        ));
+    } else if share(unsampled) >= ADVICE_SHARE
+        && unsampled as f64 * f64::from(frequency) / 1e9 > UNSAMPLED_PERIODS
+    {
+        advice.push(format!(
+            "{} of the CPU time is [unsampled], as in threads or processes that run for less than a \
+             sampling period ({:.1} ms). A higher -F samples them.",
+            percent(unsampled),
+            1e3 / f64::from(frequency),
+        ));
+    }
+    for &(reason, nanos) in &summary.breaks {
+        let remedy = match reason {
+            _ if reason == Marker::LiveReadForbidden.name() => {
+                "they are larger than the sampled copy, and this system forbids reading the rest. \
+                 `hpcrun-rs doctor` gives the fix"
+                    .to_owned()
+            }
+            _ if reason == Marker::TooDeep.name() => {
+                format!("they are deeper than {DEPTH_LIMIT} frames")
+            }
+            _ if share(nanos) < DOUBT_SHARE => continue,
+            _ => format!("see {reason} under [broken stack]"),
+        };
+        advice.push(format!(
+            "stacks with {} of the CPU time miss their outer callers: {remedy}.",
+            percent(nanos)
+        ));
+    }
+    if summary.stacks.uncertain as f64 >= ADVICE_SHARE * samples.max(1) as f64 {
+        advice.push(format!(
+            "{:.1}% of the stacks have an [uncertain caller]: the frames outside it have their true \
+             shares, but may not have called the frames inside.",
+            100.0 * summary.stacks.uncertain as f64 / samples as f64
+        ));
+    }
+    advice
+}
+
+/// The user's modules by their time that has no source line anywhere on its stack.
+fn lineless_modules(selected: &Selected) -> Vec<(ModuleId, u64)> {
+    let (mut nearest, mut sums) = (Vec::<Option<ModuleId>>::new(), BTreeMap::new());
+    for ((node, charge), &nanos) in selected.nodes.iter().zip(charges(selected)).zip(&selected.own)
+    {
+        let function = selected.code.function_at(node.label);
+        // The outermost frame is `_start`, which has no lines in any build.
+        let is_users =
+            matches!(function.origin, Origin::Program | Origin::Library) && node.parent.is_some();
+        let module =
+            function.module.filter(|_| is_users).or(node.parent.and_then(|p| nearest[p.index()]));
+        nearest.push(module);
+        module
+            .filter(|_| charge.is_none())
+            .into_iter()
+            .for_each(|module| *sums.entry(module).or_default() += nanos);
+    }
+    largest_first(sums)
+}

@@ -1,0 +1,243 @@
+//! The commands and their options. `docs/usage.md` explains them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use regex::Regex;
+
+use super::values;
+use crate::analysis::{By, NumberSet, Selection, Split};
+use crate::store::{NameSettings, SourceMap};
+use crate::view::Format;
+
+/// A sampling profiler for MPI and OpenMP programs. It needs no rebuild and no root.
+#[derive(Parser)]
+#[command(
+    name = "hpcrun-rs",
+    version,
+    override_usage = "\
+hpcrun-rs [OPTIONS] mpiexec -n 4 ./app   Profile a job, or any other command
+       mpiexec -n 4 hpcrun-rs [OPTIONS] ./app   The same, under any launcher
+       hpcrun-rs <COMMAND> [PROFILE] [OPTIONS]  Read a profile"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Profile a program (the default command)
+    Run(RunArguments),
+    /// Show the run, where its time went, and how far to trust that
+    Summary(SummaryArguments),
+    /// Rank lines, functions, files, modules, ranks, threads or hosts
+    Report(ReportArguments),
+    /// Show the call tree, or the callers of one function
+    Tree(TreeArguments),
+    /// Show source with the cost of each line
+    Annotate(AnnotateArguments),
+    /// Draw a flame graph
+    Flame(FlameArguments),
+    /// Write the profile for another tool
+    Export(ExportArguments),
+    /// Merge a run's journals again, with more debug information or sources
+    Merge(MergeArguments),
+    /// Try what a run needs on this host, and print each fix
+    Doctor(DoctorArguments),
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    /// Where to put the profile [default: hpcrun-PROGRAM-ID]
+    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
+    pub output: Option<OsString>,
+    #[command(flatten)]
+    pub rate: RateArgument,
+    /// Print no summary
+    #[arg(short, long, env = "HPCRUN_RS_QUIET", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub names: NameArguments,
+    /// Attach to running processes instead of starting one
+    #[arg(short, long, value_delimiter = ',', value_parser = values::pid, conflicts_with = "program")]
+    pub pid: Vec<i32>,
+    /// With -p: detach after this time, such as 10s
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "pid", conflicts_with = "program")]
+    pub duration: Option<Duration>,
+    /// The launcher or program, with its arguments
+    #[arg(trailing_var_arg = true, required_unless_present = "pid")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct RateArgument {
+    /// Samples a second for each thread
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        env = "HPCRUN_RS_FREQUENCY",
+        hide_env_values = true
+    )]
+    #[arg(value_parser = values::frequency, default_value_t = values::DEFAULT_FREQUENCY)]
+    pub frequency: u32,
+}
+
+#[derive(Args)]
+pub struct NameArguments {
+    /// Also look for debug files here; may be repeated
+    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = values::directory)]
+    debug_dir: Vec<PathBuf>,
+    /// Find sources that were built under OLD under NEW; may be repeated
+    #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = values::source_map)]
+    source_map: Vec<SourceMap>,
+}
+
+impl From<NameArguments> for NameSettings {
+    fn from(arguments: NameArguments) -> Self {
+        Self { debug_dirs: arguments.debug_dir, source_maps: arguments.source_map }
+    }
+}
+
+#[derive(Args)]
+pub struct ProfileArguments {
+    /// A run's output directory [default: the newest here]
+    pub profile: Option<PathBuf>,
+    /// Only these ranks, such as 0,4-7,12-
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    rank: Option<NumberSet>,
+    /// Only these threads of each rank; 0 is the main thread
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    thread: Option<NumberSet>,
+    /// Only these hosts
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
+    host: Vec<String>,
+    /// Only stacks that have a matching function
+    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
+    focus: Option<Regex>,
+    /// Take matching functions out of the stacks; their callers get their time
+    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
+    hide: Option<Regex>,
+    /// Show the insides of MPI, the OpenMP runtime and libc
+    #[arg(long, help_heading = "Selection")]
+    internals: bool,
+}
+
+impl ProfileArguments {
+    pub fn selection(self) -> Selection {
+        let Self { rank: ranks, thread: threads, host: hosts, focus, hide, internals, .. } = self;
+        Selection { ranks, threads, hosts, focus, hide, internals }
+    }
+}
+
+#[derive(Args)]
+pub struct SummaryArguments {
+    /// The form of the output
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    pub format: Format,
+    #[command(flatten)]
+    pub source: ProfileArguments,
+}
+
+#[derive(Args)]
+pub struct ReportArguments {
+    /// What each row is
+    #[arg(long, value_enum, ignore_case = true, default_value = "line")]
+    pub by: By,
+    /// How many rows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, default_value = "20")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub table: SummaryArguments,
+}
+
+#[derive(Args)]
+pub struct TreeArguments {
+    /// Show who calls this function
+    #[arg(long, value_name = "FUNCTION")]
+    pub callers: Option<String>,
+    /// Leave out branches below this share [default: 0.5 for a table, otherwise 0]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
+    pub min_percent: Option<f64>,
+    #[command(flatten)]
+    pub table: SummaryArguments,
+}
+
+#[derive(Args)]
+pub struct AnnotateArguments {
+    /// The function to show [default: the hottest]
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
+    /// The file to show
+    #[arg(long, value_name = "NAME")]
+    pub file: Option<String>,
+    #[command(flatten)]
+    pub table: SummaryArguments,
+}
+
+#[derive(Args)]
+pub struct FlameArguments {
+    /// Where to write the SVG; - is standard output [default: in the profile]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Give each rank or thread a tower of its own
+    #[arg(long, value_enum, ignore_case = true)]
+    pub split: Option<Split>,
+    /// Start from the leaves, to see who calls the hot code
+    #[arg(long)]
+    pub reverse: bool,
+    /// Give each line a frame of its own
+    #[arg(long)]
+    pub lines: bool,
+    #[command(flatten)]
+    pub source: ProfileArguments,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    /// One line for each stack, with its microseconds
+    Folded,
+}
+
+#[derive(Args)]
+pub struct ExportArguments {
+    /// The format to write
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: ExportFormat,
+    /// Where to write it [default: standard output]
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: ProfileArguments,
+}
+
+#[derive(Args)]
+pub struct MergeArguments {
+    /// A run's output directory [default: the newest here]
+    #[arg(value_name = "DIR")]
+    pub profile: Option<PathBuf>,
+    #[command(flatten)]
+    pub names: NameArguments,
+    /// Threads to merge with [default: one for each CPU]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+}
+
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// The output directory to try
+    #[arg(
+        short,
+        long,
+        value_name = "DIR",
+        env = "HPCRUN_RS_OUTPUT",
+        hide_env_values = true,
+        default_value = "."
+    )]
+    pub output: OsString,
+    #[command(flatten)]
+    pub rate: RateArgument,
+}

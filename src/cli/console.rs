@@ -1,0 +1,56 @@
+//! The terminal: its size, its colours, our messages and the progress bar.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::model::inert;
+use crate::view::Screen;
+
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
+
+pub fn screen_of(stream: impl AsFd + IsTerminal) -> Screen {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let stated = variable("COLUMNS")
+        .and_then(|columns| columns.trim().parse().ok())
+        .filter(|&width| width > 0);
+    let has_colour = stream.is_terminal()
+        && variable("NO_COLOR").is_none()
+        && variable("TERM").as_deref() != Some("dumb");
+    let measured = terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
+    Screen { width: measured.or(stated), has_colour }
+}
+
+/// In one write, so that ranks do not interleave. A closed standard error is no failure of ours.
+pub fn say(text: &str) {
+    io::stderr().write_all(text.as_bytes()).ok();
+}
+
+pub fn complain(message: &str) {
+    say(&format!("hpcrun-rs: {}\n", inert(message)));
+}
+
+/// Shows a bar on a terminal once `work` has taken a second.
+pub fn with_progress<T>(work: impl FnOnce(&ProgressBar) -> T) -> T {
+    let style = ProgressStyle::with_template("Merging: {msg} {wide_bar} {pos}/{len} {elapsed}");
+    let bar =
+        ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let (done, is_done) = mpsc::channel::<()>();
+    let result = std::thread::scope(|scope| {
+        let shown = bar.clone();
+        scope.spawn(move || {
+            if is_done.recv_timeout(PROGRESS_DELAY) == Err(RecvTimeoutError::Timeout) {
+                shown.set_draw_target(ProgressDrawTarget::stderr());
+                shown.enable_steady_tick(PROGRESS_DELAY / 10);
+            }
+        });
+        let result = work(&bar);
+        drop(done);
+        result
+    });
+    bar.finish_and_clear();
+    result
+}

@@ -1,0 +1,145 @@
+//! The commands that read a profile.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::arguments::{
+    AnnotateArguments, ExportArguments, ExportFormat, FlameArguments, ProfileArguments,
+    ReportArguments, SummaryArguments, TreeArguments,
+};
+use super::console;
+use crate::analysis::{self, By, Order, Selected, Shape};
+use crate::store::Directory;
+use crate::view::{self, Format, Sink};
+use crate::{export, merge};
+
+const SUMMARY_LINES: usize = 10;
+const TABLE_MIN_PERCENT: f64 = 0.5;
+
+pub fn directory(given: Option<&Path>) -> anyhow::Result<Directory> {
+    given.map_or_else(Directory::newest, Directory::open)
+}
+
+/// A view without the summary's warnings must still not pass part of a run for the whole.
+fn with_selected(
+    source: ProfileArguments,
+    notes_gaps: bool,
+    show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let directory = directory(source.profile.as_deref())?;
+    let profile = console::with_progress(|progress| merge::load(&directory, progress))?;
+    show(&directory, &source.selection().apply(&profile)?)?;
+    if notes_gaps && !profile.run.finished {
+        console::complain(&format!(
+            "warning: this is part of a run: it did not finish, or a journal is missing, cut or \
+             damaged. See `hpcrun-rs summary {}`.",
+            directory.quoted()
+        ));
+    }
+    Ok(())
+}
+
+fn to_stdout(
+    format: Format,
+    write: impl FnOnce(&mut Sink) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write(&mut Sink { out: &mut out, format, screen: console::screen_of(io::stdout()) })?;
+    Ok(out.flush()?)
+}
+
+/// `-` is standard output.
+fn to_file(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+    if path == "-" {
+        return to_stdout(Format::Table, |sink| sink.out.write_all(bytes));
+    }
+    std::fs::write(path, bytes)
+        .with_context(|| format!("cannot write {}. Choose another place with -o", path.display()))
+}
+
+pub fn write_summary(
+    sink: &mut Sink,
+    selected: &Selected,
+    flame_graph: Option<&Path>,
+) -> io::Result<()> {
+    let mut lines = analysis::rank_by(selected, By::Line);
+    lines.truncate(SUMMARY_LINES);
+    lines.retain(|row| row.own > 0);
+    view::summary(sink, selected, &analysis::summarise(selected), &lines, flame_graph)
+}
+
+pub fn summary(SummaryArguments { format, source }: SummaryArguments) -> anyhow::Result<()> {
+    with_selected(source, false, |directory, selected| {
+        let flame_graph = Some(directory.flame_graph()).filter(|path| path.exists());
+        to_stdout(format, |sink| write_summary(sink, selected, flame_graph.as_deref()))
+    })
+}
+
+pub fn report(ReportArguments { by, limit, table }: ReportArguments) -> anyhow::Result<()> {
+    with_selected(table.source, true, |_, selected| {
+        let mut rows = analysis::rank_by(selected, by);
+        rows.truncate(if limit == 0 { usize::MAX } else { limit });
+        to_stdout(table.format, |sink| view::report(sink, selected, by, &rows))
+    })
+}
+
+pub fn tree(TreeArguments { callers, min_percent, table }: TreeArguments) -> anyhow::Result<()> {
+    with_selected(table.source, true, |_, selected| {
+        let mut branches = match &callers {
+            Some(name) => {
+                analysis::callers(selected, &analysis::find_functions(selected.code, name)?)
+            }
+            None => analysis::calls(selected, Shape::default(), Order::Cost),
+        };
+        let default = if table.format == Format::Table { TABLE_MIN_PERCENT } else { 0.0 };
+        let shown: u64 =
+            branches.iter().filter(|branch| branch.depth == 0).map(|branch| branch.total).sum();
+        branches.retain(|branch| {
+            100.0 * branch.total as f64 >= min_percent.unwrap_or(default) * shown as f64
+        });
+        to_stdout(table.format, |sink| view::tree(sink, selected, &branches))
+    })
+}
+
+pub fn annotate(
+    AnnotateArguments { function, file, table }: AnnotateArguments,
+) -> anyhow::Result<()> {
+    with_selected(table.source, true, |_, selected| {
+        let functions =
+            function.map(|name| analysis::find_functions(selected.code, &name)).transpose()?;
+        let files = file.map(|name| analysis::find_files(selected.code, &name)).transpose()?;
+        let annotated = analysis::annotate(selected, functions, files)?;
+        to_stdout(table.format, |sink| view::annotate(sink, selected, &annotated))
+    })
+}
+
+pub fn flame(
+    FlameArguments { output, split, reverse, lines, source }: FlameArguments,
+) -> anyhow::Result<()> {
+    with_selected(source, true, |directory, selected| {
+        let branches = analysis::calls(selected, Shape { split, reverse, lines }, Order::Name);
+        let svg = view::flame_graph(selected, &branches, reverse)?;
+        let svg = svg.context("no CPU time matches this selection, so there is nothing to draw")?;
+        let path = output.unwrap_or_else(|| directory.flame_graph());
+        to_file(&path, svg.as_bytes())?;
+        if path != Path::new("-") {
+            console::say(&format!(
+                "Flame graph: {}\n",
+                crate::model::inert(&path.to_string_lossy())
+            ));
+        }
+        Ok(())
+    })
+}
+
+pub fn export(ExportArguments { format, output, source }: ExportArguments) -> anyhow::Result<()> {
+    with_selected(source, true, |_, selected| {
+        let mut bytes = Vec::new();
+        match format {
+            ExportFormat::Folded => export::folded(&mut bytes, selected)?,
+        }
+        to_file(output.as_deref().unwrap_or(Path::new("-")), &bytes)
+    })
+}

@@ -1,0 +1,106 @@
+//! Reading the values of options, as people type them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::Regex;
+
+use crate::store::SourceMap;
+
+pub const DEFAULT_FREQUENCY: u32 = 499;
+/// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
+const HIGHEST_FREQUENCY: u32 = 25_000;
+
+/// An empty value, as from `HPCRUN_RS_FREQUENCY=`, is the default.
+pub fn frequency(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_lowercase();
+    if text.is_empty() {
+        return Ok(DEFAULT_FREQUENCY);
+    }
+    let hertz = text.trim_end_matches("hz").trim_end().parse().ok();
+    hertz
+        .filter(|hertz| (1..=HIGHEST_FREQUENCY).contains(hertz))
+        .ok_or(format!("give a whole number of samples a second, from 1 to {HIGHEST_FREQUENCY}"))
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("write 1 or 0".into()),
+    }
+}
+
+pub fn count(text: &str) -> Result<usize, String> {
+    text.trim().parse().map_err(|_| "give a whole number, 0 or more".into())
+}
+
+pub fn pid(text: &str) -> Result<i32, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| pid > 0)
+        .ok_or("give a process id, as `ps` shows it".into())
+}
+
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|number| (0.0..=100.0).contains(number))
+        .ok_or("give a percentage from 0 to 100".into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text[number.len()..] {
+        "ms" => Some(1e-3),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds =
+        number.trim_end().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("give a time such as 500ms, 10s, 2m or 1h".into())
+}
+
+pub fn pattern(text: &str) -> Result<Regex, String> {
+    Regex::new(text).map_err(|error| {
+        format!("{error}\nPut a backslash before a character that is meant as it is.")
+    })
+}
+
+/// Absolute, since the merge may run somewhere else.
+pub fn directory(text: &str) -> Result<PathBuf, String> {
+    let path = std::path::absolute(text).map_err(|error| error.to_string())?;
+    path.is_dir().then_some(path).ok_or("there is no such directory".into())
+}
+
+pub fn source_map(text: &str) -> Result<SourceMap, String> {
+    let (from, to) = text.split_once('=').ok_or("write it as OLD=NEW, such as /build/src=./src")?;
+    let to = directory(to.trim()).map_err(|_| format!("there is no directory `{}`", to.trim()))?;
+    Ok(SourceMap { from: from.trim().into(), to })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_spaces_do_not_matter() {
+        assert_eq!(frequency(" 999 Hz\r"), Ok(999));
+        assert_eq!(switch(" YES "), Ok(true));
+        assert_eq!(duration(" 1.5 S "), Ok(Duration::from_millis(1500)));
+        assert_eq!(percentage("0.5 %"), Ok(0.5));
+    }
+
+    #[test]
+    fn values_out_of_range_are_refused() {
+        assert!(["0", "25001", "-1", "fast"].iter().all(|text| frequency(text).is_err()));
+        assert!(["0", "-1s", "1e99h", "soon", "3d"].iter().all(|text| duration(text).is_err()));
+    }
+}

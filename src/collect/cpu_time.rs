@@ -1,0 +1,100 @@
+//! One thread's CPU time, kept from context switches and corrected by the scheduler's own count.
+
+use std::time::Duration;
+
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
+
+#[derive(Debug, Default)]
+pub struct CpuTime {
+    nanos: u64,
+    /// The scheduler's count from before the thread was followed.
+    baseline: u64,
+    /// Switches before this time are in `nanos` already.
+    counted_until: u64,
+    running: Option<(u32, u64)>,
+    /// Each CPU has a sampling period of its own running for this thread.
+    by_cpu: Vec<(u32, u64)>,
+}
+
+impl CpuTime {
+    pub fn starting_from(baseline: u64) -> Self {
+        Self { baseline, ..Self::default() }
+    }
+
+    pub fn nanos(&self) -> u64 {
+        self.nanos
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    pub fn switch_in(&mut self, cpu: u32, time: u64) {
+        self.running = Some((cpu, time));
+    }
+
+    pub fn switch_out(&mut self, time: u64) {
+        let Some((cpu, since)) = self.running.take() else { return };
+        self.nanos += time.saturating_sub(since.max(self.counted_until));
+        match self.by_cpu.iter_mut().find(|(known, _)| *known == cpu) {
+            Some((_, nanos)) => *nanos += time.saturating_sub(since),
+            None => self.by_cpu.push((cpu, time.saturating_sub(since))),
+        }
+    }
+
+    /// Brings the total up to `now`. Switch times include what a hypervisor stole, and the
+    /// scheduler's count does not, so that one wins where there is one.
+    pub fn update(&mut self, now: u64, scheduler: Option<u64>) {
+        if let Some((cpu, _)) = self.running {
+            self.switch_out(now);
+            self.switch_in(cpu, now);
+        }
+        if let Some(count @ 1..) = scheduler {
+            (self.nanos, self.counted_until) = (count.saturating_sub(self.baseline), now);
+        }
+    }
+
+    /// The time in periods that had not run out, and so gave no sample.
+    pub fn leftover(&self, period: u64) -> u64 {
+        self.by_cpu.iter().map(|(_, nanos)| nanos % period).sum()
+    }
+}
+
+/// `None` if the thread is gone, or the kernel keeps no such count.
+pub fn of_thread(pid: i32, tid: i32) -> Option<u64> {
+    let counts = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    counts.split(' ').next()?.parse().ok()
+}
+
+pub fn of_process(pid: i32) -> Option<u64> {
+    let time = clock_gettime(clock_getcpuclockid(Pid::from_raw(pid)).ok()?).ok()?;
+    Some(Duration::from(time).as_nanos() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schedulers_count_replaces_switch_times_without_counting_any_twice() {
+        let mut time = CpuTime::starting_from(1000);
+        time.switch_in(0, 10);
+        time.update(110, Some(1080));
+        // This switch happened before the count was read, but was drained after.
+        time.switch_out(105);
+        time.switch_in(1, 200);
+        time.switch_out(230);
+        assert_eq!(time.nanos(), 110);
+    }
+
+    #[test]
+    fn each_cpu_leaves_its_own_part_of_a_period() {
+        let mut time = CpuTime::default();
+        for (cpu, start) in [(0, 0), (1, 100), (0, 200)] {
+            time.switch_in(cpu, start);
+            time.switch_out(start + 15);
+        }
+        assert_eq!(time.leftover(20), 10 + 15);
+    }
+}

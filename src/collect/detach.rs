@@ -1,0 +1,40 @@
+//! Freeing the collector from what it inherited from the first rank's wrapper.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::unistd::{Pid, setsid};
+
+use crate::link::Listener;
+
+/// Must run before anything is opened. Returns the listener, which comes as standard input.
+pub fn detach() -> io::Result<Listener> {
+    // Launchers end a rank by signalling its process group. The collector ends with its wrappers.
+    SigSet::all().thread_block()?;
+    setsid()?;
+    // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<i32> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: no Rust value owns an inherited descriptor.
+        unsafe { libc::close(descriptor) };
+    }
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        let (_, hard) = getrlimit(resource)?;
+        // Where that is refused, the budget works from the soft limit.
+        setrlimit(resource, hard, hard).ok();
+    }
+    // On one rank's cores, the collector would slow that rank alone.
+    let mut everywhere = CpuSet::new();
+    (0..CpuSet::count()).try_for_each(|cpu| everywhere.set(cpu))?;
+    sched_setaffinity(Pid::from_raw(0), &everywhere).ok();
+    Ok(Listener(io::stdin().as_fd().try_clone_to_owned().and_then(|listener| {
+        nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+        Ok(listener)
+    })?))
+}

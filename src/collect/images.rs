@@ -1,0 +1,187 @@
+//! Opening the very file that a process mapped, once for all processes.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use hpcrun_sampler::{FileIdentity, Mapping};
+use hpcrun_unwinder::{ElfError, ElfFile, ImageId, Unwinder};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::clock::modified_nanos;
+use super::maps::for_each_mapping;
+
+const VDSO: &[u8] = b"[vdso]";
+const GENERATED: &[u8] = b"generated code";
+/// Images that nothing maps or has sampled are closed once there are this many.
+const UNUSED_LIMIT: usize = 128;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    BuildId(Vec<u8>),
+    File { device: u64, inode: u64, modified: u64, size: u64 },
+    NoFile,
+}
+
+/// An image as the journal's writer needs it.
+#[derive(Clone)]
+pub struct Image {
+    pub id: ImageId,
+    pub path: PathBuf,
+    pub elf: Option<Arc<ElfFile>>,
+    /// Why a file that should be there cannot be read.
+    pub problem: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Images {
+    ids: FxHashMap<(Key, Vec<u8>), ImageId>,
+    unsampled: FxHashMap<ImageId, Image>,
+    /// Sampled, and not yet found damaged.
+    watched: Vec<(ImageId, PathBuf)>,
+    newly_sampled: Vec<Image>,
+    is_sampled: Vec<bool>,
+}
+
+/// When a mapping was made, and the present, in nanoseconds since 1970.
+pub type Interval = (u64, u64);
+
+impl Images {
+    pub fn resolve(
+        &mut self,
+        unwinder: &mut Unwinder,
+        pid: i32,
+        mapping: &Mapping,
+        since: Interval,
+    ) -> ImageId {
+        let is_file = mapping.path.starts_with(b"/") && !mapping.path.starts_with(b"//");
+        let path = match mapping.path {
+            path if is_file => path.strip_suffix(b" (deleted)").unwrap_or(path),
+            VDSO => VDSO,
+            _ => GENERATED,
+        };
+        let known = match mapping.identity {
+            _ if !is_file => Some(Key::NoFile),
+            FileIdentity::BuildId(id) => Some(Key::BuildId(id.to_vec())),
+            FileIdentity::Inode(_) => None,
+        };
+        if let Some(&id) = known.as_ref().and_then(|key| self.ids.get(&(key.clone(), path.into())))
+        {
+            return id;
+        }
+        let as_path = Path::new(OsStr::from_bytes(path));
+        let (key, elf, problem) = match is_file.then(|| open(pid, as_path, mapping, since)) {
+            None => (Key::NoFile, (path == VDSO).then(own_vdso).flatten(), None),
+            Some(Ok((key, elf))) => (known.unwrap_or(key), Some(elf), None),
+            // Compilers at run time map their code from memory files.
+            Some(Err(_)) if path.starts_with(b"/memfd:") => (Key::NoFile, None, None),
+            Some(Err(problem)) => (Key::NoFile, None, Some(problem)),
+        };
+        *self.ids.entry((key, path.into())).or_insert_with(|| {
+            let elf = elf.map(Arc::new);
+            let id = unwinder.add_image(elf.clone());
+            self.unsampled.insert(id, Image { id, path: as_path.into(), elf, problem });
+            self.is_sampled.push(false);
+            id
+        })
+    }
+
+    pub fn mark_sampled(&mut self, id: ImageId) {
+        if let Some(is_sampled @ false) = self.is_sampled.get_mut(id.0 as usize) {
+            *is_sampled = true;
+            self.newly_sampled.extend(self.unsampled.remove(&id));
+        }
+    }
+
+    pub fn take_newly_sampled(&mut self) -> Vec<Image> {
+        self.watched.extend(self.newly_sampled.iter().map(|image| (image.id, image.path.clone())));
+        std::mem::take(&mut self.newly_sampled)
+    }
+
+    /// One warning for each image in which a walk has met damage.
+    pub fn take_damage(&mut self, unwinder: &Unwinder) -> impl Iterator<Item = String> {
+        self.watched
+            .extract_if(.., |(id, _)| unwinder.is_damaged(*id))
+            .map(|(_, path)| format!("the unwind information in {} is damaged", path.display()))
+    }
+
+    /// Keeps a job that runs thousands of programs from using up the descriptors.
+    pub fn close_unused(&mut self, unwinder: &mut Unwinder, in_use: impl Iterator<Item = ImageId>) {
+        if self.unsampled.len() > UNUSED_LIMIT {
+            let in_use: FxHashSet<_> = in_use.collect();
+            let unused = self.unsampled.extract_if(|id, _| !in_use.contains(id));
+            let unused: FxHashSet<_> = unused.map(|(id, _)| id).collect();
+            self.ids.retain(|_, id| !unused.contains(id));
+            unused.into_iter().for_each(|id| unwinder.close_image(id));
+        }
+    }
+}
+
+/// Tries the file as the process sees it, as we see it, and by the kernel's own links to it.
+fn open(
+    pid: i32,
+    path: &Path,
+    mapping: &Mapping,
+    since: Interval,
+) -> Result<(Key, ElfFile), String> {
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    let (start, end) = (mapping.start, mapping.start.wrapping_add(mapping.length));
+    let candidates = [
+        process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
+        path.into(),
+        process.join("exe"),
+        process.join(format!("map_files/{start:x}-{end:x}")),
+    ];
+    let mut problem = None;
+    for (index, candidate) in candidates.iter().enumerate() {
+        match ElfFile::open(candidate) {
+            Ok(elf) => match elf.file().metadata() {
+                Ok(metadata) if is_the_mapped_file(&elf, &metadata, mapping, since) => {
+                    let (device, inode, size) = (metadata.dev(), metadata.ino(), metadata.len());
+                    let modified = modified_nanos(&metadata);
+                    return Ok((Key::File { device, inode, modified, size }, elf));
+                }
+                _ => {}
+            },
+            Err(ElfError::Io(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
+            Err(error) if index == 1 => problem = Some(error.to_string()),
+            Err(_) => {}
+        }
+    }
+    Err(problem.unwrap_or("it was deleted or replaced before it could be opened".into()))
+}
+
+fn is_the_mapped_file(
+    elf: &ElfFile,
+    metadata: &fs::Metadata,
+    mapping: &Mapping,
+    (mapped, now): Interval,
+) -> bool {
+    match mapping.identity {
+        FileIdentity::BuildId(id) => elf.build_id() == Some(id),
+        // Overlay file systems change the high bits, and a new file can take a freed inode.
+        FileIdentity::Inode(inode) => {
+            metadata.ino() as u32 == inode as u32
+                && !(mapped..now).contains(&modified_nanos(metadata))
+        }
+    }
+}
+
+/// Every 64-bit process on a host has the same one.
+fn own_vdso() -> Option<ElfFile> {
+    let mut place = None;
+    for_each_mapping(std::process::id() as i32, |mapping| {
+        place = place.or((mapping.path == VDSO).then_some((mapping.start, mapping.length)));
+    });
+    let (start, length) = place?;
+    let mut bytes = vec![0; length as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    let mut file = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+    file.write_all(&bytes).ok()?;
+    ElfFile::new(file).ok()
+}

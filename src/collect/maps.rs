@@ -1,0 +1,38 @@
+//! A running process's code mappings from `/proc`, for when their records were not seen.
+
+use hpcrun_sampler::{FileIdentity, Mapping};
+
+/// Visits nothing if the process is gone.
+pub fn for_each_mapping(pid: i32, visit: impl FnMut(Mapping)) {
+    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse_executable).for_each(visit);
+}
+
+/// Parsed as bytes, since a path need not be UTF-8.
+fn parse_executable(line: &[u8]) -> Option<Mapping<'_>> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions, offset, _, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = range.split_once('-')?;
+    permissions.contains('x').then_some(Mapping {
+        start: hex(start)?,
+        length: hex(end)?.checked_sub(hex(start)?)?,
+        file_offset: hex(offset)?,
+        identity: FileIdentity::Inode(inode.parse().ok()?),
+        path: fields.next().unwrap_or_default().trim_ascii_start(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_code_counts_and_paths_keep_their_spaces() {
+        let code = parse_executable(b"7f00-7f80 r-xp 00002000 08:01 42     /a b/\xff.so").unwrap();
+        assert_eq!((code.start, code.length, code.file_offset), (0x7f00, 0x80, 0x2000));
+        assert_eq!((code.identity, code.path), (FileIdentity::Inode(42), &b"/a b/\xff.so"[..]));
+        assert_eq!(parse_executable(b"7f00-7f80 rw-p 00000000 00:00 0 "), None);
+    }
+}

@@ -1,0 +1,144 @@
+//! The collector: one process per host and run, from the sampler through the unwinder to the
+//! journal. One thread drains the rings and never waits for a disk; another writes.
+
+mod clock;
+mod cpu_time;
+mod detach;
+mod images;
+mod keep;
+mod maps;
+mod ranks;
+mod recorder;
+mod tally;
+mod tasks;
+mod writer;
+
+use std::time::{Duration, Instant};
+
+use clock::Clock;
+pub use detach::detach;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use ranks::{Event, Ranks};
+use recorder::Recorder;
+use writer::{Flush, Writer};
+
+use crate::link::{Listener, Ticket, host_name};
+use crate::store::HostRecord;
+
+/// Half of the second that an ending may cost: a cut stack can wait one flush for its callers.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
+
+struct Collector {
+    ranks: Ranks,
+    clock: Clock,
+    host: HostRecord,
+    /// Or why this host's ranks run unprofiled.
+    recorder: Result<Recorder, String>,
+    writer: Option<Writer>,
+}
+
+/// Serves the host's wrappers until the last has gone.
+pub fn serve(listener: Listener, ticket: &Ticket) {
+    let mut collector = Collector::new(listener, ticket);
+    let (mut next_flush, mut pause) = (Instant::now() + FLUSH_INTERVAL, IDLE_PAUSE);
+    while !collector.ranks.are_done() {
+        collector.wait(pause.min(next_flush.saturating_duration_since(Instant::now())));
+        let is_eventful = collector.hear_wrappers();
+        if let Ok(recorder) = &mut collector.recorder {
+            pause = recorder.drain(&collector.clock).unwrap_or(IDLE_PAUSE);
+            for (slot, pid) in recorder.tasks().take_unreadable() {
+                collector.ranks.ask_for_memory(slot, pid);
+            }
+        }
+        if is_eventful {
+            pause = pause.min(recorder::STARTING_PAUSE);
+        }
+        if Instant::now() >= next_flush {
+            collector.flush(false);
+            next_flush = Instant::now() + FLUSH_INTERVAL;
+        }
+    }
+    collector.finish();
+}
+
+impl Collector {
+    fn new(listener: Listener, ticket: &Ticket) -> Self {
+        let (clock, directory, name) = (Clock::new(), ticket.directory(), host_name());
+        let started = clock::compare(|| directory.create_journal(&name));
+        let recorder = match &started {
+            Ok(_) => Recorder::new(ticket.frequency).map_err(|error| error.to_string()),
+            Err(error) => Err(format!(
+                "cannot write a journal in {}: {error}. Choose another directory with -o.",
+                directory.path().display()
+            )),
+        };
+        let (journal, clock_record) = started.ok().unzip();
+        let host = HostRecord {
+            run: ticket.run.clone(),
+            name,
+            frequency: ticket.frequency,
+            clock: clock_record.unwrap_or_default(),
+            ..HostRecord::default()
+        };
+        let writer = journal.map(|journal| Writer::start(journal, directory));
+        Self { ranks: Ranks::new(listener), clock, host, recorder, writer }
+    }
+
+    fn wait(&self, pause: Duration) {
+        let rings = self.recorder.iter().flat_map(Recorder::wakers);
+        let all = self.ranks.sockets().chain(rings);
+        let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let milliseconds = pause.as_micros().div_ceil(1000) as u16;
+        // Whatever ends the wait, the loop looks at everything.
+        poll(&mut watched, PollTimeout::from(milliseconds)).ok();
+    }
+
+    /// Returns whether a rank has started.
+    fn hear_wrappers(&mut self) -> bool {
+        let mut has_started = false;
+        for event in self.ranks.hear(self.clock.unix_now()) {
+            match (event, &mut self.recorder) {
+                (Event::Arrived(slot, rank), Ok(recorder)) => {
+                    let followed = recorder.follow(slot, &rank);
+                    self.ranks.welcome(slot, followed.err().map(|error| error.to_string()));
+                    has_started = true;
+                }
+                (Event::Arrived(slot, _), Err(refusal)) => {
+                    self.ranks.welcome(slot, Some(refusal.clone()));
+                }
+                (Event::Memory(pid, memory), Ok(recorder)) => {
+                    recorder.tasks().set_memory(pid, memory)
+                }
+                (Event::Memory(..), Err(_)) => {}
+            }
+        }
+        has_started
+    }
+
+    fn flush(&mut self, last: bool) {
+        // While the disk is slow or full, totals pile up here in bounded space.
+        let Some(writer) = self.writer.as_mut().filter(|writer| last || writer.has_room()) else {
+            return;
+        };
+        let mut flush = Flush { is_multi_host: self.ranks.span_hosts(), ..Flush::default() };
+        flush.batch.host = HostRecord { now: self.clock.unix_now(), ..self.host.clone() };
+        flush.batch.ranks = self.ranks.take_changed();
+        if let Ok(recorder) = &mut self.recorder {
+            recorder.fill(&mut flush, &self.clock, last);
+        }
+        writer.send(flush);
+    }
+
+    fn finish(mut self) {
+        self.ranks.stop_listening();
+        if let Ok(recorder) = &mut self.recorder {
+            recorder.drain(&self.clock);
+        }
+        self.flush(true);
+        let closing = self.writer.map(Writer::close);
+        drop(self.recorder);
+        let failure = closing.and_then(|closing| closing.wait(|| self.ranks.ask_for_patience()));
+        self.ranks.release(failure);
+    }
+}

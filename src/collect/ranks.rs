@@ -1,0 +1,219 @@
+//! The host's wrappers, from their registration to their release.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use crate::link::{Farewell, Link, Listener, Registration, Reply, Request};
+use crate::model::Exit;
+use crate::store::{Outcome, RankRecord};
+
+/// How long a host whose ranks have all ended waits for those that have yet to start.
+const LINGER: Duration = Duration::from_secs(2);
+/// How long a failed rank is held, so that the launcher does not kill the one that summarises.
+const FAILURE_GRACE: Duration = Duration::from_millis(500);
+const SUMMARY_SECONDS: u32 = 60;
+
+/// A rank's place on this host, in order of arrival.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot(usize);
+
+pub enum Event {
+    /// It waits for [`Ranks::welcome`].
+    Arrived(Slot, Registration),
+    Memory(i32, File),
+}
+
+struct Wrapper {
+    link: Option<Link>,
+    record: RankRecord,
+    summarises: bool,
+    ended_at: Option<Instant>,
+    has_changed: bool,
+}
+
+pub struct Ranks {
+    listener: Option<Listener>,
+    unregistered: Vec<Link>,
+    wrappers: Vec<Wrapper>,
+    expected: usize,
+    span_hosts: bool,
+    last_activity: Instant,
+    has_reported_failure: bool,
+}
+
+impl Wrapper {
+    fn has_failed(&self) -> bool {
+        self.record.outcome.and_then(|outcome| outcome.exit).is_some_and(|e| e != Exit::SUCCESS)
+    }
+
+    fn end(&mut self, now: u64, outcome: Option<Outcome>) {
+        if self.ended_at.is_none() {
+            (self.record.ended, self.record.outcome) = (Some(now), outcome);
+            (self.ended_at, self.has_changed) = (Some(Instant::now()), true);
+        }
+    }
+
+    /// A wrapper that cannot be told is gone, and the next `hear` finds that out.
+    fn tell(&self, reply: &Reply) {
+        self.link.as_ref().map(|link| link.send(reply));
+    }
+}
+
+impl Ranks {
+    pub fn new(listener: Listener) -> Self {
+        Self {
+            listener: Some(listener),
+            unregistered: Vec::new(),
+            wrappers: Vec::new(),
+            expected: 1,
+            span_hosts: false,
+            last_activity: Instant::now(),
+            has_reported_failure: false,
+        }
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let links = self.wrappers.iter().filter_map(|wrapper| wrapper.link.as_ref());
+        let listener = self.listener.iter().map(|listener| listener.0.as_fd());
+        listener.chain(links.chain(&self.unregistered).map(Link::as_fd))
+    }
+
+    /// Reads what the wrappers have sent, and lets those go that need not wait.
+    pub fn hear(&mut self, now: u64) -> Vec<Event> {
+        let mut events = Vec::new();
+        let watch = |socket| PollFd::new(socket, PollFlags::POLLIN);
+        if poll(&mut self.sockets().map(watch).collect::<Vec<_>>(), PollTimeout::ZERO) != Ok(0) {
+            self.unregistered.extend(std::iter::from_fn(|| self.listener.as_ref()?.accept()));
+            self.hear_registered(now, &mut events);
+            self.hear_newcomers(now, &mut events);
+        }
+        if self.wrappers.iter().any(|wrapper| wrapper.ended_at.is_none()) {
+            self.last_activity = Instant::now();
+            self.release_early();
+        }
+        events
+    }
+
+    fn hear_registered(&mut self, now: u64, events: &mut Vec<Event>) {
+        for wrapper in &mut self.wrappers {
+            match wrapper.link.as_ref().map(|link| link.receive(Duration::ZERO)) {
+                Some(Ok((Request::Memory { pid }, Some(memory)))) => {
+                    events.push(Event::Memory(pid, memory.into()));
+                }
+                Some(Ok((Request::Ended(outcome), _))) => wrapper.end(now, Some(outcome)),
+                Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
+                    wrapper.end(now, None);
+                    wrapper.link = None;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn hear_newcomers(&mut self, now: u64, events: &mut Vec<Event>) {
+        for link in std::mem::take(&mut self.unregistered) {
+            let rank = match link.receive(Duration::ZERO) {
+                Ok((Request::Register(rank), _)) => rank,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.unregistered.push(link);
+                    continue;
+                }
+                _ => continue,
+            };
+            self.expected = self.expected.max(rank.local_size.unwrap_or(1) as usize);
+            self.span_hosts |= rank.local_size.is_none() || rank.local_size != rank.world_size;
+            let record = RankRecord {
+                key: rank.key.clone(),
+                world_size: rank.world_size,
+                command: rank.command.clone(),
+                started: now,
+                refusal: None,
+                ended: None,
+                outcome: None,
+            };
+            let (link, summarises) = (Some(link), rank.summarises);
+            events.push(Event::Arrived(Slot(self.wrappers.len()), rank));
+            self.wrappers.push(Wrapper {
+                link,
+                record,
+                summarises,
+                ended_at: None,
+                has_changed: true,
+            });
+        }
+    }
+
+    fn release_early(&mut self) {
+        for wrapper in self.wrappers.iter_mut().filter(|wrapper| wrapper.link.is_some()) {
+            let Some(ended_at) = wrapper.ended_at else { continue };
+            let endangers_summary = wrapper.summarises && wrapper.has_failed();
+            if endangers_summary && ended_at.elapsed() < FAILURE_GRACE {
+                continue;
+            }
+            let is_first = endangers_summary && !self.has_reported_failure;
+            self.has_reported_failure |= is_first;
+            let farewell = if is_first { Farewell::FailedEarly } else { Farewell::OthersRunning };
+            wrapper.tell(&Reply::Done(farewell));
+            wrapper.link = None;
+        }
+    }
+
+    pub fn welcome(&mut self, slot: Slot, refusal: Option<String>) {
+        let wrapper = &mut self.wrappers[slot.0];
+        wrapper.record.refusal.clone_from(&refusal);
+        wrapper.tell(&Reply::Welcome { collector: std::process::id() as i32, refusal });
+    }
+
+    pub fn ask_for_memory(&self, slot: Slot, pid: i32) {
+        self.wrappers[slot.0].tell(&Reply::OpenMemory { pid });
+    }
+
+    pub fn are_done(&self) -> bool {
+        let is_complete = self.wrappers.len() >= self.expected && self.unregistered.is_empty();
+        // After a kill, no more ranks will come.
+        let was_killed = self.wrappers.iter().any(|wrapper| wrapper.record.outcome.is_none());
+        self.wrappers.iter().all(|wrapper| wrapper.ended_at.is_some())
+            && (is_complete || was_killed || self.last_activity.elapsed() > LINGER)
+    }
+
+    pub fn span_hosts(&self) -> bool {
+        self.span_hosts
+    }
+
+    pub fn take_changed(&mut self) -> Vec<RankRecord> {
+        let changed = self.wrappers.iter_mut().filter_map(|wrapper| {
+            std::mem::take(&mut wrapper.has_changed).then(|| wrapper.record.clone())
+        });
+        changed.collect()
+    }
+
+    /// A wrapper that comes later starts a new collector.
+    pub fn stop_listening(&mut self) {
+        self.listener = None;
+        self.unregistered.clear();
+    }
+
+    pub fn ask_for_patience(&self) {
+        self.wrappers.iter().for_each(|wrapper| wrapper.tell(&Reply::Busy));
+    }
+
+    /// Tells one wrapper that it is the last. The others go once that one has summarised.
+    pub fn release(mut self, failure: Option<String>) {
+        self.wrappers.retain(|wrapper| wrapper.link.is_some());
+        let Some(last) = self.wrappers.pop() else { return };
+        last.tell(&Reply::Done(Farewell::Last { failure }));
+        for _ in 0..if last.summarises { SUMMARY_SECONDS } else { 0 } {
+            let heard =
+                last.link.as_ref().map(|link| link.receive::<Request>(Duration::from_secs(1)));
+            if !matches!(heard, Some(Err(error)) if error.kind() == ErrorKind::WouldBlock) {
+                break;
+            }
+            self.ask_for_patience();
+        }
+        self.wrappers.iter().for_each(|other| other.tell(&Reply::Done(Farewell::OthersRunning)));
+    }
+}

@@ -1,0 +1,86 @@
+//! Samples added up by thread and call path, until the next flush.
+
+use hpcrun_unwinder::{Break, Ending, Frame, Trust};
+use rustc_hash::FxHashMap;
+
+use crate::model::{CallTree, Marker, NodeId, StackCounts};
+use crate::store::{Batch, Cost, Step};
+
+pub struct Tally {
+    period_nanos: u64,
+    tree: CallTree<Step>,
+    nodes_flushed: usize,
+    stacks: FxHashMap<(u32, NodeId), StackCounts>,
+}
+
+fn marker_for(reason: Break) -> Marker {
+    match reason {
+        Break::OutsideCode => Marker::OutsideCode,
+        Break::NoUnwindInfo => Marker::NoUnwindInfo,
+        Break::BadUnwindInfo => Marker::BadUnwindInfo,
+        Break::TooDeep => Marker::TooDeep,
+        Break::LiveReadForbidden => Marker::LiveReadForbidden,
+        Break::StackGone => Marker::StackGone,
+    }
+}
+
+impl Tally {
+    pub fn new(period_nanos: u64) -> Self {
+        let (tree, stacks) = Default::default();
+        Self { period_nanos, tree, nodes_flushed: 0, stacks }
+    }
+
+    /// `frames` and `kernel` are both innermost first.
+    pub fn add(&mut self, thread: u32, frames: &[Frame], ending: Ending, kernel: &[u64]) {
+        let user = frames.iter().rev().map(|&frame| match frame {
+            Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
+            Frame { image, address } => Step::Code { image: image.0, address: address.0 },
+        });
+        let (root, trust) = match ending {
+            Ending::Whole(trust) => (None, Some(trust)),
+            Ending::Broken(reason) => (self.broken_root(marker_for(reason)), None),
+        };
+        let node = self.tree.path(root, user);
+        self.count(thread, node, trust, kernel);
+    }
+
+    /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
+    pub fn add_stackless(&mut self, thread: u32, kernel: &[u64]) {
+        if kernel.is_empty() {
+            let node = self.broken_root(Marker::NoRegisters);
+            self.count(thread, node, None, kernel);
+        } else {
+            let node = self.tree.child(None, Step::Marker(Marker::Kernel));
+            self.count(thread, Some(node), Some(Trust::Exact), kernel);
+        }
+    }
+
+    fn broken_root(&mut self, reason: Marker) -> Option<NodeId> {
+        self.tree.path(None, [Marker::BrokenStack, reason].map(Step::Marker))
+    }
+
+    fn count(&mut self, thread: u32, user: Option<NodeId>, trust: Option<Trust>, kernel: &[u64]) {
+        let kernel = kernel.iter().rev().map(|&address| Step::Kernel(address));
+        let Some(node) = self.tree.path(user, kernel) else { return };
+        let counts = self.stacks.entry((thread, node)).or_default();
+        *match trust {
+            Some(Trust::Exact) => &mut counts.exact,
+            Some(Trust::Recovered) => &mut counts.recovered,
+            Some(Trust::Uncertain) => &mut counts.uncertain,
+            None => &mut counts.broken,
+        } += 1;
+    }
+
+    pub fn fill(&mut self, batch: &mut Batch) {
+        batch.first_node = self.nodes_flushed as u32;
+        batch.nodes = self.tree.values()[self.nodes_flushed..].to_vec();
+        self.nodes_flushed += batch.nodes.len();
+        batch.costs.extend(self.stacks.drain().map(|((thread, node), stacks)| Cost {
+            thread,
+            node,
+            stacks,
+            nanos: stacks.samples() * self.period_nanos,
+        }));
+        batch.costs.sort_unstable_by_key(|cost| (cost.thread, cost.node));
+    }
+}

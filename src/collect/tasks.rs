@@ -1,0 +1,217 @@
+//! The threads and processes that are alive, and the ranks they belong to.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use hpcrun_sampler::TargetId;
+use hpcrun_unwinder::{AddressSpace, LiveMemory};
+use rustc_hash::FxHashMap;
+
+use super::cpu_time::{self, CpuTime};
+use super::ranks::Slot;
+use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
+
+pub struct Thread {
+    pub record: ThreadRecord,
+    pub time: CpuTime,
+    /// Attaching can follow a thread twice. Only records from these events count.
+    pub target: TargetId,
+    pub has_changed: bool,
+    has_ended: bool,
+}
+
+pub struct Process {
+    pub record: ProcessRecord,
+    pub space: AddressSpace,
+    /// Mappings may have been missed, so `/proc` has to be asked.
+    pub needs_maps: bool,
+    slot: Slot,
+    memory: Option<File>,
+    has_tried_memory: bool,
+    live_threads: u32,
+    /// The sum of its threads' CPU time, as recorded so far.
+    threads_nanos: u64,
+    baseline: u64,
+    has_changed: bool,
+}
+
+/// Where a new thread comes from.
+pub struct Lineage<'a> {
+    pub target: TargetId,
+    pub slot: Slot,
+    pub rank: &'a RankKey,
+    /// The thread and process that made it, if that was seen.
+    pub parent: Option<(i32, i32)>,
+    pub is_attached: bool,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    pub threads: FxHashMap<i32, Thread>,
+    pub processes: FxHashMap<i32, Process>,
+    threads_made: u32,
+    processes_made: u32,
+    /// Those whose id was reused before a flush.
+    replaced: Vec<Thread>,
+    unreadable: Vec<(Slot, i32)>,
+}
+
+impl Process {
+    pub fn for_walk(&self) -> hpcrun_unwinder::Process<'_> {
+        let memory = self.memory.as_ref().map(|file| file as &dyn LiveMemory);
+        hpcrun_unwinder::Process { space: &self.space, memory }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.live_threads > 0
+    }
+
+    pub fn exec(&mut self) {
+        (self.space, self.needs_maps) = (AddressSpace::default(), false);
+        (self.memory, self.has_tried_memory) = (None, false);
+    }
+}
+
+impl Tasks {
+    /// Does nothing for a thread that is known and alive.
+    pub fn start(&mut self, pid: i32, tid: i32, lineage: Lineage) {
+        if self.threads.get(&tid).is_some_and(|thread| !thread.has_ended) {
+            return;
+        }
+        let Lineage { target, slot, rank, parent, is_attached } = lineage;
+        let baseline = |count: &dyn Fn() -> Option<u64>| is_attached.then(count).flatten();
+        let is_new_process = parent.is_some() && pid == tid;
+        if is_new_process || !self.processes.contains_key(&pid) {
+            let forked = parent.and_then(|(parent, _)| self.processes.get(&parent));
+            let process = Process {
+                record: ProcessRecord {
+                    id: self.processes_made,
+                    loads_mpi: false,
+                    cpu_correction: 0,
+                },
+                space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
+                needs_maps: forked.is_none_or(|parent| parent.needs_maps),
+                slot,
+                memory: None,
+                has_tried_memory: false,
+                live_threads: 0,
+                threads_nanos: 0,
+                baseline: baseline(&|| cpu_time::of_process(pid)).unwrap_or(0),
+                has_changed: true,
+            };
+            self.processes.insert(pid, process);
+            self.processes_made += 1;
+        }
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.live_threads += 1;
+        let name = match parent.and_then(|(_, parent)| self.threads.get(&parent)) {
+            Some(parent) => parent.record.name.clone(),
+            None => {
+                let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+                String::from_utf8_lossy(name.trim_ascii_end()).into()
+            }
+        };
+        let record = ThreadRecord {
+            id: self.threads_made,
+            rank: rank.clone(),
+            process: process.record.id,
+            pid,
+            tid,
+            name,
+            cpu_nanos: 0,
+            leftover_nanos: 0,
+        };
+        let time = CpuTime::starting_from(baseline(&|| cpu_time::of_thread(pid, tid)).unwrap_or(0));
+        let thread = Thread { record, time, target, has_changed: true, has_ended: false };
+        self.replaced.extend(self.threads.insert(tid, thread));
+        self.threads_made += 1;
+    }
+
+    /// The thread stays known until the next flush, since a last record can follow its exit.
+    pub fn end(&mut self, tid: i32, time: u64) {
+        let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.has_ended) else {
+            return;
+        };
+        thread.time.switch_out(time);
+        (thread.has_ended, thread.has_changed) = (true, true);
+        if let Some(process) = self.processes.get_mut(&thread.record.pid) {
+            process.live_threads = process.live_threads.saturating_sub(1);
+            process.memory.take_if(|_| process.live_threads == 0);
+        }
+    }
+
+    pub fn has_ended(&self, tid: i32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
+    }
+
+    /// Opens the process's memory on first use, or notes that its wrapper has to.
+    pub fn open_memory(&mut self, pid: i32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if !std::mem::replace(&mut process.has_tried_memory, true) {
+            match File::open(format!("/proc/{pid}/mem")) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.unreadable.push((process.slot, pid));
+                }
+                opened => process.memory = opened.ok(),
+            }
+        }
+    }
+
+    pub fn take_unreadable(&mut self) -> Vec<(Slot, i32)> {
+        std::mem::take(&mut self.unreadable)
+    }
+
+    pub fn set_memory(&mut self, pid: i32, memory: File) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is_alive()) {
+            process.memory = Some(memory);
+        }
+    }
+
+    /// After lost records, any thread may have run or ended, and any process mapped code.
+    pub fn distrust_all(&mut self) {
+        self.threads.values_mut().for_each(|thread| thread.has_changed = true);
+        self.processes.values_mut().for_each(|process| process.needs_maps = true);
+    }
+
+    /// Reads the CPU clocks of all that ran, records them, and forgets what has ended.
+    pub fn fill(&mut self, batch: &mut Batch, period: u64, now: impl Fn() -> u64) {
+        let mut gone = Vec::new();
+        for thread in self.threads.values_mut().chain(&mut self.replaced) {
+            if !std::mem::take(&mut thread.has_changed) && !thread.time.is_running() {
+                continue;
+            }
+            let ThreadRecord { pid, tid, .. } = thread.record;
+            if !thread.has_ended {
+                let count = cpu_time::of_thread(pid, tid);
+                if count.is_some() || Path::new(&format!("/proc/{pid}/task/{tid}")).exists() {
+                    thread.time.update(now(), count);
+                } else {
+                    gone.push(tid);
+                }
+            }
+            let process = self.processes.get_mut(&pid);
+            if let Some(process) = process.filter(|p| p.record.id == thread.record.process) {
+                process.threads_nanos += thread.time.nanos();
+                process.threads_nanos -= thread.record.cpu_nanos;
+                process.has_changed = true;
+            }
+            thread.record.cpu_nanos = thread.time.nanos();
+            thread.record.leftover_nanos = thread.time.leftover(period);
+            batch.threads.push(thread.record.clone());
+        }
+        for (&pid, process) in self.processes.iter_mut().filter(|(_, p)| p.has_changed) {
+            if let Some(clock) = process.is_alive().then(|| cpu_time::of_process(pid)).flatten() {
+                let clock = clock.saturating_sub(process.baseline);
+                process.record.cpu_correction = clock.wrapping_sub(process.threads_nanos) as i64;
+            }
+            process.has_changed = false;
+            batch.processes.push(process.record.clone());
+        }
+        self.replaced.clear();
+        self.threads.retain(|_, thread| !thread.has_ended);
+        self.processes.retain(|_, process| process.is_alive());
+        // Their exit records were lost or are still in a ring, so their last run is not counted.
+        gone.into_iter().for_each(|tid| self.end(tid, 0));
+    }
+}

@@ -1,0 +1,5 @@
+//! Other tools' formats.
+
+mod folded;
+
+pub use folded::folded;

@@ -1,0 +1,103 @@
+//! `run -p PID`: sampling processes that are already running.
+
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, ensure};
+use procfs::process::Process;
+
+use super::identity::Identity;
+use super::output::Output;
+use super::session::Session;
+use super::signals::Signals;
+use super::wrapper::check_sampling;
+use super::{Duty, Finished, LaunchError, Settings, stored_command};
+use crate::link::{Farewell, Registration};
+use crate::model::{Exit, Rank};
+use crate::store::{Outcome, RankKey};
+
+const POLL: Duration = Duration::from_millis(20);
+const DETACHED: Outcome = Outcome { exit: None, cpu: None };
+
+fn open(pid: i32) -> anyhow::Result<Process> {
+    let process = Process::new(pid).ok().filter(is_running);
+    let process = process.ok_or(hpcrun_sampler::Error::NoSuchProcess(pid))?;
+    let group = process.status()?.tgid;
+    ensure!(group == pid, "{pid} is a thread of process {group}. Attach to that.");
+    Ok(process)
+}
+
+/// A main thread that has ended is a zombie while the others run on.
+fn is_running(process: &Process) -> bool {
+    process.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
+}
+
+fn command_of(process: &Process) -> Vec<OsString> {
+    let words = process.cmdline().ok().filter(|words| !words.is_empty());
+    words.unwrap_or_else(|| vec![process.pid.to_string()]).into_iter().map(Into::into).collect()
+}
+
+/// Ranks of one job keep their numbers. Other processes are numbered as given.
+fn ranks_of(processes: &[Process]) -> Vec<Rank> {
+    let identities: Option<Vec<_>> = processes.iter().map(Identity::of_process).collect();
+    let ranks = identities.filter(|all| all.iter().all(|one| one.job == all[0].job));
+    let ranks = ranks.map(|all| all.into_iter().map(|one| one.key.rank).collect::<Vec<_>>());
+    let is_distinct =
+        |ranks: &Vec<Rank>| (1..ranks.len()).all(|at| !ranks[..at].contains(&ranks[at]));
+    ranks.filter(is_distinct).unwrap_or_else(|| (0..processes.len() as u32).map(Rank).collect())
+}
+
+/// Samples until the processes have ended, `duration` has passed or we are told to stop.
+pub fn attach(
+    pids: &[i32],
+    duration: Option<Duration>,
+    settings: &Settings,
+) -> Result<Finished, LaunchError> {
+    check_sampling()?;
+    let processes = pids.iter().map(|&pid| open(pid)).collect::<anyhow::Result<Vec<_>>>()?;
+    let command = command_of(&processes[0]);
+    let (signals, started) = (Signals::hold()?, Instant::now());
+    let output = Output::create(&command, &command[0], settings)?;
+    let mut sessions = Vec::new();
+    for (process, rank) in processes.iter().zip(ranks_of(&processes)) {
+        let registration = Registration {
+            key: RankKey { world: String::new(), rank },
+            world_size: None,
+            local_size: Some(pids.len() as u32),
+            pid: process.pid,
+            is_attached: true,
+            command: stored_command(&command_of(process)),
+            summarises: false,
+        };
+        sessions.push(Session::open(&output.ticket, registration));
+    }
+    let refusal = sessions.iter().find_map(|session| session.refusal.clone());
+    let is_stop =
+        |number| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&number);
+    while refusal.is_none()
+        && processes.iter().any(is_running)
+        && duration.is_none_or(|duration| started.elapsed() < duration)
+        && !signals.next().is_some_and(|arrival| is_stop(arrival.number))
+    {
+        sessions.iter_mut().for_each(Session::serve);
+        std::thread::sleep(POLL);
+    }
+    let wall = started.elapsed();
+    sessions.iter().for_each(|session| session.report_end(DETACHED));
+    // Only the last to register can be told that it is the last, once all have ended.
+    let mut notices = Vec::new();
+    for mut session in sessions.into_iter().rev() {
+        if let Some(Farewell::Last { failure }) = session.await_farewell() {
+            notices.extend(
+                failure.map(|failure| format!("the journal could not be written: {failure}")),
+            );
+            session.see_off();
+        }
+    }
+    if let Some(refusal) = refusal {
+        output.discard();
+        return Err(anyhow!(refusal).into());
+    }
+    let duty = Duty::Summarise(output.finish(None, wall, notices.clone()));
+    Ok(Finished { exit: Exit::SUCCESS, duty, notices, hold: None })
+}

@@ -1,0 +1,144 @@
+//! A child that is held before its `exec`, so that it can be sampled from its first instruction.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, execvpe, fork, getpid, getppid};
+
+use super::LaunchError;
+use super::signals::Signals;
+use crate::model::Exit;
+use crate::store::Outcome;
+
+/// A variable to set, or with `None` to remove.
+pub type EnvironmentChange = (&'static str, Option<OsString>);
+
+pub struct Held {
+    pub pid: Pid,
+    path: PathBuf,
+    go: PipeWriter,
+    exec_error: PipeReader,
+}
+
+pub struct Running {
+    pid: Pid,
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(text.as_ref().as_encoded_bytes())?)
+}
+
+impl Held {
+    /// Must be called while this process has one thread.
+    pub fn fork(
+        path: &Path,
+        arguments: &[OsString],
+        changes: &[EnvironmentChange],
+        signals: &Signals,
+    ) -> io::Result<Self> {
+        let program = c_string(path)?;
+        let arguments = arguments.iter().map(c_string).collect::<io::Result<Vec<_>>>()?;
+        let kept = std::env::vars_os().filter(|(name, _)| changes.iter().all(|c| name != c.0));
+        let added = changes.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        let assignment = |(name, value): (OsString, _)| c_string([name, value].join("=".as_ref()));
+        let environment = kept.chain(added).map(assignment).collect::<io::Result<Vec<_>>>()?;
+        let ((mut wait_for_go, go), (exec_error, mut report)) = (io::pipe()?, io::pipe()?);
+        let parent = getpid();
+        // SAFETY: there is no other thread, so no lock can be held at the fork.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { pid: child, path: path.into(), go, exec_error });
+        }
+        drop(go);
+        // SIGKILL cannot be forwarded, and whoever sends it to us means the program.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).ok();
+        if wait_for_go.read_exact(&mut [0]).is_ok() && getppid() == parent {
+            signals.restore();
+            let Err(errno) = execvpe(&program, &arguments, &environment);
+            report.write_all(&(errno as i32).to_ne_bytes()).ok();
+        }
+        // SAFETY: it ends the child without running the parent's destructors.
+        unsafe { libc::_exit(LaunchError::CANNOT_RUN.into()) }
+    }
+
+    pub fn cancel(self) {
+        kill(self.pid, Signal::SIGKILL).ok();
+        nix::sys::wait::waitpid(self.pid, None).ok();
+    }
+
+    pub fn release(mut self) -> Result<Running, LaunchError> {
+        // A child that was killed while held is reported by `wait`.
+        self.go.write_all(&[0]).ok();
+        let mut errno = [0; 4];
+        if self.exec_error.read_exact(&mut errno).is_ok() {
+            let (error, path) =
+                (io::Error::from_raw_os_error(i32::from_ne_bytes(errno)), self.path.clone());
+            self.cancel();
+            let path = path.display();
+            return Err(if error.kind() == io::ErrorKind::NotFound {
+                let cause =
+                    anyhow!("cannot run {path}: its interpreter is missing. Check its `#!` line.");
+                LaunchError { status: LaunchError::NOT_FOUND, cause }
+            } else {
+                LaunchError {
+                    status: LaunchError::CANNOT_RUN,
+                    cause: anyhow!("cannot run {path}: {error}"),
+                }
+            });
+        }
+        // The other end of a pipe must see it close when the program closes it.
+        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+            dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).ok();
+        }
+        Ok(Running { pid: self.pid })
+    }
+}
+
+impl Running {
+    /// Forwards signals until the child ends, giving its outcome, or until `also` is readable.
+    pub fn wait(
+        &self,
+        signals: &Signals,
+        group_signaller: Option<Pid>,
+        also: Option<BorrowedFd>,
+    ) -> Option<(Exit, Outcome)> {
+        loop {
+            while let Some(arrival) = signals.next() {
+                arrival.forward(self.pid, group_signaller);
+            }
+            if let Some(ended) = self.reap() {
+                return Some(ended);
+            }
+            let watched = also.into_iter().chain([signals.as_fd()]);
+            let mut watched: Vec<_> =
+                watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            poll(&mut watched, PollTimeout::NONE).ok();
+            if also.is_some() && watched[0].any() == Some(true) {
+                return None;
+            }
+        }
+    }
+
+    fn reap(&self) -> Option<(Exit, Outcome)> {
+        // SAFETY: all zeros is a valid `rusage`.
+        let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        // SAFETY: both pointers are to live values of the right types.
+        if unsafe { libc::wait4(self.pid.as_raw(), &mut status, libc::WNOHANG, &mut usage) } <= 0 {
+            return None;
+        }
+        let exit = if libc::WIFSIGNALED(status) {
+            Exit::Signal(libc::WTERMSIG(status) as u8)
+        } else {
+            Exit::Code(libc::WEXITSTATUS(status) as u8)
+        };
+        let nanos = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
+        let cpu = Some((nanos(usage.ru_utime), nanos(usage.ru_stime)));
+        Some((exit, Outcome { exit: Some(exit), cpu }))
+    }
+}

@@ -1,0 +1,198 @@
+//! Trying, on this host, each thing that a run needs.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use hpcrun_sampler::{Body, CpuCoverage, Machine, Sampler, Start, cpu_coverage};
+use hpcrun_unwinder::LiveMemory;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+
+use super::child::Held;
+use super::identity::Identity;
+use super::launcher::Launcher;
+use super::program::{self, Search};
+use super::signals::Signals;
+
+const TRIAL_SAMPLES: u64 = 10;
+/// Below this, many production codes need live reads for their outer frames.
+const ROOMY_WINDOW: u32 = 16 << 10;
+const ROOMY_DISK: u64 = 100 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Fine,
+    /// A run works, with less.
+    Limited,
+    Broken,
+}
+
+pub struct Check {
+    pub subject: &'static str,
+    pub verdict: Verdict,
+    /// What was found and, unless all is fine, the fix.
+    pub finding: String,
+}
+
+fn check(subject: &'static str, (verdict, finding): (Verdict, String)) -> Check {
+    Check { subject, verdict, finding }
+}
+
+/// `None` for a rank that leaves its host to another.
+pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
+    let identity = Identity::of_this_process(None);
+    if identity.as_ref().is_some_and(|identity| identity.local_rank.unwrap_or(0) > 0) {
+        return None;
+    }
+    // The collector raises its soft limits too.
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();
+    }
+    let mut checks = match Machine::read().and_then(|machine| sampling(machine, frequency)) {
+        Ok(checks) => checks,
+        Err(error) => vec![check("sampling", (Verdict::Broken, error.to_string()))],
+    };
+    checks.push(check("counters", counters()));
+    checks.push(check("live stacks", live_stacks()));
+    checks.push(check("launcher", launcher(identity.as_ref())));
+    checks.push(check("output", output_directory(output)));
+    Some(checks)
+}
+
+fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampler::Error> {
+    let (paranoid, cpus) = (machine.paranoid, machine.cpus.len());
+    let mut sampler = Sampler::new(machine, frequency)?;
+    sampler.follow(0, Start::Now, |_| true)?;
+    let cpu_time =
+        || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::MAX, Duration::from);
+    let until =
+        cpu_time().saturating_add(Duration::from_nanos(TRIAL_SAMPLES * sampler.period_nanos()));
+    while cpu_time() < until {
+        (0..100_000).for_each(|step| _ = std::hint::black_box(step));
+    }
+    let mut samples = 0;
+    sampler.drain(|record| samples += u32::from(matches!(record.body, Body::Sample(_))));
+    let scope = if sampler.samples_kernel() { "user and kernel code" } else { "user code" };
+    let sampling = match samples {
+        0 => (
+            Verdict::Broken,
+            "events open but give no samples, as in a sandbox. Run outside it.".into(),
+        ),
+        _ => (Verdict::Fine, format!("{scope} can be sampled (perf_event_paranoid is {paranoid})")),
+    };
+    let window =
+        format!("each sample copies {} KB of stack", sampler.stack_window().div_ceil(1024));
+    let memory = if sampler.stack_window() >= ROOMY_WINDOW {
+        (Verdict::Fine, window)
+    } else {
+        (
+            Verdict::Limited,
+            format!("{window}, and the rest is read late. Raise `ulimit -l` for more."),
+        )
+    };
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    let descriptors = match cpu_coverage(cpus, cpus, limit) {
+        CpuCoverage::All => {
+            (Verdict::Fine, format!("{limit} are enough for a rank on each of {cpus} CPUs"))
+        }
+        CpuCoverage::Bound => (
+            Verdict::Limited,
+            format!(
+                "{limit} are too few to follow {cpus} ranks on every CPU. Bind the ranks to cores, or raise `ulimit -Hn`."
+            ),
+        ),
+    };
+    Ok(vec![
+        check("sampling", sampling),
+        check("locked memory", memory),
+        check("descriptors", descriptors),
+    ])
+}
+
+fn counters() -> (Verdict, String) {
+    if hpcrun_sampler::has_hardware_counters() {
+        return (Verdict::Fine, "hardware counters can be opened".into());
+    }
+    let finding = "no hardware counters, which sampling does not need. A virtual machine has to be \
+                   given a PMU for them.";
+    (Verdict::Limited, finding.into())
+}
+
+fn live_stacks() -> (Verdict, String) {
+    let trial = || {
+        let word = std::hint::black_box(0x5eed_u64);
+        let held = Held::fork(Path::new("/"), &[], &[], &Signals::hold()?)?;
+        let read = File::open(format!("/proc/{}/mem", held.pid))
+            .map(|memory| memory.word(std::ptr::from_ref(&word).addr() as u64) == Some(word));
+        held.cancel();
+        read
+    };
+    if trial().is_ok_and(|is_read| is_read) {
+        return (Verdict::Fine, "frames past the sampled copy can be read".into());
+    }
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let fix = match scope.trim() {
+        "2" | "3" => "Ask an administrator for `sysctl kernel.yama.ptrace_scope=1`.",
+        _ => "Allow the container or security module to open /proc/PID/mem.",
+    };
+    (
+        Verdict::Limited,
+        format!("a child's memory may not be read, so large frames break stacks. {fix}"),
+    )
+}
+
+fn launcher(identity: Option<&Identity>) -> (Verdict, String) {
+    match identity {
+        Some(Identity { key, job: Some(_), .. }) => {
+            return (Verdict::Fine, format!("running as rank {} of a job", key.rank));
+        }
+        Some(_) => {
+            let finding =
+                "this launcher gives no job id. Pass -o, so that all hosts use one directory.";
+            return (Verdict::Limited, finding.into());
+        }
+        None => {}
+    }
+    let found = ["mpiexec", "srun", "aprun", "jsrun", "flux"].into_iter().filter_map(|name| {
+        let path = program::find(name.as_ref(), Search::AsShells).ok()?;
+        Some(match Launcher::identify(&path, &[name.into()]) {
+            Ok(Some(Launcher::OpenMpi)) => format!("{name} is Open MPI's"),
+            Ok(Some(Launcher::Hydra)) => format!("{name} is Hydra"),
+            Ok(Some(Launcher::Srun)) => format!("{name} is Slurm's"),
+            _ => format!("use `{name} ... hpcrun-rs ./app`"),
+        })
+    });
+    match found.collect::<Vec<_>>().join("; ") {
+        none if none.is_empty() => {
+            (Verdict::Limited, "none in PATH. Load your MPI's module to profile MPI jobs.".into())
+        }
+        found => (Verdict::Fine, found),
+    }
+}
+
+fn output_directory(output: &Path) -> (Verdict, String) {
+    let absolute = std::path::absolute(output).unwrap_or(output.into());
+    let place = absolute.ancestors().find(|path| path.exists()).unwrap_or(output);
+    let shown = place.display();
+    let written = tempfile::tempfile_in(place)
+        .and_then(|mut file| std::io::Write::write_all(&mut file, b"trial"));
+    if let Err(error) = written {
+        let reason = error.kind();
+        return (
+            Verdict::Broken,
+            format!("cannot write in {shown}: {reason}. Choose another directory with -o."),
+        );
+    }
+    let free = nix::sys::statvfs::statvfs(place)
+        .map_or(0, |disk| disk.blocks_available() * disk.fragment_size());
+    let finding = format!("{shown} is writable, with {} MB free", free >> 20);
+    if free >= ROOMY_DISK {
+        (Verdict::Fine, finding)
+    } else {
+        (
+            Verdict::Limited,
+            format!("{finding}. Free some space, or choose another directory with -o."),
+        )
+    }
+}

@@ -1,0 +1,77 @@
+//! The front end of `hpcrun-rs LAUNCHER ...`: it runs the launcher, which is not itself sampled.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use super::child::Held;
+use super::launcher::{Launcher, Plan, per_rank_form};
+use super::output::Output;
+use super::signals::Signals;
+use super::wrapper::{RANK_ROLE, RankOrder, check_sampling};
+use super::{Duty, Finished, LaunchError, Settings};
+use crate::link::to_word;
+use crate::model::Exit;
+use crate::store::Directory;
+
+/// A launcher that has killed its ranks returns before their collectors have closed the journals.
+const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
+const STRAGGLER_POLL: Duration = Duration::from_millis(10);
+
+pub fn run(
+    launcher: Launcher,
+    path: &Path,
+    command: &[OsString],
+    settings: &Settings,
+) -> Result<Finished, LaunchError> {
+    let plan = launcher.plan(path, command)?;
+    // A login node may refuse what the compute nodes allow.
+    if plan.is_local() {
+        check_sampling()?;
+    }
+    let output = Output::create(command, plan.program().unwrap_or(&command[0]), settings)?;
+    let started = Instant::now();
+    let order = RankOrder { ticket: output.ticket.clone(), family: launcher.family() };
+    let exit = launch(&*plan, path, &order).inspect_err(|_| output.discard())?;
+    let wall = started.elapsed();
+    wait_for_journals(&output.directory);
+    if output.directory.journals().is_ok_and(|journals| journals.is_empty()) {
+        let (us, directory) = (std::env::current_exe()?, output.directory.quoted());
+        let notice = if plan.is_local() {
+            "no rank started, so there is no profile.".to_owned()
+        } else {
+            format!(
+                "no rank left a journal here, so there is no profile. Every host needs {}. If the \
+                 job ran and the hosts do not share {directory}, copy their journals into one \
+                 directory and run `hpcrun-rs merge` on it.",
+                us.display()
+            )
+        };
+        output.discard();
+        return Ok(Finished { exit, duty: Duty::None, notices: vec![notice], hold: None });
+    }
+    let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
+    Ok(Finished { exit, duty, notices: Vec::new(), hold: None })
+}
+
+fn launch(plan: &dyn Plan, path: &Path, order: &RankOrder) -> Result<Exit, LaunchError> {
+    let us = std::env::current_exe().context("cannot find the path of hpcrun-rs")?;
+    let wrapper = [us.into(), RANK_ROLE.into(), to_word(order)?.into()];
+    let name = path.file_name().unwrap_or_default();
+    let wrapped = plan.wrap(&wrapper).map_err(|reason| per_rank_form(name, reason))?;
+    let signals = Signals::hold()?;
+    let held = Held::fork(path, &wrapped.command, &wrapped.environment, &signals);
+    let child = held.context("cannot start a process")?.release()?;
+    let ended = child.wait(&signals, None, None).context("the launcher was lost")?;
+    drop(wrapped.file);
+    Ok(ended.0)
+}
+
+fn wait_for_journals(directory: &Directory) {
+    let deadline = Instant::now() + STRAGGLER_WAIT;
+    while !directory.journals_are_closed() && Instant::now() < deadline {
+        std::thread::sleep(STRAGGLER_POLL);
+    }
+}

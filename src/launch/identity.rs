@@ -1,0 +1,238 @@
+//! Which rank of which job a process is.
+
+use std::collections::HashMap;
+
+use nix::unistd::{Pid, getpgrp};
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::model::Rank;
+use crate::store::RankKey;
+
+/// Slurm's batch, external and interactive steps have ids from here up, and are not ranks.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+/// No job comes near this; a larger number is a damaged variable.
+const RANK_LIMIT: u32 = 1 << 24;
+const ANCESTOR_LIMIT: usize = 32;
+
+/// A launcher's set of variables. All of a rank's facts come from one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Family {
+    OpenMpi,
+    Flux,
+    Pals,
+    Aprun,
+    Jsrun,
+    Hydra,
+    Slurm,
+}
+
+/// Others set Hydra's variables too, and every launcher runs inside Slurm, so those come last.
+const BY_PRECEDENCE: [Family; 7] = {
+    use Family::*;
+    [OpenMpi, Flux, Pals, Aprun, Jsrun, Hydra, Slurm]
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub key: RankKey,
+    pub world_size: Option<u32>,
+    pub local_rank: Option<u32>,
+    pub local_size: Option<u32>,
+    /// Equal for all ranks of one launch, on every host.
+    pub job: Option<String>,
+    family: Option<Family>,
+}
+
+/// The nearest launcher process above a rank.
+#[derive(Default)]
+struct Daemon {
+    family: Option<Family>,
+    arguments: Vec<String>,
+}
+
+impl Daemon {
+    fn above(process: &Process) -> Self {
+        let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
+        let ancestors = std::iter::successors(parent(process), parent).take(ANCESTOR_LIMIT);
+        let mut daemons = ancestors.filter_map(|ancestor| {
+            let family = match ancestor.stat().ok()?.comm.as_str() {
+                "orted" | "orterun" | "prted" | "prterun" | "prte" => Family::OpenMpi,
+                // Of all launchers by these names, only Open MPI's is its ranks' parent.
+                name if name.starts_with("mpirun") || name.starts_with("mpiexec") => {
+                    Family::OpenMpi
+                }
+                "hydra_pmi_proxy" | "pmi_proxy" => Family::Hydra,
+                "flux-shell" => Family::Flux,
+                name if name.starts_with("slurmstepd") => Family::Slurm,
+                _ => return None,
+            };
+            Some(Self { family: Some(family), arguments: ancestor.cmdline().unwrap_or_default() })
+        });
+        daemons.next().unwrap_or_default()
+    }
+
+    fn option(&self, name: &str) -> Option<String> {
+        self.arguments.iter().skip_while(|argument| *argument != name).nth(1).cloned()
+    }
+}
+
+impl Identity {
+    /// A plain command.
+    pub fn alone() -> Self {
+        let key = RankKey { world: String::new(), rank: Rank(0) };
+        let (world_size, local_size) = (Some(1), Some(1));
+        Self { key, world_size, local_rank: Some(0), local_size, job: None, family: None }
+    }
+
+    /// `family` is that of the launcher, where a front end has identified it.
+    pub fn of_this_process(family: Option<Family>) -> Option<Self> {
+        let daemon = Process::myself().map(|myself| Daemon::above(&myself)).unwrap_or_default();
+        Self::choose(family, &|name| std::env::var(name).ok(), &daemon)
+    }
+
+    pub fn of_process(process: &Process) -> Option<Self> {
+        let variables: HashMap<_, _> = process.environ().ok()?;
+        let variable =
+            |name: &str| variables.get(std::ffi::OsStr::new(name))?.to_str().map(Into::into);
+        Self::choose(None, &variable, &Daemon::above(process))
+    }
+
+    fn choose(
+        known: Option<Family>,
+        variable: &dyn Fn(&str) -> Option<String>,
+        daemon: &Daemon,
+    ) -> Option<Self> {
+        // Launchers that we cannot see among the ancestors also run inside Slurm steps.
+        let has_own_variables = |family: &Family| Self::read(*family, variable, daemon).is_some();
+        let unseen =
+            [Family::Pals, Family::Aprun, Family::Jsrun].into_iter().find(has_own_variables);
+        let nearest = daemon.family.filter(|family| *family != Family::Slurm || unseen.is_none());
+        let mut families = known.into_iter().chain(nearest).chain(BY_PRECEDENCE);
+        families.find_map(|family| Self::read(family, variable, daemon))
+    }
+
+    fn read(
+        family: Family,
+        text: &dyn Fn(&str) -> Option<String>,
+        daemon: &Daemon,
+    ) -> Option<Self> {
+        let number = |name: &str| text(name)?.trim().parse::<u32>().ok();
+        let [rank, size, local_rank, local_size] = match family {
+            Family::OpenMpi => ["RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"]
+                .map(|name| number(&format!("OMPI_COMM_WORLD_{name}"))),
+            Family::Jsrun => ["RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"]
+                .map(|name| number(&format!("JSM_NAMESPACE_{name}"))),
+            Family::Flux => {
+                ["FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID", ""].map(number)
+            }
+            Family::Pals => {
+                ["PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"].map(number)
+            }
+            Family::Aprun => [number("ALPS_APP_PE"), None, None, None],
+            Family::Hydra => {
+                let rank = if text("PMI_RANK").is_some() { "PMI_RANK" } else { "PMI_ID" };
+                [rank, "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"].map(number)
+            }
+            Family::Slurm => {
+                number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP)?;
+                let here = text("SLURM_GTIDS").map(|ranks| ranks.split(',').count() as u32);
+                [
+                    number("SLURM_PROCID"),
+                    number("SLURM_STEP_NUM_TASKS"),
+                    number("SLURM_LOCALID"),
+                    here,
+                ]
+            }
+        };
+        let with_batch_job = |id: String| {
+            let batch = ["SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID"].map(text);
+            format!("{id} {batch:?}")
+        };
+        let (job, world) = match family {
+            Family::OpenMpi => {
+                let namespace = text("PMIX_NAMESPACE");
+                (text("OMPI_MCA_orte_hnp_uri").or(namespace.clone()), namespace)
+            }
+            Family::Hydra => {
+                let job = daemon.option("--control-port").or_else(|| text("I_MPI_HYDRA_UUID"));
+                (job, daemon.option("--pgid"))
+            }
+            Family::Flux => (text("FLUX_JOB_ID").map(with_batch_job), None),
+            Family::Pals => (text("PALS_APID"), None),
+            Family::Aprun => (text("ALPS_APP_ID"), None),
+            Family::Jsrun => (text("PMIX_NAMESPACE").map(with_batch_job), None),
+            Family::Slurm => (text("SLURM_STEP_ID").map(with_batch_job), None),
+        };
+        let rank = rank.filter(|&rank| rank < RANK_LIMIT)?;
+        Some(Self {
+            key: RankKey { world: world.unwrap_or_default(), rank: Rank(rank) },
+            world_size: size.filter(|size| (rank + 1..=RANK_LIMIT).contains(size)),
+            local_rank,
+            local_size: local_size.filter(|size| (1..=RANK_LIMIT).contains(size)),
+            job,
+            family: Some(family),
+        })
+    }
+
+    /// The process whose signals go to the rank's whole process group.
+    pub fn group_signaller(&self) -> Option<Pid> {
+        matches!(self.family?, Family::OpenMpi | Family::Hydra).then_some(())?;
+        Some(Pid::from_raw(Process::new(getpgrp().as_raw()).ok()?.stat().ok()?.ppid))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEP: &str = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
+
+    fn identity(variables: &str, nearest: Option<Family>) -> Option<Identity> {
+        let variable = |name: &str| {
+            let mut assignments = variables.split(' ').filter_map(|word| word.split_once('='));
+            assignments.rfind(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
+        };
+        Identity::choose(None, &variable, &Daemon { family: nearest, arguments: Vec::new() })
+    }
+
+    fn rank(variables: &str, nearest: Option<Family>) -> Option<(u32, Option<u32>)> {
+        identity(variables, nearest).map(|identity| (identity.key.rank.0, identity.world_size))
+    }
+
+    #[test]
+    fn every_launcher_wins_over_the_slurm_step_around_it() {
+        for (own, size) in [
+            ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4", Some(4)),
+            ("PMI_RANK=3 PMI_SIZE=4", Some(4)),
+            ("PMI_ID=3", None),
+            ("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4", Some(4)),
+            ("PALS_RANKID=3", None),
+            ("ALPS_APP_PE=3", None),
+            ("JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=4", Some(4)),
+        ] {
+            assert_eq!(rank(&format!("{STEP} {own}"), None), Some((3, size)), "{own}");
+        }
+    }
+
+    #[test]
+    fn the_nearest_launcher_wins_over_variables_left_by_an_outer_one() {
+        let variables = format!("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 {STEP}");
+        assert_eq!(rank(&variables, Some(Family::Slurm)), Some((1, Some(2))));
+    }
+
+    #[test]
+    fn batch_scripts_and_interactive_shells_are_not_ranks() {
+        assert_eq!(rank("SLURM_JOB_ID=7 SLURM_PROCID=0", Some(Family::Slurm)), None);
+        assert_eq!(rank(&format!("{STEP} SLURM_STEP_ID=4294967290"), Some(Family::Slurm)), None);
+    }
+
+    #[test]
+    fn steps_jobs_and_requeued_jobs_all_differ() {
+        let job = |change| identity(&format!("{STEP} {change}"), None).unwrap().job;
+        assert_eq!(job("SLURM_PROCID=0"), job("SLURM_PROCID=1"));
+        for change in ["SLURM_STEP_ID=1", "SLURM_JOB_ID=8", "SLURM_RESTART_COUNT=1"] {
+            assert_ne!(job(change), job("SLURM_PROCID=1"), "{change}");
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Choosing the output directory, so that no run overwrites or mixes with another.
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, bail};
+
+use super::identity::Identity;
+use super::{Settings, stored_command};
+use crate::link::{Ticket, host_name};
+use crate::model::Exit;
+use crate::store::{Directory, Journal, Manifest, RunEnd, RunId};
+
+const ID_DIGITS: usize = 8;
+const LONGEST_PROGRAM_NAME: usize = 40;
+/// Runs that can share one job id, as when a launcher's port or process id comes round again.
+const REUSE_LIMIT: u32 = 1000;
+
+/// An output directory that belongs to this run.
+pub struct Output {
+    pub directory: Directory,
+    pub ticket: Ticket,
+    manifest: Manifest,
+}
+
+fn default_name(program: &OsStr, run: &RunId) -> String {
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+    let plain = |c: char| if c.is_alphanumeric() || "-_.+".contains(c) { c } else { '_' };
+    let name: String = name.chars().map(plain).take(LONGEST_PROGRAM_NAME).collect();
+    format!("hpcrun-{name}-{}", &run.0[..ID_DIGITS])
+}
+
+fn is_taken<T>(path: &Path) -> anyhow::Result<T> {
+    let path = path.display();
+    bail!(
+        "{path} already holds a profile, which is never overwritten. Choose another -o, or delete it."
+    )
+}
+
+impl Output {
+    /// For a front end, which is the run's only creator.
+    pub fn create(
+        command: &[OsString],
+        program: &OsStr,
+        settings: &Settings,
+    ) -> anyhow::Result<Self> {
+        let run = RunId::from_key(&RandomState::new().hash_one(std::process::id()).to_string());
+        let path = settings.output.clone().unwrap_or_else(|| default_name(program, &run).into());
+        Self::claim(&path, run, command, settings)?.map_or_else(|| is_taken(&path), Ok)
+    }
+
+    /// `None` if the directory belongs to another run.
+    fn claim(
+        path: &Path,
+        run: RunId,
+        command: &[OsString],
+        settings: &Settings,
+    ) -> anyhow::Result<Option<Self>> {
+        let shown = path.display();
+        let unusable = |error: io::Error| {
+            anyhow::anyhow!(
+                "cannot use {shown} for the output: {error}. Choose another directory with -o."
+            )
+        };
+        fs::create_dir_all(path).map_err(unusable)?;
+        let directory = Directory::at(path);
+        let is_visible =
+            |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+        let is_empty = !fs::read_dir(path).map_err(unusable)?.flatten().any(|e| is_visible(&e));
+        let own =
+            Manifest::new(run, stored_command(command), settings.frequency, settings.names.clone());
+        match is_empty.then(|| own.create(&directory)) {
+            Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => {
+                return Err(unusable(error));
+            }
+            _ => {}
+        }
+        let Some(manifest) = Manifest::read(&directory).ok().flatten() else {
+            if directory.holds_profile() {
+                return Ok(None);
+            }
+            bail!("{shown} is not empty. Choose a new or empty directory with -o.");
+        };
+        let absolute = std::path::absolute(path).map_err(unusable)?.into();
+        // The first rank's rate holds for all.
+        let ticket = Ticket { directory: absolute, run: own.run, frequency: manifest.frequency };
+        Ok((manifest.run == ticket.run).then_some(Self { directory, ticket, manifest }))
+    }
+
+    /// Takes back a directory in which the program never ran.
+    pub fn discard(&self) {
+        self.directory.remove_records();
+    }
+
+    /// On a full disk this is not recorded, and the journals still tell most of it.
+    pub fn finish(
+        mut self,
+        exit: Option<Exit>,
+        wall: Duration,
+        warnings: Vec<String>,
+    ) -> Directory {
+        self.manifest.end = Some(RunEnd { exit, wall_nanos: wall.as_nanos() as u64, warnings });
+        self.manifest.replace(&self.directory).ok();
+        self.directory
+    }
+
+    /// Whether this rank has been here before, so that the job id is being reused.
+    fn is_from_earlier_run(&self, identity: &Identity) -> bool {
+        let host = host_name();
+        let journals =
+            self.directory.journal_paths(&host).map_while(|path| Journal::read(&path).ok());
+        self.directory.merged().exists()
+            || journals.flat_map(|journal| journal.ranks).any(|rank| rank.key == identity.key)
+    }
+}
+
+/// For ranks that have no front end, and must all arrive at one directory by themselves.
+pub fn join(
+    identity: &Identity,
+    command: &[OsString],
+    settings: &Settings,
+) -> anyhow::Result<Output> {
+    let claim = |path: &Path, run| {
+        let output = Output::claim(path, run, command, settings)?;
+        anyhow::Ok(output.filter(|output| !output.is_from_earlier_run(identity)))
+    };
+    if let Some(path) = &settings.output {
+        let run = RunId::from_key(identity.job.as_deref().unwrap_or_default());
+        return claim(path, run)?.map_or_else(|| is_taken(path), Ok);
+    }
+    let job = identity.job.clone().unwrap_or_else(parent_as_job);
+    for reuse in 0..REUSE_LIMIT {
+        let run = RunId::from_key(&format!("{job} {reuse}"));
+        let path = agree_on_name(&command[0], &run).context(
+            "cannot make an output directory in the working directory. Choose one with -o",
+        )?;
+        if let Some(output) = claim(&path, run)? {
+            return Ok(output);
+        }
+    }
+    bail!("{REUSE_LIMIT} profiles here have this job's id. Choose a directory with -o.")
+}
+
+/// Where a launcher gives no job id, ranks with one parent are one job.
+fn parent_as_job() -> String {
+    let parent = nix::unistd::getppid().as_raw();
+    let started = procfs::process::Process::new(parent).and_then(|parent| parent.stat());
+    format!("{} {parent} {:?}", host_name(), started.ok().map(|stat| stat.starttime))
+}
+
+/// The ranks of an MPMD job would each name the directory after their own program. A symbolic link
+/// is made atomically even on NFS, so whoever makes it chooses, and removes it again at once.
+fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<PathBuf> {
+    let suffix = format!("-{}", &run.0[..ID_DIGITS]);
+    let existing = || {
+        let mut names =
+            fs::read_dir(".")?.flatten().filter_map(|e| e.file_name().into_string().ok());
+        io::Result::Ok(names.find(|name| name.starts_with("hpcrun-") && name.ends_with(&suffix)))
+    };
+    let (own, claim) = (default_name(program, run), format!(".hpcrun{suffix}"));
+    loop {
+        if let Some(name) = existing()? {
+            return Ok(name.into());
+        }
+        match std::os::unix::fs::symlink(&own, &claim) {
+            Ok(()) => {
+                let name = existing()?.unwrap_or(own);
+                fs::create_dir_all(&name).and(fs::remove_file(&claim))?;
+                return Ok(name.into());
+            }
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            // The winner makes its directory next, unless it has found one.
+            Err(_) => match fs::read_link(&claim) {
+                Ok(name) => {
+                    return Ok(existing()?.map_or(name, PathBuf::from)).and_then(|name| {
+                        let is_ours =
+                            name.to_str().is_some_and(|n| !n.contains('/') && n.ends_with(&suffix));
+                        is_ours.then_some(name).ok_or(ErrorKind::AlreadyExists.into())
+                    });
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                Err(_) => {}
+            },
+        }
+    }
+}

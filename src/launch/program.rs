@@ -1,0 +1,58 @@
+//! Finding the file that a command names.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use nix::unistd::{AccessFlags, access};
+
+use super::LaunchError;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// In `PATH`.
+    AsShells,
+    /// Also in Open MPI's `--path`, and last in the working directory.
+    AsLaunchers,
+}
+
+fn is_runnable(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
+pub fn find(name: &OsStr, search: Search) -> Result<PathBuf, LaunchError> {
+    let here = Path::new(".").join(name);
+    let mut candidates = Vec::new();
+    if name.as_encoded_bytes().contains(&b'/') {
+        candidates.push(name.into());
+    } else if !name.is_empty() {
+        let as_launchers = search == Search::AsLaunchers;
+        let extra = env::var_os("OMPI_exec_path").filter(|_| as_launchers);
+        let path = env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let directories = extra.iter().chain([&path]).flat_map(env::split_paths);
+        candidates.extend(directories.map(|directory| Path::new(".").join(directory).join(name)));
+        candidates.extend(as_launchers.then(|| here.clone()));
+    }
+    if let Some(found) = candidates.iter().find(|candidate| is_runnable(candidate)) {
+        return Ok(found.clone());
+    }
+    let shown = name.display();
+    let (status, cause) = match candidates.iter().find(|candidate| candidate.exists()) {
+        Some(found) if found.is_dir() => {
+            (LaunchError::CANNOT_RUN, anyhow!("cannot run {shown}: it is a directory"))
+        }
+        Some(_) => (
+            LaunchError::CANNOT_RUN,
+            anyhow!("cannot run {shown}: it is not executable. Try `chmod +x` on it."),
+        ),
+        None if is_runnable(&here) => {
+            (LaunchError::NOT_FOUND, anyhow!("{shown}: command not found. Write it as ./{shown}"))
+        }
+        None => (
+            LaunchError::NOT_FOUND,
+            anyhow!("{shown}: command not found. Check its path, or see `hpcrun-rs --help`."),
+        ),
+    };
+    Err(LaunchError { status, cause })
+}

@@ -1,0 +1,120 @@
+//! Standing between a process and those who signal it, without changing what it sees.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid, getsid};
+
+use crate::model::Exit;
+
+static INHERITED_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime ignores SIGPIPE before `main`, so the inherited setting is read before that.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: no handler is installed, and the runtime is about to do the same.
+        let inherited = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
+        INHERITED_IGNORED_SIGPIPE
+            .store(matches!(inherited, Ok(SigHandler::SigIgn)), Ordering::Relaxed);
+    }
+    note
+};
+
+/// Holds back every signal that would end this process, and queues it for reading.
+pub struct Signals {
+    queue: SignalFd,
+    inherited_mask: SigSet,
+    inherited_sigchld: SigHandler,
+}
+
+/// A signal that has arrived.
+pub struct Arrival {
+    pub number: i32,
+    /// `None` for one from the kernel, such as Ctrl-C.
+    pub sender: Option<Pid>,
+}
+
+impl Signals {
+    pub fn hold() -> nix::Result<Self> {
+        let mut held = SigSet::all();
+        // Ctrl-Z has to stop this process too, or the shell would not notice.
+        [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]
+            .into_iter()
+            .for_each(|s| held.remove(s));
+        let inherited_mask = held.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SAFETY: no handler is installed. With SIGCHLD ignored, there would be no exit status.
+        let inherited_sigchld = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        let queue = SignalFd::with_flags(&held, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        Ok(Self { queue, inherited_mask, inherited_sigchld })
+    }
+
+    /// In a forked child: puts back what this process inherited. Async-signal-safe.
+    pub fn restore(&self) {
+        let ignored = INHERITED_IGNORED_SIGPIPE.load(Ordering::Relaxed);
+        let sigpipe = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
+        for (number, handler) in
+            [(Signal::SIGPIPE, sigpipe), (Signal::SIGCHLD, self.inherited_sigchld)]
+        {
+            // SAFETY: what survives `exec` is the default or to ignore, never a function.
+            unsafe { signal(number, handler) }.ok();
+        }
+        self.inherited_mask.thread_set_mask().ok();
+    }
+
+    pub fn next(&self) -> Option<Arrival> {
+        let info = self.queue.read_signal().ok()??;
+        let sender = (info.ssi_code <= 0).then_some(Pid::from_raw(info.ssi_pid as i32));
+        Some(Arrival { number: info.ssi_signo as i32, sender })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.queue.as_fd()
+    }
+}
+
+impl Arrival {
+    /// Passes the signal on, unless `child` has had it too by way of the process group.
+    pub fn forward(&self, child: Pid, group_signaller: Option<Pid>) {
+        let is_for_us_alone = match self.sender {
+            Some(sender) => ![Some(child), Some(getpid()), group_signaller].contains(&Some(sender)),
+            // A terminal's signals go to the group, but its hangup to the session's leader.
+            None => self.number == libc::SIGHUP && getsid(None) == Ok(getpid()),
+        };
+        if is_for_us_alone && self.number != libc::SIGCHLD {
+            // SAFETY: no memory is involved. nix has no names for real-time signals.
+            unsafe { libc::kill(child.as_raw(), self.number) };
+        }
+    }
+}
+
+/// Lets a further Ctrl-C end this process, once the program has ended.
+pub fn allow_interrupt() {
+    SigSet::from(Signal::SIGINT).thread_unblock().ok();
+}
+
+/// Ends this process as another one ended.
+pub fn exit_like(exit: Exit) -> ! {
+    if let Exit::Signal(number) = exit {
+        // The program's core dump is the one that matters, and ours could overwrite it.
+        setrlimit(Resource::RLIMIT_CORE, 0, 0).ok();
+        nix::sys::prctl::set_dumpable(false).ok();
+        // SAFETY: no handler is installed, and `only` is initialised before it is read.
+        unsafe {
+            let mut only = std::mem::zeroed();
+            libc::sigemptyset(&mut only);
+            libc::sigaddset(&mut only, number.into());
+            libc::signal(number.into(), libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+            libc::raise(number.into());
+        }
+    }
+    std::process::exit(exit.status().into())
+}

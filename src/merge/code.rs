@@ -1,0 +1,234 @@
+//! Building the job's call tree, whose frames are source locations, from the journals' trees.
+
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::naming::ImageNames;
+use super::origin;
+use super::sources::Build;
+use crate::model::{
+    CallTree, Code, FileId, Function, FunctionId, Interner, Location, LocationId, Marker, Module,
+    ModuleId, Node, NodeId, Origin, SourceFile, SourceLine,
+};
+use crate::store::{ImageRecord, Journal, NamedPlace, SourceMap, Step};
+
+/// What one machine frame becomes.
+struct Expansion<'a> {
+    locations: Vec<LocationId>,
+    module: Option<(ModuleId, Origin)>,
+    /// The name says little: it is an address, or one of libc's variants of a routine.
+    is_obscure: bool,
+    imported_callee: Option<&'a str>,
+}
+
+pub struct CodeBuilder<'a> {
+    names: &'a [ImageNames],
+    source_maps: &'a [SourceMap],
+    modules: Interner<Module, ModuleId>,
+    functions: Interner<Function, FunctionId>,
+    files: Interner<String, FileId>,
+    file_ids: FxHashMap<&'a str, FileId>,
+    builds: Vec<Build>,
+    locations: Interner<Location, LocationId>,
+    places: FxHashMap<(usize, ModuleId, u64), Rc<Expansion<'a>>>,
+    tree: CallTree<LocationId>,
+}
+
+impl<'a> CodeBuilder<'a> {
+    pub fn new(names: &'a [ImageNames], source_maps: &'a [SourceMap]) -> Self {
+        let (modules, functions, files, file_ids, builds, locations, places, tree) =
+            Default::default();
+        let mut builder = Self {
+            names,
+            source_maps,
+            modules,
+            functions,
+            files,
+            file_ids,
+            builds,
+            locations,
+            places,
+            tree,
+        };
+        builder.lineless(Marker::Hidden.name(), None, Origin::Marker);
+        builder
+    }
+
+    /// The path that consists of this marker alone.
+    pub fn marker(&mut self, marker: Marker) -> NodeId {
+        let location = self.marker_location(marker);
+        self.tree.child(None, location)
+    }
+
+    /// The path for samples whose own was in a damaged chunk.
+    pub fn damaged(&mut self) -> NodeId {
+        let (broken, reason) =
+            (self.marker(Marker::BrokenStack), self.marker_location(Marker::DamagedJournal));
+        self.tree.child(Some(broken), reason)
+    }
+
+    fn marker_location(&mut self, marker: Marker) -> LocationId {
+        let origin = if marker == Marker::Kernel { Origin::Kernel } else { Origin::Marker };
+        self.lineless(marker.name(), None, origin)
+    }
+
+    fn lineless(&mut self, name: &str, module: Option<ModuleId>, origin: Origin) -> LocationId {
+        let function =
+            self.functions.id(Function { name: name.into(), variant: 0, module, origin });
+        self.locations.id(Location { function, line: None, is_inlined: false })
+    }
+
+    /// Returns where each of the journal's paths is in the job's tree.
+    pub fn add_paths(&mut self, journal: &Journal) -> FxHashMap<NodeId, NodeId> {
+        let mut expansions = FxHashMap::<Step, Option<Rc<Expansion>>>::default();
+        let mut placed = FxHashMap::<NodeId, (NodeId, Option<&str>, Option<ModuleId>)>::default();
+        for &(id, Node { parent, label }) in &journal.nodes {
+            let expansion = expansions.entry(label).or_insert_with(|| self.expand(label, journal));
+            let (Some(expansion), Some(caller)) =
+                (expansion, parent.map_or(Some(None), |p| placed.get(&p).map(Some)))
+            else {
+                continue;
+            };
+            let mut node = caller.map(|caller| caller.0);
+            // `exp` jumps to a variant that has no exported name, but its caller asked for `exp`.
+            if let (Some(&(_, Some(import), from)), Some((module, origin))) =
+                (caller, expansion.module)
+                && expansion.is_obscure
+                && from != Some(module)
+                && self.name_at(expansion.locations[0]) != import
+            {
+                let entry = self.lineless(import, Some(module), origin);
+                node = Some(self.tree.child(node, entry));
+            }
+            if let Some(node) = self.tree.path(node, expansion.locations.iter().copied()) {
+                placed.insert(id, (node, expansion.imported_callee, expansion.module.map(|m| m.0)));
+            }
+        }
+        placed.into_iter().map(|(own, (node, ..))| (own, node)).collect()
+    }
+
+    fn name_at(&self, location: LocationId) -> &str {
+        &self.functions.get(self.locations.get(location).function).name
+    }
+
+    /// `None` if the step's image was described in a damaged chunk.
+    fn expand(&mut self, step: Step, journal: &Journal) -> Option<Rc<Expansion<'a>>> {
+        let location = match step {
+            Step::Marker(marker) => self.marker_location(marker),
+            Step::Kernel(address) => match journal.kernel_names.get(&address) {
+                Some(name) => {
+                    let module = self.modules.id(Module { path: Marker::Kernel.name().into() });
+                    self.lineless(name, Some(module), Origin::Kernel)
+                }
+                None => self.marker_location(Marker::Kernel),
+            },
+            Step::Code { image, address } => {
+                return Some(self.expand_code(journal.images.get(&image)?, address));
+            }
+        };
+        let locations = vec![location];
+        Some(Rc::new(Expansion {
+            locations,
+            module: None,
+            is_obscure: false,
+            imported_callee: None,
+        }))
+    }
+
+    fn expand_code(&mut self, image: &ImageRecord, address: u64) -> Rc<Expansion<'a>> {
+        let described = Module { path: image.path().to_string_lossy().into() };
+        let name = described.name().to_owned();
+        let (module, origin) =
+            (self.modules.id(described), origin::of_module(&name, image.is_program));
+        let names = self.names;
+        let index =
+            names.binary_search_by_key(&image.content.as_ref(), |names| Some(&names.named.content));
+        let found = index.ok().and_then(|index| Some((index, names[index].named.place(address)?)));
+        let Some((index, place)) = found.filter(|(_, place)| !place.frames.is_empty()) else {
+            let locations = vec![self.lineless(&format!("[{name}]"), Some(module), origin)];
+            let module = Some((module, origin));
+            return Rc::new(Expansion {
+                locations,
+                module,
+                is_obscure: false,
+                imported_callee: None,
+            });
+        };
+        if let Some(known) = self.places.get(&(index, module, address)) {
+            return known.clone();
+        }
+        let is_variant = origin == Origin::Libc && place.frames[0].function.starts_with("__");
+        let expansion = Rc::new(Expansion {
+            locations: self.locations_of(place, module, origin, image),
+            module: Some((module, origin)),
+            // The loader runs in between when it binds a function on its first call.
+            is_obscure: (!place.is_named || is_variant) && !name.starts_with("ld-"),
+            imported_callee: place.imported_callee.as_deref(),
+        });
+        self.places.insert((index, module, address), expansion.clone());
+        expansion
+    }
+
+    fn locations_of(
+        &mut self,
+        place: &'a NamedPlace,
+        module: ModuleId,
+        origin: Origin,
+        image: &ImageRecord,
+    ) -> Vec<LocationId> {
+        let locations = place.frames.iter().enumerate().map(|(depth, frame)| {
+            let function = self.functions.id(Function {
+                name: frame.function.clone(),
+                variant: frame.variant,
+                module: Some(module),
+                origin: origin::of_function(&frame.function, origin),
+            });
+            let line = frame
+                .line
+                .as_ref()
+                .map(|(file, number)| SourceLine { file: self.file(file, image), number: *number });
+            self.locations.id(Location { function, line, is_inlined: depth > 0 })
+        });
+        locations.collect()
+    }
+
+    fn file(&mut self, recorded: &'a str, image: &ImageRecord) -> FileId {
+        *self.file_ids.entry(recorded).or_insert_with(|| {
+            let path = normalised(Path::new(recorded));
+            let mut maps = self.source_maps.iter();
+            let moved = maps
+                .find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
+            let build = Build { modified: moved.is_none().then_some(image.modified) };
+            let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
+            self.builds.resize(self.files.values().len(), build);
+            id
+        })
+    }
+
+    pub fn finish(self) -> (Code, Vec<Node<LocationId>>, Vec<Build>) {
+        let files =
+            self.files.into_values().into_iter().map(|path| SourceFile { path, text: None });
+        let code = Code {
+            modules: self.modules.into_values(),
+            functions: self.functions.into_values(),
+            files: files.collect(),
+            locations: self.locations.into_values(),
+        };
+        (code, self.tree.into_values(), self.builds)
+    }
+}
+
+/// Units reach one header by different routes, such as `src/../include`.
+fn normalised(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
+            _ => clean.push(component),
+        }
+    }
+    clean
+}

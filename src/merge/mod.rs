@@ -1,0 +1,142 @@
+//! From the journals of all hosts to one profile with names.
+
+mod accounting;
+mod clocks;
+mod code;
+mod naming;
+mod origin;
+mod ranks;
+mod sources;
+mod threads;
+
+use anyhow::{Context, bail};
+use code::CodeBuilder;
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+
+use crate::model::{Host, Profile};
+use crate::store::{Directory, HostRecord, Journal, JournalFile, Manifest, Merged, NameSettings};
+
+/// A journal with at least one intact chunk.
+struct HostJournal {
+    host: HostRecord,
+    journal: Journal,
+}
+
+/// The profile in `directory`, merged in memory if no merged file is up to date.
+pub fn load(directory: &Directory, progress: &ProgressBar) -> anyhow::Result<Profile> {
+    let Some(mut stored) = Merged::read(directory)?.transpose()? else {
+        return Ok(merge(directory, &NameSettings::default(), None, progress)?.profile);
+    };
+    let journals = directory.journals()?;
+    if let Some(name) = shrunk_journal(&stored, &journals).filter(|_| !journals.is_empty()) {
+        let warning =
+            format!("{name} is gone, cut or damaged since the merge, whose result this is");
+        stored.profile.warnings.push(warning);
+    } else if !journals.is_empty() && journals != stored.journals {
+        return Ok(merge(directory, &NameSettings::default(), Some(stored), progress)?.profile);
+    }
+    Ok(stored.profile)
+}
+
+/// A journal that now holds less than went into `merged`.
+pub fn shrunk_journal(merged: &Merged, journals: &[JournalFile]) -> Option<String> {
+    let is_whole = |then: &&JournalFile| {
+        let now = journals.binary_search_by(|now| now.name.cmp(&then.name));
+        now.is_ok_and(|index| journals[index].bytes >= then.bytes)
+    };
+    merged.journals.iter().find(|then| !is_whole(then)).map(|journal| journal.name.clone())
+}
+
+/// Names and sources that can no longer be found are taken from the `earlier` merge.
+pub fn merge(
+    directory: &Directory,
+    more_settings: &NameSettings,
+    earlier: Option<Merged>,
+    progress: &ProgressBar,
+) -> anyhow::Result<Merged> {
+    let manifest = Manifest::read(directory)?;
+    let known = earlier.as_ref().map(|earlier| &earlier.settings);
+    let settings = more_settings.over(known.or(manifest.as_ref().map(|manifest| &manifest.names)));
+    let mut warnings = Vec::new();
+    let (files, journals) = read_journals(directory, manifest.as_ref(), progress, &mut warnings)?;
+    let (earlier_images, earlier_files) =
+        earlier.map(|earlier| (earlier.images, earlier.profile.code.files)).unwrap_or_default();
+
+    let names = naming::name_all(directory, &journals, &settings, earlier_images, progress);
+    let axis = clocks::Axis::of(&journals);
+    let numbering = ranks::Numbering::of(&journals, &axis);
+    let run = numbering.describe_run(&journals, &axis, manifest.as_ref(), &mut warnings);
+    let hosts = hosts_of(&journals, &axis);
+    let mut builder = CodeBuilder::new(&names, &settings.source_maps);
+    let threads = threads::combine(&journals, &hosts, &numbering, &mut builder, progress);
+    let (mut code, nodes, builds) = builder.finish();
+
+    warnings.extend(manifest.into_iter().flat_map(|m| m.end).flat_map(|end| end.warnings));
+    warnings.extend(journals.iter().flat_map(|host| &host.journal.warnings).cloned());
+    warnings.extend(names.iter().filter_map(|image| image.problem.clone()));
+    warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
+    let mut seen = rustc_hash::FxHashSet::default();
+    warnings.retain(|warning| seen.insert(warning.clone()));
+    let profile = Profile { run, hosts, threads, code, nodes, warnings };
+    let images = names.into_iter().map(|image| image.named).collect();
+    Ok(Merged { journals: files, settings, profile, images })
+}
+
+fn read_journals(
+    directory: &Directory,
+    manifest: Option<&Manifest>,
+    progress: &ProgressBar,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<(Vec<JournalFile>, Vec<HostJournal>)> {
+    let shown = directory.path().display();
+    let mut files = directory.journals().with_context(|| format!("cannot list {shown}"))?;
+    stage(progress, "reading journals", files.len());
+    let read = files.par_iter().map(|file| Journal::read(&directory.path().join(&file.name)));
+    let read = read.inspect(|_| progress.inc(1)).collect::<anyhow::Result<Vec<_>>>()?;
+    let (mut journals, mut run) = (Vec::new(), manifest.map(|manifest| manifest.run.clone()));
+    for (file, mut journal) in files.iter_mut().zip(read) {
+        let (name, damaged) = (&file.name, journal.damaged_bytes);
+        file.bytes = journal.bytes;
+        if damaged > 0 {
+            warnings.push(format!(
+                "{name} is cut or damaged: {damaged} bytes are unreadable, and their samples are lost"
+            ));
+        }
+        let Some(host) = journal.host.take() else { continue };
+        if *run.get_or_insert_with(|| host.run.clone()) != host.run {
+            bail!("{name} in {shown} belongs to another run. Move it to a directory of its own.");
+        }
+        journals.push(HostJournal { host, journal });
+    }
+    if journals.is_empty() && (manifest.is_none() || !warnings.is_empty()) {
+        bail!(
+            "no journal in {shown} has an intact chunk, so there is nothing to read. Record again."
+        );
+    }
+    Ok((files, journals))
+}
+
+/// By name. A host has several journals if several collectors ran on it.
+fn hosts_of(journals: &[HostJournal], axis: &clocks::Axis) -> Vec<Host> {
+    let mut records: Vec<_> = journals.iter().map(|journal| &journal.host).collect();
+    records.sort_by_key(|host| &host.name);
+    let hosts = records.chunk_by(|a, b| a.name == b.name).map(|records| {
+        let sum = |field: fn(&HostRecord) -> u64| records.iter().map(|host| field(host)).sum();
+        Host {
+            name: records[0].name.clone(),
+            lost_samples: sum(|host| host.lost_samples),
+            throttled_samples: sum(|host| host.throttled_samples),
+            clock_error_nanos: axis.error(records[0]),
+            collector_cpu_nanos: sum(|host| host.collector_cpu_nanos),
+            collector_peak_bytes: sum(|host| host.collector_peak_bytes),
+        }
+    });
+    hosts.collect()
+}
+
+fn stage(progress: &ProgressBar, name: &'static str, steps: usize) {
+    progress.set_message(name);
+    progress.set_position(0);
+    progress.set_length(steps as u64);
+}

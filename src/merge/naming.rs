@@ -1,0 +1,137 @@
+//! Naming each distinct address once for the whole job, one image per task.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::path::PathBuf;
+
+use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Place, Subject, symbolize};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+
+use super::{HostJournal, stage};
+use crate::store::{
+    Content, Directory, ImageRecord, NameSettings, NamedFrame, NamedImage, NamedPlace, Step,
+};
+
+pub struct ImageNames {
+    pub named: NamedImage,
+    pub problem: Option<String>,
+}
+
+/// One build, wherever the hosts had it.
+#[derive(Default)]
+struct Wanted<'a> {
+    records: Vec<&'a ImageRecord>,
+    addresses: BTreeSet<u64>,
+}
+
+/// Sorted by content.
+pub fn name_all(
+    directory: &Directory,
+    journals: &[HostJournal],
+    settings: &NameSettings,
+    earlier: Vec<NamedImage>,
+    progress: &ProgressBar,
+) -> Vec<ImageNames> {
+    let mut wanted = BTreeMap::<&Content, Wanted>::new();
+    for HostJournal { journal, .. } in journals {
+        let mut addresses = BTreeMap::<u32, Vec<u64>>::new();
+        for (_, node) in &journal.nodes {
+            if let Step::Code { image, address } = node.label {
+                addresses.entry(image).or_default().push(address);
+            }
+        }
+        for (record, addresses) in
+            addresses.iter().filter_map(|(id, a)| Some((journal.images.get(id)?, a)))
+        {
+            let Some(content) = &record.content else { continue };
+            let image = wanted.entry(content).or_default();
+            if image.records.iter().all(|known| known.path != record.path) {
+                image.records.push(record);
+            }
+            image.addresses.extend(addresses);
+        }
+    }
+    let search = DebugSearch {
+        directories: settings.debug_dirs.clone(),
+        debuginfod_caches: debuginfod_caches(),
+    };
+    stage(progress, "naming addresses", wanted.len());
+    let wanted: Vec<_> = wanted.into_iter().collect();
+    let named = wanted.into_par_iter().with_max_len(1).map(|(content, wanted)| {
+        let earlier = earlier.iter().find(|image| image.content == *content);
+        name_one(directory, content, &wanted, &search, earlier)
+    });
+    named.inspect(|_| progress.inc(1)).collect()
+}
+
+fn debuginfod_caches() -> Vec<PathBuf> {
+    let under = |variable, name| env::var_os(variable).map(|path| PathBuf::from(path).join(name));
+    let places = [
+        under("DEBUGINFOD_CACHE_PATH", ""),
+        under("XDG_CACHE_HOME", "debuginfod_client"),
+        under("HOME", ".cache/debuginfod_client"),
+        under("HOME", ".debuginfod_client_cache"),
+    ];
+    places.into_iter().flatten().collect()
+}
+
+fn name_one(
+    directory: &Directory,
+    content: &Content,
+    wanted: &Wanted,
+    search: &DebugSearch,
+    earlier: Option<&NamedImage>,
+) -> ImageNames {
+    let path = wanted.records[0].path();
+    let file_name = path.file_name().unwrap_or_default();
+    let mut places = (wanted.records.iter().map(|record| record.path().to_owned()))
+        .chain([directory.saved_image(content)])
+        .chain(search.directories.iter().map(|directory| directory.join(file_name)));
+    let is_this_build =
+        |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
+    let elf = places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build));
+    let build_id = match content {
+        Content::BuildId(id) => Some(id.as_slice()),
+        Content::Hash(_) => None,
+    };
+    let addresses: Vec<_> = wanted.addresses.iter().copied().map(ImageAddress).collect();
+    let found = symbolize(Subject { path, build_id, elf: elf.as_ref() }, &addresses, search);
+    let (mut is_nameless, mut is_all_kept) = (false, true);
+    let places = wanted.addresses.iter().zip(found.places).map(|(&address, place)| {
+        let place = stored(place);
+        let kept = earlier.and_then(|earlier| earlier.place(address)).filter(|kept| {
+            detail(kept) > detail(&place) || elf.is_none() && detail(kept) == detail(&place)
+        });
+        is_all_kept &= kept.is_some();
+        let place = kept.cloned().unwrap_or(place);
+        is_nameless |= elf.is_none() && kept.is_none() && !place.is_named;
+        (address, place)
+    });
+    let named = NamedImage { content: content.clone(), places: places.collect() };
+    let gone = || {
+        format!(
+            "{} was deleted or rebuilt after it ran, so it has no names. If you have that build, \
+             give its directory to `hpcrun-rs merge --debug-dir`.",
+            path.display()
+        )
+    };
+    ImageNames { named, problem: is_nameless.then(gone).or(found.problem.filter(|_| !is_all_kept)) }
+}
+
+fn detail(place: &NamedPlace) -> (bool, bool, usize) {
+    (place.is_named, place.frames.iter().any(|frame| frame.line.is_some()), place.frames.len())
+}
+
+fn stored(place: Place) -> NamedPlace {
+    let frames = place.frames.into_iter().map(|frame| NamedFrame {
+        function: frame.function,
+        variant: frame.variant,
+        line: frame.line,
+    });
+    NamedPlace {
+        frames: frames.collect(),
+        is_named: place.is_named,
+        imported_callee: place.imported_callee,
+    }
+}

@@ -1,0 +1,161 @@
+//! Numbering a job's ranks, and telling which are missing or did not finish.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::HostJournal;
+use super::clocks::Axis;
+use crate::model::{Exit, Rank, Run, ranges};
+use crate::store::{Manifest, RankKey, RankRecord};
+
+/// Spawned worlds start again at rank 0, so each is numbered after the one before.
+pub struct Numbering {
+    /// Each world's first rank, and the size that its launcher stated.
+    worlds: BTreeMap<String, (u32, u32)>,
+}
+
+fn records(journals: &[HostJournal]) -> impl Iterator<Item = (&HostJournal, &RankRecord)> + Clone {
+    journals.iter().flat_map(|host| host.journal.ranks.iter().map(move |rank| (host, rank)))
+}
+
+impl Numbering {
+    pub fn of(journals: &[HostJournal], axis: &Axis) -> Self {
+        // When each world started, its stated size, and how far its ranks reach.
+        let mut worlds = BTreeMap::<&str, (u64, u32, u32)>::new();
+        let started = records(journals).map(|(host, rank)| {
+            (&rank.key, axis.place(&host.host, rank.started), rank.world_size.unwrap_or(0))
+        });
+        let threads = journals.iter().flat_map(|host| host.journal.threads.values());
+        for (key, time, size) in started.chain(threads.map(|thread| (&thread.rank, u64::MAX, 0))) {
+            let (first, stated, reach) = worlds.entry(&key.world).or_insert((u64::MAX, 0, 0));
+            (*first, *stated) = (time.min(*first), size.max(*stated));
+            *reach = key.rank.0.saturating_add(1).max(*reach).max(size);
+        }
+        let mut worlds: Vec<_> = worlds.into_iter().collect();
+        worlds.sort_by_key(|(_, (started, ..))| *started);
+        let mut next = 0u32;
+        let numbered = worlds.into_iter().map(|(world, (_, stated, reach))| {
+            let first = next;
+            next = next.saturating_add(reach);
+            (world.to_owned(), (first, stated))
+        });
+        Self { worlds: numbered.collect() }
+    }
+
+    pub fn rank(&self, key: &RankKey) -> Rank {
+        Rank(self.worlds.get(&key.world).map_or(0, |world| world.0).saturating_add(key.rank.0))
+    }
+
+    pub fn describe_run(
+        &self,
+        journals: &[HostJournal],
+        axis: &Axis,
+        manifest: Option<&Manifest>,
+        warnings: &mut Vec<String>,
+    ) -> Run {
+        let all = records(journals);
+        let select = |keep: &dyn Fn(&RankRecord) -> bool| -> BTreeSet<Rank> {
+            all.clone()
+                .filter(|(_, rank)| keep(rank))
+                .map(|(_, rank)| self.rank(&rank.key))
+                .collect()
+        };
+        let mut ranks = select(&|rank| rank.refusal.is_none());
+        let threads = journals.iter().flat_map(|host| host.journal.threads.values());
+        ranks.extend(threads.map(|thread| self.rank(&thread.rank)));
+        let stated =
+            self.worlds.values().flat_map(|&(first, size)| first..first.saturating_add(size));
+        let mut missing = select(&|rank| rank.refusal.is_some());
+        let refused = missing.len();
+        missing.extend(stated.map(Rank).filter(|rank| !ranks.contains(rank)));
+        let ended_by_itself = |rank: &RankRecord| {
+            rank.outcome.is_some_and(|o| !matches!(o.exit, Some(Exit::Signal(_))))
+        };
+        let unfinished = select(&|rank| !ended_by_itself(rank));
+
+        let starts = all.clone().map(|(host, rank)| axis.place(&host.host, rank.started));
+        let ends = all
+            .clone()
+            .map(|(host, rank)| axis.place(&host.host, rank.ended.unwrap_or(host.host.now)));
+        let started = starts.min().unwrap_or(0);
+        let end = manifest.and_then(|manifest| manifest.end.as_ref());
+        let first = all.clone().min_by_key(|(_, rank)| self.rank(&rank.key)).map(|(_, rank)| rank);
+        let exit = match end {
+            Some(end) => end.exit,
+            None => exit_of(all.clone().map(|(_, rank)| rank)),
+        };
+        warnings.extend(self.refusals(journals));
+        warnings.extend(open_journals(journals, axis, started));
+        let is_whole =
+            |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;
+        Run {
+            command: manifest
+                .map(|m| &m.command)
+                .or(first.map(|rank| &rank.command))
+                .cloned()
+                .unwrap_or_default(),
+            started_unix_nanos: started,
+            wall_nanos: end
+                .map_or(ends.max().unwrap_or(0).saturating_sub(started), |end| end.wall_nanos),
+            frequency: journals
+                .first()
+                .map(|j| j.host.frequency)
+                .or(manifest.map(|m| m.frequency))
+                .unwrap_or(0),
+            exit,
+            finished: !ranks.is_empty()
+                && missing.is_empty()
+                && unfinished.is_empty()
+                && journals.iter().all(is_whole)
+                && !matches!(exit, Some(Exit::Signal(_))),
+            absent_ranks: (missing.len() - refused) as u32,
+            ranks: ranks.into_iter().collect(),
+            missing_ranks: missing.into_iter().collect(),
+            unfinished_ranks: unfinished.into_iter().collect(),
+        }
+    }
+
+    fn refusals(&self, journals: &[HostJournal]) -> Vec<String> {
+        let mut by_reason = BTreeMap::<&str, (BTreeSet<&str>, BTreeSet<u32>)>::new();
+        for (host, rank) in records(journals) {
+            if let Some(reason) = &rank.refusal {
+                let (hosts, ranks) = by_reason.entry(reason).or_default();
+                hosts.insert(&host.host.name);
+                ranks.insert(self.rank(&rank.key).0);
+            }
+        }
+        let describe = |(reason, (hosts, ranks)): (&str, (BTreeSet<&str>, _))| {
+            format!("ranks {} on {} ran unprofiled: {reason}", ranges(ranks), some_of(hosts))
+        };
+        by_reason.into_iter().map(describe).collect()
+    }
+}
+
+/// Without a front end: the first failure, or success once every rank has had it.
+fn exit_of<'a>(ranks: impl Iterator<Item = &'a RankRecord> + Clone) -> Option<Exit> {
+    let exit = |rank: &RankRecord| rank.outcome.and_then(|outcome| outcome.exit);
+    let failed = ranks.clone().filter(|rank| exit(rank).is_some_and(|exit| exit != Exit::SUCCESS));
+    match failed.min_by_key(|rank| rank.ended) {
+        Some(rank) => exit(rank),
+        None => ranks.map(exit).reduce(Option::and).flatten(),
+    }
+}
+
+fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<String> {
+    let open = journals.iter().filter(|host| !host.journal.is_closed);
+    let until = open.clone().map(|host| axis.place(&host.host, host.host.now)).min()?;
+    Some(format!(
+        "the journal of {} stops after {:.1} s, and later samples are missing: the job is still \
+         running, or the collector was killed or could not write",
+        some_of(open.map(|host| host.host.name.as_str()).collect()),
+        until.saturating_sub(started) as f64 / 1e9,
+    ))
+}
+
+fn some_of(hosts: BTreeSet<&str>) -> String {
+    const NAMED: usize = 8;
+    let named = hosts.iter().copied().take(NAMED).collect::<Vec<_>>().join(", ");
+    match hosts.len().checked_sub(NAMED) {
+        Some(more @ 1..) => format!("{named} and {more} more"),
+        _ => named,
+    }
+}

@@ -1,0 +1,92 @@
+//! A whole job's measurements.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Code, HostId, Id, LocationId, Node, NodeId, Rank, Run};
+
+/// Samples by how far their stacks can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StackCounts {
+    pub exact: u64,
+    pub recovered: u64,
+    pub uncertain: u64,
+    pub broken: u64,
+}
+
+impl StackCounts {
+    pub fn samples(&self) -> u64 {
+        self.exact + self.recovered + self.uncertain + self.broken
+    }
+}
+
+impl AddAssign for StackCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.exact += other.exact;
+        self.recovered += other.recovered;
+        self.uncertain += other.uncertain;
+        self.broken += other.broken;
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub lost_samples: u64,
+    pub throttled_samples: u64,
+    /// How far its times may be off the job's axis. `None` if nothing bounds that.
+    pub clock_error_nanos: Option<u64>,
+    pub collector_cpu_nanos: u64,
+    pub collector_peak_bytes: u64,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub rank: Rank,
+    /// 0 is the rank's main thread.
+    pub number: u32,
+    pub host: HostId,
+    pub pid: i32,
+    pub tid: i32,
+    pub name: String,
+    pub stacks: StackCounts,
+    /// CPU nanoseconds by call path.
+    pub costs: Vec<(NodeId, u64)>,
+}
+
+impl Thread {
+    /// `3.1`
+    pub fn label(&self) -> String {
+        format!("{}.{}", self.rank, self.number)
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub run: Run,
+    pub hosts: Vec<Host>,
+    /// By rank, then number.
+    pub threads: Vec<Thread>,
+    pub code: Code,
+    pub nodes: Vec<Node<LocationId>>,
+    /// What went wrong while recording or merging.
+    pub warnings: Vec<String>,
+}
+
+impl Profile {
+    /// Whether every id points into its table, so that queries can index freely.
+    pub fn is_consistent(&self) -> bool {
+        let node_is_sound = |(index, node): (usize, &Node<LocationId>)| {
+            node.parent.is_none_or(|parent| parent.index() < index)
+                && node.label.index() < self.code.locations.len()
+        };
+        let thread_is_sound = |thread: &Thread| {
+            thread.host.index() < self.hosts.len()
+                && thread.costs.iter().all(|(node, _)| node.index() < self.nodes.len())
+        };
+        self.code.is_consistent()
+            && self.nodes.iter().enumerate().all(node_is_sound)
+            && self.threads.iter().all(thread_is_sound)
+    }
+}

@@ -1,0 +1,55 @@
+//! What was run, and how it ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Rank;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Code(0);
+
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(formatter, "exit status {code}"),
+            Self::Signal(signal) => write!(formatter, "killed by signal {signal}"),
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub command: Vec<String>,
+    pub started_unix_nanos: u64,
+    pub wall_nanos: u64,
+    pub frequency: u32,
+    pub exit: Option<Exit>,
+    /// The ranks that started under the profiler, ascending.
+    pub ranks: Vec<Rank>,
+    /// Ranks of the job for which nothing was recorded.
+    pub missing_ranks: Vec<Rank>,
+    /// How many of those have not even been heard of.
+    pub absent_ranks: u32,
+    /// Ranks that were killed, were cut off with the profiler, or are still running.
+    pub unfinished_ranks: Vec<Rank>,
+    /// Every rank ran to its own end, and all that was recorded is here.
+    pub finished: bool,
+}

@@ -1,0 +1,182 @@
+//! One host's append-only record of a run.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::Context;
+use rustc_hash::FxHashMap;
+
+use super::{
+    Batch, Cost, HostRecord, ImageRecord, ProcessRecord, RankRecord, Step, ThreadRecord, chunk,
+};
+use crate::model::{Node, NodeId};
+
+const MAGIC: &[u8; 8] = b"HPCRSJNL";
+/// Ends a journal whose collector is done.
+const CLOSED: &[u8; 8] = b"\xf1closed\n";
+
+pub struct JournalWriter {
+    file: File,
+}
+
+impl JournalWriter {
+    /// Fails if the file exists.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let mut file = File::create_new(path)?;
+        file.write_all(&chunk::header(MAGIC))?;
+        Ok(Self { file })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Synced, because a network file system otherwise keeps it on this host for a long time.
+    pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
+        self.file.write_all(&chunk::encode(batch)?)?;
+        self.sync_if_remote()
+    }
+
+    pub fn close(mut self) -> io::Result<()> {
+        self.file.write_all(CLOSED)?;
+        self.sync_if_remote()
+    }
+
+    fn sync_if_remote(&self) -> io::Result<()> {
+        if super::is_on_network(&self.file) { self.file.sync_data() } else { Ok(()) }
+    }
+}
+
+/// All that the intact chunks of a journal say.
+#[derive(Debug, Default)]
+pub struct Journal {
+    /// `None` if no chunk is intact.
+    pub host: Option<HostRecord>,
+    pub ranks: Vec<RankRecord>,
+    pub processes: FxHashMap<u32, ProcessRecord>,
+    pub threads: BTreeMap<u32, ThreadRecord>,
+    pub images: BTreeMap<u32, ImageRecord>,
+    pub kernel_names: FxHashMap<u64, String>,
+    /// Ascending. Those of a damaged chunk are absent.
+    pub nodes: Vec<(NodeId, Node<Step>)>,
+    pub costs: FxHashMap<(u32, NodeId), Cost>,
+    pub warnings: Vec<String>,
+    pub bytes: u64,
+    /// Bytes that belong to no intact chunk.
+    pub damaged_bytes: u64,
+    pub is_closed: bool,
+}
+
+impl Journal {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(&bytes, path)
+    }
+
+    fn parse(bytes: &[u8], path: &Path) -> anyhow::Result<Self> {
+        let body = chunk::body(bytes, MAGIC, path)?.unwrap_or(bytes);
+        let is_closed = body.ends_with(CLOSED);
+        let mut rest = body.strip_suffix(CLOSED).unwrap_or(body);
+        let mut journal = Self { bytes: bytes.len() as u64, is_closed, ..Self::default() };
+        let mut ranks = FxHashMap::default();
+        while !rest.is_empty() {
+            let intact = chunk::split(rest);
+            rest = match intact.and_then(|(payload, rest)| Some((chunk::decode(payload)?, rest))) {
+                Some((batch, rest)) => {
+                    let mut batch: Batch = batch;
+                    let keyed = |rank: RankRecord| ((rank.key.clone(), rank.started), rank);
+                    ranks.extend(batch.ranks.drain(..).map(keyed));
+                    journal.add(batch);
+                    rest
+                }
+                None => {
+                    let next = chunk::resynchronise(rest);
+                    journal.damaged_bytes += (rest.len() - next.len()) as u64;
+                    next
+                }
+            };
+        }
+        journal.ranks = ranks.into_values().collect();
+        journal.ranks.sort_by_key(|rank| (rank.started, rank.key.rank));
+        Ok(journal)
+    }
+
+    fn add(&mut self, batch: Batch) {
+        self.host = Some(batch.host);
+        self.processes.extend(batch.processes.into_iter().map(|process| (process.id, process)));
+        self.threads.extend(batch.threads.into_iter().map(|thread| (thread.id, thread)));
+        self.images.extend(batch.images.into_iter().map(|image| (image.id, image)));
+        self.kernel_names.extend(batch.kernel_names);
+        self.nodes.extend((batch.first_node..u32::MAX).map(NodeId).zip(batch.nodes));
+        self.warnings.extend(batch.warnings);
+        for cost in batch.costs {
+            let nothing = Cost { stacks: Default::default(), nanos: 0, ..cost };
+            let sum = self.costs.entry((cost.thread, cost.node)).or_insert(nothing);
+            sum.stacks += cost.stacks;
+            sum.nanos += cost.nanos;
+        }
+    }
+
+    /// Looks only at the file's last bytes.
+    pub fn is_closed_at(path: &Path) -> bool {
+        let last_bytes = |file: File| {
+            let mut bytes = [0; CLOSED.len()];
+            let start = file.metadata().ok()?.len().checked_sub(bytes.len() as u64)?;
+            file.read_exact_at(&mut bytes, start).ok().map(|()| bytes)
+        };
+        File::open(path).ok().and_then(last_bytes) == Some(*CLOSED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A journal whose chunk `n` costs `1 << n`, and where each chunk ends.
+    fn journal_of(chunks: u32) -> (Vec<u8>, Vec<usize>) {
+        let (mut bytes, mut ends) = (chunk::header(MAGIC), Vec::new());
+        for number in 0..chunks {
+            let cost =
+                Cost { thread: 0, node: NodeId(0), stacks: Default::default(), nanos: 1 << number };
+            bytes.extend(chunk::encode(&Batch { costs: vec![cost], ..Batch::default() }).unwrap());
+            ends.push(bytes.len());
+        }
+        (bytes, ends)
+    }
+
+    fn chunks_read(bytes: &[u8]) -> (u64, bool) {
+        let journal = Journal::parse(bytes, Path::new("test")).unwrap();
+        (journal.costs.values().map(|cost| cost.nanos).sum(), journal.damaged_bytes > 0)
+    }
+
+    #[test]
+    fn a_cut_at_any_byte_keeps_the_chunks_before_it() {
+        let (bytes, ends) = journal_of(4);
+        for cut in ends[0]..=bytes.len() {
+            let whole = ends.iter().filter(|&&end| end <= cut).count();
+            assert_eq!(chunks_read(&bytes[..cut]), ((1 << whole) - 1, !ends.contains(&cut)));
+        }
+    }
+
+    #[test]
+    fn damage_to_any_byte_costs_only_its_chunk() {
+        let (bytes, ends) = journal_of(4);
+        for at in chunk::header(MAGIC).len()..bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 0x55;
+            let hit = ends.iter().position(|&end| at < end).unwrap();
+            assert_eq!(chunks_read(&damaged), (0b1111 ^ (1 << hit), true));
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let (mut bytes, _) = journal_of(1);
+        bytes[MAGIC.len()] = 99;
+        let error = Journal::parse(&bytes, Path::new("a.journal")).unwrap_err().to_string();
+        assert!(error.contains("a.journal has format version 99"), "{error}");
+    }
+}

@@ -1,0 +1,27 @@
+//! The files of an output directory, as `docs/format.md` describes them.
+
+mod chunk;
+mod directory;
+mod journal;
+mod manifest;
+mod merged;
+mod records;
+
+pub use directory::{Directory, JournalFile, is_on_network, shell_words, write_atomically};
+pub use journal::{Journal, JournalWriter};
+pub use manifest::{Manifest, NameSettings, RunEnd, RunId, SourceMap};
+pub use merged::{Merged, NamedFrame, NamedImage, NamedPlace};
+pub use records::*;
+
+/// The version of every file's layout.
+const FORMAT_VERSION: u32 = 1;
+
+fn check_version(version: u32, path: &std::path::Path) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        version == FORMAT_VERSION,
+        "{} has format version {version}, and this hpcrun-rs reads version {FORMAT_VERSION}. \
+         Open it with a newer hpcrun-rs.",
+        path.display()
+    );
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! What a journal says. Field and variant order is the format: see `docs/format.md`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use hpcrun_unwinder::ContentId;
+use serde::{Deserialize, Serialize};
+
+use super::RunId;
+use crate::model::{Exit, Marker, Node, NodeId, Rank, StackCounts};
+
+/// One chunk: all that changed since the one before. Records with an id replace earlier ones, and
+/// hold running totals, so a damaged chunk costs little more than its own samples.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub host: HostRecord,
+    pub ranks: Vec<RankRecord>,
+    pub processes: Vec<ProcessRecord>,
+    pub threads: Vec<ThreadRecord>,
+    pub images: Vec<ImageRecord>,
+    pub kernel_names: Vec<(u64, String)>,
+    /// The id of the first of `nodes`.
+    pub first_node: u32,
+    pub nodes: Vec<Node<Step>>,
+    /// To be added up.
+    pub costs: Vec<Cost>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostRecord {
+    pub run: RunId,
+    pub name: String,
+    pub frequency: u32,
+    pub samples_kernel: bool,
+    pub clock: ClockRecord,
+    /// This and all other times are nanoseconds since 1970 by this host's clock.
+    pub now: u64,
+    pub lost_samples: u64,
+    pub throttled_samples: u64,
+    pub collector_cpu_nanos: u64,
+    pub collector_peak_bytes: u64,
+}
+
+/// How this host's clock relates to others.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClockRecord {
+    /// The bound that NTP or PTP states, if the clock is synchronised.
+    pub synchronised_within: Option<u64>,
+    pub reference: Option<ReferenceClock>,
+}
+
+/// The clock that stamps files in the output directory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReferenceClock {
+    /// Equal on hosts that see the same clock.
+    pub name: String,
+    /// That clock less this host's.
+    pub offset: i64,
+    pub error: u64,
+}
+
+/// Which process of which launch. `MPI_Comm_spawn` starts a new world, again from rank 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RankKey {
+    pub world: String,
+    pub rank: Rank,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RankRecord {
+    pub key: RankKey,
+    pub world_size: Option<u32>,
+    pub command: Vec<String>,
+    pub started: u64,
+    /// Why it runs unprofiled.
+    pub refusal: Option<String>,
+    /// When it was last known to run.
+    pub ended: Option<u64>,
+    pub outcome: Option<Outcome>,
+}
+
+/// What the wrapper learnt when its rank ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// `None` for a process that was attached to.
+    pub exit: Option<Exit>,
+    /// User and system time, with the children that it waited for.
+    pub cpu: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessRecord {
+    pub id: u32,
+    pub loads_mpi: bool,
+    /// Its CPU clock less the sum of its threads' `cpu_nanos`.
+    pub cpu_correction: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadRecord {
+    /// In order of creation.
+    pub id: u32,
+    pub rank: RankKey,
+    pub process: u32,
+    pub pid: i32,
+    pub tid: i32,
+    pub name: String,
+    pub cpu_nanos: u64,
+    /// The part of that in sampling periods that never ran out.
+    pub leftover_nanos: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Content {
+    BuildId(Vec<u8>),
+    Hash(u128),
+}
+
+impl From<ContentId> for Content {
+    fn from(id: ContentId) -> Self {
+        match id {
+            ContentId::BuildId(id) => Self::BuildId(id),
+            ContentId::Hash(hash) => Self::Hash(hash),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageRecord {
+    pub id: u32,
+    pub path: Vec<u8>,
+    /// `None` for generated code, and for a file that could not be read.
+    pub content: Option<Content>,
+    pub is_program: bool,
+    pub modified: u64,
+}
+
+impl ImageRecord {
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.path))
+    }
+}
+
+/// One machine frame of a call path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Step {
+    Code { image: u32, address: u64 },
+    Kernel(u64),
+    Marker(Marker),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub thread: u32,
+    pub node: NodeId,
+    pub stacks: StackCounts,
+    pub nanos: u64,
+}

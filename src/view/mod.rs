@@ -1,0 +1,33 @@
+//! Drawing the results of `analysis`: as tables, CSV, JSON and flame graphs.
+
+mod annotate;
+mod data;
+mod flame;
+mod report;
+mod summary;
+mod table;
+mod tree;
+mod units;
+
+use std::io::Write;
+
+pub use annotate::annotate;
+pub use flame::flame_graph;
+pub use report::report;
+pub use summary::summary;
+pub use table::Screen;
+pub use tree::tree;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+/// Where a view goes, and in which form.
+pub struct Sink<'a> {
+    pub out: &'a mut dyn Write,
+    pub format: Format,
+    pub screen: Screen,
+}

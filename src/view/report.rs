@@ -1,0 +1,150 @@
+//! The top-N table.
+
+use std::io;
+
+use hpcrun_unwinder::short_name;
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::data::{record, write_rows};
+use super::table::{Column, write_table};
+use super::units::{percent, seconds, seconds_of};
+use super::{Format, Sink};
+use crate::analysis::{By, Row, Selected, Subject};
+use crate::model::{FileId, Id};
+
+pub const NO_TIME: &str = "No CPU time matches this selection.";
+
+/// What is known of a row besides its name.
+#[derive(Default)]
+struct Facts<'a> {
+    function: Option<&'a str>,
+    callee: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    source: Option<&'a str>,
+    module: Option<&'a str>,
+    host: Option<&'a str>,
+    thread: Option<&'a crate::model::Thread>,
+}
+
+fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
+    let (code, hosts) = (selected.code, &selected.profile.hosts);
+    let mut texts = FxHashMap::<FileId, Vec<&str>>::default();
+    let facts_of = |row: &Row| {
+        let mut facts = Facts {
+            function: row.function.map(|id| code.function(id).name.as_str()),
+            module: row.function.and_then(|id| code.module_of(id)).map(|module| module.name()),
+            file: row.line.map(|line| code.file(line.file).path.as_str()),
+            ..Facts::default()
+        };
+        match row.subject {
+            Subject::Line { line, callee } => {
+                let lines =
+                    || code.file(line.file).text.iter().flat_map(|text| text.lines()).collect();
+                let text = texts.entry(line.file).or_insert_with(lines);
+                facts.source =
+                    text.get((line.number as usize).wrapping_sub(1)).map(|text| text.trim());
+                facts.line = Some(line.number);
+                facts.callee = callee.map(|id| code.function(id).name.as_str());
+            }
+            Subject::File(file) => facts.file = Some(&code.file(file).path),
+            Subject::Module(module) => facts.module = Some(code.modules[module.index()].name()),
+            Subject::Rank(_, host) => facts.host = Some(&hosts[host.index()].name),
+            Subject::Thread(index) => {
+                let thread = selected.threads[index];
+                (facts.thread, facts.host) =
+                    (Some(thread), Some(hosts[thread.host.index()].name.as_str()));
+            }
+            Subject::Function(_) | Subject::Host(_) => {}
+        }
+        facts
+    };
+    rows.iter().map(facts_of).collect()
+}
+
+pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
+    let records = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
+        record(json!({
+            "name": row.subject.name(selected, by, str::to_owned),
+            "self": seconds(row.own),
+            "total": seconds(row.total),
+            "function": facts.function,
+            "file": facts.file,
+            "line": facts.line,
+            "module": facts.module,
+            "callee": facts.callee,
+            "source": facts.source,
+            "host": facts.host,
+            "thread_name": facts.thread.map(|thread| &thread.name),
+            "pid": facts.thread.map(|thread| thread.pid),
+            "tid": facts.thread.map(|thread| thread.tid),
+        }))
+    });
+    records.collect()
+}
+
+pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io::Result<()> {
+    if sink.format == Format::Table {
+        return table(sink, selected, by, rows, true);
+    }
+    let details: &[&str] = match by {
+        By::Line => &["function", "file", "line", "module", "callee", "source"],
+        By::Function => &["function", "file", "module"],
+        By::File => &["file", "module"],
+        By::Module => &["module"],
+        By::Rank => &["host"],
+        By::Thread => &["host", "thread_name", "pid", "tid"],
+        By::Host => &[],
+    };
+    let columns = [&["name", "self", "total"], details].concat();
+    write_rows(sink, selected.total, &columns, records(selected, by, rows))
+}
+
+pub fn table(
+    sink: &mut Sink,
+    selected: &Selected,
+    by: By,
+    rows: &[Row],
+    shows_totals: bool,
+) -> io::Result<()> {
+    if selected.total == 0 {
+        return writeln!(sink.out, "{NO_TIME}");
+    }
+    let (heading, details): (_, &[_]) = match by {
+        By::Line => ("Line", &["Function", "Source"]),
+        By::Function => ("Function", &["Module"]),
+        By::File => ("File", &["Path"]),
+        By::Module => ("Module", &[]),
+        By::Rank => ("Rank", &["Host"]),
+        By::Thread => ("Thread", &["Name", "Host"]),
+        By::Host => ("Host", &[]),
+    };
+    let shows_totals =
+        shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
+    let mut columns = vec![Column::Number("Self"), Column::Number("CPU s")];
+    columns.extend(shows_totals.then_some(Column::Number("Total")));
+    columns.push(Column::Name(heading));
+    columns.extend(details.iter().copied().map(Column::Detail));
+    let cells = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
+        let mut cells = vec![percent(row.own, selected.total), seconds_of(row.own, selected.total)];
+        cells.extend(shows_totals.then(|| percent(row.total, selected.total)));
+        cells.push(row.subject.name(selected, by, short_name));
+        let details = match by {
+            By::Line => [
+                facts.function.filter(|_| facts.line.is_some()).map(short_name),
+                facts.source.map(|source| source.split_whitespace().collect::<Vec<_>>().join(" ")),
+            ],
+            By::Function => [facts.module.map(Into::into), None],
+            By::File => [facts.file.map(Into::into), None],
+            By::Thread => {
+                [facts.thread.map(|thread| thread.name.clone()), facts.host.map(Into::into)]
+            }
+            By::Rank | By::Module | By::Host => [facts.host.map(Into::into), None],
+        };
+        cells.extend(details.map(Option::unwrap_or_default));
+        cells.truncate(columns.len());
+        cells
+    });
+    write_table(sink.out, sink.screen, &columns, &cells.collect::<Vec<_>>())
+}

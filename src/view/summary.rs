@@ -1,0 +1,187 @@
+//! The summary that ends a run.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::data::{write_csv, write_json};
+use super::units::{counted, percent, seconds, seconds_of};
+use super::{Format, Sink, report};
+use crate::analysis::{By, Part, Row, Selected, Summary};
+use crate::model::{Exit, Origin, inert};
+use crate::store::shell_words;
+
+/// The JSON key, then the words.
+fn part_names(part: Part) -> (&'static str, &'static str) {
+    match part {
+        Part::Code(Origin::Program) => ("program", "program"),
+        Part::Code(Origin::Library) => ("libraries", "libraries"),
+        Part::Code(Origin::Mpi) => ("mpi", "MPI"),
+        Part::Code(Origin::OpenMp) => ("openmp", "OpenMP runtime"),
+        Part::Code(Origin::Libc) => ("libc", "libc"),
+        Part::Code(Origin::Kernel) => ("kernel", "kernel"),
+        Part::Code(Origin::Marker) => ("unknown", "unknown"),
+        Part::Unsampled => ("unsampled", "unsampled"),
+    }
+}
+
+pub fn summary(
+    sink: &mut Sink,
+    selected: &Selected,
+    summary: &Summary,
+    top_lines: &[Row],
+    flame_graph: Option<&Path>,
+) -> io::Result<()> {
+    match sink.format {
+        Format::Table => for_people(sink, selected, summary, top_lines, flame_graph),
+        Format::Json => {
+            let mut fields = fields(selected, summary);
+            fields["top_lines"] = report::records(selected, By::Line, top_lines).into();
+            write_json(sink.out, fields)
+        }
+        Format::Csv => {
+            let (fields, mut rows) = (fields(selected, summary), Vec::new());
+            for (key, value) in fields.as_object().into_iter().flatten() {
+                match value {
+                    Value::Object(parts) => {
+                        rows.extend(parts.iter().map(
+                            |(part, value)| json!({"key": format!("{key}.{part}"), "value": value}),
+                        ));
+                    }
+                    Value::Array(items) => {
+                        rows.extend(items.iter().map(|item| json!({"key": key, "value": item})))
+                    }
+                    _ => rows.push(json!({"key": key, "value": value})),
+                }
+            }
+            write_csv(sink.out, &["key", "value"], &rows)
+        }
+    }
+}
+
+fn fields(selected: &Selected, summary: &Summary) -> Value {
+    let run = &selected.profile.run;
+    let in_seconds = |(name, nanos): (&str, u64)| (name.to_owned(), seconds(nanos).into());
+    let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).0, nanos));
+    let hosts = || summary.hosts.iter();
+    json!({
+        "command": run.command,
+        "finished": run.finished,
+        "exit_status": run.exit.map(Exit::status),
+        "started_unix_seconds": seconds(run.started_unix_nanos),
+        "wall_seconds": seconds(run.wall_nanos),
+        "cpu_seconds": seconds(selected.total),
+        "cpu_seconds_in": parts.map(in_seconds).collect::<Map<_, _>>(),
+        "hosts": hosts().map(|host| &host.name).collect::<Vec<_>>(),
+        "clock_error_seconds": summary.clock_error.map(seconds),
+        "ranks": summary.ranks,
+        "missing_ranks": run.missing_ranks,
+        "unfinished_ranks": run.unfinished_ranks,
+        "threads": selected.threads.len(),
+        "frequency": run.frequency,
+        "samples": summary.stacks.samples(),
+        "lost_samples": summary.lost_samples,
+        "throttled_samples": summary.throttled_samples,
+        "stacks": summary.stacks,
+        "broken_seconds": summary.breaks.iter().copied().map(in_seconds).collect::<Map<_, _>>(),
+        "collector": {
+            "cpu_seconds": seconds(hosts().map(|host| host.collector_cpu_nanos).sum()),
+            "peak_bytes": hosts().map(|host| host.collector_peak_bytes).max(),
+        },
+        "counters": {},
+        "tags": {},
+        "warnings": summary.warnings,
+    })
+}
+
+fn for_people(
+    sink: &mut Sink,
+    selected: &Selected,
+    summary: &Summary,
+    top_lines: &[Row],
+    flame_graph: Option<&Path>,
+) -> io::Result<()> {
+    let (run, screen) = (&selected.profile.run, sink.screen);
+    screen.paragraph(sink.out, "Command  ", &shell_words(&run.command))?;
+    screen.paragraph(sink.out, "Run      ", &run_line(selected, summary))?;
+    if summary.stacks.samples() == 0 {
+        let reason = if run.finished {
+            format!(
+                "The run was too short for one: a thread has to compute for {:.1} ms. Run it for longer, or raise -F.",
+                1e3 / f64::from(run.frequency)
+            )
+        } else {
+            "None had been recorded by then.".into()
+        };
+        screen.paragraph(sink.out, "Samples  ", &format!("No samples. {reason}"))?;
+    } else {
+        let parts = summary.parts.iter().filter(|(_, nanos)| nanos * 2000 >= selected.total);
+        let parts: Vec<_> = parts
+            .map(|&(part, nanos)| {
+                format!("{} {}", part_names(part).1, percent(nanos, selected.total))
+            })
+            .collect();
+        let total = seconds_of(selected.total, selected.total);
+        screen.paragraph(sink.out, "CPU time ", &format!("{total} s: {}", parts.join(", ")))?;
+        screen.paragraph(sink.out, "Samples  ", &samples_line(run.frequency, summary))?;
+        writeln!(sink.out)?;
+        report::table(sink, selected, By::Line, top_lines, false)?;
+        if flame_graph.is_some() || !summary.warnings.is_empty() {
+            writeln!(sink.out)?;
+        }
+    }
+    summary
+        .warnings
+        .iter()
+        .try_for_each(|warning| screen.paragraph(sink.out, "Warning  ", warning))?;
+    // Never wrapped, so that it can be copied.
+    flame_graph.map_or(Ok(()), |path| {
+        writeln!(sink.out, "{}{}", screen.bold("Flame graph: "), inert(&path.to_string_lossy()))
+    })
+}
+
+fn run_line(selected: &Selected, summary: &Summary) -> String {
+    let run = &selected.profile.run;
+    let hosts = match (&summary.hosts[..], summary.clock_error) {
+        ([host], _) => host.name.clone(),
+        ([], _) => "no host".into(),
+        (hosts, Some(error)) => {
+            format!("{} hosts (clocks within {:.0} ms)", hosts.len(), (error as f64 / 1e6).ceil())
+        }
+        (hosts, None) => format!("{} hosts (clocks not synchronised)", hosts.len()),
+    };
+    let exit = run.exit.map(|exit| format!(", {exit}")).unwrap_or_default();
+    format!(
+        "{}, {} on {hosts}; {} s elapsed{exit}{}",
+        counted(summary.ranks, "rank"),
+        counted(selected.threads.len(), "thread"),
+        seconds_of(run.wall_nanos, run.wall_nanos),
+        if run.finished { "" } else { "; NOT FINISHED" },
+    )
+}
+
+fn samples_line(frequency: u32, summary: &Summary) -> String {
+    let stacks = summary.stacks;
+    let doubts = [
+        (stacks.recovered, "recovered"),
+        (stacks.uncertain, "uncertain"),
+        (stacks.broken, "broken"),
+    ];
+    let doubts = doubts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, kind)| format!(", {count} {kind}"));
+    let throttled = Some(summary.throttled_samples).filter(|&count| count > 0);
+    // Rounded down, so that 100% means all.
+    let whole = (stacks.samples() - stacks.broken) * 1000 / stacks.samples();
+    format!(
+        "{} at {frequency} Hz, {} lost{}; stacks {} whole ({} exact{})",
+        stacks.samples(),
+        summary.lost_samples,
+        throttled.map(|count| format!(", {count} throttled")).unwrap_or_default(),
+        percent(whole, 1000),
+        stacks.exact,
+        doubts.collect::<String>(),
+    )
+}
