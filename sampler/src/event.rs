@@ -60,6 +60,8 @@ impl Event {
         attr.sample_regs_user = registers::SAMPLED_MASK;
         attr.sample_stack_user = clock.stack_window;
         attr.set_exclude_kernel((!clock.kernel).into());
+        // Recent kernels refuse a user who asks for kernel frames, even if none could come.
+        attr.set_exclude_callchain_kernel((!clock.kernel).into());
         attr.set_exclude_callchain_user(1);
         attr.set_inherit(1);
         // Starting disabled and enabling later would miss threads that inherit in between.

@@ -73,7 +73,8 @@ fn store_flame_graph(directory: &Directory, profile: &Profile) -> anyhow::Result
     let selected = Selection::default().apply(profile)?;
     let svg =
         view::flame_graph(&selected, &calls(&selected, Shape::default(), Order::Name), false)?;
-    let Some(svg) = svg else { return Ok(None) };
+    let has_samples = profile.threads.iter().any(|thread| thread.stacks.samples() > 0);
+    let Some(svg) = svg.filter(|_| has_samples) else { return Ok(None) };
     write_atomically(&directory.flame_graph(), svg.as_bytes())?;
     Ok(Some(directory.flame_graph()))
 }

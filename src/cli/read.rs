@@ -66,7 +66,8 @@ pub fn write_summary(
 ) -> io::Result<()> {
     let mut lines = analysis::rank_by(selected, By::Line);
     lines.truncate(SUMMARY_LINES);
-    lines.retain(|row| row.own > 0);
+    // What would show as 0.0%.
+    lines.retain(|row| row.own > selected.total / 2000);
     view::summary(sink, selected, &analysis::summarise(selected), &lines, flame_graph)
 }
 

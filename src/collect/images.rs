@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Write;
+
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use hpcrun_sampler::{FileIdentity, Mapping};
 use hpcrun_unwinder::{ElfError, ElfFile, ImageId, Unwinder};
-use nix::sys::memfd::{MFdFlags, memfd_create};
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::modified_nanos;
@@ -36,6 +36,15 @@ pub struct Image {
     pub elf: Option<Arc<ElfFile>>,
     /// Why a file that should be there cannot be read.
     pub problem: Option<String>,
+}
+
+impl Image {
+    /// The vdso is no file, and small enough to go into the journal.
+    pub fn bytes_to_embed(&self) -> Option<Vec<u8>> {
+        let elf = self.elf.as_ref().filter(|_| self.path.as_os_str().as_bytes() == VDSO)?;
+        let mut bytes = Vec::new();
+        std::io::copy(&mut elf.contents(), &mut bytes).ok().map(|_| bytes)
+    }
 }
 
 #[derive(Default)]
@@ -181,7 +190,5 @@ fn own_vdso() -> Option<ElfFile> {
     let (start, length) = place?;
     let mut bytes = vec![0; length as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
-    let mut file = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(&bytes).ok()?;
-    ElfFile::new(file).ok()
+    ElfFile::from_bytes(&bytes).ok()
 }

@@ -136,6 +136,8 @@ fn append(journal: &mut JournalWriter, batch: &mut Batch, shared: &Shared) -> io
 }
 
 fn describe(image: Image, batch: &mut Batch, held: &mut Vec<Held>) {
+    let embedded = image.bytes_to_embed();
+    let is_file = embedded.is_none();
     let Image { id, path, elf, problem } = image;
     let content = elf.as_ref().and_then(|elf| elf.content_id().ok()).map(Content::from);
     let metadata = elf.as_ref().and_then(|elf| elf.file().metadata().ok());
@@ -145,10 +147,15 @@ fn describe(image: Image, batch: &mut Batch, held: &mut Vec<Held>) {
         id: id.0,
         path: path.clone().into_os_string().into_vec(),
         content: content.clone(),
+        embedded,
         is_program: elf.as_ref().is_some_and(|elf| elf.is_program()),
         modified: metadata.as_ref().map_or(0, modified_nanos),
     });
-    held.extend(elf.zip(content).map(|(elf, content)| Held { path, elf, content }));
+    held.extend(elf.zip(content).filter(|_| is_file).map(|(elf, content)| Held {
+        path,
+        elf,
+        content,
+    }));
 }
 
 fn save_unreachable(

@@ -95,7 +95,7 @@ impl<'a> CodeBuilder<'a> {
             // `exp` jumps to a variant that has no exported name, but its caller asked for `exp`.
             if let (Some(&(_, Some(import), from)), Some((module, origin))) =
                 (caller, expansion.module)
-                && expansion.is_obscure
+                && (expansion.is_obscure || origin == Origin::Mpi && import.starts_with("MPI_"))
                 && from != Some(module)
                 && self.name_at(expansion.locations[0]) != import
             {

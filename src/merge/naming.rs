@@ -90,7 +90,10 @@ fn name_one(
         .chain(search.directories.iter().map(|directory| directory.join(file_name)));
     let is_this_build =
         |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
-    let elf = places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build));
+    let elf = match &wanted.records[0].embedded {
+        Some(bytes) => ElfFile::from_bytes(bytes).ok(),
+        None => places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build)),
+    };
     let build_id = match content {
         Content::BuildId(id) => Some(id.as_slice()),
         Content::Hash(_) => None,

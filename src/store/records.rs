@@ -133,6 +133,8 @@ pub struct ImageRecord {
     pub path: Vec<u8>,
     /// `None` for generated code, and for a file that could not be read.
     pub content: Option<Content>,
+    /// The whole image, for the vdso.
+    pub embedded: Option<Vec<u8>>,
     pub is_program: bool,
     pub modified: u64,
 }

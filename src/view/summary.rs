@@ -12,6 +12,9 @@ use crate::analysis::{By, Part, Row, Selected, Summary};
 use crate::model::{Exit, Origin, inert};
 use crate::store::shell_words;
 
+/// CPU time that is worth a line even if it gave no sample.
+const NOTABLE_NANOS: u64 = 50_000_000;
+
 /// The JSON key, then the words.
 fn part_names(part: Part) -> (&'static str, &'static str) {
     match part {
@@ -105,25 +108,12 @@ fn for_people(
     let (run, screen) = (&selected.profile.run, sink.screen);
     screen.paragraph(sink.out, "Command  ", &shell_words(&run.command))?;
     screen.paragraph(sink.out, "Run      ", &run_line(selected, summary))?;
+    if summary.stacks.samples() > 0 || selected.total > NOTABLE_NANOS {
+        screen.paragraph(sink.out, "CPU time ", &parts_line(selected, summary))?;
+    }
     if summary.stacks.samples() == 0 {
-        let reason = if run.finished {
-            format!(
-                "The run was too short for one: a thread has to compute for {:.1} ms. Run it for longer, or raise -F.",
-                1e3 / f64::from(run.frequency)
-            )
-        } else {
-            "None had been recorded by then.".into()
-        };
-        screen.paragraph(sink.out, "Samples  ", &format!("No samples. {reason}"))?;
+        screen.paragraph(sink.out, "Samples  ", &why_no_samples(selected))?;
     } else {
-        let parts = summary.parts.iter().filter(|(_, nanos)| nanos * 2000 >= selected.total);
-        let parts: Vec<_> = parts
-            .map(|&(part, nanos)| {
-                format!("{} {}", part_names(part).1, percent(nanos, selected.total))
-            })
-            .collect();
-        let total = seconds_of(selected.total, selected.total);
-        screen.paragraph(sink.out, "CPU time ", &format!("{total} s: {}", parts.join(", ")))?;
         screen.paragraph(sink.out, "Samples  ", &samples_line(run.frequency, summary))?;
         writeln!(sink.out)?;
         report::table(sink, selected, By::Line, top_lines, false)?;
@@ -139,6 +129,26 @@ fn for_people(
     flame_graph.map_or(Ok(()), |path| {
         writeln!(sink.out, "{}{}", screen.bold("Flame graph: "), inert(&path.to_string_lossy()))
     })
+}
+
+fn parts_line(selected: &Selected, summary: &Summary) -> String {
+    let total = selected.total;
+    let parts = summary.parts.iter().filter(|(_, nanos)| *nanos > total / 2000);
+    let parts =
+        parts.map(|&(part, nanos)| format!("{} {}", part_names(part).1, percent(nanos, total)));
+    format!("{} s: {}", seconds_of(total, total), parts.collect::<Vec<_>>().join(", "))
+}
+
+fn why_no_samples(selected: &Selected) -> String {
+    let run = &selected.profile.run;
+    if !run.finished {
+        return "No samples had been recorded by then.".into();
+    }
+    format!(
+        "No samples: the run was too short. A thread has to compute for {:.1} ms to give one, so \
+         run for longer or raise -F.",
+        1e3 / f64::from(run.frequency)
+    )
 }
 
 fn run_line(selected: &Selected, summary: &Summary) -> String {

@@ -6,12 +6,16 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::read::elf::ElfFile64;
 use object::read::{ReadCache, ReadCacheOps};
 use object::{CompressedData, CompressedFileRange, Object, ObjectSection, ObjectSegment};
 
 /// Debug sections compress 20-fold at best; a far larger claim is damage.
 const LARGEST_COMPRESSION_RATIO: u64 = 2000;
+
+/// How far start-up code reaches past the entry point.
+const ENTRY_CODE_BYTES: u64 = 128;
 
 pub(crate) type Parsed<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<FileCursor<'a>>>;
 
@@ -77,8 +81,16 @@ impl ElfFile {
         Self::new(File::open(path)?)
     }
 
+    /// For an image that is not a file of its own.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ElfError> {
+        let memory = memfd_create(c"image", MFdFlags::MFD_CLOEXEC).map_err(io::Error::from)?;
+        let file = File::from(memory);
+        file.write_all_at(bytes, 0)?;
+        Self::new(file)
+    }
+
     /// Reads the headers of `file`.
-    pub fn new(file: File) -> Result<Self, ElfError> {
+    fn new(file: File) -> Result<Self, ElfError> {
         let length = file.metadata()?.len();
         let cache = ReadCache::new(FileCursor { file: &file, position: 0 });
         let parsed = Parsed::parse(&cache)?;
@@ -136,8 +148,12 @@ impl ElfFile {
         self.has_fixed_address || dynamic.chunks_exact(16).any(is_debug_slot)
     }
 
-    pub(crate) fn entry(&self) -> u64 {
-        self.entry
+    /// Whether `address`, in a function or gap of this `extent`, is where processes start.
+    pub(crate) fn is_entry_code(&self, address: u64, extent: Range<u64>) -> bool {
+        // Old linkers give libraries an entry point too, and the loader has no constructors.
+        address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
+            && extent.contains(&self.entry)
+            && (self.is_program() || !self.has_section(".init_array"))
     }
 
     /// Runs `read` on the parsed file, for the tables that the headers do not hold.

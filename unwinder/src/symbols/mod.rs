@@ -96,9 +96,11 @@ impl Namer<'_> {
         let described = debug.map(|debug| debug.frames(address, symbol)).unwrap_or_default();
         let mut frames = described.frames;
         let stub = || self.table.stub_name(self.subject.elf?, address);
+        let start =
+            || self.code?.is_entry_code(address, extent()).then(|| Name::plain("_start".into()));
         let mut is_named = true;
         if frames.is_empty() {
-            let name = symbol.map(|symbol| self.table.name_of(symbol)).or_else(stub);
+            let name = symbol.map(|symbol| self.table.name_of(symbol)).or_else(stub).or_else(start);
             is_named = name.is_some();
             let name = name.unwrap_or_else(|| Name::plain(self.stripped_name(address)));
             let (variant, line) = (name.variant, described.line_only);

@@ -1,6 +1,5 @@
 //! Names from symbol tables and relocations.
 
-use std::io::Write;
 use std::ops::Range;
 
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
@@ -138,7 +137,5 @@ fn mini_debug_info(elf: &ElfFile) -> Result<Option<ElfFile>, ElfError> {
     let mut bytes = Vec::new();
     lzma_rs::xz_decompress(&mut compressed.as_slice(), &mut bytes)
         .map_err(|error| ElfError::Format(error.to_string()))?;
-    let mut file = tempfile::tempfile()?;
-    file.write_all(&bytes)?;
-    ElfFile::new(file).map(Some)
+    ElfFile::from_bytes(&bytes).map(Some)
 }

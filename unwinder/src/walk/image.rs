@@ -12,9 +12,6 @@ use crate::cfi::CallFrameInfo;
 use crate::rule::{Rule, Saved};
 use crate::x86_64::{self, PlainRegisters, PlainUnwinder, Target};
 
-/// How far the loader's start-up code reaches past its entry point.
-const ENTRY_CODE_BYTES: u64 = 128;
-
 /// How to leave the frame at one address.
 #[derive(Clone)]
 pub(super) enum Site {
@@ -88,17 +85,10 @@ impl Image {
                 self.bad_row.set(true);
                 Site::Undescribed
             }
-            None if self.is_entry_code(address) => Site::Root,
+            // The loader's `_start` has no unwind information.
+            None if self.elf.is_entry_code(address, self.extent(address)) => Site::Root,
             None => Site::Undescribed,
         }
-    }
-
-    /// The loader's `_start` has no unwind information. Old linkers give libraries an entry too.
-    fn is_entry_code(&self, address: u64) -> bool {
-        let entry = self.elf.entry();
-        address.wrapping_sub(entry) < ENTRY_CODE_BYTES
-            && self.extent(address).contains(&entry)
-            && (self.elf.is_program() || !self.elf.has_section(".init_array"))
     }
 
     pub fn fast_step(
