@@ -39,6 +39,7 @@ struct RawFrame {
 pub(super) struct DebugInfo<'a> {
     context: Context<Reader>,
     declarations: Declarations,
+    unchecked: Option<Arc<Dwarf<Reader>>>,
     split: SplitFiles<'a>,
     path: &'a Path,
     pub problem: Option<String>,
@@ -57,6 +58,14 @@ fn load(elf: &ElfFile, id: SectionId, name: Option<&str>) -> Result<Reader, ElfE
     let name = name.filter(|_| !is_unused || is_package);
     let data = name.map(|name| elf.section_data(name)).transpose()?.unwrap_or_default();
     Ok(Reader::new(data.into(), LittleEndian))
+}
+
+fn parse_units(dwarf: &Dwarf<Reader>) -> gimli::Result<()> {
+    let mut headers = dwarf.units();
+    while let Some(header) = headers.next()? {
+        dwarf.unit(header)?;
+    }
+    Ok(())
 }
 
 fn damaged(path: &Path, error: impl std::fmt::Display) -> String {
@@ -87,7 +96,14 @@ impl<'a> DebugInfo<'a> {
         let split =
             SplitFiles { image, search, package: OnceCell::new(), missing: OnceCell::new() };
         let problem = supplement.as_ref().err().cloned();
-        Ok(Some(Self { context, declarations: Declarations::new(dwarf), split, path, problem }))
+        Ok(Some(Self {
+            context,
+            declarations: Declarations::new(dwarf.clone()),
+            unchecked: Some(dwarf),
+            split,
+            path,
+            problem,
+        }))
     }
 
     /// `symbol` is what the symbol table has at `address`.
@@ -96,6 +112,13 @@ impl<'a> DebugInfo<'a> {
             self.problem.get_or_insert_with(|| damaged(self.path, error));
             Described::default()
         });
+        // addr2line passes over units that it cannot parse without a word.
+        if described.frames.is_empty()
+            && let Some(dwarf) = self.unchecked.take()
+            && let Err(error) = parse_units(&dwarf)
+        {
+            self.problem.get_or_insert_with(|| damaged(self.path, error));
+        }
         if let Some(missing) = self.split.missing.get() {
             self.problem.get_or_insert_with(|| missing.clone());
         }
@@ -185,7 +208,11 @@ fn choose_name(declaration: &Declaration, symbol: Option<&Symbol>) -> Option<Nam
         (Some(declared), Some((name, symbol))) => {
             let is_alias = symbol.is_exported && declared.text.starts_with('_');
             let knows_region = name.region.is_some() && declared.region.is_none();
-            Some(if is_alias || knows_region { name } else { declared })
+            // With only line tables, C++ and Rust names lack their namespaces.
+            let is_bare = !declared.text.split('<').next().is_some_and(|stem| stem.contains("::"));
+            let knows_scope =
+                is_bare && ["_Z", "_R"].iter().any(|mark| symbol.name.starts_with(mark));
+            Some(if is_alias || knows_region || knows_scope { name } else { declared })
         }
         (declared, _) => declared,
     }

@@ -10,31 +10,43 @@ use crate::x86_64::{self, Target};
 /// Functions followed through tail calls before the answer is "it may".
 const SEARCH_LIMIT: usize = 64;
 
+/// What the machine code says of a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Call {
+    Impossible,
+    /// It goes through a pointer, so it could lead anywhere.
+    Possible,
+    /// It leads to the callee.
+    Shown,
+}
+
 impl Walker<'_> {
     /// Whether `return_address` can belong to a frame that is running at `callee`.
-    pub(super) fn may_return(&self, callee: u64, return_address: u64) -> bool {
+    pub(super) fn check_call(&self, callee: u64, return_address: u64) -> Call {
         let (unwinder, space) = (self.unwinder, self.process.space);
         let call = return_address.wrapping_sub(1);
         let (Some(outer), Some(inner)) = (space.find(call), space.find(callee)) else {
-            return false;
+            return Call::Impossible;
         };
         let Some(image) = unwinder.image(outer.image) else {
             let target = x86_64::call_before(return_address, &self.live_code());
-            return target.is_some_and(|target| self.may_reach(target, 0, callee));
+            return target.map_or(Call::Impossible, |target| self.reach(target, 0, callee));
         };
         let pair = (unwinder.frame(outer, call), unwinder.frame(inner, callee));
-        if unwinder.possible_calls.borrow().contains(&pair) {
-            return true;
+        if let Some(&verdict) = unwinder.passed_calls.borrow().get(&pair) {
+            return verdict;
         }
         let own = pair.0.address.0;
-        let possible = image
-            .call_before(own.wrapping_add(1))
-            .is_some_and(|target| self.may_reach(target, outer.bias, callee))
-            || matches!(image.site(own), Site::Described { rule, .. } if rule.is_signal_return);
-        if possible {
-            unwinder.possible_calls.borrow_mut().insert(pair);
+        let verdict = match (image.site(own), image.call_before(own.wrapping_add(1))) {
+            (Site::Described { rule, .. }, _) if rule.is_signal_return => Call::Possible,
+            (_, Some(target)) => self.reach(target, outer.bias, callee),
+            (_, None) => Call::Impossible,
+        };
+        // A GOT slot that is not bound yet can make a true call look impossible for a while.
+        if verdict != Call::Impossible {
+            unwinder.passed_calls.borrow_mut().insert(pair, verdict);
         }
-        possible
+        verdict
     }
 
     /// The run-time addresses of the function, or the undescribed code, around `address`.
@@ -47,8 +59,8 @@ impl Walker<'_> {
         own.start.wrapping_add(region.bias)..own.end.wrapping_add(region.bias)
     }
 
-    fn may_reach(&self, target: Target, bias: u64, callee: u64) -> bool {
-        let callee = self.extent(callee);
+    fn reach(&self, target: Target, bias: u64, callee: u64) -> Call {
+        let (callee, mut verdict) = (self.extent(callee), Call::Impossible);
         let (mut untried, mut tried) = (vec![(target, bias)], Vec::new());
         while let Some((target, bias)) = untried.pop() {
             let address = match target {
@@ -58,18 +70,24 @@ impl Walker<'_> {
                 }
                 Target::Unknown => None,
             };
-            let Some(address) = address else { return true };
-            if callee.contains(&address) || tried.len() == SEARCH_LIMIT {
-                return true;
+            let Some(address) = address.filter(|_| tried.len() < SEARCH_LIMIT) else {
+                verdict = Call::Possible;
+                continue;
+            };
+            if callee.contains(&address) {
+                return Call::Shown;
             }
-            let Some(region) = self.process.space.find(address) else { continue };
-            if !tried.contains(&address) {
-                tried.push(address);
-                let Some(image) = self.unwinder.image(region.image) else { return true };
-                let exits = image.exits(address.wrapping_sub(region.bias));
-                untried.extend(exits.iter().map(|&exit| (exit, region.bias)));
+            let region = self.process.space.find(address);
+            let Some(region) = region.filter(|_| !tried.contains(&address)) else { continue };
+            tried.push(address);
+            match self.unwinder.image(region.image) {
+                Some(image) => {
+                    let exits = image.exits(address.wrapping_sub(region.bias));
+                    untried.extend(exits.iter().map(|&exit| (exit, region.bias)));
+                }
+                None => verdict = Call::Possible,
             }
         }
-        false
+        verdict
     }
 }

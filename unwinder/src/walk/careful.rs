@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::call_check::Call;
 use super::image::Site;
 use super::memory::{LiveStack, Window};
 use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, ThreadState, Trust, Unwinder, Walk};
@@ -13,6 +14,8 @@ use crate::x86_64::{self, FP, SP};
 const SIGNATURE_SLOTS: usize = 4;
 /// Plausible return addresses that a scan walks on from before it gives up.
 const SCAN_ATTEMPTS: usize = 16;
+
+const GENERATED_RULE_LIMIT: usize = 1 << 14;
 
 /// A frame that the walk has reached.
 #[derive(Clone, Copy, Debug)]
@@ -94,23 +97,22 @@ impl Walker<'_> {
         })
     }
 
-    /// Reads the callers of the seam's frame from the running process, checking each.
+    /// Reads the callers of the seam's frame from the running process, checking each. Returns the
+    /// verdict on the first of them, or `None` if they lead neither to the root nor to the limit.
     pub fn past_seam(
         &self,
         seam: &Seam,
         memory: &dyn LiveMemory,
         frames: &mut Vec<Frame>,
-    ) -> Result<(), Break> {
+    ) -> Option<Call> {
         let mut stack = LiveStack::new(memory);
         frames.clear();
-        let stop =
-            self.run(&mut Progress::new(seam.position, frames, true), &mut |at| stack.word(at));
-        frames.drain(..frames.len().min(1));
-        match stop {
-            Stop::Root => Ok(()),
-            Stop::Broken(Break::TooDeep) => Err(Break::TooDeep),
-            _ => Err(Break::StackGone),
-        }
+        let mut progress = Progress::new(seam.position, frames, true);
+        let stop = self.run(&mut progress, &mut |at| stack.word(at));
+        let &(_, first_caller) = progress.slots.first()?;
+        frames.remove(0);
+        matches!(stop, Stop::Root | Stop::Broken(Break::TooDeep))
+            .then(|| self.check_call(seam.position.address(), first_caller))
     }
 
     fn run(&self, progress: &mut Progress, read: &mut impl FnMut(u64) -> Option<u64>) -> Stop {
@@ -153,7 +155,7 @@ impl Walker<'_> {
         let pc = position.registers.pc();
         let rule = match image {
             Some(image) => image.rule_from_code(pc.wrapping_sub(region.bias)),
-            None => x86_64::rule_from_code(pc, &self.live_code()).map(Rc::new),
+            None => self.rule_from_live_code(pc),
         };
         let rule = rule.ok_or(Stop::Broken(failure))?;
         let caller = self.leave(position, &rule, true, read).map_err(|stop| match stop {
@@ -185,7 +187,8 @@ impl Walker<'_> {
             return Err(Stop::Broken(Break::BadUnwindInfo));
         }
         if !self.process.space.holds(return_address.wrapping_sub(1))
-            || checks_call && !self.may_return(position.address(), return_address)
+            || checks_call
+                && self.check_call(position.address(), return_address) == Call::Impossible
         {
             return Err(Stop::Broken(Break::OutsideCode));
         }
@@ -197,7 +200,8 @@ impl Walker<'_> {
     fn scan(&self, position: Position, window: Window, frames: &mut Vec<Frame>) -> bool {
         let (sp, known) = (position.registers.sp(), frames.len());
         let words = (sp..u64::MAX).step_by(8).map_while(|slot| Some((slot, window.word(slot)?)));
-        let plausible = words.filter(|&(_, word)| self.may_return(position.address(), word));
+        let plausible = words
+            .filter(|&(_, word)| self.check_call(position.address(), word) != Call::Impossible);
         let mut read = |address| window.word(address);
         for (slot, _) in plausible.take(SCAN_ATTEMPTS) {
             let keeps_frame_pointer = position.registers.get(FP) == Some(slot.wrapping_sub(8));
@@ -216,6 +220,21 @@ impl Walker<'_> {
             frames.truncate(known);
         }
         false
+    }
+
+    /// Generated code can change, so an earlier rule serves only once the code cannot be read, as
+    /// for a process's last samples.
+    fn rule_from_live_code(&self, pc: u64) -> Option<Rc<Rule>> {
+        let mut earlier = self.unwinder.generated_rules.borrow_mut();
+        if self.live_code()(pc, &mut [0]) == 0 {
+            return earlier.get(&pc).cloned();
+        }
+        let rule = Rc::new(x86_64::rule_from_code(pc, &self.live_code())?);
+        if earlier.len() == GENERATED_RULE_LIMIT {
+            earlier.clear();
+        }
+        earlier.insert(pc, rule.clone());
+        Some(rule)
     }
 
     pub(super) fn live_code(&self) -> impl Fn(u64, &mut [u8]) -> usize {

@@ -14,9 +14,10 @@ mod witness;
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 pub use careful::Seam;
 use image::{FastStep, Image};
@@ -26,6 +27,7 @@ pub use seams::{Pace, Seams};
 pub use space::AddressSpace;
 use space::Region;
 
+use crate::rule::Rule;
 use crate::x86_64::{PlainRegisters, SP};
 use crate::{ElfFile, Frame, ImageAddress, ImageId};
 
@@ -103,7 +105,8 @@ pub struct Unwinder {
     /// `None` for code with no readable file.
     images: Vec<Option<Image>>,
     /// Pairs of caller and callee that passed the call check.
-    possible_calls: RefCell<FxHashSet<(Frame, Frame)>>,
+    passed_calls: RefCell<FxHashMap<(Frame, Frame), call_check::Call>>,
+    generated_rules: RefCell<FxHashMap<u64, Rc<Rule>>>,
 }
 
 impl Unwinder {

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::call_check::Call;
 use super::careful::{Seam, Walker};
 use super::witness::{Chain, Signature, Witness};
 use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, Trust, Unwinder};
@@ -156,12 +157,12 @@ impl<T> OpenSeam<T> {
             return;
         };
         let earlier = self.live_signature(memory);
-        match walker.past_seam(&self.seam, memory, frames) {
-            Ok(()) | Err(Break::TooDeep) => {}
-            Err(failure) => return self.failure = failure,
-        }
+        self.failure = Break::StackGone;
+        let Some(call) = walker.past_seam(&self.seam, memory, frames) else { return };
         let held_still = earlier.filter(|_| earlier == self.live_signature(memory));
-        let chain = self.witness.saw(frames, held_still);
+        let Some(chain) = self.witness.saw(frames, call == Call::Possible, held_still) else {
+            return;
+        };
         let unread = self.waiting.iter_mut().rev().take_while(|sample| sample.after.is_none());
         unread.for_each(|sample| sample.after = Some(chain.clone()));
     }

@@ -16,6 +16,9 @@ const LEAST_READS: u32 = 8;
 const READS_PER_CHANGE: u32 = 64;
 /// Sightings agree if at most one in this many differs.
 const SIGHTINGS_PER_DISSENT: u32 = 50;
+/// Callers by pointer are strays if they are rarer than this, and do not last for several reads.
+const READS_PER_STRAY: u32 = 10;
+const STRAY_REPEATS: u32 = 3;
 /// Counts are halved here, so that a new phase of the program is noticed.
 const MEMORY: u32 = 512;
 const SIGNATURE_LIMIT: usize = 256;
@@ -37,6 +40,9 @@ pub(super) struct Witness {
     pub latest: Option<Chain>,
     pub reads: u32,
     changes: u32,
+    by_pointer: u32,
+    /// Reads in a row that have found the latest chain again.
+    repeats: u32,
     sightings: FxHashMap<Signature, Sightings>,
 }
 
@@ -46,14 +52,25 @@ fn same(one: &Chain, other: &Chain) -> bool {
 
 impl Witness {
     /// Records a read that passed its checks. `signature` is what the inner slots held meanwhile.
-    pub fn saw(&mut self, frames: &[Frame], signature: Option<Signature>) -> Chain {
+    ///
+    /// Returns the chain, unless it is probably a stray: whatever is called by pointer at the same
+    /// depth passes the call check too, even when the seam's own function is not running.
+    pub fn saw(
+        &mut self,
+        frames: &[Frame],
+        is_by_pointer: bool,
+        signature: Option<Signature>,
+    ) -> Option<Chain> {
         let unchanged = self.latest.clone().filter(|latest| **latest == *frames);
         self.changes += u32::from(self.latest.is_some() && unchanged.is_none());
+        self.repeats = if unchanged.is_some() { self.repeats.saturating_add(1) } else { 0 };
+        self.by_pointer += u32::from(is_by_pointer);
         let chain = unchanged.unwrap_or_else(|| frames.into());
         self.latest = Some(chain.clone());
         self.reads += 1;
         if self.reads == MEMORY {
-            (self.reads, self.changes) = (self.reads / 2, self.changes / 2);
+            [self.reads, self.changes, self.by_pointer] =
+                [self.reads, self.changes, self.by_pointer].map(|count| count / 2);
         }
         if let Some(signature) = signature
             && (self.sightings.len() < SIGNATURE_LIMIT || self.sightings.contains_key(&signature))
@@ -61,7 +78,10 @@ impl Witness {
             let first = || Sightings { chain: chain.clone(), agreeing: 0, dissenting: 0 };
             self.sightings.entry(signature).or_insert_with(first).add(&chain);
         }
-        chain
+        let is_stray = is_by_pointer
+            && self.by_pointer * READS_PER_STRAY < self.reads
+            && self.repeats < STRAY_REPEATS;
+        (!is_stray).then_some(chain)
     }
 
     pub fn has_enough_reads(&self) -> bool {
@@ -127,7 +147,7 @@ mod tests {
     fn after(reads: impl IntoIterator<Item = (u64, Option<Signature>)>) -> Witness {
         let mut witness = Witness::default();
         for (caller, signature) in reads {
-            witness.saw(&chain(caller), signature);
+            witness.saw(&chain(caller), false, signature);
         }
         witness
     }
@@ -153,6 +173,14 @@ mod tests {
         assert_eq!(telling.callers(late, late, Some(1)), Some((chain(1), Trust::Recovered)));
         let silent = after((0..100).map(|read| (read % 2, Some(1))));
         assert_eq!(silent.callers(late, late, Some(1)), Some((chain(0), Trust::Uncertain)));
+    }
+
+    #[test]
+    fn a_rare_caller_by_pointer_is_no_draw_until_it_lasts() {
+        let mut witness = after(vec![(1, None); 100]);
+        let draws = [(); 4].map(|()| witness.saw(&chain(2), true, None));
+        assert_eq!(draws, [None, None, None, Some(chain(2))]);
+        assert_eq!(Witness::default().saw(&chain(2), true, None), Some(chain(2)));
     }
 
     #[test]

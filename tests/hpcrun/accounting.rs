@@ -1,0 +1,85 @@
+//! Every CPU second is in the profile, under the right label.
+
+use nix::sys::signal::{Signal, kill};
+
+use crate::processes::CHANGES;
+use crate::rig::{Profile, Ran, Sandbox, needs_root, wait_until};
+
+const COLLECTOR_LIMIT: f64 = 100e6;
+
+#[track_caller]
+fn assert_total_is_the_clock(ran: &Ran, profile: &Profile) {
+    let (total, clock) = (profile.number("/cpu_seconds"), ran.truth("cpu"));
+    assert!((total / clock - 1.0).abs() < 0.02, "{total} for {clock}");
+    assert!((1e6..COLLECTOR_LIMIT).contains(&profile.number("/collector/peak_bytes")));
+}
+
+#[test]
+fn time_in_system_calls_is_the_kernels_and_its_threads() {
+    let sandbox = Sandbox::with(CHANGES);
+    for command in ["./changes kernel", "sh -c './changes kernel; true'"] {
+        let (ran, profile) = sandbox.record(command);
+        assert_total_is_the_clock(&ran, &profile);
+        let threads = profile.rows("--by thread");
+        let busiest = threads[0]["name"].as_str().unwrap().trim_start_matches("0.");
+        let kernel =
+            profile.json(&format!("summary --thread {busiest}"))["cpu_seconds_in"]["kernel"]
+                .as_f64()
+                .unwrap();
+        assert!(kernel > 0.9 * ran.truth("kernel_thread"), "{kernel}");
+        assert!(profile.number("/cpu_seconds_in/kernel") < kernel + 0.06);
+    }
+}
+
+#[test]
+fn kernel_frames_have_names_where_the_kernel_may_be_sampled() {
+    needs_root("to sample the kernel");
+    let sandbox = Sandbox::with(CHANGES);
+    let ran = sandbox.start_as_root("hpcrun-rs -o p ./changes kernel").wait().succeeded("as root");
+    let profile = sandbox.profile("p");
+    assert_total_is_the_clock(&ran, &profile);
+    profile.assert_mostly(";call_kernel;read;.*(sys_read|vfs_read|read_zero)", 0.5);
+}
+
+#[test]
+fn twenty_thousand_brief_threads_are_unsampled_time() {
+    let sandbox = Sandbox::with(CHANGES);
+    let (ran, profile) = sandbox.record("./changes threads 20000");
+    assert_total_is_the_clock(&ran, &profile);
+    assert_eq!(profile.summary()["threads"], 20_001);
+    // Each thread times its own millisecond. Making and ending it is the kernel's work.
+    let not_kernel = profile.number("/cpu_seconds") - profile.number("/cpu_seconds_in/kernel");
+    assert!(not_kernel > 0.95 * 20.0, "{:#}", profile.summary());
+    profile.assert_warns("A higher -F");
+}
+
+#[test]
+fn five_thousand_dlopen_cycles_leave_two_libraries() {
+    let sandbox = Sandbox::with(CHANGES);
+    let (ran, profile) = sandbox.record("./changes cycles 5000");
+    assert_total_is_the_clock(&ran, &profile);
+    assert!(profile.share_of_stacks("broken") < 0.01, "{:#}", profile.summary());
+    profile.assert_mostly(";enter;plugin_a", 0.35);
+    profile.assert_mostly(";enter;plugin_b", 0.35);
+}
+
+#[test]
+fn samples_lost_while_the_collector_stalls_are_counted_and_not_called_the_kernels() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
+    let job = sandbox.start(
+        "hpcrun-rs -o p sh -c 'touch started; until [ -e stalled ]; do sleep 0.05; done
+        ./shares 1; touch worked; until [ -e resumed ]; do sleep 0.05; done; ./shares 0.5'",
+    );
+    for (cue, signal, answer) in
+        [("started", Signal::SIGSTOP, "stalled"), ("worked", Signal::SIGCONT, "resumed")]
+    {
+        wait_until(cue, || sandbox.path(cue).exists());
+        kill(sandbox.collectors()[0], signal).unwrap();
+        sandbox.run(&format!("touch {answer}"));
+    }
+    job.wait().succeeded("a stalled collector");
+    let profile = sandbox.profile("p");
+    assert!(profile.number("/lost_samples") > 300.0 && profile.number("/cpu_seconds") > 1.5);
+    assert!(profile.number("/cpu_seconds_in/unsampled") > 0.7, "{:#}", profile.summary());
+    profile.assert_warns("samples were lost");
+}

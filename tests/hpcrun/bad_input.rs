@@ -1,0 +1,157 @@
+//! Mistakes and damage get a message that names the cause, and nothing is lost.
+
+use crate::rig::Sandbox;
+
+const SHARES: &str = "gcc -O2 -g src/shares.c -o shares";
+
+#[test]
+fn a_command_that_cannot_run_leaves_nothing_behind() {
+    let sandbox = Sandbox::with(
+        "echo >plain; printf '#!/no/such\\n' >orphan; cp /bin/true here; chmod +x orphan",
+    );
+    sandbox.fails("hpcrun-rs ./absent", 127, "./absent: command not found");
+    sandbox.fails("hpcrun-rs here", 127, "Write it as ./here");
+    sandbox.fails("hpcrun-rs ./plain", 126, "chmod +x");
+    sandbox.fails("hpcrun-rs ./src", 126, "is a directory");
+    sandbox.fails("hpcrun-rs ./orphan", 127, "interpreter is missing");
+    sandbox.fails("hpcrun-rs mpiexec.mpich -n 1 ./absent", 127, "./absent: command not found");
+    sandbox.fails("hpcrun-rs -q", 125, "required");
+    sandbox.fails("hpcrun-rs -F 0 true", 125, "from 1 to");
+    sandbox.fails("hpcrun-rs diff a b", 2, "hpcrun-rs run diff");
+    assert_eq!(sandbox.default_profiles(), [""; 0]);
+}
+
+#[test]
+fn our_own_failures_stop_before_the_program_starts() {
+    let sandbox = Sandbox::with(
+        "gcc src/refuse.c -o refuse; hpcrun-rs -o done true; cp -r done copy; mkdir -m 555 closed",
+    );
+    for form in [
+        "hpcrun-rs OPTIONS",
+        "hpcrun-rs OPTIONS mpiexec.openmpi -n 2",
+        "mpiexec.mpich -n 2 hpcrun-rs OPTIONS",
+    ] {
+        for (prefix, options, cause) in [
+            ("", "-o done", "never overwritten"),
+            ("", "-o src", "not empty"),
+            ("", "-o closed/new", "Choose another directory with -o"),
+            ("", "-o closed", "Choose another directory with -o"),
+            ("", "-o refuse", "Choose another directory with -o"),
+            ("./refuse", "", "seccomp"),
+        ] {
+            sandbox.fails(
+                &format!("{prefix} {} touch started", form.replace("OPTIONS", options)),
+                125,
+                cause,
+            );
+        }
+    }
+    sandbox.run("test ! -e started; diff -r done copy");
+    assert_eq!(sandbox.default_profiles(), [""; 0]);
+}
+
+#[test]
+fn a_wrong_question_gets_the_right_choices() {
+    let sandbox = Sandbox::with(SHARES);
+    sandbox.fails("hpcrun-rs report", 1, "no profile in the working directory");
+    sandbox.run("hpcrun-rs ./shares");
+    sandbox.fails("hpcrun-rs report src", 1, "src is not a profile");
+    sandbox.fails("hpcrun-rs report shares", 1, "is a file");
+    sandbox.fails("hpcrun-rs report absent", 1, "No such file");
+    sandbox.fails("hpcrun-rs report --rank 0,7", 1, "there is no rank 7. Choose from 0.");
+    sandbox.fails("hpcrun-rs flame --thread 3-", 1, "there is no thread 3");
+    sandbox.fails("hpcrun-rs tree --host elsewhere", 1, "there is no host elsewhere");
+    sandbox.fails("hpcrun-rs tree --callers absent", 1, "no sampled function matches `absent`");
+    sandbox.fails("hpcrun-rs annotate --file absent.c", 1, "no sampled file");
+    sandbox.fails("hpcrun-rs flame --focus absent", 1, "nothing to draw");
+    sandbox.fails("hpcrun-rs flame -o absent/a.svg", 1, "cannot write absent/a.svg");
+    sandbox.fails("hpcrun-rs report --focus '('", 2, "unclosed group");
+    sandbox.fails("hpcrun-rs report --rank 3-1", 2, "such as 0,4-7,12-");
+    sandbox.fails("hpcrun-rs report --by nothing", 2, "possible values");
+}
+
+#[test]
+fn a_cut_or_newer_file_is_named_and_the_rest_survives() {
+    let sandbox = Sandbox::with(SHARES);
+    let (_, profile) = sandbox.record("./shares 1.5");
+    let (whole, samples) = (profile.show("report"), profile.number("/samples"));
+    let copy = format!("rm -rf p; cp -r {} p", profile.directory);
+    let damaged = sandbox.profile("p");
+
+    sandbox.fails(
+        &format!("{copy}; truncate -s -9 p/profile; hpcrun-rs report p"),
+        1,
+        "p/profile is cut or damaged",
+    );
+    sandbox.run("hpcrun-rs merge p");
+    assert_eq!(damaged.show("report"), whole);
+
+    for (file, first) in [("profile", ""), ("*.journal", "rm p/profile;")] {
+        let newer = format!(
+            "{copy}; {first} printf '\\x63' | dd of=$(ls p/{file}) bs=1 seek=8 conv=notrunc"
+        );
+        sandbox.fails(&format!("{newer}; hpcrun-rs report p"), 1, "format version 99");
+        sandbox.fails("hpcrun-rs merge p", 1, "newer hpcrun-rs");
+    }
+    sandbox.fails(
+        &format!("{copy}; rm p/profile; truncate -s 30 p/*.journal; hpcrun-rs report p"),
+        1,
+        "intact chunk",
+    );
+    sandbox.fails(
+        &format!("{copy}; rm p/profile; truncate -s 30 p/run.json; hpcrun-rs report p"),
+        1,
+        "run.json is damaged",
+    );
+
+    // A journal that is cut after the merge does not take the merged profile with it.
+    let cut = "journal=$(ls p/*.journal); truncate -s $(($(stat -c %s $journal) - 150)) $journal";
+    sandbox.run(&format!("{copy}; {cut}"));
+    assert_eq!(damaged.show("report"), whole);
+    sandbox.run(&format!("hpcrun-rs merge p; cmp p/profile.1 {}/profile", profile.directory));
+    damaged.assert_warns(".journal is cut or damaged");
+    assert!((samples / 2.0..=samples).contains(&damaged.number("/samples")));
+    assert_eq!(damaged.summary()["finished"], false);
+}
+
+#[test]
+fn damage_anywhere_in_a_binary_costs_only_its_names() {
+    let sandbox = Sandbox::with(SHARES);
+    let binary = std::fs::read(sandbox.path("shares")).unwrap();
+    let layout = sandbox.run("readelf -SW shares").stdout;
+    let range_of = |section: &str| {
+        let line = layout.lines().find(|line| line.contains(&format!(" {section} "))).unwrap();
+        let mut fields = line.split_whitespace().skip_while(|field| *field != section).skip(3);
+        let mut number = || usize::from_str_radix(fields.next().unwrap(), 16).unwrap();
+        let start = number();
+        start..start + number()
+    };
+    for (section, is_noticed) in [
+        (".eh_frame", true),
+        (".debug_info", true),
+        (".debug_abbrev", true),
+        (".debug_line", true),
+        (".symtab", false),
+        (".debug_rnglists", false),
+    ] {
+        let mut damaged = binary.clone();
+        (1u32..)
+            .zip(&mut damaged[range_of(section)])
+            .for_each(|(n, byte)| *byte = (n.wrapping_mul(2_654_435_761) >> 13) as u8);
+        std::fs::write(sandbox.path("bytes"), damaged).unwrap();
+        sandbox.run("install bytes damaged");
+        let (ran, profile) = sandbox.record("./damaged 0.2");
+        assert!(
+            !ran.stderr.contains("panicked") && profile.number("/samples") > 50.0,
+            "{section}: {ran:#?}"
+        );
+        assert_eq!(profile.names("--by module")[0], "damaged", "{section}");
+        if is_noticed {
+            profile.assert_warns("/damaged");
+        }
+    }
+    sandbox.run("cp shares cut; truncate -s -700 cut");
+    let (_, profile) = sandbox.record("./cut 0.2");
+    profile.assert_warns("/cut has no names");
+    assert_eq!(profile.names("--by function")[0], "[cut]");
+}

@@ -1,0 +1,60 @@
+//! Kernel settings that must not be changed on the machine itself, in a guest with an older kernel.
+
+use serde_json::Value;
+
+use crate::rig::{Sandbox, unpacked};
+
+const SCRIPT: &str = r#"
+record() {
+    as_user "hpcrun-rs -qo $1 -F 199 sh -c 'deep 2000 2; true'" >/dev/null
+    echo "=== $1"; as_user hpcrun-rs summary $1 --format json
+}
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
+record ancestors
+echo 1 >/proc/sys/kernel/perf_event_paranoid
+as_user "hpcrun-rs -qo kernel -F 199 dd if=/dev/zero of=/dev/null bs=1M count=1500" 2>/dev/null
+echo "=== kernel"; as_user hpcrun-rs report kernel --by module --format json
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+echo 2 >/proc/sys/kernel/yama/ptrace_scope
+record forbidden
+echo "=== doctor"; as_user hpcrun-rs doctor
+echo 4 >/proc/sys/kernel/perf_event_paranoid
+echo "=== paranoid"; as_user hpcrun-rs true; echo "status $?"
+"#;
+
+#[test]
+fn yama_and_perf_event_paranoid() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/deep.c -o deep");
+    std::fs::write(sandbox.path("script"), SCRIPT).unwrap();
+    let boot =
+        format!("guest '{}' script ./deep $(command -v hpcrun-rs)", unpacked("kernel").display());
+    let output = sandbox.start_as_root(&boot).wait().succeeded("the guest").stdout;
+    let part = |name: &str| {
+        let mut parts = output.split("=== ").filter_map(|part| part.strip_prefix(name));
+        parts.next().unwrap_or_else(|| panic!("no {name} in {output}"))
+    };
+    let json = |name| serde_json::from_str::<Value>(part(name)).unwrap();
+    let share = |summary: &Value, kind| {
+        summary["stacks"][kind].as_f64().unwrap() / summary["samples"].as_f64().unwrap()
+    };
+
+    let (ancestors, forbidden) = (json("ancestors"), json("forbidden"));
+    assert!(
+        share(&ancestors, "recovered") > 0.85 && share(&ancestors, "broken") < 0.01,
+        "{ancestors:#}"
+    );
+    assert!(share(&forbidden, "broken") > 0.85, "{forbidden:#}");
+    assert!(
+        forbidden["warnings"].to_string().contains("this system forbids reading the rest"),
+        "{forbidden:#}"
+    );
+    assert_eq!(json("kernel")["rows"][0]["name"], "[kernel]");
+    assert!(json("kernel")["rows"][0]["module"].is_string(), "its frames have names");
+    assert!(part("doctor").contains("kernel.yama.ptrace_scope=1"), "{output}");
+    assert!(
+        part("paranoid").contains("perf_event_paranoid is 4")
+            && part("paranoid").contains("status 125"),
+        "{output}"
+    );
+}

@@ -1,0 +1,17 @@
+//! The real binary, run as an ordinary user on programs that know their own truth.
+
+mod accounting;
+mod attach;
+mod bad_input;
+mod builds;
+mod cluster;
+mod endings;
+mod guest;
+mod launchers;
+mod names;
+mod processes;
+mod production;
+mod recording;
+mod rig;
+mod stacks;
+mod views;

@@ -1,0 +1,63 @@
+//! Names as the source has them.
+
+use crate::rig::{Sandbox, marked_line};
+
+#[test]
+fn fortran_procedures_of_every_kind() {
+    for optimisation in ["-O0", "-O2"] {
+        let sandbox = Sandbox::with(&format!("gfortran {optimisation} -g src/names.f90 -o names"));
+        let (_, profile) = sandbox.record("./names");
+        for stack in [
+            ";survey;shapes::host;shapes::host::inner$",
+            ";survey;shapes::(details::)?separate;shapes::details::private_part$",
+            ";survey;outside$",
+        ] {
+            profile.assert_mostly(stack, 0.2);
+        }
+    }
+    let sandbox = Sandbox::with("gfortran -O0 src/names.f90 -o names");
+    sandbox.record("./names").1.assert_mostly(";main program;shapes::host;inner$", 0.2);
+}
+
+#[test]
+fn cpp_templates_overloads_and_regions_from_gcc_and_clang() {
+    for compiler in ["g++", "clang++"] {
+        let sandbox = Sandbox::with(&format!("{compiler} -O2 -g -fopenmp src/names.cpp -o names"));
+        let (_, profile) = sandbox.record("./names");
+        let names = profile.names("--by function");
+        assert!(
+            names.iter().any(|name| name.starts_with("physics::Grid<std::map<std::")
+                && name.ends_with(">::sweep")),
+            "{names:#?}"
+        );
+        assert!(profile.show("report --by function").contains(" physics::Grid<…>::sweep "));
+        assert_eq!(names.iter().filter(|name| *name == "physics::scale").count(), 2, "{names:#?}");
+        let region = marked_line("names.cpp", "region");
+        profile.assert_mostly(&format!(r"[^\]];physics::step \[omp names.cpp:{region}\];physics::\(anonymous namespace\)::hidden"), 0.15);
+    }
+}
+
+#[test]
+fn rust_is_demangled() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/deep.c -o deep; hpcrun-rs -o p ./deep 5000 0.3");
+    let (_, profile) = sandbox.record("-F 5000 hpcrun-rs merge p");
+    profile.assert_mostly(";hpcrun_rs::main;.*hpcrun_rs::cli::finish::merge", 0.02);
+    assert_eq!(profile.share("_ZN|::h[0-9a-f]{16}"), 0.0);
+}
+
+#[test]
+fn line_zero_goes_to_a_real_line() {
+    // The loop's instructions get line 0, as clang gives code that it has merged.
+    let hot = marked_line("shares.c", "inlined");
+    let sandbox = Sandbox::with(
+        &format!(
+            r"clang -O2 -g -S src/shares.c
+        awk '/\.loc\t[0-9]+ {hot} / && seen++ {{ sub(/ {hot} /, \x22 0 \x22) }} 1' shares.s >zero.s
+        clang zero.s -o app; ! cmp -s shares.s zero.s"
+        )
+        .replace(r"\x22", "\""),
+    );
+    let (_, profile) = sandbox.record("./app");
+    assert_eq!(profile.names("")[0], format!("shares.c:{hot}"));
+    assert!(profile.rows("").iter().all(|row| row["line"] != 0));
+}

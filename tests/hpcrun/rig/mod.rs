@@ -1,0 +1,9 @@
+//! What the tests stand on.
+
+mod hosts;
+mod profile;
+mod sandbox;
+
+pub use hosts::Hosts;
+pub use profile::{Profile, assert_share};
+pub use sandbox::{Job, Ran, Sandbox, marked_line, needs_root, unpacked, wait_until};

@@ -1,0 +1,109 @@
+//! Reading a profile as users' scripts do.
+
+use serde_json::Value;
+
+use super::Sandbox;
+
+pub struct Profile<'a> {
+    sandbox: &'a Sandbox,
+    pub directory: String,
+}
+
+/// Sampling noise is allowed four standard errors, and the workload's own overhead two points.
+#[track_caller]
+pub fn assert_share(what: &str, measured: f64, truth: f64, samples: f64) {
+    let allowed = 0.02 + 4.0 * (truth * (1.0 - truth) / samples).sqrt();
+    assert!(
+        (measured - truth).abs() <= allowed,
+        "{what}: {measured:.3}, not {truth:.3} ± {allowed:.3}"
+    );
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(sandbox: &'a Sandbox, directory: &str) -> Self {
+        Self { sandbox, directory: directory.into() }
+    }
+
+    /// The output of `hpcrun-rs VIEW`.
+    #[track_caller]
+    pub fn show(&self, view: &str) -> String {
+        self.sandbox.run(&format!("hpcrun-rs {view} '{}'", self.directory)).stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, view: &str) -> Value {
+        let json: Value =
+            serde_json::from_str(&self.show(&format!("{view} --format json"))).unwrap();
+        assert_eq!(json["schema"], 1);
+        json
+    }
+
+    #[track_caller]
+    pub fn summary(&self) -> Value {
+        self.json("summary")
+    }
+
+    /// A number in the summary, such as `/stacks/exact`.
+    #[track_caller]
+    pub fn number(&self, pointer: &str) -> f64 {
+        self.summary().pointer(pointer).and_then(Value::as_f64).unwrap_or(0.0)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        serde_json::from_value(self.summary()["warnings"].take()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_warns(&self, text: &str) {
+        let warnings = self.warnings();
+        assert_eq!(
+            warnings.iter().filter(|warning| warning.contains(text)).count(),
+            1,
+            "{text} in {warnings:#?}"
+        );
+    }
+
+    /// The share of the samples whose stacks are `exact`, `recovered`, `uncertain` or `broken`.
+    pub fn share_of_stacks(&self, kind: &str) -> f64 {
+        self.number(&format!("/stacks/{kind}")) / self.number("/samples")
+    }
+
+    #[track_caller]
+    pub fn rows(&self, options: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&format!("report -n 0 {options}"))["rows"].take()).unwrap()
+    }
+
+    pub fn names(&self, options: &str) -> Vec<String> {
+        self.rows(options).iter().map(|row| row["name"].as_str().unwrap().into()).collect()
+    }
+
+    /// The `self` or `total` seconds of the rows of this name.
+    pub fn seconds(&self, options: &str, name: &str, column: &str) -> f64 {
+        let rows = self.rows(options);
+        rows.iter().filter(|row| row["name"] == name).map(|row| row[column].as_f64().unwrap()).sum()
+    }
+
+    /// The sampled stacks, with their seconds.
+    pub fn stacks(&self, options: &str) -> Vec<(String, f64)> {
+        let folded = self.show(&format!("export --format folded {options}"));
+        let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+        let sampled = stacks.filter(|(stack, _)| !["[kernel]", "[unsampled]"].contains(stack));
+        sampled
+            .map(|(stack, micros)| (stack.into(), micros.parse::<u64>().unwrap() as f64 / 1e6))
+            .collect()
+    }
+
+    /// The share of the sampled time whose stack, without folding, matches `pattern`.
+    pub fn share(&self, pattern: &str) -> f64 {
+        let (pattern, stacks) = (regex::Regex::new(pattern).unwrap(), self.stacks("--internals"));
+        let matching = stacks.iter().filter(|(stack, _)| pattern.is_match(stack));
+        matching.map(|(_, seconds)| seconds).sum::<f64>()
+            / stacks.iter().map(|(_, s)| s).sum::<f64>()
+    }
+
+    #[track_caller]
+    pub fn assert_mostly(&self, pattern: &str, least: f64) {
+        let share = self.share(pattern);
+        assert!(share >= least, "{pattern}: {share:.3} of {:#?}", self.stacks("--internals"));
+    }
+}
