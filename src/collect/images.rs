@@ -28,6 +28,13 @@ enum Key {
     NoFile,
 }
 
+impl Key {
+    fn of_file(metadata: &fs::Metadata) -> Self {
+        let (device, inode, size) = (metadata.dev(), metadata.ino(), metadata.len());
+        Self::File { device, inode, modified: modified_nanos(metadata), size }
+    }
+}
+
 /// An image as the journal's writer needs it.
 #[derive(Clone)]
 pub struct Image {
@@ -74,30 +81,39 @@ impl Images {
             VDSO => VDSO,
             _ => GENERATED,
         };
+        let as_path = Path::new(OsStr::from_bytes(path));
         let known = match mapping.identity {
             _ if !is_file => Some(Key::NoFile),
             FileIdentity::BuildId(id) => Some(Key::BuildId(id.to_vec())),
-            FileIdentity::Inode(_) => None,
+            FileIdentity::Inode(inode) => {
+                let metadata = as_seen_by(pid, as_path).metadata().ok();
+                metadata
+                    .filter(|metadata| is_inode(metadata, inode, since))
+                    .as_ref()
+                    .map(Key::of_file)
+            }
         };
         if let Some(&id) = known.as_ref().and_then(|key| self.ids.get(&(key.clone(), path.into())))
         {
             return id;
         }
-        let as_path = Path::new(OsStr::from_bytes(path));
         let (key, elf, problem) = match is_file.then(|| open(pid, as_path, mapping, since)) {
             None => (Key::NoFile, (path == VDSO).then(own_vdso).flatten(), None),
-            Some(Ok((key, elf))) => (known.unwrap_or(key), Some(elf), None),
+            Some(Ok((key, elf))) => (key, Some(elf), None),
             // Compilers at run time map their code from memory files.
             Some(Err(_)) if path.starts_with(b"/memfd:") => (Key::NoFile, None, None),
             Some(Err(problem)) => (Key::NoFile, None, Some(problem)),
         };
-        *self.ids.entry((key, path.into())).or_insert_with(|| {
+        let alias = known.filter(|_| elf.is_some());
+        let id = *self.ids.entry((key, path.into())).or_insert_with(|| {
             let elf = elf.map(Arc::new);
             let id = unwinder.add_image(elf.clone());
             self.unsampled.insert(id, Image { id, path: as_path.into(), elf, problem });
             self.is_sampled.push(false);
             id
-        })
+        });
+        self.ids.extend(alias.map(|key| ((key, path.into()), id)));
+        id
     }
 
     pub fn mark_sampled(&mut self, id: ImageId) {
@@ -141,7 +157,7 @@ fn open(
     let process = PathBuf::from(format!("/proc/{pid}"));
     let (start, end) = (mapping.start, mapping.start.wrapping_add(mapping.length));
     let candidates = [
-        process.join("root").join(path.strip_prefix("/").unwrap_or(path)),
+        as_seen_by(pid, path),
         path.into(),
         process.join("exe"),
         process.join(format!("map_files/{start:x}-{end:x}")),
@@ -151,9 +167,7 @@ fn open(
         match ElfFile::open(candidate) {
             Ok(elf) => match elf.file().metadata() {
                 Ok(metadata) if is_the_mapped_file(&elf, &metadata, mapping, since) => {
-                    let (device, inode, size) = (metadata.dev(), metadata.ino(), metadata.len());
-                    let modified = modified_nanos(&metadata);
-                    return Ok((Key::File { device, inode, modified, size }, elf));
+                    return Ok((Key::of_file(&metadata), elf));
                 }
                 _ => {}
             },
@@ -165,20 +179,25 @@ fn open(
     Err(problem.unwrap_or("it was deleted or replaced before it could be opened".into()))
 }
 
+fn as_seen_by(pid: i32, path: &Path) -> PathBuf {
+    Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
+}
+
 fn is_the_mapped_file(
     elf: &ElfFile,
     metadata: &fs::Metadata,
     mapping: &Mapping,
-    (mapped, now): Interval,
+    since: Interval,
 ) -> bool {
     match mapping.identity {
         FileIdentity::BuildId(id) => elf.build_id() == Some(id),
-        // Overlay file systems change the high bits, and a new file can take a freed inode.
-        FileIdentity::Inode(inode) => {
-            metadata.ino() as u32 == inode as u32
-                && !(mapped..now).contains(&modified_nanos(metadata))
-        }
+        FileIdentity::Inode(inode) => is_inode(metadata, inode, since),
     }
+}
+
+/// Overlay file systems change the high bits, and a new file can take a freed inode.
+fn is_inode(metadata: &fs::Metadata, inode: u64, (mapped, now): Interval) -> bool {
+    metadata.ino() as u32 == inode as u32 && !(mapped..now).contains(&modified_nanos(metadata))
 }
 
 /// Every 64-bit process on a host has the same one.

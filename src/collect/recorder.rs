@@ -254,7 +254,7 @@ impl State {
         self.kernel.clear();
         self.kernel.extend(sample.kernel_addresses());
         let process = self.tasks.processes.get_mut(&pid);
-        if process.is_some_and(|process| std::mem::take(&mut process.needs_maps)) {
+        if process.is_some_and(|process| process.take_need_for_maps()) {
             let now = clock.unix_now();
             for_each_mapping(pid, |mapping| self.map(pid, &mapping, (now, now)));
         }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{AddressSpace, LiveMemory};
@@ -11,6 +12,8 @@ use rustc_hash::FxHashMap;
 use super::cpu_time::{self, CpuTime};
 use super::ranks::Slot;
 use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
+
+const MAPS_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Thread {
     pub record: ThreadRecord,
@@ -25,7 +28,8 @@ pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
     /// Mappings may have been missed, so `/proc` has to be asked.
-    pub needs_maps: bool,
+    needs_maps: bool,
+    maps_read_at: Option<Instant>,
     slot: Slot,
     memory: Option<File>,
     has_tried_memory: bool,
@@ -67,6 +71,16 @@ impl Process {
         self.live_threads > 0
     }
 
+    /// Reading them takes long enough to lose more records, so it is not done often.
+    pub fn take_need_for_maps(&mut self) -> bool {
+        let is_due =
+            self.needs_maps && self.maps_read_at.is_none_or(|then| then.elapsed() > MAPS_INTERVAL);
+        if is_due {
+            (self.needs_maps, self.maps_read_at) = (false, Some(Instant::now()));
+        }
+        is_due
+    }
+
     pub fn exec(&mut self) {
         (self.space, self.needs_maps) = (AddressSpace::default(), false);
         (self.memory, self.has_tried_memory) = (None, false);
@@ -92,6 +106,7 @@ impl Tasks {
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
+                maps_read_at: None,
                 slot,
                 memory: None,
                 has_tried_memory: false,

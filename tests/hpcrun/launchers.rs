@@ -58,15 +58,12 @@ fn a_rank_that_is_a_script_has_its_program_as_thread_zero() {
 
 #[test]
 fn spawned_ranks_are_numbered_after_their_parents() {
-    for mpi in ["openmpi", "mpich"] {
-        let sandbox = Sandbox::with(&build(mpi));
-        let (_, profile) = sandbox.record(&format!("mpiexec.{mpi} -n 2 ./ranks 0.3 spawn"));
-        assert_eq!(
-            json!([profile.summary()["ranks"], profile.summary()["finished"]]),
-            json!([4, true])
-        );
-        assert_hot_lines(&profile, 0..4);
-    }
+    // Debian builds MPICH on UCX, which cannot spawn.
+    let sandbox = Sandbox::with(&build("openmpi"));
+    let (_, profile) = sandbox.record("mpiexec.openmpi -n 2 ./ranks 0.3 spawn");
+    let summary = profile.summary();
+    assert_eq!(json!([summary["ranks"], summary["finished"]]), json!([4, true]));
+    assert_hot_lines(&profile, 0..4);
 }
 
 #[test]
@@ -116,10 +113,11 @@ fn a_profiler_whose_path_has_spaces_works() {
 #[test]
 fn eight_ranks_fit_tight_limits_beside_a_second_job() {
     let sandbox = Sandbox::with(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich")));
-    let limits = "ulimit -l 64; ulimit -Sn 128";
-    let ran = sandbox.run(&format!(
-        "{limits}; hpcrun-rs -qo other ./shares 1 >/dev/null & hpcrun-rs -o p mpiexec.mpich -n 8 ./ranks 0.3; wait $!"
-    ));
+    let jobs = "umask 0; ulimit -l 64; ulimit -Sn 128
+        hpcrun-rs -qo other ./shares 1 >/dev/null & hpcrun-rs -o p mpiexec.mpich -n 8 ./ranks 0.3; wait $!";
+    needs_root("to be a user whose lockable memory the other tests do not share");
+    let script = format!("setpriv --reuid 65533 --regid 65533 --clear-groups bash -ec '{jobs}'");
+    let ran = sandbox.start_as_root(&script).wait().succeeded(jobs);
     assert_eq!(ran.stdout.matches("with 128 files and 65536 locked").count(), 8, "{ran:#?}");
     for name in ["p", "other"] {
         let profile = sandbox.profile(name);

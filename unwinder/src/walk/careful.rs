@@ -196,14 +196,17 @@ impl Walker<'_> {
     }
 
     /// The last resort: takes the first word on the stack that passes for a return address and
-    /// leads to the root. It could be left over from an earlier call, so it is labelled.
+    /// leads to the root, direct calls first. It could be left over from an earlier call, so it is
+    /// labelled.
     fn scan(&self, position: Position, window: Window, frames: &mut Vec<Frame>) -> bool {
         let (sp, known) = (position.registers.sp(), frames.len());
         let words = (sp..u64::MAX).step_by(8).map_while(|slot| Some((slot, window.word(slot)?)));
-        let plausible = words
-            .filter(|&(_, word)| self.check_call(position.address(), word) != Call::Impossible);
+        let checked = words.map(|(slot, word)| (slot, self.check_call(position.address(), word)));
+        let plausible = checked.filter(|(_, call)| *call != Call::Impossible);
+        let mut plausible: Vec<_> = plausible.take(SCAN_ATTEMPTS).collect();
+        plausible.sort_by_key(|(_, call)| *call != Call::Shown);
         let mut read = |address| window.word(address);
-        for (slot, _) in plausible.take(SCAN_ATTEMPTS) {
+        for (slot, _) in plausible {
             let keeps_frame_pointer = position.registers.get(FP) == Some(slot.wrapping_sub(8));
             let rule = Rule {
                 cfa: Cfa::Register { number: SP, offset: (slot - sp + 8) as i64 },

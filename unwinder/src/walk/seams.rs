@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::call_check::Call;
 use super::careful::{Seam, Walker};
-use super::witness::{Chain, Signature, Witness};
+use super::witness::{Chain, Read, Signature, Witness};
 use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, Trust, Unwinder};
 use crate::Frame;
 
@@ -159,10 +159,13 @@ impl<T> OpenSeam<T> {
         let earlier = self.live_signature(memory);
         self.failure = Break::StackGone;
         let Some(call) = walker.past_seam(&self.seam, memory, frames) else { return };
-        let held_still = earlier.filter(|_| earlier == self.live_signature(memory));
-        let Some(chain) = self.witness.saw(frames, call == Call::Possible, held_still) else {
-            return;
+        let read = Read {
+            frames,
+            is_by_pointer: call == Call::Possible,
+            follows_sample: self.tries == 1,
+            signature: earlier.filter(|_| earlier == self.live_signature(memory)),
         };
+        let Some(chain) = self.witness.saw(read) else { return };
         let unread = self.waiting.iter_mut().rev().take_while(|sample| sample.after.is_none());
         unread.for_each(|sample| sample.after = Some(chain.clone()));
     }

@@ -29,6 +29,17 @@ pub(super) type Chain = Rc<[Frame]>;
 /// A digest of return slots and their contents.
 pub(super) type Signature = u64;
 
+/// One late read that passed its checks.
+#[derive(Clone, Copy)]
+pub(super) struct Read<'a> {
+    pub frames: &'a [Frame],
+    pub is_by_pointer: bool,
+    /// The thread has been in the seam's function since the read before.
+    pub follows_sample: bool,
+    /// What the inner slots held meanwhile.
+    pub signature: Option<Signature>,
+}
+
 struct Sightings {
     chain: Chain,
     agreeing: u32,
@@ -41,7 +52,7 @@ pub(super) struct Witness {
     pub reads: u32,
     changes: u32,
     by_pointer: u32,
-    /// Reads in a row that have found the latest chain again.
+    /// Samples in a row after which the latest chain was found again.
     repeats: u32,
     sightings: FxHashMap<Signature, Sightings>,
 }
@@ -51,19 +62,17 @@ fn same(one: &Chain, other: &Chain) -> bool {
 }
 
 impl Witness {
-    /// Records a read that passed its checks. `signature` is what the inner slots held meanwhile.
-    ///
     /// Returns the chain, unless it is probably a stray: whatever is called by pointer at the same
     /// depth passes the call check too, even when the seam's own function is not running.
-    pub fn saw(
-        &mut self,
-        frames: &[Frame],
-        is_by_pointer: bool,
-        signature: Option<Signature>,
-    ) -> Option<Chain> {
+    pub fn saw(&mut self, read: Read) -> Option<Chain> {
+        let Read { frames, is_by_pointer, follows_sample, signature } = read;
         let unchanged = self.latest.clone().filter(|latest| **latest == *frames);
         self.changes += u32::from(self.latest.is_some() && unchanged.is_none());
-        self.repeats = if unchanged.is_some() { self.repeats.saturating_add(1) } else { 0 };
+        self.repeats = if unchanged.is_some() {
+            self.repeats.saturating_add(follows_sample.into())
+        } else {
+            0
+        };
         self.by_pointer += u32::from(is_by_pointer);
         let chain = unchanged.unwrap_or_else(|| frames.into());
         self.latest = Some(chain.clone());
@@ -147,7 +156,8 @@ mod tests {
     fn after(reads: impl IntoIterator<Item = (u64, Option<Signature>)>) -> Witness {
         let mut witness = Witness::default();
         for (caller, signature) in reads {
-            witness.saw(&chain(caller), false, signature);
+            let frames = &chain(caller);
+            witness.saw(Read { frames, is_by_pointer: false, follows_sample: true, signature });
         }
         witness
     }
@@ -178,9 +188,12 @@ mod tests {
     #[test]
     fn a_rare_caller_by_pointer_is_no_draw_until_it_lasts() {
         let mut witness = after(vec![(1, None); 100]);
-        let draws = [(); 4].map(|()| witness.saw(&chain(2), true, None));
-        assert_eq!(draws, [None, None, None, Some(chain(2))]);
-        assert_eq!(Witness::default().saw(&chain(2), true, None), Some(chain(2)));
+        let read =
+            Read { frames: &chain(2), is_by_pointer: true, follows_sample: true, signature: None };
+        let draws = [true, false, false, true, true, true]
+            .map(|follows_sample| witness.saw(Read { follows_sample, ..read }));
+        assert_eq!(draws, [None, None, None, None, None, Some(chain(2))]);
+        assert_eq!(Witness::default().saw(read), Some(chain(2)));
     }
 
     #[test]
