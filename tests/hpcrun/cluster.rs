@@ -6,7 +6,7 @@ use crate::rig::{Hosts, Profile, marked_line};
 
 pub const OPEN_MPI: &str = "mpiexec.openmpi -H n1:2,n2:2 -n 4";
 pub const HYDRA: &str = "mpiexec.mpich -hosts n1:2,n2:2 -n 4";
-pub const SRUN: &str = "srun -N2 -n4 --mpi=pmi2";
+pub const SRUN: &str = "srun -K -N2 -n4 --mpi=pmi2";
 
 pub fn build(mpi: &str) -> String {
     format!("mpicc.{mpi} -O2 -g src/ranks.c -o ranks; mkdir 'in here'; cp ranks 'in here/my app'")

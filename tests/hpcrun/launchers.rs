@@ -60,7 +60,9 @@ fn a_rank_that_is_a_script_has_its_program_as_thread_zero() {
 fn spawned_ranks_are_numbered_after_their_parents() {
     // Debian builds MPICH on UCX, which cannot spawn.
     let sandbox = Sandbox::with(&build("openmpi"));
-    let (_, profile) = sandbox.record("mpiexec.openmpi -n 2 ./ranks 0.3 spawn");
+    let (_, profile) = sandbox.record(
+        "mpiexec.openmpi --mca btl self,tcp --mca btl_tcp_if_include lo -n 2 ./ranks 0.3 spawn",
+    );
     let summary = profile.summary();
     assert_eq!(json!([summary["ranks"], summary["finished"]]), json!([4, true]));
     assert_hot_lines(&profile, 0..4);
