@@ -8,8 +8,8 @@ use std::hash::BuildHasher;
 use std::io;
 
 use hpcrun_unwinder::short_name;
-use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
-use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
+use inferno::flamegraph::{self, Direction, Options};
 use rustc_hash::FxBuildHasher;
 
 use crate::analysis::{Branch, Selected};
@@ -26,6 +26,9 @@ const LEGEND: [(Origin, &str, [u8; 3]); 7] = [
     (Origin::Kernel, "kernel", [216, 146, 188]),
     (Origin::Marker, "not code", [228, 228, 232]),
 ];
+const WHITE: Color = Color { r: 255, g: 255, b: 255 };
+/// inferno all but hides its search button, and its outlines cover narrow frames.
+const STYLE: &str = "#search { opacity:0.7; } #frames > g > rect { stroke-width:0.4; }</style>";
 const FIRST_ORIGIN_MARK: u32 = 0xe000;
 const SEMICOLON: char = '\u{e010}';
 const LEGEND_SLOT: &str = "\u{e011}";
@@ -65,18 +68,18 @@ pub fn flame_graph(
     options.title = format!("CPU time of {}", escaped(&title, is_reserved));
     options.subtitle = Some(LEGEND_SLOT.into());
     options.count_name = unit.into();
-    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    options.bgcolors = Some(BackgroundColor::Flat(WHITE));
     options.palette_map = Some(&mut palette);
     options.deterministic = true;
     options.min_width = 0.0;
     options.direction = if hangs { Direction::Inverted } else { Direction::Straight };
-    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.stroke_color = StrokeColor::Color(WHITE);
     // This keeps our order, reversed. Sorting by bytes would split `f` around `f [omp ...]`.
     options.flame_chart = true;
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().rev().map(String::as_str), &mut svg)?;
     let svg = String::from_utf8_lossy(&svg).replacen(LEGEND_SLOT, &legend(selected, branches), 1);
-    Ok(Some(svg.replace(SEMICOLON, ";").replace(is_reserved, "")))
+    Ok(Some(svg.replacen("</style>", STYLE, 1).replace(SEMICOLON, ";").replace(is_reserved, "")))
 }
 
 fn folded_lines(

@@ -38,6 +38,17 @@ fn cpp_templates_overloads_and_regions_from_gcc_and_clang() {
 }
 
 #[test]
+fn mpi_has_its_own_names_from_fortran_too() {
+    for mpi in ["openmpi", "mpich"] {
+        let sandbox = Sandbox::with(&format!("mpif90.{mpi} -O0 -g src/waits.f90 -o waits"));
+        let (_, profile) = sandbox.record(&format!("mpiexec.{mpi} -n 2 ./waits"));
+        let barrier = format!("waits.f90:{} > MPI_Barrier", marked_line("waits.f90", "barrier"));
+        assert!(profile.seconds("--rank 0", &barrier, "self") > 0.0, "{}", profile.show("report"));
+        assert_eq!(profile.names("--by function --rank 1")[0], "mpi_setup");
+    }
+}
+
+#[test]
 fn rust_is_demangled() {
     let sandbox = Sandbox::with("gcc -O2 -g src/deep.c -o deep; hpcrun-rs -o p ./deep 5000 0.3");
     let (_, profile) = sandbox.record("-F 5000 hpcrun-rs merge p");

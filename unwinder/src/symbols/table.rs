@@ -46,7 +46,16 @@ impl SymbolTable {
         // Of aliases, the one that programs call: `malloc`, not `__libc_malloc`.
         let rank = |symbol: &Symbol| {
             let underscores = symbol.name.bytes().take_while(|&byte| byte == b'_').count();
-            (symbol.start, symbol.size == 0, !symbol.is_exported, underscores, symbol.name.len())
+            // Only this spelling shows that a Fortran `mpi_wait_` is MPI's and not the user's.
+            let is_mpis = symbol.name.starts_with("pmpi_");
+            (
+                symbol.start,
+                symbol.size == 0,
+                !symbol.is_exported,
+                !is_mpis,
+                underscores,
+                symbol.name.len(),
+            )
         };
         table.symbols.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| b.name.cmp(&a.name)));
         table.symbols.dedup_by_key(|symbol| symbol.start);
