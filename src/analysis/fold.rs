@@ -5,6 +5,9 @@ use crate::model::{
     CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile,
 };
 
+/// What tells the insides of a statically linked MPI from the callbacks of the program.
+const LINKED_IN_MPI: [&str; 7] = ["MPIR_", "MPID", "MPIC_", "MPL_", "ompi_", "opal_", "mca_"];
+
 /// Where a path of the profile is shown.
 #[derive(Clone, Copy)]
 pub struct Placed {
@@ -31,7 +34,11 @@ impl State {
         // Below `start_thread` or `__libc_start_main`, nothing of the user's has called libc.
         let is_thread_start = inside == Origin::Libc && self.user_module.is_none();
         match function.origin {
-            Origin::Program | Origin::Marker => false,
+            Origin::Marker => false,
+            Origin::Program => {
+                inside == Origin::Mpi
+                    && LINKED_IN_MPI.iter().any(|prefix| function.name.starts_with(prefix))
+            }
             // MPI brings many libraries of its own.
             Origin::Library => inside == Origin::Mpi && function.module != self.user_module,
             Origin::Kernel => inside != Origin::Libc,
@@ -106,6 +113,7 @@ mod tests {
                 "_start main MPI_Reduce my_op exp",
             ),
             ("_start lib/step mpi/MPI_Reduce mpi/apply lib/op", "_start step MPI_Reduce op"),
+            ("_start mca_own mpi/MPI_Wait opal_progress", "_start mca_own MPI_Wait"),
             ("_start main c/malloc mpi/ucm_hook c/mmap", "_start main malloc"),
             ("c/clone c/start omp/worker omp/spin c/yield", "clone worker"),
             ("c/clone c/start omp/worker lib/region", "clone worker region"),

@@ -29,6 +29,8 @@ pub struct Selected<'a> {
     /// Nanoseconds for each of `nodes`, without its children.
     pub own: Vec<u64>,
     pub total: u64,
+    /// Some threads, stacks or functions are left out.
+    pub is_narrowed: bool,
     pub internals: bool,
     /// For each of the profile's nodes. `None` if it is out of focus.
     pub(super) placed: Vec<Option<Placed>>,
@@ -54,10 +56,21 @@ fn check_exist(
 impl Selection {
     pub fn apply<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selected<'a>> {
         let threads = self.threads_of(profile)?;
+        let is_narrowed =
+            threads.len() < profile.threads.len() || self.focus.is_some() || self.hide.is_some();
         let (nodes, placed) = fold(profile, self);
         let (code, own, internals) = (&profile.code, vec![0; nodes.len()], self.internals);
-        let mut selected =
-            Selected { profile, code, threads, nodes, own, total: 0, internals, placed };
+        let mut selected = Selected {
+            profile,
+            code,
+            threads,
+            nodes,
+            own,
+            total: 0,
+            is_narrowed,
+            internals,
+            placed,
+        };
         let mut own = std::mem::take(&mut selected.own);
         for (node, nanos) in selected.threads.iter().flat_map(|thread| selected.costs(thread)) {
             own[node.index()] += nanos;

@@ -130,7 +130,8 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
             "{} samples were lost and {} throttled, and their time is in [unsampled]. Lower -F, or raise `ulimit -l`.",
             summary.lost_samples, summary.throttled_samples
         ));
-    } else if share(unsampled) >= ADVICE_SHARE
+    } else if !selected.profile.run.is_damaged
+        && share(unsampled) >= ADVICE_SHARE
         && unsampled as f64 * f64::from(frequency) / 1e9 > UNSAMPLED_PERIODS
     {
         advice.push(format!(

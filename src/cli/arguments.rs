@@ -98,7 +98,10 @@ pub struct NameArguments {
 
 impl From<NameArguments> for NameSettings {
     fn from(arguments: NameArguments) -> Self {
-        Self { debug_dirs: arguments.debug_dir, source_maps: arguments.source_map }
+        let NameArguments { debug_dir: mut debug_dirs, source_map: mut source_maps } = arguments;
+        debug_dirs.retain(|directory| directory != "");
+        source_maps.retain(|map| map.to != PathBuf::new());
+        Self { debug_dirs, source_maps }
     }
 }
 
@@ -128,7 +131,9 @@ pub struct ProfileArguments {
 
 impl ProfileArguments {
     pub fn selection(self) -> Selection {
-        let Self { rank: ranks, thread: threads, host: hosts, focus, hide, internals, .. } = self;
+        let Self { rank: ranks, thread: threads, host: mut hosts, focus, hide, internals, .. } =
+            self;
+        hosts.retain(|host| !host.trim().is_empty());
         Selection { ranks, threads, hosts, focus, hide, internals }
     }
 }

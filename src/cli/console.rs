@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rayon::ThreadPoolBuilder;
 
 use crate::model::inert;
 use crate::view::Screen;
@@ -33,21 +34,29 @@ pub fn complain(message: &str) {
     say(&format!("hpcrun-rs: {}\n", inert(message)));
 }
 
-/// Shows a bar on a terminal once `work` has taken a second.
-pub fn with_progress<T>(work: impl FnOnce(&ProgressBar) -> T) -> T {
+/// Runs a merge on `threads` threads, or as few as the limits allow. Shows a bar on a terminal once
+/// it has taken a second.
+pub fn merging<T: Send>(
+    threads: Option<u16>,
+    work: impl FnOnce(&ProgressBar) -> anyhow::Result<T> + Send,
+) -> anyhow::Result<T> {
+    let pool = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).into()).build();
+    let pool =
+        pool.or_else(|_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build())?;
     let style = ProgressStyle::with_template("Merging: {msg} {wide_bar} {pos}/{len} {elapsed}");
     let bar =
         ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     let (done, is_done) = mpsc::channel::<()>();
     let result = std::thread::scope(|scope| {
         let shown = bar.clone();
-        scope.spawn(move || {
+        // Without a thread for it, there is no bar.
+        _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             if is_done.recv_timeout(PROGRESS_DELAY) == Err(RecvTimeoutError::Timeout) {
                 shown.set_draw_target(ProgressDrawTarget::stderr());
                 shown.enable_steady_tick(PROGRESS_DELAY / 10);
             }
         });
-        let result = work(&bar);
+        let result = pool.install(|| work(&bar));
         drop(done);
         result
     });

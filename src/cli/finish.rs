@@ -14,7 +14,7 @@ use crate::store::{Directory, Merged, NameSettings, write_atomically};
 use crate::view::{self, Format, Sink};
 
 fn merge_afresh(directory: &Directory) -> anyhow::Result<Merged> {
-    console::with_progress(|progress| {
+    console::merging(None, |progress| {
         merge::merge(directory, &NameSettings::default(), None, progress)
     })
 }
@@ -79,10 +79,11 @@ fn store_flame_graph(directory: &Directory, profile: &Profile) -> anyhow::Result
     Ok(Some(directory.flame_graph()))
 }
 
+fn whole_stacks(profile: &Profile) -> u64 {
+    profile.threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken).sum()
+}
+
 pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
-    if let Some(jobs) = arguments.jobs {
-        rayon::ThreadPoolBuilder::new().num_threads(jobs.into()).build_global()?;
-    }
     let directory = read::directory(arguments.profile.as_deref())?;
     let (journals, shown) = (directory.journals()?, directory.path().display());
     ensure!(
@@ -90,16 +91,17 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
         "{shown} has no journals to merge. Copy them there, or read its merged profile as it is."
     );
     let earlier = Merged::read(&directory)?.and_then(Result::ok);
-    let shrunk = earlier.as_ref().and_then(|earlier| merge::shrunk_journal(earlier, &journals));
+    let known_before = earlier.as_ref().map_or(0, |earlier| whole_stacks(&earlier.profile));
     let settings = arguments.names.into();
-    let merged =
-        console::with_progress(|progress| merge::merge(&directory, &settings, earlier, progress))?;
+    let merged = console::merging(arguments.jobs, |progress| {
+        merge::merge(&directory, &settings, earlier, progress)
+    })?;
     let unwritable = || format!("cannot write in {shown}. Copy it to a place of your own");
-    if let Some(name) = shrunk {
+    if whole_stacks(&merged.profile) < known_before {
         let kept = directory.set_merged_aside().with_context(unwritable)?;
         let kept = kept.display();
         console::complain(&format!(
-            "{name} is gone or cut since the last merge, which is kept as {kept}"
+            "the journals now hold less than the last merge did, which is kept as {kept}"
         ));
     }
     merged.replace(&directory).with_context(unwritable)?;

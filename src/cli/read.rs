@@ -29,7 +29,7 @@ fn with_selected(
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let directory = directory(source.profile.as_deref())?;
-    let profile = console::with_progress(|progress| merge::load(&directory, progress))?;
+    let profile = console::merging(None, |progress| merge::load(&directory, progress))?;
     show(&directory, &source.selection().apply(&profile)?)?;
     if notes_gaps && !profile.run.finished {
         console::complain(&format!(
@@ -55,6 +55,11 @@ fn to_file(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     if path == "-" {
         return to_stdout(Format::Table, |sink| sink.out.write_all(bytes));
     }
+    anyhow::ensure!(
+        !crate::store::is_record(path),
+        "{} is part of a profile, which is never overwritten. Choose another -o.",
+        path.display()
+    );
     std::fs::write(path, bytes)
         .with_context(|| format!("cannot write {}. Choose another place with -o", path.display()))
 }
@@ -123,7 +128,15 @@ pub fn flame(
         let branches = analysis::calls(selected, Shape { split, reverse, lines }, Order::Name);
         let svg = view::flame_graph(selected, &branches, reverse)?;
         let svg = svg.context("no CPU time matches this selection, so there is nothing to draw")?;
-        let path = output.unwrap_or_else(|| directory.flame_graph());
+        let is_standard =
+            !selected.is_narrowed && !selected.internals && split.is_none() && !reverse && !lines;
+        let path = output.unwrap_or_else(|| {
+            if is_standard {
+                directory.flame_graph()
+            } else {
+                directory.path().join("flame-view.svg")
+            }
+        });
         to_file(&path, svg.as_bytes())?;
         if path != Path::new("-") {
             console::say(&format!(

@@ -31,15 +31,17 @@ pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
     if quiet || !matches!(duty, Duty::Summarise(_)) {
         notices.iter().for_each(|notice| console::complain(notice));
     }
-    launch::allow_interrupt();
-    // Not even a fault of ours may change the program's exit status.
-    let summarised = std::panic::catch_unwind(|| match &duty {
-        Duty::None => Ok(()),
-        Duty::Summarise(directory) => finish::summarise_run(directory, &notices, quiet),
-        Duty::SummariseIfLast(directory) => finish::summarise_if_last(directory, quiet),
-    });
-    if let Ok(Err(error)) = summarised {
-        console::complain(&format!("{error:#}"));
+    let report = |result: anyhow::Result<()>| {
+        result.unwrap_or_else(|error| console::complain(&format!("{error:#}")))
+    };
+    match &duty {
+        Duty::None => {}
+        Duty::Summarise(directory) => {
+            launch::in_own_process(|| report(finish::summarise_run(directory, &notices, quiet)))
+        }
+        Duty::SummariseIfLast(directory) => {
+            launch::in_own_process(|| report(finish::summarise_if_last(directory, quiet)))
+        }
     }
     drop(hold);
     exit

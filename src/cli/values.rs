@@ -74,14 +74,21 @@ pub fn pattern(text: &str) -> Result<Regex, String> {
     })
 }
 
-/// Absolute, since the merge may run somewhere else.
+/// Absolute, since the merge may run somewhere else. An empty variable gives an empty path.
 pub fn directory(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() {
+        return Ok(PathBuf::new());
+    }
     let path = std::path::absolute(text).map_err(|error| error.to_string())?;
     path.is_dir().then_some(path).ok_or("there is no such directory".into())
 }
 
 pub fn source_map(text: &str) -> Result<SourceMap, String> {
-    let (from, to) = text.split_once('=').ok_or("write it as OLD=NEW, such as /build/src=./src")?;
+    let (from, to) = text
+        .split_once('=')
+        .filter(|(_, to)| !to.trim().is_empty())
+        .or(text.is_empty().then_some(("", "")))
+        .ok_or("write it as OLD=NEW, such as /build/src=./src")?;
     let to = directory(to.trim()).map_err(|_| format!("there is no directory `{}`", to.trim()))?;
     Ok(SourceMap { from: from.trim().into(), to })
 }

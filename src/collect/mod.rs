@@ -97,6 +97,9 @@ impl Collector {
     /// Returns whether a rank has started.
     fn hear_wrappers(&mut self) -> bool {
         let mut has_started = false;
+        if self.writer.as_ref().is_none_or(Writer::is_idle) {
+            self.ranks.note_written();
+        }
         for event in self.ranks.hear(self.clock.unix_now()) {
             match (event, &mut self.recorder) {
                 (Event::Arrived(slot, rank), Ok(recorder)) => {
@@ -126,6 +129,12 @@ impl Collector {
         flush.batch.ranks = self.ranks.take_changed();
         if let Ok(recorder) = &mut self.recorder {
             recorder.fill(&mut flush, &self.clock, last);
+            if last
+                && self.ranks.have_all_exited()
+                && let Some(name) = recorder.tasks().survivor()
+            {
+                flush.batch.warnings.push(format!("`{name}` was still running when the command ended, and was not sampled after that. Have the command wait for it."));
+            }
         }
         writer.send(flush);
     }

@@ -33,6 +33,7 @@ struct Wrapper {
     summarises: bool,
     ended_at: Option<Instant>,
     has_changed: bool,
+    is_in_journal: bool,
 }
 
 pub struct Ranks {
@@ -143,6 +144,7 @@ impl Ranks {
                 summarises,
                 ended_at: None,
                 has_changed: true,
+                is_in_journal: false,
             });
         }
     }
@@ -151,7 +153,10 @@ impl Ranks {
         for wrapper in self.wrappers.iter_mut().filter(|wrapper| wrapper.link.is_some()) {
             let Some(ended_at) = wrapper.ended_at else { continue };
             let endangers_summary = wrapper.summarises && wrapper.has_failed();
-            if endangers_summary && ended_at.elapsed() < FAILURE_GRACE {
+            // The rank's next command looks in the journal to see that it is a new run.
+            let could_mix =
+                wrapper.summarises && !wrapper.is_in_journal && ended_at.elapsed() < LINGER;
+            if could_mix || endangers_summary && ended_at.elapsed() < FAILURE_GRACE {
                 continue;
             }
             let is_first = endangers_summary && !self.has_reported_failure;
@@ -189,6 +194,18 @@ impl Ranks {
             std::mem::take(&mut wrapper.has_changed).then(|| wrapper.record.clone())
         });
         changed.collect()
+    }
+
+    /// All that has been taken is now on disk.
+    pub fn note_written(&mut self) {
+        self.wrappers.iter_mut().for_each(|wrapper| wrapper.is_in_journal |= !wrapper.has_changed);
+    }
+
+    /// Whether every rank has exited, as opposed to being detached from or killed.
+    pub fn have_all_exited(&self) -> bool {
+        self.wrappers.iter().all(|wrapper| {
+            matches!(wrapper.record.outcome, Some(Outcome { exit: Some(Exit::Code(_)), .. }))
+        })
     }
 
     /// A wrapper that comes later starts a new collector.

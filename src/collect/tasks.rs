@@ -156,6 +156,15 @@ impl Tasks {
         }
     }
 
+    /// The name of a thread that is alive, other than the daemon of a lone Open MPI process.
+    pub fn survivor(&self) -> Option<&str> {
+        let alive = self.threads.values().filter(|thread| !thread.has_ended);
+        alive
+            .map(|thread| thread.record.name.as_str())
+            .filter(|name| !["orted", "prte"].contains(name))
+            .min()
+    }
+
     pub fn has_ended(&self, tid: i32) -> bool {
         self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
     }

@@ -59,6 +59,10 @@ impl Writer {
         self.shared.queued.load(Ordering::Relaxed) < QUEUE_LIMIT
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.shared.queued.load(Ordering::Relaxed) == 0
+    }
+
     pub fn send(&self, flush: Flush) {
         self.shared.queued.fetch_add(1, Ordering::Relaxed);
         // If the thread has ended, `Closing::wait` says why.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::File;
+
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{ForkResult, Pid, dup2_stdin, dup2_stdout, execvpe, fork, getpid, getppid};
+use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
-use super::LaunchError;
-use super::signals::Signals;
+use super::signals::{Arrival, Signals};
+use super::witness::Witness;
+use super::{LaunchError, descriptors};
 use crate::model::Exit;
 use crate::store::Outcome;
 
@@ -29,6 +30,8 @@ pub struct Held {
 
 pub struct Running {
     pid: Pid,
+    group_signaller: Option<Pid>,
+    witness: Option<Witness>,
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
@@ -60,6 +63,7 @@ impl Held {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).ok();
         if wait_for_go.read_exact(&mut [0]).is_ok() && getppid() == parent {
             signals.restore();
+            descriptors::restore();
             let Err(errno) = execvpe(&program, &arguments, &environment);
             report.write_all(&(errno as i32).to_ne_bytes()).ok();
         }
@@ -72,7 +76,8 @@ impl Held {
         nix::sys::wait::waitpid(self.pid, None).ok();
     }
 
-    pub fn release(mut self) -> Result<Running, LaunchError> {
+    /// `group_signaller` is a launcher that is known to signal whole process groups.
+    pub fn release(mut self, group_signaller: Option<Pid>) -> Result<Running, LaunchError> {
         // A child that was killed while held is reported by `wait`.
         self.go.write_all(&[0]).ok();
         let mut errno = [0; 4];
@@ -82,8 +87,9 @@ impl Held {
             self.cancel();
             let path = path.display();
             return Err(if error.kind() == io::ErrorKind::NotFound {
-                let cause =
-                    anyhow!("cannot run {path}: its interpreter is missing. Check its `#!` line.");
+                let cause = anyhow!(
+                    "cannot run {path}: its interpreter is missing. Check its `#!` line, also for a Windows line ending."
+                );
                 LaunchError { status: LaunchError::NOT_FOUND, cause }
             } else {
                 LaunchError {
@@ -92,25 +98,34 @@ impl Held {
                 }
             });
         }
-        // The other end of a pipe must see it close when the program closes it.
-        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-            dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).ok();
+        descriptors::let_go();
+        let witness = group_signaller.is_none().then(|| Witness::start().ok()).flatten();
+        Ok(Running { pid: self.pid, group_signaller, witness })
+    }
+}
+
+/// Runs `work` in a child, so that not even running out of memory changes our exit status. A further
+/// Ctrl-C ends it. Must be called while this process has one thread.
+pub fn in_own_process(work: impl FnOnce()) {
+    // SAFETY: there is no other thread, so no lock can be held at the fork.
+    match unsafe { fork() } {
+        Ok(ForkResult::Parent { child }) => _ = nix::sys::wait::waitpid(child, None),
+        Ok(ForkResult::Child) => {
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).ok();
+            nix::sys::signal::SigSet::from(Signal::SIGINT).thread_unblock().ok();
+            work();
+            std::process::exit(0);
         }
-        Ok(Running { pid: self.pid })
+        Err(_) => work(),
     }
 }
 
 impl Running {
     /// Forwards signals until the child ends, giving its outcome, or until `also` is readable.
-    pub fn wait(
-        &self,
-        signals: &Signals,
-        group_signaller: Option<Pid>,
-        also: Option<BorrowedFd>,
-    ) -> Option<(Exit, Outcome)> {
+    pub fn wait(&self, signals: &Signals, also: Option<BorrowedFd>) -> Option<(Exit, Outcome)> {
         loop {
             while let Some(arrival) = signals.next() {
-                arrival.forward(self.pid, group_signaller);
+                self.forward(&arrival);
             }
             if let Some(ended) = self.reap() {
                 return Some(ended);
@@ -122,6 +137,22 @@ impl Running {
             if also.is_some() && watched[0].any() == Some(true) {
                 return None;
             }
+        }
+    }
+
+    /// Passes a signal on, unless the child has had it too by way of the process group.
+    fn forward(&self, &Arrival { number, sender }: &Arrival) {
+        if number == libc::SIGCHLD {
+            return;
+        }
+        let went_to_group = match &self.witness {
+            Some(witness) => witness.has_had(number),
+            None => sender.is_none() || sender == self.group_signaller,
+        };
+        let has_had_it = went_to_group && getpgid(Some(self.pid)) == Ok(getpgrp());
+        if !has_had_it && sender != Some(self.pid) && sender != Some(getpid()) {
+            // SAFETY: no memory is involved. nix has no names for real-time signals.
+            unsafe { libc::kill(self.pid.as_raw(), number) };
         }
     }
 

@@ -156,7 +156,7 @@ fn launcher(identity: Option<&Identity>) -> (Verdict, String) {
     }
     let found = ["mpiexec", "srun", "aprun", "jsrun", "flux"].into_iter().filter_map(|name| {
         let path = program::find(name.as_ref(), Search::AsShells).ok()?;
-        Some(match Launcher::identify(&path, &[name.into()]) {
+        Some(match Launcher::identify(&path, &[name.into(), "run".into()]) {
             Ok(Some(Launcher::OpenMpi)) => format!("{name} is Open MPI's"),
             Ok(Some(Launcher::Hydra)) => format!("{name} is Hydra"),
             Ok(Some(Launcher::Srun)) => format!("{name} is Slurm's"),

@@ -63,8 +63,8 @@ fn launch(plan: &dyn Plan, path: &Path, order: &RankOrder) -> Result<Exit, Launc
     let wrapped = plan.wrap(&wrapper).map_err(|reason| per_rank_form(name, reason))?;
     let signals = Signals::hold()?;
     let held = Held::fork(path, &wrapped.command, &wrapped.environment, &signals);
-    let child = held.context("cannot start a process")?.release()?;
-    let ended = child.wait(&signals, None, None).context("the launcher was lost")?;
+    let child = held.context("cannot start a process")?.release(None)?;
+    let ended = child.wait(&signals, None).context("the launcher was lost")?;
     drop(wrapped.file);
     Ok(ended.0)
 }

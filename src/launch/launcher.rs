@@ -56,24 +56,32 @@ impl Launcher {
             |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let (typed, resolved) =
             (name_of(path), name_of(&path.canonicalize().unwrap_or(path.into())));
-        let is_named = |names: &[&str]| {
+        let is_named =
+            |names: &[&str]| [&typed, &resolved].iter().any(|name| names.contains(&name.as_str()));
+        // Distributions add a suffix: `mpiexec.mpich`, `mpirun-openmpi`.
+        let has_stem = |names: &[&str]| {
             [&typed, &resolved]
                 .iter()
                 .any(|name| names.contains(&name.split(['.', '-']).next().unwrap_or("")))
         };
+        // A simulation may well be called `flux`.
+        let is_flux = is_named(&["flux"])
+            && command
+                .get(1)
+                .is_some_and(|verb| ["run", "submit", "mini"].iter().any(|known| verb == known));
         let refuse = |reason: &str| Err(per_rank_form(&command[0], reason));
         if is_named(&["orterun", "prterun"]) {
             Ok(Some(Self::OpenMpi))
         } else if is_named(&["srun"]) {
             Ok(Some(Self::Srun))
-        } else if is_named(&["mpiexec", "mpirun", "oshrun"]) {
+        } else if has_stem(&["mpiexec", "mpirun", "oshrun"]) {
             let version = Command::new(path).arg("--version").stdin(Stdio::null()).output();
             let said = version.map(|output| [output.stdout, output.stderr].concat());
             match Self::from_version(&String::from_utf8_lossy(&said.unwrap_or_default())) {
                 None => refuse(&format!("{typed} is neither Open MPI's launcher nor Hydra")),
                 known => Ok(known),
             }
-        } else if is_named(&["aprun", "jsrun", "flux", "ibrun", "lrun", "prun"]) {
+        } else if is_flux || is_named(&["aprun", "jsrun", "ibrun", "lrun", "prun"]) {
             refuse(&format!("the command line of {typed} cannot be rewritten"))
         } else if is_named(&["sbatch", "salloc", "qsub", "bsub"]) {
             Err(anyhow!(

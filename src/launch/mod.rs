@@ -2,6 +2,7 @@
 
 mod attach;
 mod child;
+mod descriptors;
 mod doctor;
 mod error;
 mod front;
@@ -14,15 +15,17 @@ mod program;
 mod session;
 mod signals;
 mod srun;
+mod witness;
 mod wrapper;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use attach::attach;
+pub use child::in_own_process;
 pub use doctor::{Check, Verdict, examine};
 pub use error::LaunchError;
-pub use signals::{allow_interrupt, exit_like};
+pub use signals::exit_like;
 pub use wrapper::{RANK_ROLE, run_launched_rank};
 
 use crate::link::Link;

@@ -25,6 +25,7 @@ pub struct Output {
     pub directory: Directory,
     pub ticket: Ticket,
     manifest: Manifest,
+    was_there: bool,
 }
 
 fn default_name(program: &OsStr, run: &RunId) -> String {
@@ -66,6 +67,7 @@ impl Output {
                 "cannot use {shown} for the output: {error}. Choose another directory with -o."
             )
         };
+        let was_there = path.exists();
         fs::create_dir_all(path).map_err(unusable)?;
         let directory = Directory::at(path);
         let is_visible =
@@ -88,12 +90,15 @@ impl Output {
         let absolute = std::path::absolute(path).map_err(unusable)?.into();
         // The first rank's rate holds for all.
         let ticket = Ticket { directory: absolute, run: own.run, frequency: manifest.frequency };
-        Ok((manifest.run == ticket.run).then_some(Self { directory, ticket, manifest }))
+        Ok((manifest.run == ticket.run).then_some(Self { directory, ticket, manifest, was_there }))
     }
 
     /// Takes back a directory in which the program never ran.
     pub fn discard(&self) {
         self.directory.remove_records();
+        if !self.was_there {
+            fs::remove_dir(self.directory.path()).ok();
+        }
     }
 
     /// On a full disk this is not recorded, and the journals still tell most of it.

@@ -21,7 +21,7 @@ const WELCOME_WAIT: Duration = Duration::from_secs(15);
 /// The collector says something at least every two seconds while a wrapper waits.
 const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 /// A collector can be on its way out just as a wrapper arrives.
-const ATTEMPTS: u32 = 5;
+const RETRIES: u32 = 4;
 
 pub struct Session {
     /// `None` once the collector is gone.
@@ -35,18 +35,13 @@ impl Session {
     /// Finds or starts the host's collector, and registers a rank with it.
     pub fn open(ticket: &Ticket, rank: Registration) -> Self {
         let request = Request::Register(rank);
-        let mut attempts = (0..ATTEMPTS).map(|_| Self::try_open(ticket, &request));
-        let is_final = |attempt: &io::Result<Self>| match attempt {
-            Ok(_) => true,
-            Err(error) => error.kind() == ErrorKind::WouldBlock,
-        };
-        let mut last = Err(ErrorKind::TimedOut.into());
-        while !is_final(&last)
-            && let Some(attempt) = attempts.next()
-        {
-            last = attempt;
+        let mut attempt = Self::try_open(ticket, &request);
+        for _ in 0..RETRIES {
+            if attempt.as_ref().is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
+                attempt = Self::try_open(ticket, &request);
+            }
         }
-        last.unwrap_or_else(|error| {
+        attempt.unwrap_or_else(|error| {
             let refusal = Some(match error.kind() {
                 ErrorKind::WouldBlock => "the collector does not answer".into(),
                 _ => format!("the collector could not be started: {error}"),

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpid, getsid};
+use nix::unistd::Pid;
 
 use crate::model::Exit;
 
@@ -78,26 +78,6 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()
     }
-}
-
-impl Arrival {
-    /// Passes the signal on, unless `child` has had it too by way of the process group.
-    pub fn forward(&self, child: Pid, group_signaller: Option<Pid>) {
-        let is_for_us_alone = match self.sender {
-            Some(sender) => ![Some(child), Some(getpid()), group_signaller].contains(&Some(sender)),
-            // A terminal's signals go to the group, but its hangup to the session's leader.
-            None => self.number == libc::SIGHUP && getsid(None) == Ok(getpid()),
-        };
-        if is_for_us_alone && self.number != libc::SIGCHLD {
-            // SAFETY: no memory is involved. nix has no names for real-time signals.
-            unsafe { libc::kill(child.as_raw(), self.number) };
-        }
-    }
-}
-
-/// Lets a further Ctrl-C end this process, once the program has ended.
-pub fn allow_interrupt() {
-    SigSet::from(Signal::SIGINT).thread_unblock().ok();
 }
 
 /// Ends this process as another one ended.

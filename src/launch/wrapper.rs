@@ -155,21 +155,22 @@ impl Rank<'_> {
                 held.cancel();
                 Err(anyhow!("{refusal}").into())
             }
-            None => held.release(),
+            None => held.release(self.identity.group_signaller()),
         };
         let child = started.inspect_err(|error: &LaunchError| {
             let exit = Some(Exit::Code(error.status));
             session.report_end(crate::store::Outcome { exit, cpu: None });
             session.await_farewell();
         })?;
-        let group_signaller = self.identity.group_signaller();
+
         let (exit, outcome) = loop {
-            match child.wait(&signals, group_signaller, session.socket()) {
+            match child.wait(&signals, session.socket()) {
                 Some(ended) => break ended,
                 None => session.serve(),
             }
         };
         session.report_end(outcome);
+        drop(child);
         let farewell = session.await_farewell();
         let notices = self.notice(&session, farewell.as_ref()).into_iter().collect();
         Ok(Ended { exit, session, farewell, notices })

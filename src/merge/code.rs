@@ -197,10 +197,11 @@ impl<'a> CodeBuilder<'a> {
     fn file(&mut self, recorded: &'a str, image: &ImageRecord) -> FileId {
         *self.file_ids.entry(recorded).or_insert_with(|| {
             let path = normalised(Path::new(recorded));
+            let program = image.path().to_owned();
             let mut maps = self.source_maps.iter();
             let moved = maps
                 .find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
-            let build = Build { modified: moved.is_none().then_some(image.modified) };
+            let build = Build { program, modified: moved.is_none().then_some(image.modified) };
             let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
             self.builds.resize(self.files.values().len(), build);
             id
@@ -222,6 +223,13 @@ impl<'a> CodeBuilder<'a> {
 
 /// Units reach one header by different routes, such as `src/../include`.
 fn normalised(path: &Path) -> PathBuf {
+    // Only the file system knows where `..` leads from behind a symbolic link.
+    if path.is_absolute()
+        && let Some(back) = path.ancestors().find(|part| part.ends_with(".."))
+        && let (Ok(real), Ok(rest)) = (back.canonicalize(), path.strip_prefix(back))
+    {
+        return real.join(rest).components().collect();
+    }
     let mut clean = PathBuf::new();
     for component in path.components() {
         match component {

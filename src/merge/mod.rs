@@ -40,7 +40,7 @@ pub fn load(directory: &Directory, progress: &ProgressBar) -> anyhow::Result<Pro
 }
 
 /// A journal that now holds less than went into `merged`.
-pub fn shrunk_journal(merged: &Merged, journals: &[JournalFile]) -> Option<String> {
+fn shrunk_journal(merged: &Merged, journals: &[JournalFile]) -> Option<String> {
     let is_whole = |then: &&JournalFile| {
         let now = journals.binary_search_by(|now| now.name.cmp(&then.name));
         now.is_ok_and(|index| journals[index].bytes >= then.bytes)
@@ -94,7 +94,9 @@ fn read_journals(
     stage(progress, "reading journals", files.len());
     let read = files.par_iter().map(|file| Journal::read(&directory.path().join(&file.name)));
     let read = read.inspect(|_| progress.inc(1)).collect::<anyhow::Result<Vec<_>>>()?;
-    let (mut journals, mut run) = (Vec::new(), manifest.map(|manifest| manifest.run.clone()));
+    let mut places = rustc_hash::FxHashMap::default();
+    let (mut journals, mut run) =
+        (Vec::<HostJournal>::new(), manifest.map(|manifest| manifest.run.clone()));
     for (file, mut journal) in files.iter_mut().zip(read) {
         let (name, damaged) = (&file.name, journal.damaged_bytes);
         file.bytes = journal.bytes;
@@ -107,7 +109,24 @@ fn read_journals(
         if *run.get_or_insert_with(|| host.run.clone()) != host.run {
             bail!("{name} in {shown} belongs to another run. Move it to a directory of its own.");
         }
-        journals.push(HostJournal { host, journal });
+        // Journals that are gathered by hand can be there twice, and from different moments.
+        let first =
+            journal.ranks.first().map(|rank| (host.name.clone(), rank.key.clone(), rank.started));
+        let own = HostJournal { host, journal };
+        match first
+            .map(|first| *places.entry(first).or_insert(journals.len()))
+            .and_then(|place| journals.get_mut(place))
+        {
+            None => journals.push(own),
+            Some(twin) => {
+                warnings.push(format!(
+                    "{name} is a copy of another journal, and only the longer counts"
+                ));
+                if own.journal.bytes > twin.journal.bytes {
+                    *twin = own;
+                }
+            }
+        }
     }
     if journals.is_empty() && (manifest.is_none() || !warnings.is_empty()) {
         bail!(

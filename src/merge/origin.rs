@@ -1,25 +1,19 @@
 //! Whose code a function is, from the names of its library and of itself.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::model::Origin;
 
-const MPI_LIBRARIES: [&str; 16] = [
-    "libmpi",
-    "libopen-pal",
-    "libopen-rte",
-    "libpmi",
-    "libprrte",
-    "mca_",
-    "libmca_",
-    "libucp",
-    "libuct",
-    "libucs",
-    "libucm",
-    "libucc",
-    "libfabric",
-    "libpsm",
-    "libhcoll",
-    "liboshmem",
-];
+/// Matched against the name up to its first dot.
+static MPI_LIBRARY: LazyLock<Regex> = LazyLock::new(|| {
+    let mpi = "mpi(ch)?(fort|cxx)?(_(mpifh|usempi|cxx|cray|gnu|intel|ibm|nvidia|amd|aocc|gtl).*)?";
+    let parts =
+        "open-(pal|rte)|pmi[2x]?|prrte|mca_common_.*|uc[ptsmc](_.*)?|fabric|psm2|hcoll|oshmem";
+    let components = "mca_(btl|pml|mtl|coll|osc|io|fcoll|pmix|gds|ptl|mpool|rcache|op|bml|ess)_.*";
+    Regex::new(&format!("^(lib({mpi}|{parts})(-[0-9a-f]+)?|{components})$")).expect("it is fixed")
+});
 const OPENMP_LIBRARIES: [&str; 4] = ["libgomp", "libomp", "libiomp5", "libnvomp"];
 /// With the runtimes of C++ and Fortran, which programs call in the same way.
 const C_LIBRARIES: [&str; 16] = [
@@ -40,9 +34,7 @@ const C_LIBRARIES: [&str; 16] = [
     "libsvml",
     "libifcore",
 ];
-/// For runtimes that are linked in. MPI reserves its prefix, but Fortran's `mpi_x_` is anyone's.
-const MPI_FUNCTIONS: [&str; 8] =
-    ["MPI_", "MPIR_", "MPID", "MPIC_", "MPL_", "ompi_", "opal_", "mca_"];
+/// For runtimes that are linked in.
 const OPENMP_FUNCTIONS: [&str; 3] = ["GOMP_", "gomp_", "__kmp"];
 const C_FUNCTIONS: [&str; 6] = [
     "__libc_start_main",
@@ -56,10 +48,9 @@ const C_FUNCTIONS: [&str; 6] = [
 pub fn of_module(file_name: &str, is_program: bool) -> Origin {
     // `libc.so.6`, `libc-2.28.so` and `libgomp-a34b3233.so.1`, but not `libcurl.so`.
     let stem = file_name.split(['.', '-']).next().unwrap_or(file_name);
-    let is_mpi = |prefix: &&str| file_name.starts_with(prefix) && !file_name.starts_with("libmpir");
     if is_program {
         Origin::Program
-    } else if MPI_LIBRARIES.iter().any(is_mpi) {
+    } else if MPI_LIBRARY.is_match(file_name.split('.').next().unwrap_or(file_name)) {
         Origin::Mpi
     } else if OPENMP_LIBRARIES.contains(&stem) {
         Origin::OpenMp
@@ -74,7 +65,8 @@ pub fn of_function(name: &str, module: Origin) -> Origin {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match module {
         Origin::Program if name.ends_with("@plt") => module,
-        Origin::Program if starts(&MPI_FUNCTIONS) => Origin::Mpi,
+        // MPI reserves this prefix, but Fortran's `mpi_x_` is anyone's.
+        Origin::Program if name.starts_with("MPI_") => Origin::Mpi,
         Origin::Program if starts(&OPENMP_FUNCTIONS) => Origin::OpenMp,
         Origin::Program if C_FUNCTIONS.contains(&name) => Origin::Libc,
         _ => module,
@@ -95,6 +87,9 @@ mod tests {
             ("ld-linux-x86-64.so.2", Origin::Libc),
             ("libcurl.so.4", Origin::Library),
             ("libmetis.so", Origin::Library),
+            ("libpsmile.so", Origin::Library),
+            ("libmpiwrap.so", Origin::Library),
+            ("libmpi_mpifh.so.40", Origin::Mpi),
         ] {
             assert_eq!(of_module(name, false), origin, "{name}");
         }
@@ -102,7 +97,9 @@ mod tests {
 
     #[test]
     fn a_programs_own_mpi_routine_is_not_mpis() {
-        assert_eq!(of_function("mpi_setup_", Origin::Program), Origin::Program);
+        for name in ["mpi_setup_", "MPIDomain_update", "mca_step"] {
+            assert_eq!(of_function(name, Origin::Program), Origin::Program);
+        }
         assert_eq!(of_function("MPI_Barrier", Origin::Program), Origin::Mpi);
     }
 }

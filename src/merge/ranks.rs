@@ -108,6 +108,7 @@ impl Numbering {
                 && journals.iter().all(is_whole)
                 && !matches!(exit, Some(Exit::Signal(_))),
             absent_ranks: (missing.len() - refused) as u32,
+            is_damaged: journals.iter().any(|host| host.journal.damaged_bytes > 0),
             ranks: ranks.into_iter().collect(),
             missing_ranks: missing.into_iter().collect(),
             unfinished_ranks: unfinished.into_iter().collect(),

@@ -1,6 +1,7 @@
 //! Copying the sampled source files into the profile.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
@@ -13,8 +14,9 @@ const LARGEST_SOURCE: u64 = 16 << 20;
 const TIME_SLACK: Duration = Duration::from_secs(2);
 
 /// The binary that a source file went into.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Build {
+    pub program: PathBuf,
     /// When it was written. `None` if the sources have been moved, which resets their times.
     pub modified: Option<u64>,
 }
@@ -28,14 +30,18 @@ pub fn attach(
     let earlier: FxHashMap<_, _> =
         earlier.into_iter().filter_map(|file| Some((file.path, file.text?))).collect();
     let newer = files.par_iter_mut().zip(builds).filter_map(|(file, build)| {
-        let metadata = fs::metadata(&file.path).ok();
+        // A relative path has nothing to do with our working directory. It may start near the program.
+        let mut places =
+            build.program.ancestors().skip(1).map(|directory| directory.join(&file.path));
+        let path = places.find(|path| path.exists()).unwrap_or_default();
+        let metadata = fs::metadata(&path).ok();
         let metadata =
             metadata.filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_SOURCE);
         let built = build
             .modified
             .map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos) + TIME_SLACK);
         let is_newer = built.is_some() && metadata.as_ref().and_then(|m| m.modified().ok()) > built;
-        let bytes = metadata.and_then(|_| fs::read(&file.path).ok());
+        let bytes = metadata.and_then(|_| fs::read(&path).ok());
         let (now, kept) =
             (bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), earlier.get(&file.path));
         let is_suspect =

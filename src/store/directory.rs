@@ -53,8 +53,9 @@ impl Directory {
         let entries = fs::read_dir(".").context("cannot list the working directory")?;
         let dated = entries.flatten().filter_map(|entry| {
             let directory = Self::at(entry.file_name());
-            let metadata = directory.manifest().metadata().ok()?;
-            let is_ours = directory.merged().is_file() || !directory.journals().ok()?.is_empty();
+            let metadata =
+                directory.manifest().metadata().or_else(|_| directory.merged().metadata()).ok()?;
+            let is_ours = is_record(&directory.merged()) || !directory.journals().ok()?.is_empty();
             is_ours.then_some((metadata.modified().ok()?, directory))
         });
         let newest = dated.max_by_key(|(modified, _)| *modified).map(|(_, directory)| directory);
@@ -128,12 +129,11 @@ impl Directory {
         self.journals().is_ok_and(|journals| journals.iter().all(is_closed))
     }
 
-    /// Removes what recording made, and then the directory if that is all it held.
+    /// Removes what recording made.
     pub fn remove_records(&self) {
         let journals = self.journals().unwrap_or_default();
         let journals = journals.iter().map(|journal| self.0.join(&journal.name));
         journals.chain([self.manifest()]).for_each(|path| drop(fs::remove_file(path)));
-        fs::remove_dir(&self.0).ok();
     }
 
     /// The names that the journals of `host` take, one for each collector that ran there.
@@ -150,6 +150,14 @@ impl Directory {
         let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(is_taken));
         found.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
     }
+}
+
+/// Whether the file is a journal or a merged profile.
+pub fn is_record(path: &Path) -> bool {
+    let mut start = [0; 5];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"HPCRS"
 }
 
 /// A command as it would be typed.

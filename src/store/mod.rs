@@ -7,7 +7,9 @@ mod manifest;
 mod merged;
 mod records;
 
-pub use directory::{Directory, JournalFile, is_on_network, shell_words, write_atomically};
+pub use directory::{
+    Directory, JournalFile, is_on_network, is_record, shell_words, write_atomically,
+};
 pub use journal::{Journal, JournalWriter};
 pub use manifest::{Manifest, NameSettings, RunEnd, RunId, SourceMap};
 pub use merged::{Merged, NamedFrame, NamedImage, NamedPlace};

@@ -65,7 +65,11 @@ pub fn flame_graph(
     let mut title: String = command.chars().take(LONGEST_TITLE).collect();
     title.extend((title.len() < command.len()).then_some('…'));
     let mut options = Options::default();
-    options.title = format!("CPU time of {}", escaped(&title, is_reserved));
+    options.title = format!(
+        "{} of {}",
+        if selected.is_narrowed { "Selected CPU time" } else { "CPU time" },
+        escaped(&title, is_reserved)
+    );
     options.subtitle = Some(LEGEND_SLOT.into());
     options.count_name = unit.into();
     options.bgcolors = Some(BackgroundColor::Flat(WHITE));

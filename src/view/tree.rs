@@ -14,6 +14,8 @@ use crate::analysis::{Branch, Selected};
 
 /// Deeper frames show their depth as a number.
 const DEEPEST_INDENT: usize = 24;
+/// The numbers, and room for a name.
+const OTHER_WIDTH: usize = 50;
 
 pub fn tree(sink: &mut Sink, selected: &Selected, branches: &[Branch]) -> io::Result<()> {
     let (code, total) = (selected.code, selected.total);
@@ -39,10 +41,13 @@ pub fn tree(sink: &mut Sink, selected: &Selected, branches: &[Branch]) -> io::Re
     if branches.is_empty() {
         return writeln!(sink.out, "{NO_TIME}");
     }
+    let deepest = sink.screen.width.map_or(DEEPEST_INDENT, |width| {
+        (width.saturating_sub(OTHER_WIDTH) / 2).clamp(3, DEEPEST_INDENT)
+    });
     let rows = branches.iter().map(|branch| {
         let indent = match branch.depth {
-            depth @ ..=DEEPEST_INDENT => " ".repeat(2 * depth),
-            depth => format!("{:>1$} ", format!("[{depth}]"), 2 * DEEPEST_INDENT - 1),
+            depth if depth <= deepest => " ".repeat(2 * depth),
+            depth => format!("{:>1$} ", format!("[{depth}]"), 2 * deepest - 1),
         };
         vec![
             percent(branch.total, total),

@@ -186,7 +186,8 @@ impl Declarations {
         facts.file = file_digest(unit, entry.attr_value(gimli::DW_AT_decl_file)).or(facts.file);
         let linkage_name =
             text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
-        facts.linkage_name = facts.linkage_name.or(linkage_name);
+        facts.linkage_name =
+            facts.linkage_name.or(linkage_name.filter(|name| names::is_readable(name)));
         if facts.name.is_none() {
             facts.name = text(gimli::DW_AT_name);
             let is_c = matches!(language(unit), Some(gimli::DwLang(0x01 | 0x02 | 0x0c | 0x1d)));

@@ -203,7 +203,9 @@ impl<'a> DebugInfo<'a> {
 
 /// Debug information knows the source's name, but the symbol knows the name that callers use.
 fn choose_name(declaration: &Declaration, symbol: Option<&Symbol>) -> Option<Name> {
-    let from_symbol = symbol.map(|symbol| (names::from_symbol(&symbol.name, false), symbol));
+    let from_symbol = symbol
+        .filter(|symbol| names::is_readable(&symbol.name))
+        .map(|symbol| (names::from_symbol(&symbol.name, false), symbol));
     match (declaration.name.clone(), from_symbol) {
         (Some(declared), Some((name, symbol))) => {
             let is_alias = symbol.is_exported && declared.text.starts_with('_');

@@ -87,6 +87,11 @@ pub(super) fn from_symbol(symbol: &str, may_be_intel: bool) -> Name {
     Name { text, region, variant }
 }
 
+/// Some templates are beyond the demangler.
+pub(super) fn is_readable(symbol: &str) -> bool {
+    !from_symbol(symbol, false).text.starts_with("_Z")
+}
+
 /// Reads a name from debug information, where `scope` is the qualified name of what holds it.
 pub(super) fn from_source(name: &str, scope: Option<&str>) -> Name {
     // GCC puts a region's symbol where its name belongs.
@@ -113,7 +118,9 @@ fn rust(symbol: &str) -> Option<String> {
 fn cpp(symbol: &str) -> Option<(String, u32)> {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok())??;
     let options = DemangleOptions::new().no_return_type();
-    let variant = FxBuildHasher.hash_one(parsed.demangle_with_options(&options).ok()?) as u32;
+    let variant = FxBuildHasher
+        .hash_one(parsed.demangle_with_options(&options).unwrap_or(symbol.into()))
+        as u32;
     Some((parsed.demangle_with_options(&options.no_params()).ok()?, variant))
 }
 

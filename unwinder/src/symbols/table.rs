@@ -101,7 +101,12 @@ impl SymbolTable {
     }
 
     pub fn name_of(&self, symbol: &Symbol) -> Name {
-        names::from_symbol(&symbol.name, !self.uses_gfortran)
+        let mut name = names::from_symbol(&symbol.name, !self.uses_gfortran);
+        // Old clang numbers the regions of each file from the start, and names no host.
+        if name.text.is_empty() {
+            name.region = name.region.map(|_| format!("{:#x}", symbol.start));
+        }
+        name
     }
 
     fn import_at(&self, slot: u64) -> Option<String> {

@@ -1,0 +1,58 @@
+//! Inherited descriptors belong to the program: the other end of a pipe must see it close when the
+//! program closes it.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use nix::unistd::{dup2_stdin, dup2_stdout};
+
+static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
+
+/// Rust's runtime opens `/dev/null` on closed standard streams, so they are noted before `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_CLOSED: extern "C" fn() = {
+    extern "C" fn note() {
+        let closed = (0..3).filter(|&descriptor| flags_of(descriptor) < 0);
+        CLOSED_AT_START.store(closed.map(|descriptor| 1 << descriptor).sum(), Ordering::Relaxed);
+    }
+    note
+};
+
+fn flags_of(descriptor: i32) -> i32 {
+    // SAFETY: it only reads the flags of a descriptor, which need not be open.
+    unsafe { libc::fcntl(descriptor, libc::F_GETFD) }
+}
+
+/// The caller must not use the chosen descriptors again.
+pub fn close_where(is_chosen: impl Fn(i32) -> bool) {
+    let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| is_chosen(descriptor)) {
+        // SAFETY: the callers choose inherited descriptors, or never return from a fork.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// In a forked child: closes the standard streams that we were started without.
+pub fn restore() {
+    let closed = CLOSED_AT_START.load(Ordering::Relaxed);
+    if closed != 0 {
+        close_where(|descriptor| descriptor < 3 && closed & (1 << descriptor) != 0);
+    }
+}
+
+/// Keeps standard error for the summary. Keeps `PMI_FD` too: once that closes, Hydra kills us before
+/// we can mirror the rank's death, and reports our signal in place of the rank's.
+pub fn let_go() {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).ok();
+    }
+    let launchers = std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok());
+    // All that we open ourselves closes on `exec`.
+    close_where(|descriptor| {
+        descriptor > 2 && flags_of(descriptor) == 0 && Some(descriptor) != launchers
+    });
+}
