@@ -54,7 +54,10 @@ pub enum Body<'a> {
     /// It got the CPU.
     SwitchIn,
     /// It left the CPU.
-    SwitchOut,
+    SwitchOut {
+        /// It could have run on, as opposed to going to sleep.
+        is_preempted: bool,
+    },
     /// The ring was full, and this many records of any thread were dropped.
     Lost(u64),
     /// The kernel paused sampling because it took too long.
@@ -208,7 +211,9 @@ impl<'a> Fields<'a> {
     fn side_record(mut self, kind: u32, misc: u32) -> Option<Body<'a>> {
         Some(match kind {
             abi::PERF_RECORD_SWITCH if misc & abi::PERF_RECORD_MISC_SWITCH_OUT != 0 => {
-                Body::SwitchOut
+                Body::SwitchOut {
+                    is_preempted: misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+                }
             }
             abi::PERF_RECORD_SWITCH => Body::SwitchIn,
             abi::PERF_RECORD_MMAP2 => Body::Map(self.mapping(misc)?),

@@ -118,9 +118,12 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
         lineless_modules(selected).first().filter(|(_, nanos)| share(*nanos) >= ADVICE_SHARE)
     {
         let name = selected.code.modules[module.index()].name();
-        advice.push(format!(
-            "{name} has no line information. Build it with -g to see its source lines."
-        ));
+        let path = &selected.code.modules[module.index()].path;
+        // Damage, or a missing file, has been reported already, and -g would not help.
+        let is_explained = selected.profile.warnings.iter().any(|warning| warning.contains(path));
+        advice.extend((!is_explained).then(|| {
+            format!("{name} has no line information. Build it with -g to see its source lines.")
+        }));
     }
     let unsampled =
         summary.parts.iter().find(|(part, _)| *part == Part::Unsampled).map_or(0, |part| part.1);
@@ -136,7 +139,8 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
     {
         advice.push(format!(
             "{} of the CPU time is [unsampled], as in threads or processes that run for less than a \
-             sampling period ({:.1} ms). A higher -F samples them.",
+             sampling period ({:.1} ms). A higher -F samples those, but not programs that \
+             are set-user-ID or unreadable.",
             percent(unsampled),
             1e3 / f64::from(frequency),
         ));
@@ -161,8 +165,8 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
     }
     if summary.stacks.uncertain as f64 >= ADVICE_SHARE * samples.max(1) as f64 {
         advice.push(format!(
-            "{:.1}% of the stacks have an [uncertain caller]: the frames outside it have their true \
-             shares, but may not have called the frames inside.",
+            "{:.1}% of the stacks have an [uncertain caller]: the frames outside it were read a \
+             moment after the sample, and may not have called the frames inside.",
             100.0 * summary.stacks.uncertain as f64 / samples as f64
         ));
     }

@@ -40,7 +40,14 @@ pub fn summarise_if_last(directory: &Directory, quiet: bool) -> anyhow::Result<(
         return Ok(());
     }
     match merged.create(directory) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            // Where the job's size is unknown, a host can finish before another has started.
+            let stored = Merged::read(directory)?.and_then(Result::ok);
+            if stored.is_some_and(|stored| stored.journals == merged.journals) {
+                return Ok(());
+            }
+            conclude(directory, &merged.profile, merged.replace(directory), quiet)
+        }
         stored => conclude(directory, &merged.profile, stored, quiet),
     }
 }

@@ -12,7 +12,11 @@ pub fn run(arguments: RunArguments) -> Exit {
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));
     let result = if pid.is_empty() {
-        launch::record(&program, &settings)
+        launch::record(&program, &settings, &|news| {
+            if !quiet {
+                console::complain(news)
+            }
+        })
     } else {
         launch::attach(&pid, duration, &settings)
     };

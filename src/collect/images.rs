@@ -43,9 +43,17 @@ pub struct Image {
     pub elf: Option<Arc<ElfFile>>,
     /// Why a file that should be there cannot be read.
     pub problem: Option<String>,
+    /// What the file was when it was opened.
+    key: Key,
 }
 
 impl Image {
+    /// Writing over a file changes it under an open descriptor too.
+    pub fn is_overwritten(&self) -> bool {
+        let now = self.elf.as_ref().and_then(|elf| elf.file().metadata().ok());
+        self.key != Key::NoFile && now.is_some_and(|now| Key::of_file(&now) != self.key)
+    }
+
     /// The vdso is no file, and small enough to go into the journal.
     pub fn bytes_to_embed(&self) -> Option<Vec<u8>> {
         let elf = self.elf.as_ref().filter(|_| self.path.as_os_str().as_bytes() == VDSO)?;
@@ -105,10 +113,10 @@ impl Images {
             Some(Err(problem)) => (Key::NoFile, None, Some(problem)),
         };
         let alias = known.filter(|_| elf.is_some());
-        let id = *self.ids.entry((key, path.into())).or_insert_with(|| {
+        let id = *self.ids.entry((key.clone(), path.into())).or_insert_with(|| {
             let elf = elf.map(Arc::new);
             let id = unwinder.add_image(elf.clone());
-            self.unsampled.insert(id, Image { id, path: as_path.into(), elf, problem });
+            self.unsampled.insert(id, Image { id, path: as_path.into(), elf, problem, key });
             self.is_sampled.push(false);
             id
         });

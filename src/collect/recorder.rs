@@ -197,7 +197,10 @@ impl State {
         let Some(target) = target else { return };
         // A thread that calls `exec` takes over the id of its process's main thread.
         let takes_over = matches!(body, Body::Exec(_)) && self.tasks.has_ended(tid);
-        let is_leaving = matches!(body, Body::Exit | Body::SwitchOut);
+        let is_leaving = matches!(body, Body::Exit | Body::SwitchOut { .. });
+        if matches!(body, Body::Exit | Body::SwitchOut { is_preempted: false }) {
+            self.seams.moved_on(tid);
+        }
         if takes_over || !is_leaving && !self.tasks.threads.contains_key(&tid) {
             self.start(pid, tid, target, None);
         }
@@ -229,7 +232,7 @@ impl State {
                 });
             }
             Body::Exit => self.tasks.end(tid, time),
-            Body::SwitchOut => thread.time.switch_out(time),
+            Body::SwitchOut { .. } => thread.time.switch_out(time),
             Body::SwitchIn | Body::Lost(_) | Body::Throttle | Body::Unthrottle => {}
         }
     }
@@ -271,7 +274,10 @@ impl State {
         let walk = self.unwinder.walk(process.for_walk(), state, &mut self.frames);
         self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
         match walk {
-            Walk::Ended(ending) => self.tally.add(thread, &self.frames, ending, &self.kernel),
+            Walk::Ended(ending) => {
+                self.seams.moved_on(tid);
+                self.tally.add(thread, &self.frames, ending, &self.kernel);
+            }
             Walk::Cut(seam) => {
                 self.seams.defer(pid, tid, seam, &self.frames, (thread, self.kernel.clone()));
             }

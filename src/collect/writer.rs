@@ -142,8 +142,11 @@ fn append(journal: &mut JournalWriter, batch: &mut Batch, shared: &Shared) -> io
 fn describe(image: Image, batch: &mut Batch, held: &mut Vec<Held>) {
     let embedded = image.bytes_to_embed();
     let is_file = embedded.is_none();
-    let Image { id, path, elf, problem } = image;
-    let content = elf.as_ref().and_then(|elf| elf.content_id().ok()).map(Content::from);
+    let content = image.elf.as_ref().and_then(|elf| elf.content_id().ok()).map(Content::from);
+    let is_anothers = matches!(content, Some(Content::Hash(_))) && image.is_overwritten();
+    let Image { id, path, elf, problem, .. } = image;
+    let content = content.filter(|_| !is_anothers);
+    let problem = problem.or(is_anothers.then(|| "it was overwritten after it ran".into()));
     let metadata = elf.as_ref().and_then(|elf| elf.file().metadata().ok());
     let unnamed = |problem| format!("{} has no names: {problem}", path.display());
     batch.warnings.extend(problem.map(unnamed));

@@ -47,6 +47,22 @@ fn ranks_of(processes: &[Process]) -> Vec<Rank> {
     ranks.filter(is_distinct).unwrap_or_else(|| (0..processes.len() as u32).map(Rank).collect())
 }
 
+/// People attach to a launcher or a shell, and mean what it has started.
+fn children_left_out(pids: &[i32]) -> Option<String> {
+    let us = std::process::id() as i32;
+    let all =
+        procfs::process::all_processes().ok()?.filter_map(|process| process.ok()?.stat().ok());
+    let children =
+        all.filter(|stat| pids.contains(&stat.ppid) && !pids.contains(&stat.pid) && stat.pid != us);
+    let ids: Vec<_> = children.map(|stat| stat.pid.to_string()).collect();
+    (!ids.is_empty()).then(|| {
+        format!(
+            "child processes that were already running are not sampled. For those: -p {}",
+            ids.join(",")
+        )
+    })
+}
+
 /// Samples until the processes have ended, `duration` has passed or we are told to stop.
 pub fn attach(
     pids: &[i32],
@@ -58,7 +74,7 @@ pub fn attach(
     let command = command_of(&processes[0]);
     let (signals, started) = (Signals::hold()?, Instant::now());
     let output = Output::create(&command, &command[0], settings)?;
-    let mut sessions = Vec::new();
+    let (mut sessions, mut notices) = (Vec::new(), Vec::from_iter(children_left_out(pids)));
     for (process, rank) in processes.iter().zip(ranks_of(&processes)) {
         let registration = Registration {
             key: RankKey { world: String::new(), rank },
@@ -85,7 +101,7 @@ pub fn attach(
     let wall = started.elapsed();
     sessions.iter().for_each(|session| session.report_end(DETACHED));
     // Only the last to register can be told that it is the last, once all have ended.
-    let mut notices = Vec::new();
+
     for mut session in sessions.into_iter().rev() {
         if let Some(Farewell::Last { failure }) = session.await_farewell() {
             notices.extend(

@@ -172,6 +172,12 @@ fn launcher(identity: Option<&Identity>) -> (Verdict, String) {
 }
 
 fn output_directory(output: &Path) -> (Verdict, String) {
+    if crate::store::Directory::at(output).holds_profile() {
+        return (
+            Verdict::Broken,
+            format!("{} already holds a profile. Choose another -o.", output.display()),
+        );
+    }
     let absolute = std::path::absolute(output).unwrap_or(output.into());
     let place = absolute.ancestors().find(|path| path.exists()).unwrap_or(output);
     let shown = place.display();

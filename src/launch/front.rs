@@ -11,10 +11,10 @@ use super::launcher::{Launcher, Plan, per_rank_form};
 use super::output::Output;
 use super::signals::Signals;
 use super::wrapper::{RANK_ROLE, RankOrder, check_sampling};
-use super::{Duty, Finished, LaunchError, Settings};
+use super::{Duty, Finished, LaunchError, Settings, hydra};
 use crate::link::to_word;
 use crate::model::Exit;
-use crate::store::Directory;
+use crate::store::{Directory, Journal};
 
 /// A launcher that has killed its ranks returns before their collectors have closed the journals.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ pub fn run(
             "no rank started, so there is no profile.".to_owned()
         } else {
             format!(
-                "no rank left a journal here, so there is no profile. Every host needs {}. If the \
+                "no rank left a journal here, so there is no profile. Every host needs the program and {}. If the \
                  job ran and the hosts do not share {directory}, copy their journals into one \
                  directory and run `hpcrun-rs merge` on it.",
                 us.display()
@@ -52,7 +52,11 @@ pub fn run(
         output.discard();
         return Ok(Finished { exit, duty: Duty::None, notices: vec![notice], hold: None });
     }
-    let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
+    let exit = match launcher {
+Launcher::Hydra => first_failure(&output.directory, exit).map_or(exit, |first| hydra::true_exit(exit, first)),
+_ => exit,
+};
+let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
     Ok(Finished { exit, duty, notices: Vec::new(), hold: None })
 }
 
@@ -67,6 +71,14 @@ fn launch(plan: &dyn Plan, path: &Path, order: &RankOrder) -> Result<Exit, Launc
     let ended = child.wait(&signals, None).context("the launcher was lost")?;
     drop(wrapped.file);
     Ok(ended.0)
+}
+
+/// How the first rank to fail ended, if the launcher reports a failure.
+fn first_failure(directory: &Directory, launcher: Exit) -> Option<Exit> {
+let files = directory.journals().ok().filter(|_| launcher != Exit::SUCCESS)?;
+let journals = files.iter().filter_map(|file| Journal::read(&directory.path().join(&file.name)).ok());
+let ends = journals.flat_map(|journal| journal.ranks).filter_map(|rank| Some((rank.ended, rank.outcome?.exit?)));
+ends.filter(|(_, exit)| *exit != Exit::SUCCESS).min_by_key(|(ended, _)| *ended).map(|(_, exit)| exit)
 }
 
 fn wait_for_journals(directory: &Directory) {

@@ -10,6 +10,8 @@ use super::launcher::{
     rewritten_command, rewritten_file,
 };
 
+use crate::model::Exit;
+
 const WITHOUT_VALUE: &str = "genvnone genvall envnone envall profile prepend-rank l enable-x \
     disable-x debug v verbose enable-auto-cleanup disable-auto-cleanup dac \
     enable-hostname-propagation disable-hostname-propagation pmi-port print-all-exitcodes \
@@ -125,6 +127,18 @@ pub fn plan(command: &[OsString]) -> anyhow::Result<HydraPlan> {
     }
     let Some(program) = program else { bail!("the launcher's command line names no program") };
     Ok(HydraPlan { command: command.into(), parsed, config, program })
+}
+
+/// When a rank fails, Hydra kills the others and leaves them out of its status, unless one is gone
+/// before its output has closed. A wrapper, which dies faster than its rank, often is. Hydra then
+/// mixes SIGKILL's bits into the status, and this takes them out again.
+pub fn true_exit(reported: Exit, first_failure: Exit) -> Exit {
+const KILLED: u8 = libc::SIGKILL as u8;
+match (reported, first_failure) {
+(Exit::Code(KILLED), Exit::Code(_)) => first_failure,
+(Exit::Code(mixed), Exit::Signal(signal)) if mixed == signal | KILLED => Exit::Code(signal),
+_ => reported,
+}
 }
 
 impl Plan for HydraPlan {

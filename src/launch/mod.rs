@@ -57,7 +57,12 @@ pub struct Finished {
 }
 
 /// Runs `command` under the profiler: as a launcher, as one rank of a job, or on its own.
-pub fn record(command: &[OsString], settings: &Settings) -> Result<Finished, LaunchError> {
+/// `announce` takes what the user should hear before the program starts.
+pub fn record(
+    command: &[OsString],
+    settings: &Settings,
+    announce: &dyn Fn(&str),
+) -> Result<Finished, LaunchError> {
     let identity = identity::Identity::of_this_process(None);
     let identity = identity.filter(|identity| identity.world_size != Some(1));
     let search =
@@ -65,7 +70,7 @@ pub fn record(command: &[OsString], settings: &Settings) -> Result<Finished, Lau
     let path = program::find(&command[0], search)?;
     match (launcher::Launcher::identify(&path, command)?, identity) {
         (Some(launcher), _) => front::run(launcher, &path, command, settings),
-        (None, Some(identity)) => wrapper::run_rank(identity, &path, command, settings),
+        (None, Some(identity)) => wrapper::run_rank(identity, &path, command, settings, announce),
         (None, None) => wrapper::run_alone(&path, command, settings),
     }
 }

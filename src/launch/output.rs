@@ -13,7 +13,7 @@ use super::identity::Identity;
 use super::{Settings, stored_command};
 use crate::link::{Ticket, host_name};
 use crate::model::Exit;
-use crate::store::{Directory, Journal, Manifest, RunEnd, RunId};
+use crate::store::{Directory, Journal, Manifest, Merged, RunEnd, RunId};
 
 const ID_DIGITS: usize = 8;
 const LONGEST_PROGRAM_NAME: usize = 40;
@@ -63,9 +63,10 @@ impl Output {
     ) -> anyhow::Result<Option<Self>> {
         let shown = path.display();
         let unusable = |error: io::Error| {
-            anyhow::anyhow!(
+            let message = format!(
                 "cannot use {shown} for the output: {error}. Choose another directory with -o."
-            )
+            );
+            anyhow::Error::from(io::Error::new(error.kind(), message))
         };
         let was_there = path.exists();
         fs::create_dir_all(path).map_err(unusable)?;
@@ -118,7 +119,9 @@ impl Output {
         let host = host_name();
         let journals =
             self.directory.journal_paths(&host).map_while(|path| Journal::read(&path).ok());
-        self.directory.merged().exists()
+        // The earlier run may have had this rank on another host.
+        let merged = Merged::read(&self.directory).ok().flatten().and_then(Result::ok);
+        merged.is_some_and(|merged| merged.profile.run.ranks.contains(&identity.key.rank))
             || journals.flat_map(|journal| journal.ranks).any(|rank| rank.key == identity.key)
     }
 }

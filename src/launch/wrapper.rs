@@ -1,8 +1,9 @@
 //! The process in front of each rank: it registers the rank, waits for it and mirrors its exit.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use hpcrun_sampler::Machine;
@@ -41,6 +42,7 @@ struct Rank<'a> {
 
 struct Ended {
     exit: Exit,
+    elapsed: Duration,
     session: Session,
     farewell: Option<Farewell>,
     notices: Vec<String>,
@@ -57,7 +59,7 @@ pub fn run_alone(
     settings: &Settings,
 ) -> Result<Finished, LaunchError> {
     check_sampling()?;
-    let (output, started) = (Output::create(command, &command[0], settings)?, Instant::now());
+    let output = Output::create(command, &command[0], settings)?;
     let (identity, ticket) = (&Identity::alone(), &output.ticket);
     let rank = Rank {
         identity,
@@ -68,9 +70,10 @@ pub fn run_alone(
         summarises: false,
         needs_profile: true,
     };
-    let Ended { exit, session, notices, .. } = rank.run().inspect_err(|_| output.discard())?;
+    let Ended { exit, elapsed, session, notices, .. } =
+        rank.run().inspect_err(|_| output.discard())?;
     session.see_off();
-    let duty = Duty::Summarise(output.finish(Some(exit), started.elapsed(), notices.clone()));
+    let duty = Duty::Summarise(output.finish(Some(exit), elapsed, notices.clone()));
     Ok(Finished { exit, duty, notices, hold: None })
 }
 
@@ -80,12 +83,23 @@ pub fn run_rank(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
+    announce: &dyn Fn(&str),
 ) -> Result<Finished, LaunchError> {
     // One host's refusal is no reason to lose a job that other hosts can profile.
-    if identity.local_size.is_some() && identity.local_size == identity.world_size {
+    let is_local = identity.local_size.is_some() && identity.local_size == identity.world_size;
+    if is_local {
         check_sampling()?;
     }
-    let output = output::join(&identity, command, settings)?;
+    let output = match output::join(&identity, command, settings) {
+        Err(error) if !is_local && is_disk_full(&error) => {
+            return run_unprofiled(&identity, path, command, &error);
+        }
+        joined => joined?,
+    };
+    // A launcher that kills the job leaves nobody to say this at the end.
+    if identity.key.rank.0 == 0 {
+        announce(&format!("recording to {}", output.directory.quoted()));
+    }
     let (identity, ticket) = (&identity, &output.ticket);
     let rank = Rank {
         identity,
@@ -96,7 +110,7 @@ pub fn run_rank(
         summarises: true,
         needs_profile: false,
     };
-    let Ended { exit, session, farewell, mut notices } = rank.run()?;
+    let Ended { exit, session, farewell, mut notices, .. } = rank.run()?;
     let is_last = matches!(farewell, Some(Farewell::Last { .. }));
     let has_lost_collector = farewell.is_none() && identity.local_rank.unwrap_or(0) == 0;
     if has_lost_collector || matches!(farewell, Some(Farewell::FailedEarly)) {
@@ -107,6 +121,25 @@ pub fn run_rank(
     }
     let duty = if is_last { Duty::SummariseIfLast(output.directory) } else { Duty::None };
     Ok(Finished { exit, duty, notices, hold: session.into_link() })
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+}
+
+fn run_unprofiled(
+    identity: &Identity,
+    path: &Path,
+    command: &[OsString],
+    cause: &anyhow::Error,
+) -> Result<Finished, LaunchError> {
+    let signals = Signals::hold()?;
+    let child = Held::fork(path, command, &[], &signals)?.release(identity.group_signaller())?;
+    let (exit, _) = child.wait(&signals, None).context("the program was lost")?;
+    let notices =
+        vec![format!("rank {} on {} ran unprofiled: {cause:#}", identity.key.rank, host_name())];
+    Ok(Finished { exit, duty: Duty::None, notices, hold: None })
 }
 
 /// A rank of `hpcrun-rs mpiexec ./app`. `arguments` follow [`RANK_ROLE`].
@@ -128,7 +161,7 @@ pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError
         summarises: false,
         needs_profile: false,
     };
-    let Ended { exit, session, farewell, notices } = rank.run()?;
+    let Ended { exit, session, farewell, notices, .. } = rank.run()?;
     if let Some(Farewell::Last { .. }) = farewell {
         session.see_off();
     }
@@ -163,17 +196,19 @@ impl Rank<'_> {
             session.await_farewell();
         })?;
 
+        let began = Instant::now();
         let (exit, outcome) = loop {
             match child.wait(&signals, session.socket()) {
                 Some(ended) => break ended,
                 None => session.serve(),
             }
         };
+        let elapsed = began.elapsed();
         session.report_end(outcome);
         drop(child);
         let farewell = session.await_farewell();
         let notices = self.notice(&session, farewell.as_ref()).into_iter().collect();
-        Ok(Ended { exit, session, farewell, notices })
+        Ok(Ended { exit, elapsed, session, farewell, notices })
     }
 
     /// What only this process knows: a journal cannot tell of its own failure.

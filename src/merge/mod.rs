@@ -75,6 +75,7 @@ pub fn merge(
     warnings.extend(manifest.into_iter().flat_map(|m| m.end).flat_map(|end| end.warnings));
     warnings.extend(journals.iter().flat_map(|host| &host.journal.warnings).cloned());
     warnings.extend(names.iter().filter_map(|image| image.problem.clone()));
+    warnings.extend(numbering.missed_spawn(&code));
     warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
     let mut seen = rustc_hash::FxHashSet::default();
     warnings.retain(|warning| seen.insert(warning.clone()));

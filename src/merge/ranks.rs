@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::HostJournal;
 use super::clocks::Axis;
-use crate::model::{Exit, Rank, Run, ranges};
+use crate::model::{Code, Exit, Rank, Run, ranges};
 use crate::store::{Manifest, RankKey, RankRecord};
 
 /// Spawned worlds start again at rank 0, so each is numbered after the one before.
@@ -39,6 +39,17 @@ impl Numbering {
             (world.to_owned(), (first, stated))
         });
         Self { worlds: numbered.collect() }
+    }
+
+    /// Only Open MPI's hook reaches the ranks that a program starts.
+    pub fn missed_spawn(&self, code: &Code) -> Option<String> {
+        let spawns =
+            code.functions.iter().any(|function| function.name.starts_with("MPI_Comm_spawn"));
+        (spawns && self.worlds.len() == 1).then(|| {
+            "the program called MPI_Comm_spawn, and the spawned ranks are not in the profile. Only \
+`hpcrun-rs mpiexec ...` with Open MPI follows them."
+                .into()
+        })
     }
 
     pub fn rank(&self, key: &RankKey) -> Rank {
@@ -84,6 +95,15 @@ impl Numbering {
             None => exit_of(all.clone().map(|(_, rank)| rank)),
         };
         warnings.extend(self.refusals(journals));
+        let mut seen = BTreeSet::new();
+        let repeated: BTreeSet<_> = all
+            .clone()
+            .map(|(_, rank)| self.rank(&rank.key).0)
+            .filter(|&rank| !seen.insert(rank))
+            .collect();
+        if !repeated.is_empty() {
+            warnings.push(format!("more than one command was recorded as rank {}, so runs are mixed here. Give each its own -o.", ranges(repeated)));
+        }
         warnings.extend(open_journals(journals, axis, started));
         let is_whole =
             |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;

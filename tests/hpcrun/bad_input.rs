@@ -153,5 +153,28 @@ fn damage_anywhere_in_a_binary_costs_only_its_names() {
     sandbox.run("cp shares cut; truncate -s -700 cut");
     let (_, profile) = sandbox.record("./cut 0.2");
     profile.assert_warns("/cut has no names");
-    assert_eq!(profile.names("--by function")[0], "[cut]");
+    assert!(profile.names("--by function")[0].starts_with("cut+0x"));
+    assert!(profile.warnings().len() == 1 && profile.share_of_stacks("exact") > 0.98);
+}
+
+#[test]
+fn a_journal_that_is_copied_or_overwritten_changes_no_result() {
+    let sandbox = Sandbox::with(&format!("{SHARES}; hpcrun-rs -o p ./shares 1; cp p/profile kept"));
+    let profile = sandbox.profile("p");
+    let whole = profile.show("report");
+    sandbox.run("cp p/*.journal 'p/a (copy).journal'");
+    assert_eq!(profile.show("report"), whole);
+    profile.assert_warns("is a copy of another journal");
+    sandbox.run("rm p/*copy*; printf XXXX | dd of=$(ls p/*.journal) bs=1 seek=100 conv=notrunc; hpcrun-rs merge p; cmp kept p/profile.1");
+    sandbox.fails("hpcrun-rs export p --format folded -o p/profile", 1, "never overwritten");
+}
+
+#[test]
+fn a_merge_that_runs_out_of_memory_or_threads_keeps_the_exit_status() {
+    let sandbox = Sandbox::with(SHARES);
+    for limit in [100_000, 1_000_000] {
+        let ran = sandbox.attempt(&format!("ulimit -v {limit}; RAYON_NUM_THREADS=512 hpcrun-rs sh -c './shares 0.1; exit 4'"));
+        assert_eq!(ran.status.code(), Some(4), "{ran:#?}");
+    }
+    sandbox.run("hpcrun-rs -qo p ./shares 0.1; ulimit -u 1; exec hpcrun-rs report p");
 }

@@ -171,3 +171,28 @@ fn mini_debug_info_gives_functions() {
     ));
     sandbox.record("./app").1.assert_mostly(";main;(major|minor);leaf$", 0.95);
 }
+
+#[test]
+fn debug_information_of_discarded_code_names_nothing() {
+    let sandbox = Sandbox::with(
+        r#"echo 'void never_called(void) { __asm__(".fill 20000,1,0x90"); }' >dead.c
+        gcc -O2 -g -ffunction-sections -c dead.c; gcc -O2 -Wl,--gc-sections dead.o src/shares.c -o app"#,
+    );
+    sandbox.record("./app").1.assert_mostly("^_start;.*;main;(major|minor);leaf$", 0.95);
+}
+
+#[test]
+fn a_program_without_section_headers_has_exact_stacks() {
+    let sandbox = Sandbox::with(&format!("{GCC}; llvm-objcopy --strip-sections app"));
+    let (_, profile) = sandbox.record("./app");
+    profile.assert_mostly(r"^_start;.*(;app\+0x\w+){3}$", 0.95);
+    assert!(profile.share_of_stacks("exact") > 0.98);
+}
+
+#[test]
+fn sources_are_found_behind_links_and_never_guessed_from_the_working_directory() {
+    check("mkdir -p real/build; mv src real; ln -s real/build build; cd build; gcc -O2 -g ../src/shares.c -o app", "build/app");
+    let sandbox = Sandbox::with(&format!("{GCC} -ffile-prefix-map=$PWD=.; mkdir -p other/src; seq 99 >other/src/shares.c"));
+    let ran = sandbox.run("cd other; hpcrun-rs -o ../p ../app");
+    assert_the_one_answer("relative", &ran, &sandbox.profile("p"));
+}

@@ -221,3 +221,38 @@ fn the_doctor_names_each_fix() {
             .contains("another directory")
     );
 }
+
+#[test]
+fn hydra_reports_the_rank_that_failed_and_not_those_it_killed() {
+    let sandbox = Sandbox::with(&build("mpich"));
+    for (ending, status) in [("quit", 3), ("assert", libc::SIGABRT)].repeat(2) {
+        sandbox.fails(&format!("hpcrun-rs mpiexec.mpich -n 2 ./ranks 0.01 {ending}"), status, "NOT FINISHED");
+    }
+}
+
+#[test]
+fn two_commands_in_one_rank_script_get_a_profile_each() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o first; cp first second");
+    sandbox.run("mpiexec.mpich -n 2 sh -c 'hpcrun-rs ./first $PMI_RANK; hpcrun-rs ./second 0.1'");
+    let directories = sandbox.default_profiles();
+    assert_eq!(directories.len(), 2);
+    for name in directories {
+        let threads = sandbox.profile(&name).rows("--by thread");
+        let is_own = |row: &serde_json::Value| name.contains(row["thread_name"].as_str().unwrap());
+        assert!(threads.len() == 2 && threads.iter().all(is_own), "{name}: {threads:#?}");
+    }
+}
+
+#[test]
+fn a_late_rank_of_a_job_of_unknown_size_joins_it() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.run("for rank in 0 1; do ALPS_APP_PE=$rank ALPS_APP_ID=4 hpcrun-rs -o p true; done");
+    assert!(ran.stderr.contains("recording to p") && ran.stderr.contains("2 ranks"), "{ran:#?}");
+}
+
+#[test]
+fn a_program_named_like_a_launcher_is_profiled() {
+    let sandbox = Sandbox::with("cp /bin/true flux; cp /bin/true srun-study");
+    sandbox.run("hpcrun-rs ./flux in.dat; hpcrun-rs ./srun-study");
+    sandbox.fails("hpcrun-rs ./flux run app", 125, "./flux ... hpcrun-rs ./app");
+}

@@ -32,7 +32,8 @@ fn cpp_templates_overloads_and_regions_from_gcc_and_clang() {
         );
         assert!(profile.show("report --by function").contains(" physics::Grid<…>::sweep "));
         assert_eq!(names.iter().filter(|name| *name == "physics::scale").count(), 2, "{names:#?}");
-        let region = marked_line("names.cpp", "region");
+        assert_eq!(names.iter().filter(|name| name.ends_with("::operator()")).count(), 2, "{names:#?}");
+let region = marked_line("names.cpp", "region");
         profile.assert_mostly(&format!(r"[^\]];physics::step \[omp names.cpp:{region}\];physics::\(anonymous namespace\)::hidden"), 0.15);
     }
 }
@@ -71,4 +72,12 @@ fn line_zero_goes_to_a_real_line() {
     let (_, profile) = sandbox.record("./app");
     assert_eq!(profile.names("")[0], format!("shares.c:{hot}"));
     assert!(profile.rows("").iter().all(|row| row["line"] != 0));
+}
+
+#[test]
+fn functions_of_one_name_stay_apart_without_debug_information() {
+    let sandbox = Sandbox::with("gcc -O2 -c -Dmain=other -Dmajor=a -Dminor=b src/shares.c
+        echo 'int other(int, char **), own(int, char **); int main(void) { return other(0, 0) & own(0, 0) & 0; }' >both.c
+        gcc -O2 -Dmain=own src/shares.c -c -o own.o; gcc both.c own.o shares.o -o app");
+    assert_eq!(sandbox.record("./app").1.names("--by function")[..2], ["leaf", "leaf"]);
 }

@@ -195,3 +195,28 @@ fn stack_bytes_and_the_environment_never_reach_the_disk() {
         assert!(text.contains("shares") && !text.contains("correct-horse"));
     }
 }
+
+#[test]
+fn a_signal_arrives_once_whether_sent_to_us_or_to_the_group() {
+    let sandbox = Sandbox::with("gcc src/signals.c -o signals");
+    for target in ["", "-"] {
+        let job = sandbox.start("exec hpcrun-rs -q ./signals");
+        wait_until("the handler is set", || sandbox.path("ready").exists());
+        sandbox.run(&format!("kill -RTMIN -- {target}{}; sleep 0.3; touch go", job.pid()));
+        assert_eq!(job.wait().stdout, "1\n", "to {target}PID");
+        sandbox.run("rm ready go");
+    }
+}
+
+#[test]
+fn closed_streams_stay_closed_and_pipes_are_not_held_open() {
+    let sandbox = Sandbox::new();
+    sandbox.fails("hpcrun-rs -q cat <&-", 1, "Bad file descriptor");
+    sandbox.run("hpcrun-rs -q sh -c 'exec >&- 3>&-; until [ -e seen ]; do sleep 0.05; done' 3>&1 | { cat; touch seen; }");
+}
+
+#[test]
+fn a_child_that_outlives_the_command_is_pointed_out() {
+    let sandbox = Sandbox::with("cp /bin/sleep lingerer");
+    sandbox.record("sh -c './lingerer 100 & until grep -q lingerer /proc/$!/comm; do :; done'").1.assert_warns("`lingerer` was still running");
+}

@@ -159,3 +159,13 @@ fn stacks_and_lines_agree_with_gdb_and_llvm() {
     let words: Vec<_> = inlined.lines().map(|line| line.split(' ').next().unwrap()).collect();
     assert!(words.len() == 4 && words.chunks(2).all(|pair| has(pair[0], pair[1])), "{inlined}");
 }
+
+#[test]
+fn a_call_by_pointer_at_the_same_depth_is_not_taken_for_the_caller() {
+    let sandbox = built("strays");
+    let (_, seldom) = sandbox.record("./strays 5000000 200000000");
+    assert!(seldom.share(";large") > 0.005);
+    assert_eq!(seldom.share("other_caller;large"), 0.0);
+    let (_, brief) = sandbox.record("./strays 300000 3000000");
+    assert!(brief.share("other_caller;.*large") < 0.1 * brief.share(";large"), "{:#?}", brief.stacks(""));
+}

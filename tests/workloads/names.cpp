@@ -28,4 +28,6 @@ int main(int argc, char **) {
     physics::scale(argc);
     physics::scale(0.5 * argc);
     physics::step();
+    [argc]() NOINLINE { BURN_FOR(0.05 * argc); }();
+    [argc]() NOINLINE { BURN_FOR(0.1 * argc); }();
 }

@@ -1,6 +1,6 @@
 /* Even and odd ranks have different hot lines, and the job ends in a way of the caller's choosing.
  * Each rank writes its process id to the file `ready.RANK` once it has worked for SECONDS.
- * Usage: ranks SECONDS [finish|abort|crash|fail|forever|spawn] */
+ * Usage: ranks SECONDS [finish|abort|crash|assert|quit|fail|forever|spawn] */
 #include "truth.h"
 #include <mpi.h>
 #include <signal.h>
@@ -50,6 +50,8 @@ int main(int argc, char **argv) {
         sleep(1);
         if (rank == 1 && !strcmp(ending, "abort")) MPI_Abort(MPI_COMM_WORLD, 7);
         if (rank == 1 && !strcmp(ending, "crash")) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
+        if (rank == 1 && !strcmp(ending, "assert")) abort();
+        if (rank == 1 && !strcmp(ending, "quit")) exit(3);
         sleep(100);
     }
     if (other != MPI_COMM_NULL) MPI_Comm_disconnect(&other);

@@ -7,9 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use object::read::elf::ElfFile64;
+use object::elf::{
+    ET_EXEC, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD,
+    ProgramHeader64,
+};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::read::{ReadCache, ReadCacheOps};
-use object::{CompressedData, CompressedFileRange, Object, ObjectSection, ObjectSegment};
+use object::{
+    CompressedData, CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection,
+};
 
 /// Debug sections compress 20-fold at best; a far larger claim is damage.
 const LARGEST_COMPRESSION_RATIO: u64 = 2000;
@@ -93,23 +99,41 @@ impl ElfFile {
     fn new(file: File) -> Result<Self, ElfError> {
         let length = file.metadata()?.len();
         let cache = ReadCache::new(FileCursor { file: &file, position: 0 });
-        let parsed = Parsed::parse(&cache)?;
-        let code = parsed.segments().filter(|segment| segment.permissions().executable());
-        let code = code.map(|segment| CodeSegment {
-            addresses: segment.address()..segment.address().saturating_add(segment.size()),
-            file_offset: segment.file_range().0,
-        });
-        let sections = parsed.sections().filter_map(|section| {
-            Some(Section {
-                name: section.name().ok()?.replacen(".zdebug_", ".debug_", 1),
-                addresses: section.address()..section.address().checked_add(section.size())?,
-                stored: section.compressed_file_range().ok()?,
-            })
-        });
-        let (code, sections) = (code.collect(), sections.collect());
-        let build_id = parsed.build_id().ok().flatten().map(<[u8]>::to_vec);
-        let has_fixed_address = parsed.kind() == object::ObjectKind::Executable;
-        let entry = parsed.entry();
+        let header = FileHeader64::<object::Endianness>::parse(&cache)?;
+        let endian = header.endian()?;
+        let (mut code, mut build_id, mut sections) = (Vec::new(), None, Vec::new());
+        // What runs is all in the segments. A program whose sections are cut off runs too.
+        let segments = header.program_headers(endian, &cache)?;
+        for segment in segments {
+            let (start, (file_offset, _)) = (segment.p_vaddr(endian), segment.file_range(endian));
+            if segment.p_type(endian) == PT_LOAD && segment.p_flags(endian).contains(PF_X) {
+                code.push(CodeSegment {
+                    addresses: start..start.saturating_add(segment.p_memsz(endian)),
+                    file_offset,
+                });
+            }
+            let notes = segment.notes(endian, &cache).ok().flatten().into_iter().flatten();
+            let mut notes = notes.map_while(Result::ok).filter(|note| note.name() == b"GNU");
+            build_id = build_id.or(notes
+                .find(|note| note.n_type(endian) == NT_GNU_BUILD_ID)
+                .map(|note| note.desc().to_vec()));
+        }
+        if let Ok(parsed) = Parsed::parse(&cache) {
+            build_id = parsed.build_id().ok().flatten().map(<[u8]>::to_vec).or(build_id);
+            sections.extend(parsed.sections().filter_map(|section| {
+                Some(Section {
+                    name: section.name().ok()?.replacen(".zdebug_", ".debug_", 1),
+                    addresses: section.address()..section.address().checked_add(section.size())?,
+                    stored: section.compressed_file_range().ok()?,
+                })
+            }));
+        } else if code.is_empty() {
+            Parsed::parse(&cache)?;
+        }
+        if sections.is_empty() {
+            sections = sections_from_segments(segments, endian, &cache);
+        }
+        let (entry, has_fixed_address) = (header.e_entry(endian), header.e_type(endian) == ET_EXEC);
         let file = file.try_clone()?;
         Ok(Self { file, length, code, sections, build_id, entry, has_fixed_address })
     }
@@ -215,11 +239,41 @@ impl ElfFile {
         }
         let mut data = vec![0; compressed_size as usize];
         self.file.read_exact_at(&mut data, offset)?;
-        if format == object::CompressionFormat::None {
+        if format == CompressionFormat::None {
             return Ok(data);
         }
         Ok(CompressedData { format, data: &data, uncompressed_size }.decompress()?.into_owned())
     }
+}
+
+/// The two sections that a walk needs, as the loader and C++ exceptions find them.
+fn sections_from_segments(
+    segments: &[ProgramHeader64<Endianness>],
+    endian: Endianness,
+    data: &ReadCache<FileCursor>,
+) -> Vec<Section> {
+    let of_kind = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
+    let rest_of = |name: &str, segment: &ProgramHeader64<Endianness>, start: u64| {
+        let (skipped, (offset, size)) =
+            (start.checked_sub(segment.p_vaddr(endian))?, segment.file_range(endian));
+        let (offset, size) = (offset.checked_add(skipped)?, size.checked_sub(skipped)?);
+        let stored = CompressedFileRange {
+            format: CompressionFormat::None,
+            offset,
+            compressed_size: size,
+            uncompressed_size: size,
+        };
+        Some(Section { name: name.into(), addresses: start..start.checked_add(size)?, stored })
+    };
+    let dynamic = of_kind(PT_DYNAMIC)
+        .find_map(|segment| rest_of(".dynamic", segment, segment.p_vaddr(endian)));
+    let eh_frame = of_kind(PT_GNU_EH_FRAME).find_map(|segment| {
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(segment.p_vaddr(endian));
+        let header = gimli::EhFrameHdr::new(segment.data(endian, data).ok()?, gimli::LittleEndian);
+        let start = header.parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()?;
+        of_kind(PT_LOAD).find_map(|loaded| rest_of(".eh_frame", loaded, start))
+    });
+    dynamic.into_iter().chain(eh_frame).collect()
 }
 
 /// Reads by position, since threads share the descriptor.

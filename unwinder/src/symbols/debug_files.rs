@@ -133,18 +133,20 @@ fn first_match(
     candidates: Vec<PathBuf>,
     belongs: impl Fn(&ElfFile) -> bool,
 ) -> Result<(PathBuf, ElfFile), Option<String>> {
-    let mut skipped = None;
+    let (mut skipped, mut symbols_only) = (None, None);
     for path in candidates.into_iter().filter(|path| path.exists()) {
         let reason = match ElfFile::open(&path) {
             Ok(elf) if !belongs(&elf) => "it belongs to another build".to_owned(),
-            Ok(elf) if elf.has_section(".debug_info") || elf.has_section(".symtab") => {
+            Ok(elf) if elf.has_section(".debug_info") || elf.has_section(".debug_str") => {
                 return Ok((path, elf));
             }
-            Ok(elf) if elf.has_section(".debug_str") => return Ok((path, elf)),
-            Ok(_) => continue,
+            Ok(elf) => {
+                symbols_only = symbols_only.or(elf.has_section(".symtab").then_some((path, elf)));
+                continue;
+            }
             Err(error) => error.to_string(),
         };
         skipped.get_or_insert(format!("skipped the debug file {}: {reason}", path.display()));
     }
-    Err(skipped)
+    symbols_only.ok_or(skipped)
 }

@@ -151,10 +151,14 @@ impl Declarations {
                 if let (Some(name), Some(line)) = (&other.name, other.line)
                     && name.region.is_none()
                     && !name.text.ends_with("operator()")
+                    && !name.text.contains("()::")
                     && other.file == region.file
                     && (nearest..=region.line.unwrap_or(0)).contains(&line)
                 {
-                    (nearest, host) = (line, Some(name.text.clone()));
+                    // Nothing tells which instance of a template it is in.
+                    let is_tie = line == nearest && host.as_ref() != Some(&name.text);
+                    let shared = name.text.split('<').next().filter(|_| is_tie);
+                    (nearest, host) = (line, Some(shared.unwrap_or(&name.text).into()));
                 }
             }
         }
@@ -242,7 +246,7 @@ impl Declarations {
         let mut facts = self.facts(unit, scopes[parent].entry, fortran, links - 1)?;
         facts.name.get_or_insert_with(|| match scopes[parent].tag {
             gimli::DW_TAG_namespace => "(anonymous namespace)".into(),
-            _ => "{lambda}".into(),
+            _ => facts.line.map_or("{lambda}".into(), |line| format!("{{lambda:{line}}}")),
         });
         Ok(facts.to_name(fortran).map(|name| name.text))
     }

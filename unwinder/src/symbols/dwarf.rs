@@ -60,6 +60,22 @@ fn load(elf: &ElfFile, id: SectionId, name: Option<&str>) -> Result<Reader, ElfE
     Ok(Reader::new(data.into(), LittleEndian))
 }
 
+/// A function that the linker has dropped keeps its entry, at address 0, and can cover live code.
+fn is_discarded(
+    unit: gimli::UnitRef<Reader>,
+    entry: UnitOffset,
+    address: u64,
+) -> gimli::Result<bool> {
+    const ELF_HEADER_BYTES: u64 = 64;
+    let mut ranges = unit.die_ranges(&unit.entry(entry)?)?;
+    while let Some(range) = ranges.next()? {
+        if (range.begin..range.end).contains(&address) {
+            return Ok(range.begin < ELF_HEADER_BYTES);
+        }
+    }
+    Ok(false)
+}
+
 fn parse_units(dwarf: &Dwarf<Reader>) -> gimli::Result<()> {
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
@@ -132,6 +148,11 @@ impl<'a> DebugInfo<'a> {
         }
         let unit = self.split.finish(self.context.find_dwarf_and_unit(address));
         let mut described = Described::default();
+        if let Some((unit, entry)) = unit.zip(raw.first().and_then(|outermost| outermost.entry))
+            && is_discarded(unit, entry, address)?
+        {
+            return Ok(described);
+        }
         let mut outer_is_region = false;
         for RawFrame { entry, file, line } in raw {
             let Some((unit, entry)) = unit.zip(entry) else {
@@ -156,9 +177,8 @@ impl<'a> DebugInfo<'a> {
             let function = if is_region {
                 let start = symbol.map(|symbol| symbol.start);
                 let start = declaration.start.or(start).unwrap_or(address);
-                let directive = self.context.find_location(start)?;
-                let directive = directive.and_then(|place| place.file.zip(place.line));
                 let host = self.declarations.host_of_region(unit, entry)?;
+                let directive = self.directive(start, symbol)?;
                 name.with_directive(host, directive)
             } else {
                 name.text
@@ -166,6 +186,19 @@ impl<'a> DebugInfo<'a> {
             described.frames.push(SourceFrame { function, variant: declaration.variant, line });
         }
         Ok(described)
+    }
+
+    /// Where the region at `start` is opened. Optimised code can begin with the region's body, but
+    /// has the directive's line, just above that, somewhere.
+    fn directive(&self, start: u64, symbol: Option<&Symbol>) -> gimli::Result<Option<(&str, u32)>> {
+        let first = self.context.find_location(start)?.and_then(|place| place.file.zip(place.line));
+        let Some((file, first)) = first else { return Ok(None) };
+        let rows = self
+            .context
+            .find_location_range(start, symbol.map_or(start, Symbol::end).max(start))?;
+        let lines = rows.filter(|row| row.2.file == Some(file)).filter_map(|row| row.2.line);
+        let just_above = lines.filter(|line| (first.saturating_sub(2)..first).contains(line));
+        Ok(Some((file, just_above.min().unwrap_or(first))))
     }
 
     fn raw_frames(&self, address: u64) -> gimli::Result<Vec<RawFrame>> {

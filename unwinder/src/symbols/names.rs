@@ -98,7 +98,12 @@ pub(super) fn from_source(name: &str, scope: Option<&str>) -> Name {
     if split_region(name).1.is_some() {
         return from_symbol(name, false);
     }
-    // gfortran calls a submodule `module.submodule`.
+    // gfortran calls the body that a procedure's `ENTRY` points share `master.0.name`.
+    let name = name
+        .strip_prefix("master.")
+        .and_then(|rest| rest.split_once('.'))
+        .map_or(name, |(_, name)| name);
+    // It calls a submodule `module.submodule`.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
     let name = if name.contains(['<', ' ']) { name.to_owned() } else { name.replace('.', "::") };
     Name::plain(match scope {

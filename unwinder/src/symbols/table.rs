@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use super::names::{self, Name};
@@ -22,8 +22,16 @@ pub(super) struct Symbol {
     pub is_exported: bool,
 }
 
+impl Symbol {
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.size)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct SymbolTable {
+    /// Names that several functions have, as statics of different files can.
+    shared_names: FxHashSet<String>,
     /// By address, with only the best name of each.
     symbols: Vec<Symbol>,
     /// What each GOT slot is bound to.
@@ -40,7 +48,7 @@ impl SymbolTable {
         });
         for elf in [subject.elf, separate, embedded.flatten().as_ref()].into_iter().flatten() {
             if let Err(error) = elf.with_parsed(|parsed| table.add(parsed)) {
-                problems.push(format!("{}: {error}", subject.path.display()));
+                problems.push(format!("{} has no names: {error}", subject.path.display()));
             }
         }
         // Of aliases, the one that programs call: `malloc`, not `__libc_malloc`.
@@ -59,6 +67,9 @@ impl SymbolTable {
         };
         table.symbols.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| b.name.cmp(&a.name)));
         table.symbols.dedup_by_key(|symbol| symbol.start);
+        let mut seen = FxHashSet::default();
+        let repeated = table.symbols.iter().filter(|symbol| !seen.insert(symbol.name.as_str()));
+        table.shared_names = repeated.map(|symbol| symbol.name.clone()).collect();
         table
     }
 
@@ -102,6 +113,9 @@ impl SymbolTable {
 
     pub fn name_of(&self, symbol: &Symbol) -> Name {
         let mut name = names::from_symbol(&symbol.name, !self.uses_gfortran);
+        if self.shared_names.contains(&symbol.name) {
+            name.variant = symbol.start as u32;
+        }
         // Old clang numbers the regions of each file from the start, and names no host.
         if name.text.is_empty() {
             name.region = name.region.map(|_| format!("{:#x}", symbol.start));

@@ -57,13 +57,20 @@ struct OpenSeam<T> {
 /// Holds cut samples, each with a caller's ticket `T`, until their callers are known.
 pub struct Seams<T> {
     open: FxHashMap<(i32, (u64, u64)), OpenSeam<T>>,
+    /// The seam that each thread is thought to be in now.
+    present: FxHashMap<i32, (u64, u64)>,
     hurried_rounds: u32,
     frames: Vec<Frame>,
 }
 
 impl<T> Default for Seams<T> {
     fn default() -> Self {
-        Self { open: FxHashMap::default(), hurried_rounds: 0, frames: Vec::new() }
+        Self {
+            open: FxHashMap::default(),
+            present: FxHashMap::default(),
+            hurried_rounds: 0,
+            frames: Vec::new(),
+        }
     }
 }
 
@@ -74,6 +81,7 @@ fn signature(slots: &[(u64, u64)]) -> Option<Signature> {
 impl<T> Seams<T> {
     /// Takes a sample of thread `tid` in process `pid`, whose walk gave `inner` and `seam`.
     pub fn defer(&mut self, pid: i32, tid: i32, seam: Box<Seam>, inner: &[Frame], ticket: T) {
+        self.present.insert(tid, seam.place);
         let open = self.open.entry((tid, seam.place)).or_insert_with(|| OpenSeam {
             pid,
             seam: seam.clone(),
@@ -88,11 +96,16 @@ impl<T> Seams<T> {
             inner: inner.to_vec(),
             inner_trust: seam.inner_trust,
             signature: signature(&seam.inner_slots),
-            before: open.witness.latest.clone(),
+            before: open.witness.draw.clone(),
             after: None,
             put_off: false,
         });
         (open.seam, open.tries, open.idle) = (seam, 0, 0);
+    }
+
+    /// The thread has been sampled elsewhere, has gone to sleep, or has ended.
+    pub fn moved_on(&mut self, tid: i32) {
+        self.present.remove(&tid);
     }
 
     /// Reads the live stack at each seam that needs it. Call this after each batch of samples.
@@ -102,12 +115,15 @@ impl<T> Seams<T> {
         process: impl Fn(i32) -> Option<Process<'a>>,
     ) -> Pace {
         let (mut pace, mut retry_frames) = (Pace::Idle, 0);
-        for open in self.open.values_mut().filter(|open| open.wants_read()) {
+        for ((tid, place), open) in self.open.iter_mut().filter(|(_, open)| open.wants_read()) {
+            let is_present = self.present.get(tid) == Some(place);
             if open.tries == 0 || retry_frames < RETRY_FRAMES {
                 let is_retry = open.tries > 0;
                 open.tries += 1;
                 match process(open.pid) {
-                    Some(process) => open.read(Walker { unwinder, process }, &mut self.frames),
+                    Some(process) => {
+                        open.read(Walker { unwinder, process }, is_present, &mut self.frames)
+                    }
                     None => open.tries = RETRIES,
                 }
                 retry_frames += if is_retry { self.frames.len() } else { 0 };
@@ -151,7 +167,7 @@ impl<T> OpenSeam<T> {
         self.tries < RETRIES && (newest.after.is_none() || self.witness.reads < WANTED_READS)
     }
 
-    fn read(&mut self, walker: Walker, frames: &mut Vec<Frame>) {
+    fn read(&mut self, walker: Walker, is_present: bool, frames: &mut Vec<Frame>) {
         let Some(memory) = walker.process.memory else {
             (self.failure, self.tries) = (Break::LiveReadForbidden, RETRIES);
             return;
@@ -162,6 +178,7 @@ impl<T> OpenSeam<T> {
         let read = Read {
             frames,
             is_by_pointer: call == Call::Possible,
+            is_present,
             follows_sample: self.tries == 1,
             signature: earlier.filter(|_| earlier == self.live_signature(memory)),
         };

@@ -16,8 +16,7 @@ const LEAST_READS: u32 = 8;
 const READS_PER_CHANGE: u32 = 64;
 /// Sightings agree if at most one in this many differs.
 const SIGHTINGS_PER_DISSENT: u32 = 50;
-/// Callers by pointer are strays if they are rarer than this, and do not last for several reads.
-const READS_PER_STRAY: u32 = 10;
+/// Where direct callers are known, one by pointer has to last for this many more samples.
 const STRAY_REPEATS: u32 = 3;
 /// Counts are halved here, so that a new phase of the program is noticed.
 const MEMORY: u32 = 512;
@@ -34,6 +33,8 @@ pub(super) type Signature = u64;
 pub(super) struct Read<'a> {
     pub frames: &'a [Frame],
     pub is_by_pointer: bool,
+    /// The thread's latest sample is in the seam's function, and it has not slept since.
+    pub is_present: bool,
     /// The thread has been in the seam's function since the read before.
     pub follows_sample: bool,
     /// What the inner slots held meanwhile.
@@ -48,10 +49,14 @@ struct Sightings {
 
 #[derive(Default)]
 pub(super) struct Witness {
-    pub latest: Option<Chain>,
+    latest: Option<Chain>,
+    /// The latest chain that is fit to give to a sample.
+    pub draw: Option<Chain>,
+    /// A chain that is no evidence, for when there is nothing else.
+    guess: Option<Chain>,
     pub reads: u32,
     changes: u32,
-    by_pointer: u32,
+    has_direct_caller: bool,
     /// Samples in a row after which the latest chain was found again.
     repeats: u32,
     sightings: FxHashMap<Signature, Sightings>,
@@ -65,7 +70,11 @@ impl Witness {
     /// Returns the chain, unless it is probably a stray: whatever is called by pointer at the same
     /// depth passes the call check too, even when the seam's own function is not running.
     pub fn saw(&mut self, read: Read) -> Option<Chain> {
-        let Read { frames, is_by_pointer, follows_sample, signature } = read;
+        let Read { frames, is_by_pointer, is_present, follows_sample, signature } = read;
+        if is_by_pointer && !is_present {
+            self.guess = Some(frames.into());
+            return None;
+        }
         let unchanged = self.latest.clone().filter(|latest| **latest == *frames);
         self.changes += u32::from(self.latest.is_some() && unchanged.is_none());
         self.repeats = if unchanged.is_some() {
@@ -73,13 +82,12 @@ impl Witness {
         } else {
             0
         };
-        self.by_pointer += u32::from(is_by_pointer);
+        self.has_direct_caller |= !is_by_pointer;
         let chain = unchanged.unwrap_or_else(|| frames.into());
         self.latest = Some(chain.clone());
         self.reads += 1;
         if self.reads == MEMORY {
-            [self.reads, self.changes, self.by_pointer] =
-                [self.reads, self.changes, self.by_pointer].map(|count| count / 2);
+            (self.reads, self.changes) = (self.reads / 2, self.changes / 2);
         }
         if let Some(signature) = signature
             && (self.sightings.len() < SIGNATURE_LIMIT || self.sightings.contains_key(&signature))
@@ -87,10 +95,11 @@ impl Witness {
             let first = || Sightings { chain: chain.clone(), agreeing: 0, dissenting: 0 };
             self.sightings.entry(signature).or_insert_with(first).add(&chain);
         }
-        let is_stray = is_by_pointer
-            && self.by_pointer * READS_PER_STRAY < self.reads
-            && self.repeats < STRAY_REPEATS;
-        (!is_stray).then_some(chain)
+        if is_by_pointer && self.has_direct_caller && self.repeats < STRAY_REPEATS {
+            return None;
+        }
+        self.draw = Some(chain.clone());
+        Some(chain)
     }
 
     pub fn has_enough_reads(&self) -> bool {
@@ -108,7 +117,9 @@ impl Witness {
         after: Option<&Chain>,
         signature: Option<Signature>,
     ) -> Option<(Chain, Trust)> {
-        let draw = after.or(before)?;
+        let Some(draw) = after.or(before) else {
+            return Some((self.guess.clone()?, Trust::Uncertain));
+        };
         let bracketed = before.is_none_or(|before| same(before, draw));
         if bracketed && self.has_enough_reads() && !self.changes_often() {
             return Some((draw.clone(), Trust::Recovered));
@@ -157,7 +168,13 @@ mod tests {
         let mut witness = Witness::default();
         for (caller, signature) in reads {
             let frames = &chain(caller);
-            witness.saw(Read { frames, is_by_pointer: false, follows_sample: true, signature });
+            witness.saw(Read {
+                frames,
+                is_by_pointer: false,
+                is_present: true,
+                follows_sample: true,
+                signature,
+            });
         }
         witness
     }
@@ -186,10 +203,29 @@ mod tests {
     }
 
     #[test]
-    fn a_rare_caller_by_pointer_is_no_draw_until_it_lasts() {
+    fn a_caller_by_pointer_is_never_vouched_for_after_the_thread_has_moved_on() {
+        let (mut witness, frames) = (Witness::default(), &chain(2));
+        let read = Read {
+            frames,
+            is_by_pointer: true,
+            is_present: false,
+            follows_sample: true,
+            signature: None,
+        };
+        assert!((0..20).all(|_| witness.saw(read).is_none()));
+        assert_eq!(witness.callers(None, None, None), Some((chain(2), Trust::Uncertain)));
+    }
+
+    #[test]
+    fn beside_direct_callers_one_by_pointer_is_no_draw_until_it_lasts() {
         let mut witness = after(vec![(1, None); 100]);
-        let read =
-            Read { frames: &chain(2), is_by_pointer: true, follows_sample: true, signature: None };
+        let read = Read {
+            frames: &chain(2),
+            is_by_pointer: true,
+            is_present: true,
+            follows_sample: true,
+            signature: None,
+        };
         let draws = [true, false, false, true, true, true]
             .map(|follows_sample| witness.saw(Read { follows_sample, ..read }));
         assert_eq!(draws, [None, None, None, None, None, Some(chain(2))]);
