@@ -53,10 +53,11 @@ pub fn run(
         return Ok(Finished { exit, duty: Duty::None, notices: vec![notice], hold: None });
     }
     let exit = match launcher {
-Launcher::Hydra => first_failure(&output.directory, exit).map_or(exit, |first| hydra::true_exit(exit, first)),
-_ => exit,
-};
-let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
+        Launcher::Hydra => first_failure(&output.directory, exit)
+            .map_or(exit, |first| hydra::true_exit(exit, first)),
+        _ => exit,
+    };
+    let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
     Ok(Finished { exit, duty, notices: Vec::new(), hold: None })
 }
 
@@ -75,10 +76,15 @@ fn launch(plan: &dyn Plan, path: &Path, order: &RankOrder) -> Result<Exit, Launc
 
 /// How the first rank to fail ended, if the launcher reports a failure.
 fn first_failure(directory: &Directory, launcher: Exit) -> Option<Exit> {
-let files = directory.journals().ok().filter(|_| launcher != Exit::SUCCESS)?;
-let journals = files.iter().filter_map(|file| Journal::read(&directory.path().join(&file.name)).ok());
-let ends = journals.flat_map(|journal| journal.ranks).filter_map(|rank| Some((rank.ended, rank.outcome?.exit?)));
-ends.filter(|(_, exit)| *exit != Exit::SUCCESS).min_by_key(|(ended, _)| *ended).map(|(_, exit)| exit)
+    let files = directory.journals().ok().filter(|_| launcher != Exit::SUCCESS)?;
+    let journals =
+        files.iter().filter_map(|file| Journal::read(&directory.path().join(&file.name)).ok());
+    let ends = journals
+        .flat_map(|journal| journal.ranks)
+        .filter_map(|rank| Some((rank.ended, rank.outcome?.exit?)));
+    ends.filter(|(_, exit)| *exit != Exit::SUCCESS)
+        .min_by_key(|(ended, _)| *ended)
+        .map(|(_, exit)| exit)
 }
 
 fn wait_for_journals(directory: &Directory) {

@@ -133,12 +133,12 @@ pub fn plan(command: &[OsString]) -> anyhow::Result<HydraPlan> {
 /// before its output has closed. A wrapper, which dies faster than its rank, often is. Hydra then
 /// mixes SIGKILL's bits into the status, and this takes them out again.
 pub fn true_exit(reported: Exit, first_failure: Exit) -> Exit {
-const KILLED: u8 = libc::SIGKILL as u8;
-match (reported, first_failure) {
-(Exit::Code(KILLED), Exit::Code(_)) => first_failure,
-(Exit::Code(mixed), Exit::Signal(signal)) if mixed == signal | KILLED => Exit::Code(signal),
-_ => reported,
-}
+    const KILLED: u8 = libc::SIGKILL as u8;
+    match (reported, first_failure) {
+        (Exit::Code(KILLED), Exit::Code(_)) => first_failure,
+        (Exit::Code(mixed), Exit::Signal(signal)) if mixed == signal | KILLED => Exit::Code(signal),
+        _ => reported,
+    }
 }
 
 impl Plan for HydraPlan {

@@ -55,8 +55,11 @@ fn it_ends_with_the_process_and_refuses_one_that_is_gone() {
     let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
     let (_, profile) = sandbox.record("-p $(./shares 1 >/dev/null & echo $!)");
     profile.assert_mostly(";main;(major|minor);leaf;inlined", 0.95);
-    sandbox.record("-p $(sh -c 'sleep 100 >&- & echo $$; exec >&-; wait' & sleep 0.2) --duration 0.1").1.assert_warns("For those: -p ");
-sandbox.fails("true & wait; hpcrun-rs run -p $!", 125, "does not exist");
+    sandbox
+        .record("-p $(sh -c 'sleep 100 >&- & echo $$; exec >&-; wait' & sleep 0.2) --duration 0.1")
+        .1
+        .assert_warns("For those: -p ");
+    sandbox.fails("true & wait; hpcrun-rs run -p $!", 125, "does not exist");
 }
 
 #[test]

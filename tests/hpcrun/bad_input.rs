@@ -173,7 +173,9 @@ fn a_journal_that_is_copied_or_overwritten_changes_no_result() {
 fn a_merge_that_runs_out_of_memory_or_threads_keeps_the_exit_status() {
     let sandbox = Sandbox::with(SHARES);
     for limit in [100_000, 1_000_000] {
-        let ran = sandbox.attempt(&format!("ulimit -v {limit}; RAYON_NUM_THREADS=512 hpcrun-rs sh -c './shares 0.1; exit 4'"));
+        let ran = sandbox.attempt(&format!(
+            "ulimit -v {limit}; RAYON_NUM_THREADS=512 hpcrun-rs sh -c './shares 0.1; exit 4'"
+        ));
         assert_eq!(ran.status.code(), Some(4), "{ran:#?}");
     }
     sandbox.run("hpcrun-rs -qo p ./shares 0.1; ulimit -u 1; exec hpcrun-rs report p");

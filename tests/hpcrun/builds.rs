@@ -191,8 +191,13 @@ fn a_program_without_section_headers_has_exact_stacks() {
 
 #[test]
 fn sources_are_found_behind_links_and_never_guessed_from_the_working_directory() {
-    check("mkdir -p real/build; mv src real; ln -s real/build build; cd build; gcc -O2 -g ../src/shares.c -o app", "build/app");
-    let sandbox = Sandbox::with(&format!("{GCC} -ffile-prefix-map=$PWD=.; mkdir -p other/src; seq 99 >other/src/shares.c"));
+    check(
+        "mkdir -p real/build; mv src real; ln -s real/build build; cd build; gcc -O2 -g ../src/shares.c -o app",
+        "build/app",
+    );
+    let sandbox = Sandbox::with(&format!(
+        "{GCC} -ffile-prefix-map=$PWD=.; mkdir -p other/src; seq 99 >other/src/shares.c"
+    ));
     let ran = sandbox.run("cd other; hpcrun-rs -o ../p ../app");
     assert_the_one_answer("relative", &ran, &sandbox.profile("p"));
 }

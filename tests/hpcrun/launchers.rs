@@ -226,7 +226,11 @@ fn the_doctor_names_each_fix() {
 fn hydra_reports_the_rank_that_failed_and_not_those_it_killed() {
     let sandbox = Sandbox::with(&build("mpich"));
     for (ending, status) in [("quit", 3), ("assert", libc::SIGABRT)].repeat(2) {
-        sandbox.fails(&format!("hpcrun-rs mpiexec.mpich -n 2 ./ranks 0.01 {ending}"), status, "NOT FINISHED");
+        sandbox.fails(
+            &format!("hpcrun-rs mpiexec.mpich -n 2 ./ranks 0.01 {ending}"),
+            status,
+            "NOT FINISHED",
+        );
     }
 }
 
@@ -246,7 +250,8 @@ fn two_commands_in_one_rank_script_get_a_profile_each() {
 #[test]
 fn a_late_rank_of_a_job_of_unknown_size_joins_it() {
     let sandbox = Sandbox::new();
-    let ran = sandbox.run("for rank in 0 1; do ALPS_APP_PE=$rank ALPS_APP_ID=4 hpcrun-rs -o p true; done");
+    let ran = sandbox
+        .run("for rank in 0 1; do ALPS_APP_PE=$rank ALPS_APP_ID=4 hpcrun-rs -o p true; done");
     assert!(ran.stderr.contains("recording to p") && ran.stderr.contains("2 ranks"), "{ran:#?}");
 }
 

@@ -32,8 +32,12 @@ fn cpp_templates_overloads_and_regions_from_gcc_and_clang() {
         );
         assert!(profile.show("report --by function").contains(" physics::Grid<…>::sweep "));
         assert_eq!(names.iter().filter(|name| *name == "physics::scale").count(), 2, "{names:#?}");
-        assert_eq!(names.iter().filter(|name| name.ends_with("::operator()")).count(), 2, "{names:#?}");
-let region = marked_line("names.cpp", "region");
+        assert_eq!(
+            names.iter().filter(|name| name.ends_with("::operator()")).count(),
+            2,
+            "{names:#?}"
+        );
+        let region = marked_line("names.cpp", "region");
         profile.assert_mostly(&format!(r"[^\]];physics::step \[omp names.cpp:{region}\];physics::\(anonymous namespace\)::hidden"), 0.15);
     }
 }

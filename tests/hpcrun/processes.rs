@@ -85,10 +85,15 @@ fn a_binary_seen_only_in_the_ranks_own_mount_namespace() {
 #[test]
 fn a_library_overwritten_in_place_never_gets_its_successors_names() {
     let sandbox = Sandbox::with(&format!(
-        "{}; cp plugin_b.so successor", CHANGES.replace("-shared", "-shared -Wl,--build-id=none")
+        "{}; cp plugin_b.so successor",
+        CHANGES.replace("-shared", "-shared -Wl,--build-id=none")
     ));
-    let (_, profile) = sandbox.record("sh -c './changes cycles 200; cp successor plugin_a.so; sleep 0.5'");
+    let (_, profile) =
+        sandbox.record("sh -c './changes cycles 200; cp successor plugin_a.so; sleep 0.5'");
     let rows = profile.rows("--by function");
     assert!(rows.iter().any(|row| row["module"] == "plugin_a.so"));
-    assert!(rows.iter().all(|row| row["module"] != "plugin_a.so" || row["name"] != "plugin_b"), "{rows:#?}");
+    assert!(
+        rows.iter().all(|row| row["module"] != "plugin_a.so" || row["name"] != "plugin_b"),
+        "{rows:#?}"
+    );
 }

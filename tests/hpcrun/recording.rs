@@ -218,5 +218,8 @@ fn closed_streams_stay_closed_and_pipes_are_not_held_open() {
 #[test]
 fn a_child_that_outlives_the_command_is_pointed_out() {
     let sandbox = Sandbox::with("cp /bin/sleep lingerer");
-    sandbox.record("sh -c './lingerer 100 & until grep -q lingerer /proc/$!/comm; do :; done'").1.assert_warns("`lingerer` was still running");
+    sandbox
+        .record("sh -c './lingerer 100 & until grep -q lingerer /proc/$!/comm; do :; done'")
+        .1
+        .assert_warns("`lingerer` was still running");
 }

@@ -167,5 +167,9 @@ fn a_call_by_pointer_at_the_same_depth_is_not_taken_for_the_caller() {
     assert!(seldom.share(";large") > 0.005);
     assert_eq!(seldom.share("other_caller;large"), 0.0);
     let (_, brief) = sandbox.record("./strays 300000 3000000");
-    assert!(brief.share("other_caller;.*large") < 0.1 * brief.share(";large"), "{:#?}", brief.stacks(""));
+    assert!(
+        brief.share("other_caller;.*large") < 0.1 * brief.share(";large"),
+        "{:#?}",
+        brief.stacks("")
+    );
 }

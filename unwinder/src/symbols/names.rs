@@ -126,7 +126,13 @@ fn cpp(symbol: &str) -> Option<(String, u32)> {
     let variant = FxBuildHasher
         .hash_one(parsed.demangle_with_options(&options).unwrap_or(symbol.into()))
         as u32;
-    Some((parsed.demangle_with_options(&options.no_params()).ok()?, variant))
+    let text = parsed.demangle_with_options(&options.no_params()).ok()?;
+    // A method's qualifiers belong to its parameters.
+    let qualifiers = [" &&", " &", " volatile", " const"];
+    Some((
+        qualifiers.iter().fold(&*text, |text, end| text.strip_suffix(end).unwrap_or(text)).into(),
+        variant,
+    ))
 }
 
 /// MPI libraries export each entry point under several names.
@@ -207,6 +213,7 @@ mod tests {
     #[test]
     fn copies_of_a_function_share_its_name_and_overloads_differ() {
         assert_eq!(shown("_ZN4Pair7computeEii.isra.0.cold"), "Pair::compute");
+        assert_eq!(shown("_ZNK4Pair4sizeEv"), "Pair::size");
         assert_eq!(shown("memcpy@@GLIBC_2.14"), "memcpy");
         assert_eq!(shown("_ZN4demo4spin17h0123456789abcdefE.llvm.77"), "demo::spin");
         assert_ne!(from_symbol("_Z1fi", true).variant, from_symbol("_Z1fd", true).variant);

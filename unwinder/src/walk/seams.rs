@@ -182,6 +182,9 @@ impl<T> OpenSeam<T> {
             follows_sample: self.tries == 1,
             signature: earlier.filter(|_| earlier == self.live_signature(memory)),
         };
+        if !read.is_by_pointer && self.witness.has_only_brief_pointer_calls() {
+            self.waiting.iter_mut().for_each(|sample| (sample.before, sample.after) = (None, None));
+        }
         let Some(chain) = self.witness.saw(read) else { return };
         let unread = self.waiting.iter_mut().rev().take_while(|sample| sample.after.is_none());
         unread.for_each(|sample| sample.after = Some(chain.clone()));

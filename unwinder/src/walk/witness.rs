@@ -72,7 +72,7 @@ impl Witness {
     pub fn saw(&mut self, read: Read) -> Option<Chain> {
         let Read { frames, is_by_pointer, is_present, follows_sample, signature } = read;
         if is_by_pointer && !is_present {
-            self.guess = Some(frames.into());
+            (self.guess, self.repeats) = (Some(frames.into()), 0);
             return None;
         }
         let unchanged = self.latest.clone().filter(|latest| **latest == *frames);
@@ -100,6 +100,11 @@ impl Witness {
         }
         self.draw = Some(chain.clone());
         Some(chain)
+    }
+
+    /// Whether a direct caller would show the draws so far to have been strays.
+    pub fn has_only_brief_pointer_calls(&self) -> bool {
+        !self.has_direct_caller && self.repeats < STRAY_REPEATS
     }
 
     pub fn has_enough_reads(&self) -> bool {
