@@ -40,6 +40,11 @@ impl RingPlan {
             .map(move |ring_bytes| Self::for_ring(ring_bytes, frequency))
     }
 
+    /// Waking the collector costs as much as 25 samples, but a small ring has no room for bursts.
+    pub(crate) fn wake_at_bytes(self) -> u32 {
+        (self.ring_bytes / if self.ring_bytes == LARGEST_RING { 2 } else { 4 }) as u32
+    }
+
     fn for_ring(ring_bytes: u64, frequency: u32) -> Self {
         let samples = (u64::from(frequency) * RING_MILLISECONDS / 1000).max(16);
         let window = (ring_bytes / samples).clamp(SMALLEST_WINDOW, LARGEST_WINDOW);

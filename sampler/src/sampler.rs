@@ -51,7 +51,7 @@ fn best_clock(machine: &Machine, period_nanos: u64) -> Result<Clock, Error> {
 fn map_rings(machine: &Machine, plan: RingPlan) -> Result<Option<Vec<Ring>>, Error> {
     let mut rings = Vec::new();
     for &cpu in &machine.cpus {
-        let owner = Event::ring_owner(cpu, (plan.ring_bytes / 4) as u32)
+        let owner = Event::ring_owner(cpu, plan.wake_at_bytes())
             .map_err(|error| Error::from_open(error, 0, machine.paranoid))?;
         match Ring::map(owner, machine.page_size as usize, plan.ring_bytes as usize) {
             Ok(ring) => rings.push(ring),
@@ -121,7 +121,7 @@ impl Sampler {
         Ok(target)
     }
 
-    /// Descriptors that become readable when a ring is a quarter full.
+    /// Descriptors that become readable when a ring is filling up.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings.iter().map(Ring::as_fd)
     }

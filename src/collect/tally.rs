@@ -11,6 +11,8 @@ pub struct Tally {
     tree: CallTree<Step>,
     nodes_flushed: usize,
     stacks: FxHashMap<(u32, NodeId), StackCounts>,
+    /// Each thread's latest path. The next usually starts the same way, which saves most lookups.
+    latest: FxHashMap<u32, Vec<(Step, NodeId)>>,
 }
 
 fn marker_for(reason: Break) -> Marker {
@@ -24,10 +26,14 @@ fn marker_for(reason: Break) -> Marker {
     }
 }
 
+fn broken_root(reason: Marker) -> [Step; 2] {
+    [Marker::BrokenStack, reason].map(Step::Marker)
+}
+
 impl Tally {
     pub fn new(period_nanos: u64) -> Self {
-        let (tree, stacks) = Default::default();
-        Self { period_nanos, tree, nodes_flushed: 0, stacks }
+        let (tree, stacks, latest) = Default::default();
+        Self { period_nanos, tree, nodes_flushed: 0, stacks, latest }
     }
 
     /// `frames` and `kernel` are both innermost first.
@@ -36,32 +42,39 @@ impl Tally {
             Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
             Frame { image, address } => Step::Code { image: image.0, address: address.0 },
         });
-        let (root, trust) = match ending {
+        let (reason, trust) = match ending {
             Ending::Whole(trust) => (None, Some(trust)),
-            Ending::Broken(reason) => (self.broken_root(marker_for(reason)), None),
+            Ending::Broken(reason) => (Some(marker_for(reason)), None),
         };
-        let node = self.tree.path(root, user);
-        self.count(thread, node, trust, kernel);
+        self.count(thread, reason.into_iter().flat_map(broken_root).chain(user), trust, kernel);
     }
 
     /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
     pub fn add_stackless(&mut self, thread: u32, kernel: &[u64]) {
         if kernel.is_empty() {
-            let node = self.broken_root(Marker::NoRegisters);
-            self.count(thread, node, None, kernel);
+            self.count(thread, broken_root(Marker::NoRegisters), None, kernel);
         } else {
-            let node = self.tree.child(None, Step::Marker(Marker::Kernel));
-            self.count(thread, Some(node), Some(Trust::Exact), kernel);
+            self.count(thread, [Step::Marker(Marker::Kernel)], Some(Trust::Exact), kernel);
         }
     }
 
-    fn broken_root(&mut self, reason: Marker) -> Option<NodeId> {
-        self.tree.path(None, [Marker::BrokenStack, reason].map(Step::Marker))
-    }
-
-    fn count(&mut self, thread: u32, user: Option<NodeId>, trust: Option<Trust>, kernel: &[u64]) {
+    fn count(
+        &mut self,
+        thread: u32,
+        user: impl IntoIterator<Item = Step>,
+        trust: Option<Trust>,
+        kernel: &[u64],
+    ) {
         let kernel = kernel.iter().rev().map(|&address| Step::Kernel(address));
-        let Some(node) = self.tree.path(user, kernel) else { return };
+        let (path, mut node) = (self.latest.entry(thread).or_default(), None);
+        for (depth, step) in user.into_iter().chain(kernel).enumerate() {
+            if path.get(depth).is_none_or(|(known, _)| *known != step) {
+                path.truncate(depth);
+                path.push((step, self.tree.child(node, step)));
+            }
+            node = Some(path[depth].1);
+        }
+        let Some(node) = node else { return };
         let counts = self.stacks.entry((thread, node)).or_default();
         *match trust {
             Some(Trust::Exact) => &mut counts.exact,
@@ -72,6 +85,7 @@ impl Tally {
     }
 
     pub fn fill(&mut self, batch: &mut Batch) {
+        self.latest.clear();
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
