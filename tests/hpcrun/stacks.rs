@@ -46,7 +46,7 @@ fn a_stack_past_the_depth_limit_is_labelled() {
 
 fn assert_never_crossed(mode: &str) {
     let sandbox = built("crossed");
-    for steps in [2_000, 20_000, 300_000, 5_000_000, 100_000_000] {
+    for steps in [2_000, 3_000, 5_000, 20_000, 300_000, 5_000_000, 100_000_000] {
         let (_, profile) = sandbox.record(&format!("./crossed {mode} {steps} 2"));
         assert_whole(&profile);
         let crossed = profile.share(

@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
         if (rank == 1 && !strcmp(ending, "crash")) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
         if (rank == 1 && !strcmp(ending, "assert")) abort();
         if (rank == 1 && !strcmp(ending, "quit")) exit(3);
-        sleep(100);
+        sleep(140);
     }
     if (other != MPI_COMM_NULL) MPI_Comm_disconnect(&other);
     MPI_Finalize();

@@ -43,6 +43,13 @@ pub struct Seam {
     pub(super) inner_trust: Trust,
 }
 
+/// What a late read found just outside a seam.
+pub(super) struct Outside {
+    pub first_call: Call,
+    /// The innermost return slots, and what they held.
+    pub slots: Vec<(u64, u64)>,
+}
+
 enum Stop {
     Root,
     Missing(u64),
@@ -97,22 +104,25 @@ impl Walker<'_> {
         })
     }
 
-    /// Reads the callers of the seam's frame from the running process, checking each. Returns the
-    /// verdict on the first of them, or `None` if they lead neither to the root nor to the limit.
+    /// Reads the callers of the seam's frame from the running process, checking each. `None` if they
+    /// lead neither to the root nor to the depth limit.
     pub fn past_seam(
         &self,
         seam: &Seam,
         memory: &dyn LiveMemory,
         frames: &mut Vec<Frame>,
-    ) -> Option<Call> {
+    ) -> Option<Outside> {
         let mut stack = LiveStack::new(memory);
         frames.clear();
         let mut progress = Progress::new(seam.position, frames, true);
         let stop = self.run(&mut progress, &mut |at| stack.word(at));
-        let &(_, first_caller) = progress.slots.first()?;
+        let mut slots = progress.slots;
+        slots.truncate(SIGNATURE_SLOTS);
+        let &(_, first_caller) = slots.first()?;
         frames.remove(0);
+        let first_call = self.check_call(seam.position.address(), first_caller);
         matches!(stop, Stop::Root | Stop::Broken(Break::TooDeep))
-            .then(|| self.check_call(seam.position.address(), first_caller))
+            .then_some(Outside { first_call, slots })
     }
 
     fn run(&self, progress: &mut Progress, read: &mut impl FnMut(u64) -> Option<u64>) -> Stop {

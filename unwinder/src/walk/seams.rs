@@ -1,6 +1,7 @@
 //! Samples whose stacks leave the kernel's copy, waiting for their outer frames.
 
 use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -20,6 +21,9 @@ const RETRY_FRAMES: usize = 20_000;
 const HURRIED_ROUNDS: u32 = 5000;
 /// Settlements for which a seam without samples is remembered, while there is room.
 const IDLE_LIMIT: u32 = 120;
+/// Looks at the slots around a seam after each read, where its callers change.
+const LOOKS: u32 = 5;
+const LONGEST_LOOK_PAUSE_NANOS: u64 = 3001;
 const FRAMES_HELD_LIMIT: usize = 500_000;
 const SEAM_LIMIT: usize = 8192;
 
@@ -172,15 +176,17 @@ impl<T> OpenSeam<T> {
             (self.failure, self.tries) = (Break::LiveReadForbidden, RETRIES);
             return;
         };
-        let earlier = self.live_signature(memory);
+
         self.failure = Break::StackGone;
-        let Some(call) = walker.past_seam(&self.seam, memory, frames) else { return };
+        let Some(outside) = walker.past_seam(&self.seam, memory, frames) else { return };
+        let signature = self.look_at_slots(memory);
         let read = Read {
             frames,
-            is_by_pointer: call == Call::Possible,
+            is_by_pointer: outside.first_call == Call::Possible,
             is_present,
             follows_sample: self.tries == 1,
-            signature: earlier.filter(|_| earlier == self.live_signature(memory)),
+            signature,
+            held_still: signature.is_some() && self.holds_still(memory, signature, &outside.slots),
         };
         if !read.is_by_pointer && self.witness.has_only_brief_pointer_calls() {
             self.waiting.iter_mut().for_each(|sample| (sample.before, sample.after) = (None, None));
@@ -190,7 +196,28 @@ impl<T> OpenSeam<T> {
         unread.for_each(|sample| sample.after = Some(chain.clone()));
     }
 
-    fn live_signature(&self, memory: &dyn LiveMemory) -> Option<Signature> {
+    /// Whether the slots on both sides of the seam hold still. With calls of a few
+    /// microseconds, what is read inside and outside can belong to different calls.
+    fn holds_still(
+        &self,
+        memory: &dyn LiveMemory,
+        inner: Option<Signature>,
+        outer: &[(u64, u64)],
+    ) -> bool {
+        let looks = if self.witness.has_changed() { LOOKS } else { 1 };
+        let is_still = |look| {
+            // At even intervals, all looks could keep step with the program's cycle.
+            let draw =
+                FxBuildHasher.hash_one((self.witness.reads, look)) % LONGEST_LOOK_PAUSE_NANOS;
+            let until = Instant::now() + Duration::from_nanos(draw);
+            while Instant::now() < until {}
+            outer.iter().all(|&(slot, word)| memory.word(slot) == Some(word))
+                && self.look_at_slots(memory) == inner
+        };
+        (0..looks).all(is_still)
+    }
+
+    fn look_at_slots(&self, memory: &dyn LiveMemory) -> Option<Signature> {
         let slots = self.seam.inner_slots.iter().map(|&(slot, _)| Some((slot, memory.word(slot)?)));
         signature(&slots.collect::<Option<Vec<_>>>()?)
     }

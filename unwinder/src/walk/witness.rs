@@ -39,12 +39,16 @@ pub(super) struct Read<'a> {
     pub follows_sample: bool,
     /// What the inner slots held meanwhile.
     pub signature: Option<Signature>,
+    /// Neither they nor the callers changed for a while after.
+    pub held_still: bool,
 }
 
 struct Sightings {
     chain: Chain,
     agreeing: u32,
     dissenting: u32,
+    /// Reads that did not hold still. Where these are the rule, the others are chance.
+    blurred: u32,
 }
 
 #[derive(Default)]
@@ -70,7 +74,8 @@ impl Witness {
     /// Returns the chain, unless it is probably a stray: whatever is called by pointer at the same
     /// depth passes the call check too, even when the seam's own function is not running.
     pub fn saw(&mut self, read: Read) -> Option<Chain> {
-        let Read { frames, is_by_pointer, is_present, follows_sample, signature } = read;
+        let Read { frames, is_by_pointer, is_present, follows_sample, signature, held_still } =
+            read;
         if is_by_pointer && !is_present {
             (self.guess, self.repeats) = (Some(frames.into()), 0);
             return None;
@@ -92,8 +97,9 @@ impl Witness {
         if let Some(signature) = signature
             && (self.sightings.len() < SIGNATURE_LIMIT || self.sightings.contains_key(&signature))
         {
-            let first = || Sightings { chain: chain.clone(), agreeing: 0, dissenting: 0 };
-            self.sightings.entry(signature).or_insert_with(first).add(&chain);
+            let first =
+                || Sightings { chain: chain.clone(), agreeing: 0, dissenting: 0, blurred: 0 };
+            self.sightings.entry(signature).or_insert_with(first).add(&chain, held_still);
         }
         if is_by_pointer && self.has_direct_caller && self.repeats < STRAY_REPEATS {
             return None;
@@ -109,6 +115,10 @@ impl Witness {
 
     pub fn has_enough_reads(&self) -> bool {
         self.reads >= LEAST_READS
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.changes > 0
     }
 
     pub fn changes_often(&self) -> bool {
@@ -130,7 +140,11 @@ impl Witness {
             return Some((draw.clone(), Trust::Recovered));
         }
         let sightings = signature.and_then(|signature| self.sightings.get(&signature));
-        Some(match sightings.filter(|sightings| sightings.agree()) {
+        // Return addresses that come with every caller only seem to agree during a long call.
+        let is_telling = |own: &Sightings| {
+            bracketed || self.sightings.values().any(|other| !same(&other.chain, &own.chain))
+        };
+        Some(match sightings.filter(|sightings| sightings.agree() && is_telling(sightings)) {
             Some(sightings) => (sightings.chain.clone(), Trust::Recovered),
             None => (draw.clone(), Trust::Uncertain),
         })
@@ -142,21 +156,25 @@ impl Witness {
 }
 
 impl Sightings {
-    fn add(&mut self, chain: &Chain) {
-        if same(&self.chain, chain) {
+    fn add(&mut self, chain: &Chain, held_still: bool) {
+        if !held_still {
+            self.blurred += 1;
+        } else if same(&self.chain, chain) {
             self.agreeing += 1;
         } else if self.dissenting < self.agreeing {
             self.dissenting += 1;
         } else {
-            *self = Self { chain: chain.clone(), agreeing: 1, dissenting: self.agreeing.min(1) };
+            (self.chain, self.agreeing, self.dissenting) = (chain.clone(), 1, self.agreeing.min(1));
         }
-        if self.agreeing == MEMORY {
-            (self.agreeing, self.dissenting) = (self.agreeing / 2, self.dissenting / 2);
+        if self.agreeing + self.blurred >= MEMORY {
+            [self.agreeing, self.dissenting, self.blurred] =
+                [self.agreeing, self.dissenting, self.blurred].map(|count| count / 2);
         }
     }
 
     fn agree(&self) -> bool {
-        self.agreeing >= LEAST_READS && self.dissenting * SIGHTINGS_PER_DISSENT <= self.agreeing
+        self.agreeing >= LEAST_READS.max(self.blurred)
+            && self.dissenting * SIGHTINGS_PER_DISSENT <= self.agreeing
     }
 }
 
@@ -178,6 +196,7 @@ mod tests {
                 is_by_pointer: false,
                 is_present: true,
                 follows_sample: true,
+                held_still: true,
                 signature,
             });
         }
@@ -195,6 +214,9 @@ mod tests {
     fn a_sample_at_a_change_of_caller_is_uncertain() {
         let witness = after((0..200).map(|read| (read / 100, None)));
         let verdict = witness.callers(Some(&chain(0)), Some(&chain(1)), None);
+        assert_eq!(verdict, Some((chain(1), Trust::Uncertain)));
+        let just_changed = after((0..102).map(|read| (read / 100, Some(7))));
+        let verdict = just_changed.callers(Some(&chain(0)), Some(&chain(1)), Some(7));
         assert_eq!(verdict, Some((chain(1), Trust::Uncertain)));
     }
 
@@ -215,6 +237,7 @@ mod tests {
             is_by_pointer: true,
             is_present: false,
             follows_sample: true,
+            held_still: true,
             signature: None,
         };
         assert!((0..20).all(|_| witness.saw(read).is_none()));
@@ -229,12 +252,31 @@ mod tests {
             is_by_pointer: true,
             is_present: true,
             follows_sample: true,
+            held_still: true,
             signature: None,
         };
         let draws = [true, false, false, true, true, true]
             .map(|follows_sample| witness.saw(Read { follows_sample, ..read }));
         assert_eq!(draws, [None, None, None, None, None, Some(chain(2))]);
         assert_eq!(Witness::default().saw(read), Some(chain(2)));
+    }
+
+    #[test]
+    fn a_few_still_reads_among_blurred_ones_are_chance() {
+        let mut witness = after((0..100).map(|read| (read % 2, None)));
+        for read in 0..100 {
+            let (frames, held_still) = (&chain(1), read % 10 == 0);
+            witness.saw(Read {
+                frames,
+                is_by_pointer: false,
+                is_present: true,
+                follows_sample: true,
+                signature: Some(1),
+                held_still,
+            });
+        }
+        let late = Some(&chain(0));
+        assert_eq!(witness.callers(late, late, Some(1)), Some((chain(0), Trust::Uncertain)));
     }
 
     #[test]
