@@ -99,7 +99,7 @@ pub struct NameArguments {
 impl From<NameArguments> for NameSettings {
     fn from(arguments: NameArguments) -> Self {
         let NameArguments { debug_dir: mut debug_dirs, source_map: mut source_maps } = arguments;
-        debug_dirs.retain(|directory| directory != "");
+        debug_dirs.retain(|directory| !directory.as_os_str().is_empty());
         source_maps.retain(|map| map.to != PathBuf::new());
         Self { debug_dirs, source_maps }
     }

@@ -52,7 +52,7 @@ fn to_stdout(
 
 /// `-` is standard output.
 fn to_file(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    if path == "-" {
+    if path == Path::new("-") {
         return to_stdout(Format::Table, |sink| sink.out.write_all(bytes));
     }
     anyhow::ensure!(
