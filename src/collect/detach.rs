@@ -1,5 +1,4 @@
 //! Freeing the collector from what it inherited from the first rank's wrapper.
-#![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::AsFd;
@@ -9,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
 
-use crate::link::Listener;
+use crate::link::{Listener, close_where};
 
 /// Must run before anything is opened. Returns the listener, which comes as standard input.
 pub fn detach() -> io::Result<Listener> {
@@ -17,13 +16,7 @@ pub fn detach() -> io::Result<Listener> {
     SigSet::all().thread_block()?;
     setsid()?;
     // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
-    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
-    let open: Vec<i32> =
-        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: no Rust value owns an inherited descriptor.
-        unsafe { libc::close(descriptor) };
-    }
+    close_where(|descriptor| descriptor > 2);
     for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
         let (_, hard) = getrlimit(resource)?;
         // Where that is refused, the budget works from the soft limit.

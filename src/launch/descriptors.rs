@@ -2,10 +2,12 @@
 //! program closes it.
 #![allow(unsafe_code)]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use nix::unistd::{dup2_stdin, dup2_stdout};
+
+use crate::link::close_where;
 
 static CLOSED_AT_START: AtomicU8 = AtomicU8::new(0);
 
@@ -23,17 +25,6 @@ static NOTE_CLOSED: extern "C" fn() = {
 fn flags_of(descriptor: i32) -> i32 {
     // SAFETY: it only reads the flags of a descriptor, which need not be open.
     unsafe { libc::fcntl(descriptor, libc::F_GETFD) }
-}
-
-/// The caller must not use the chosen descriptors again.
-pub fn close_where(is_chosen: impl Fn(i32) -> bool) {
-    let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> =
-        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|&descriptor| is_chosen(descriptor)) {
-        // SAFETY: the callers choose inherited descriptors, or never return from a fork.
-        unsafe { libc::close(descriptor) };
-    }
 }
 
 /// In a forked child: closes the standard streams that we were started without.

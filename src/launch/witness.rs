@@ -31,7 +31,7 @@ impl Witness {
             return Ok(Self { pid: child, line });
         }
         nix::sys::prctl::set_name(c"signal-witness").ok();
-        super::descriptors::close_where(|descriptor| descriptor != theirs.as_raw_fd());
+        crate::link::close_where(|descriptor| descriptor != theirs.as_raw_fd());
         let mut number = [0];
         while theirs.read_exact(&mut number).is_ok() {
             // SAFETY: `only` is initialised before it is read, and no details are asked for.
