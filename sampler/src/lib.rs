@@ -17,7 +17,7 @@ pub use budget::{CpuCoverage, RingPlan, cpu_coverage};
 pub use error::Error;
 pub use event::Start;
 pub use kernel_symbols::KernelSymbols;
-pub use machine::Machine;
+pub use machine::{Machine, raise_limits};
 pub use record::{Body, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
 pub use sampler::{Sampler, TargetId, has_hardware_counters, probe};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::Error;
@@ -39,6 +39,14 @@ impl Machine {
             shared_lock_per_cpu: kernel_setting::<u64>("perf_event_mlock_kb")? << 10,
             own_lock,
         })
+    }
+}
+
+/// Raises this process's soft limits on descriptors and locked memory. Where that is refused, the
+/// budget works from the limits as they are.
+pub fn raise_limits() {
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::arguments::MergeArguments;
 use super::{console, read};
-use crate::analysis::{Order, Selection, Shape, calls};
+use crate::analysis::{Order, Selected, Selection, Shape, calls};
 use crate::merge;
 use crate::model::Profile;
 use crate::store::{Directory, Merged, NameSettings, write_atomically};
@@ -59,9 +59,10 @@ fn conclude(
     stored: io::Result<()>,
     quiet: bool,
 ) -> anyhow::Result<()> {
-    let drawn = store_flame_graph(directory, profile);
+    let selected = Selection::default().apply(profile)?;
+    let drawn = store_flame_graph(directory, &selected);
     if !quiet {
-        let (mut text, selected) = (b"\n".to_vec(), Selection::default().apply(profile)?);
+        let mut text = b"\n".to_vec();
         let mut sink = Sink {
             out: &mut text,
             format: Format::Table,
@@ -76,12 +77,15 @@ fn conclude(
     })
 }
 
-fn store_flame_graph(directory: &Directory, profile: &Profile) -> anyhow::Result<Option<PathBuf>> {
-    let selected = Selection::default().apply(profile)?;
-    let svg =
-        view::flame_graph(&selected, &calls(&selected, Shape::default(), Order::Name), false)?;
-    let has_samples = profile.threads.iter().any(|thread| thread.stacks.samples() > 0);
-    let Some(svg) = svg.filter(|_| has_samples) else { return Ok(None) };
+fn store_flame_graph(
+    directory: &Directory,
+    selected: &Selected,
+) -> anyhow::Result<Option<PathBuf>> {
+    if selected.threads.iter().all(|thread| thread.stacks.samples() == 0) {
+        return Ok(None);
+    }
+    let branches = calls(selected, Shape::default(), Order::Name);
+    let Some(svg) = view::flame_graph(selected, &branches, false)? else { return Ok(None) };
     write_atomically(&directory.flame_graph(), svg.as_bytes())?;
     Ok(Some(directory.flame_graph()))
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
 
@@ -17,11 +17,7 @@ pub fn detach() -> io::Result<Listener> {
     setsid()?;
     // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
     close_where(|descriptor| descriptor > 2);
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
-        let (_, hard) = getrlimit(resource)?;
-        // Where that is refused, the budget works from the soft limit.
-        setrlimit(resource, hard, hard).ok();
-    }
+    hpcrun_sampler::raise_limits();
     // On one rank's cores, the collector would slow that rank alone.
     let mut everywhere = CpuSet::new();
     (0..CpuSet::count()).try_for_each(|cpu| everywhere.set(cpu))?;

@@ -47,10 +47,6 @@ pub struct Ranks {
 }
 
 impl Wrapper {
-    fn has_failed(&self) -> bool {
-        self.record.outcome.and_then(|outcome| outcome.exit).is_some_and(|e| e != Exit::SUCCESS)
-    }
-
     fn end(&mut self, now: u64, outcome: Option<Outcome>) {
         if self.ended_at.is_none() {
             (self.record.ended, self.record.outcome) = (Some(now), outcome);
@@ -152,7 +148,7 @@ impl Ranks {
     fn release_early(&mut self) {
         for wrapper in self.wrappers.iter_mut().filter(|wrapper| wrapper.link.is_some()) {
             let Some(ended_at) = wrapper.ended_at else { continue };
-            let endangers_summary = wrapper.summarises && wrapper.has_failed();
+            let endangers_summary = wrapper.summarises && wrapper.record.has_failed();
             // The rank's next command looks in the journal to see that it is a new run.
             let could_mix =
                 wrapper.summarises && !wrapper.is_in_journal && ended_at.elapsed() < LINGER;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hpcrun_sampler::{Body, CpuCoverage, Machine, Sampler, Start, cpu_coverage};
 use hpcrun_unwinder::LiveMemory;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 use super::child::Held;
@@ -42,13 +42,11 @@ fn check(subject: &'static str, (verdict, finding): (Verdict, String)) -> Check 
 /// `None` for a rank that leaves its host to another.
 pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
     let identity = Identity::of_this_process(None);
-    if identity.as_ref().is_some_and(|identity| identity.local_rank.unwrap_or(0) > 0) {
+    if identity.as_ref().is_some_and(|identity| !identity.speaks_for_host()) {
         return None;
     }
     // The collector raises its soft limits too.
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
-        getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();
-    }
+    hpcrun_sampler::raise_limits();
     let mut checks = match Machine::read().and_then(|machine| sampling(machine, frequency)) {
         Ok(checks) => checks,
         Err(error) => vec![check("sampling", (Verdict::Broken, error.to_string()))],

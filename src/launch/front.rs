@@ -14,7 +14,7 @@ use super::wrapper::{RANK_ROLE, RankOrder, check_sampling};
 use super::{Duty, Finished, LaunchError, Settings, hydra};
 use crate::link::to_word;
 use crate::model::Exit;
-use crate::store::{Directory, Journal};
+use crate::store::{Directory, Journal, RankRecord};
 
 /// A launcher that has killed its ranks returns before their collectors have closed the journals.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
@@ -79,12 +79,8 @@ fn first_failure(directory: &Directory, launcher: Exit) -> Option<Exit> {
     let files = directory.journals().ok().filter(|_| launcher != Exit::SUCCESS)?;
     let journals =
         files.iter().filter_map(|file| Journal::read(&directory.path().join(&file.name)).ok());
-    let ends = journals
-        .flat_map(|journal| journal.ranks)
-        .filter_map(|rank| Some((rank.ended, rank.outcome?.exit?)));
-    ends.filter(|(_, exit)| *exit != Exit::SUCCESS)
-        .min_by_key(|(ended, _)| *ended)
-        .map(|(_, exit)| exit)
+    let ranks: Vec<_> = journals.flat_map(|journal| journal.ranks).collect();
+    RankRecord::first_failure(ranks.iter())
 }
 
 fn wait_for_journals(directory: &Directory) {

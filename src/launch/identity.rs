@@ -175,6 +175,11 @@ impl Identity {
         })
     }
 
+    /// What concerns a whole host is said by one of its ranks.
+    pub fn speaks_for_host(&self) -> bool {
+        self.local_rank.unwrap_or(0) == 0
+    }
+
     /// The process whose signals go to the rank's whole process group.
     pub fn group_signaller(&self) -> Option<Pid> {
         matches!(self.family?, Family::OpenMpi | Family::Hydra).then_some(())?;

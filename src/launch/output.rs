@@ -184,11 +184,12 @@ fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<PathBuf> {
             // The winner makes its directory next, unless it has found one.
             Err(_) => match fs::read_link(&claim) {
                 Ok(name) => {
-                    return Ok(existing()?.map_or(name, PathBuf::from)).and_then(|name| {
-                        let is_ours =
-                            name.to_str().is_some_and(|n| !n.contains('/') && n.ends_with(&suffix));
-                        is_ours.then_some(name).ok_or(ErrorKind::AlreadyExists.into())
-                    });
+                    let name = existing()?.map_or(name, PathBuf::from);
+                    let is_ours = |name: &str| !name.contains('/') && name.ends_with(&suffix);
+                    if !name.to_str().is_some_and(is_ours) {
+                        return Err(ErrorKind::AlreadyExists.into());
+                    }
+                    return Ok(name);
                 }
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) => {}

@@ -80,17 +80,23 @@ impl AsFd for Signals {
     }
 }
 
+/// The set of one signal. nix has no names for real-time signals.
+pub fn set_of(number: u8) -> libc::sigset_t {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: `set` is initialised.
+    unsafe { libc::sigaddset(&mut set, number.into()) };
+    set
+}
+
 /// Ends this process as another one ended.
 pub fn exit_like(exit: Exit) -> ! {
     if let Exit::Signal(number) = exit {
         // The program's core dump is the one that matters, and ours could overwrite it.
         setrlimit(Resource::RLIMIT_CORE, 0, 0).ok();
         nix::sys::prctl::set_dumpable(false).ok();
-        // SAFETY: no handler is installed, and `only` is initialised before it is read.
+        let only = set_of(number);
+        // SAFETY: no handler is installed, and `only` outlives the call.
         unsafe {
-            let mut only = std::mem::zeroed();
-            libc::sigemptyset(&mut only);
-            libc::sigaddset(&mut only, number.into());
             libc::signal(number.into(), libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
             libc::raise(number.into());

@@ -34,13 +34,9 @@ impl Witness {
         crate::link::close_where(|descriptor| descriptor != theirs.as_raw_fd());
         let mut number = [0];
         while theirs.read_exact(&mut number).is_ok() {
-            // SAFETY: `only` is initialised before it is read, and no details are asked for.
-            let taken = unsafe {
-                let mut only = std::mem::zeroed();
-                libc::sigemptyset(&mut only);
-                libc::sigaddset(&mut only, number[0].into());
-                libc::sigtimedwait(&only, std::ptr::null_mut(), &SENDER_DELAY)
-            };
+            let only = super::signals::set_of(number[0]);
+            // SAFETY: `only` outlives the call, and no details are asked for.
+            let taken = unsafe { libc::sigtimedwait(&only, std::ptr::null_mut(), &SENDER_DELAY) };
             theirs.write_all(&[u8::from(taken > 0)]).ok();
         }
         // SAFETY: it ends the child without running the parent's destructors.

@@ -112,7 +112,7 @@ pub fn run_rank(
     };
     let Ended { exit, session, farewell, mut notices, .. } = rank.run()?;
     let is_last = matches!(farewell, Some(Farewell::Last { .. }));
-    let has_lost_collector = farewell.is_none() && identity.local_rank.unwrap_or(0) == 0;
+    let has_lost_collector = farewell.is_none() && identity.speaks_for_host();
     if has_lost_collector || matches!(farewell, Some(Farewell::FailedEarly)) {
         let (rank, directory) = (identity.key.rank, output.directory.quoted());
         notices.push(format!(
@@ -213,7 +213,7 @@ impl Rank<'_> {
 
     /// What only this process knows: a journal cannot tell of its own failure.
     fn notice(&self, session: &Session, farewell: Option<&Farewell>) -> Option<String> {
-        let (host, speaks_for_host) = (host_name(), self.identity.local_rank.unwrap_or(0) == 0);
+        let (host, speaks_for_host) = (host_name(), self.identity.speaks_for_host());
         match (farewell, &session.refusal) {
             (Some(Farewell::Last { failure: Some(failure) }), _) => Some(format!(
                 "the journal of {host} could not be written ({failure}), so its last samples are lost"

@@ -153,12 +153,8 @@ impl Numbering {
 
 /// Without a front end: the first failure, or success once every rank has had it.
 fn exit_of<'a>(ranks: impl Iterator<Item = &'a RankRecord> + Clone) -> Option<Exit> {
-    let exit = |rank: &RankRecord| rank.outcome.and_then(|outcome| outcome.exit);
-    let failed = ranks.clone().filter(|rank| exit(rank).is_some_and(|exit| exit != Exit::SUCCESS));
-    match failed.min_by_key(|rank| rank.ended) {
-        Some(rank) => exit(rank),
-        None => ranks.map(exit).reduce(Option::and).flatten(),
-    }
+    RankRecord::first_failure(ranks.clone())
+        .or_else(|| ranks.map(RankRecord::exit).reduce(Option::and).flatten())
 }
 
 fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<String> {

@@ -88,7 +88,7 @@ impl Directory {
         self.0.join("profile")
     }
 
-    /// Gives the merged profile a second name, which a new merge leaves alone.
+    /// Copies the merged profile to a name that a new merge leaves alone.
     pub fn set_merged_aside(&self) -> io::Result<PathBuf> {
         let name = |number: u32| self.0.join(format!("profile.{number}"));
         let free = (1..).map(name).find(|path| !path.exists()).unwrap_or_default();

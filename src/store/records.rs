@@ -81,6 +81,21 @@ pub struct RankRecord {
     pub outcome: Option<Outcome>,
 }
 
+impl RankRecord {
+    pub fn exit(&self) -> Option<Exit> {
+        self.outcome?.exit
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.exit().is_some_and(|exit| exit != Exit::SUCCESS)
+    }
+
+    /// How the first of `ranks` to fail ended.
+    pub fn first_failure<'a>(ranks: impl Iterator<Item = &'a Self>) -> Option<Exit> {
+        ranks.filter(|rank| rank.has_failed()).min_by_key(|rank| rank.ended)?.exit()
+    }
+}
+
 /// What the wrapper learnt when its rank ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {

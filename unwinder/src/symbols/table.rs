@@ -129,8 +129,7 @@ impl SymbolTable {
 
     /// `memcpy@plt` for an address in that function's stub.
     pub fn stub_name(&self, elf: &ElfFile, address: u64) -> Option<Name> {
-        let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
-        let section = sections.find(|section| section.contains(&address))?;
+        let section = stub_section(elf, address)?;
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
         let import = [8, 16].into_iter().find_map(|stub_size| {
             let start = address - (address - section.start) % stub_size;
@@ -142,18 +141,19 @@ impl SymbolTable {
     /// The import that is called by the instruction whose last byte is at `address`.
     pub fn called(&self, elf: &ElfFile, address: u64) -> Option<String> {
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-        let is_stub = |address| {
-            let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
-            sections.any(|section| section.contains(&address))
-        };
         match x86_64::call_before(address.checked_add(1)?, &read)? {
-            Target::Direct(stub) if is_stub(stub) => {
+            Target::Direct(stub) if stub_section(elf, stub).is_some() => {
                 self.import_at(x86_64::stub_slot(stub, &read)?)
             }
             Target::Slot(slot) => self.import_at(slot),
             _ => None,
         }
     }
+}
+
+fn stub_section(elf: &ElfFile, address: u64) -> Option<Range<u64>> {
+    let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
+    sections.find(|section| section.contains(&address))
 }
 
 /// The symbol table that Fedora and RHEL compress into `.gnu_debugdata`.
