@@ -138,10 +138,12 @@ impl Recorder {
     pub fn drain(&mut self, clock: &Clock) -> Option<Duration> {
         let state = &mut self.state;
         self.sampler.drain(|record| state.handle(record, clock));
-        let processes = &state.tasks.processes;
-        let pace = state.seams.read(&state.unwinder, |pid| {
-            processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk())
-        });
+        let Tasks { processes, threads, .. } = &state.tasks;
+        let pace = state.seams.read(
+            &state.unwinder,
+            |pid| processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk()),
+            |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
+        );
         let for_seams = match pace {
             Pace::Idle => None,
             Pace::Steady => Some(SEAM_PAUSE),

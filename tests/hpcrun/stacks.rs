@@ -45,7 +45,7 @@ fn a_stack_past_the_depth_limit_is_labelled() {
 }
 
 fn assert_never_crossed(mode: &str) {
-    let sandbox = built("crossed");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/crossed.c -o crossed");
     for steps in [2_000, 3_000, 5_000, 20_000, 300_000, 5_000_000, 100_000_000] {
         let (_, profile) = sandbox.record(&format!("./crossed {mode} {steps} 2"));
         assert_whole(&profile);
@@ -162,7 +162,7 @@ fn stacks_and_lines_agree_with_gdb_and_llvm() {
 
 #[test]
 fn a_call_by_pointer_at_the_same_depth_is_not_taken_for_the_caller() {
-    let sandbox = built("strays");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/strays.c -o strays");
     let (_, seldom) = sandbox.record("./strays 5000000 200000000");
     assert!(seldom.share(";large") > 0.005);
     assert_eq!(seldom.share("other_caller;large"), 0.0);

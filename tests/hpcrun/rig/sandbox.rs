@@ -1,10 +1,12 @@
 //! A directory of its own for each test, in which shell commands run without privilege.
 
+use std::any::Any;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -27,9 +29,13 @@ const ENVIRONMENT: [(&str, &str); 7] = [
     ("LC_ALL", "C"),
 ];
 
+static CORES: RwLock<()> = RwLock::new(());
+
 pub struct Sandbox {
     root: TempDir,
     jobs_started: AtomicU32,
+    /// A guard of [`CORES`], so a test can have only one sandbox at a time.
+    _turn: Box<dyn Any>,
 }
 
 /// A command that has ended.
@@ -79,6 +85,17 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
 impl Sandbox {
     /// The workloads are in its `src`, and `hpcrun-rs` is in the `PATH`.
     pub fn new() -> Self {
+        Self::on_turn(Box::new(CORES.read()))
+    }
+
+    /// Like `with`, but no other test runs meanwhile: for results that depend on who gets a core.
+    pub fn alone(script: &str) -> Self {
+        let sandbox = Self::on_turn(Box::new(CORES.write()));
+        sandbox.run(script);
+        sandbox
+    }
+
+    fn on_turn(turn: Box<dyn Any>) -> Self {
         let root = TempDir::with_prefix("hpcrun-test-").unwrap();
         for part in ["", "bin", "log", "tmp", "work"] {
             fs::create_dir_all(root.path().join(part)).unwrap();
@@ -90,7 +107,7 @@ impl Sandbox {
         copy.args(["-c", setup, "sh", env!("CARGO_BIN_EXE_hpcrun-rs")])
             .arg(source_root().join("tests"));
         assert!(copy.current_dir(root.path()).status().unwrap().success());
-        Self { root, jobs_started: AtomicU32::new(0) }
+        Self { root, jobs_started: AtomicU32::new(0), _turn: turn }
     }
 
     /// Builds with `script` first.

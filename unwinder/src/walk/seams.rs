@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::call_check::Call;
 use super::careful::{Seam, Walker};
-use super::witness::{Chain, Read, Signature, Witness};
+use super::witness::{Chain, Read, Signature, Whereabouts, Witness};
 use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, Trust, Unwinder};
 use crate::Frame;
 
@@ -34,7 +34,8 @@ pub enum Pace {
     Idle,
     /// Some are.
     Steady,
-    /// Callers change from read to read, so each sample should get a draw of its own.
+    /// Callers change from read to read, so each sample should get a draw of its own, or only
+    /// strays may have been seen so far.
     Hurried,
 }
 
@@ -117,16 +118,21 @@ impl<T> Seams<T> {
         &mut self,
         unwinder: &Unwinder,
         process: impl Fn(i32) -> Option<Process<'a>>,
+        is_on_cpu: impl Fn(i32) -> bool,
     ) -> Pace {
         let (mut pace, mut retry_frames) = (Pace::Idle, 0);
         for ((tid, place), open) in self.open.iter_mut().filter(|(_, open)| open.wants_read()) {
-            let is_present = self.present.get(tid) == Some(place);
+            let whereabouts = match (self.present.get(tid) == Some(place), is_on_cpu(*tid)) {
+                (false, _) => Whereabouts::Elsewhere,
+                (true, true) => Whereabouts::Running,
+                (true, false) => Whereabouts::Preempted,
+            };
             if open.tries == 0 || retry_frames < RETRY_FRAMES {
                 let is_retry = open.tries > 0;
                 open.tries += 1;
                 match process(open.pid) {
                     Some(process) => {
-                        open.read(Walker { unwinder, process }, is_present, &mut self.frames)
+                        open.read(Walker { unwinder, process }, whereabouts, &mut self.frames)
                     }
                     None => open.tries = RETRIES,
                 }
@@ -134,7 +140,10 @@ impl<T> Seams<T> {
             }
             pace = pace.max(Pace::Steady);
         }
-        let is_restless = |open: &OpenSeam<T>| open.idle == 0 && open.witness.changes_often();
+        let is_restless = |open: &OpenSeam<T>| {
+            open.idle == 0 && open.witness.changes_often()
+                || open.wants_read() && open.witness.has_only_brief_pointer_calls()
+        };
         if self.hurried_rounds < HURRIED_ROUNDS && self.open.values().any(is_restless) {
             self.hurried_rounds += 1;
             return Pace::Hurried;
@@ -149,7 +158,9 @@ impl<T> Seams<T> {
             open.idle += u32::from(open.waiting.is_empty());
             let may_learn_more = !last && open.tries < RETRIES;
             for mut sample in std::mem::take(&mut open.waiting) {
-                let is_short = sample.after.is_none() || !open.witness.has_enough_reads();
+                let is_short = sample.after.is_none()
+                    || !open.witness.has_enough_reads()
+                    || open.witness.has_only_brief_pointer_calls();
                 if may_learn_more && is_short && !sample.put_off {
                     open.waiting.push(Waiting { put_off: true, ..sample });
                 } else {
@@ -168,10 +179,12 @@ impl<T> Seams<T> {
 impl<T> OpenSeam<T> {
     fn wants_read(&self) -> bool {
         let Some(newest) = self.waiting.last() else { return false };
-        self.tries < RETRIES && (newest.after.is_none() || self.witness.reads < WANTED_READS)
+        let is_unsure =
+            self.witness.reads < WANTED_READS || self.witness.has_only_brief_pointer_calls();
+        self.tries < RETRIES && (newest.after.is_none() || is_unsure)
     }
 
-    fn read(&mut self, walker: Walker, is_present: bool, frames: &mut Vec<Frame>) {
+    fn read(&mut self, walker: Walker, whereabouts: Whereabouts, frames: &mut Vec<Frame>) {
         let Some(memory) = walker.process.memory else {
             (self.failure, self.tries) = (Break::LiveReadForbidden, RETRIES);
             return;
@@ -183,7 +196,7 @@ impl<T> OpenSeam<T> {
         let read = Read {
             frames,
             is_by_pointer: outside.first_call == Call::Possible,
-            is_present,
+            whereabouts,
             follows_sample: self.tries == 1,
             signature,
             held_still: signature.is_some() && self.holds_still(memory, signature, &outside.slots),

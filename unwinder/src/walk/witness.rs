@@ -28,13 +28,24 @@ pub(super) type Chain = Rc<[Frame]>;
 /// A digest of return slots and their contents.
 pub(super) type Signature = u64;
 
+/// Where a thread is thought to be at a read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Whereabouts {
+    /// Its latest sample is in the seam's function, and it runs.
+    Running,
+    /// Likewise, but it waits for a CPU. The scheduler mostly stops a thread in a system call,
+    /// however short, so such reads find strays far beyond their share of the time.
+    Preempted,
+    /// It was sampled in another function, or has slept since.
+    Elsewhere,
+}
+
 /// One late read that passed its checks.
 #[derive(Clone, Copy)]
 pub(super) struct Read<'a> {
     pub frames: &'a [Frame],
     pub is_by_pointer: bool,
-    /// The thread's latest sample is in the seam's function, and it has not slept since.
-    pub is_present: bool,
+    pub whereabouts: Whereabouts,
     /// The thread has been in the seam's function since the read before.
     pub follows_sample: bool,
     /// What the inner slots held meanwhile.
@@ -61,6 +72,8 @@ pub(super) struct Witness {
     pub reads: u32,
     changes: u32,
     has_direct_caller: bool,
+    /// Some callers by pointer were left out of the sightings.
+    has_withheld_sightings: bool,
     /// Samples in a row after which the latest chain was found again.
     repeats: u32,
     sightings: FxHashMap<Signature, Sightings>,
@@ -74,9 +87,9 @@ impl Witness {
     /// Returns the chain, unless it is probably a stray: whatever is called by pointer at the same
     /// depth passes the call check too, even when the seam's own function is not running.
     pub fn saw(&mut self, read: Read) -> Option<Chain> {
-        let Read { frames, is_by_pointer, is_present, follows_sample, signature, held_still } =
+        let Read { frames, is_by_pointer, whereabouts, follows_sample, signature, held_still } =
             read;
-        if is_by_pointer && !is_present {
+        if is_by_pointer && whereabouts == Whereabouts::Elsewhere {
             (self.guess, self.repeats) = (Some(frames.into()), 0);
             return None;
         }
@@ -87,7 +100,12 @@ impl Witness {
         } else {
             0
         };
-        self.has_direct_caller |= !is_by_pointer;
+        if !is_by_pointer && !std::mem::replace(&mut self.has_direct_caller, true) {
+            self.sightings.clear();
+        }
+        let is_unfair =
+            is_by_pointer && self.has_direct_caller && whereabouts == Whereabouts::Preempted;
+        self.has_withheld_sightings |= is_unfair;
         let chain = unchanged.unwrap_or_else(|| frames.into());
         self.latest = Some(chain.clone());
         self.reads += 1;
@@ -95,6 +113,7 @@ impl Witness {
             (self.reads, self.changes) = (self.reads / 2, self.changes / 2);
         }
         if let Some(signature) = signature
+            && !is_unfair
             && (self.sightings.len() < SIGNATURE_LIMIT || self.sightings.contains_key(&signature))
         {
             let first =
@@ -142,7 +161,8 @@ impl Witness {
         let sightings = signature.and_then(|signature| self.sightings.get(&signature));
         // Return addresses that come with every caller only seem to agree during a long call.
         let is_telling = |own: &Sightings| {
-            bracketed || self.sightings.values().any(|other| !same(&other.chain, &own.chain))
+            bracketed && !self.has_withheld_sightings
+                || self.sightings.values().any(|other| !same(&other.chain, &own.chain))
         };
         Some(match sightings.filter(|sightings| sightings.agree() && is_telling(sightings)) {
             Some(sightings) => (sightings.chain.clone(), Trust::Recovered),
@@ -194,7 +214,7 @@ mod tests {
             witness.saw(Read {
                 frames,
                 is_by_pointer: false,
-                is_present: true,
+                whereabouts: Whereabouts::Running,
                 follows_sample: true,
                 held_still: true,
                 signature,
@@ -235,7 +255,7 @@ mod tests {
         let read = Read {
             frames,
             is_by_pointer: true,
-            is_present: false,
+            whereabouts: Whereabouts::Elsewhere,
             follows_sample: true,
             held_still: true,
             signature: None,
@@ -250,7 +270,7 @@ mod tests {
         let read = Read {
             frames: &chain(2),
             is_by_pointer: true,
-            is_present: true,
+            whereabouts: Whereabouts::Running,
             follows_sample: true,
             held_still: true,
             signature: None,
@@ -262,6 +282,36 @@ mod tests {
     }
 
     #[test]
+    fn strays_under_a_preempted_thread_do_not_outvote_direct_callers() {
+        let verdict = |signatures: u64, whereabouts| {
+            let mut witness =
+                after((0..100).map(|read| (read % signatures, Some(read % signatures))));
+            for _ in 0..100 {
+                witness.saw(Read {
+                    frames: &chain(9),
+                    is_by_pointer: true,
+                    whereabouts,
+                    follows_sample: false,
+                    signature: Some(0),
+                    held_still: true,
+                });
+                witness.saw(Read {
+                    frames: &chain(0),
+                    is_by_pointer: false,
+                    whereabouts,
+                    follows_sample: true,
+                    signature: Some(0),
+                    held_still: true,
+                });
+            }
+            witness.callers(Some(&chain(0)), Some(&chain(0)), Some(0)).unwrap().1
+        };
+        assert_eq!(verdict(2, Whereabouts::Preempted), Trust::Recovered);
+        assert_eq!(verdict(2, Whereabouts::Running), Trust::Uncertain);
+        assert_eq!(verdict(1, Whereabouts::Preempted), Trust::Uncertain);
+    }
+
+    #[test]
     fn a_few_still_reads_among_blurred_ones_are_chance() {
         let mut witness = after((0..100).map(|read| (read % 2, None)));
         for read in 0..100 {
@@ -269,7 +319,7 @@ mod tests {
             witness.saw(Read {
                 frames,
                 is_by_pointer: false,
-                is_present: true,
+                whereabouts: Whereabouts::Running,
                 follows_sample: true,
                 signature: Some(1),
                 held_still,
