@@ -61,10 +61,11 @@ pub enum CpuCoverage {
     Bound,
 }
 
-/// Decides whether `descriptor_limit` affords an event for every rank on every CPU.
-pub fn cpu_coverage(cpus: usize, ranks: usize, descriptor_limit: u64) -> CpuCoverage {
+/// Decides whether `descriptor_limit` affords an event for every rank on every CPU, beside the
+/// `extra` descriptors of each rank's counters.
+pub fn cpu_coverage(cpus: usize, ranks: usize, extra: usize, descriptor_limit: u64) -> CpuCoverage {
     // Per rank: its events, its wrapper's socket and its memory. Per CPU: a ring.
-    let needed = (ranks * (cpus + 2) + cpus) as u64 + RESERVED_DESCRIPTORS;
+    let needed = (ranks * (cpus + extra + 2) + cpus) as u64 + RESERVED_DESCRIPTORS;
     if needed <= descriptor_limit { CpuCoverage::All } else { CpuCoverage::Bound }
 }
 
@@ -109,7 +110,8 @@ mod tests {
 
     #[test]
     fn descriptors_decide_the_coverage_of_256_ranks_on_256_cpus() {
-        assert_eq!(cpu_coverage(256, 256, 262_144), CpuCoverage::All);
-        assert_eq!(cpu_coverage(256, 256, 4096), CpuCoverage::Bound);
+        assert_eq!(cpu_coverage(256, 256, 0, 262_144), CpuCoverage::All);
+        assert_eq!(cpu_coverage(256, 256, 4 * 258, 262_144), CpuCoverage::Bound);
+        assert_eq!(cpu_coverage(256, 256, 0, 4096), CpuCoverage::Bound);
     }
 }

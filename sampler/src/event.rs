@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::bindings as abi;
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use crate::registers;
+use crate::counters::Encoding;
+use crate::{Reading, registers};
 
 /// What every record carries; `record.rs` parses exactly this.
 const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
@@ -18,7 +19,7 @@ const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
     | abi::PERF_SAMPLE_STACK_USER as u64;
 
 /// The kernel's -1.
-const ANY_CPU: u32 = u32::MAX;
+pub(crate) const ANY_CPU: u32 = u32::MAX;
 
 /// When sampling of a thread begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,15 @@ pub enum Start {
     AtExec,
     /// At once.
     Now,
+}
+
+/// How often a counter is sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// After this many events.
+    Period(u64),
+    /// The kernel adjusts the period to get this many samples in a second of running.
+    Frequency(u32),
 }
 
 /// The settings of a CPU-time event.
@@ -56,18 +66,8 @@ impl Event {
     pub fn cpu_clock(clock: Clock, tid: i32, cpu: u32, start: Start) -> io::Result<Self> {
         let mut attr = software_event(abi::PERF_COUNT_SW_CPU_CLOCK);
         attr.__bindgen_anon_1.sample_period = clock.period_nanos;
-        attr.sample_type = SAMPLE_TYPE;
-        attr.sample_regs_user = registers::SAMPLED_MASK;
-        attr.sample_stack_user = clock.stack_window;
         attr.set_exclude_kernel((!clock.kernel).into());
-        // Recent kernels refuse a user who asks for kernel frames, even if none could come.
-        attr.set_exclude_callchain_kernel((!clock.kernel).into());
-        attr.set_exclude_callchain_user(1);
-        attr.set_inherit(1);
-        // Starting disabled and enabling later would miss threads that inherit in between.
-        attr.set_disabled((start == Start::AtExec).into());
-        attr.set_enable_on_exec((start == Start::AtExec).into());
-        attr.set_sample_id_all(1);
+        sample_stacks(&mut attr, clock.stack_window, start);
         attr.set_mmap(1);
         attr.set_mmap2(1);
         attr.set_build_id(clock.build_ids.into());
@@ -78,11 +78,64 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Counts this thread's cycles, on a machine that can.
-    pub fn cycles() -> io::Result<Self> {
-        let mut attr = software_event(abi::PERF_COUNT_HW_CPU_CYCLES);
-        attr.type_ = abi::PERF_TYPE_HARDWARE;
-        Self::open(attr, 0, ANY_CPU)
+    /// Like [`Self::cpu_clock`], on the overflows of a counter.
+    pub fn overflow(
+        (encoding, pace): (&Encoding, Pace),
+        stack_window: u32,
+        (tid, cpu): (i32, u32),
+        start: Start,
+    ) -> io::Result<Self> {
+        let mut attr = counter_event(encoding);
+        sample_stacks(&mut attr, stack_window, start);
+        match pace {
+            // With a period in its samples, a software event is sampled every time.
+            Pace::Period(period) => attr.__bindgen_anon_1.sample_period = period,
+            Pace::Frequency(rate) => {
+                attr.__bindgen_anon_1.sample_freq = rate.into();
+                attr.set_freq(1);
+                attr.sample_type |= abi::PERF_SAMPLE_PERIOD as u64;
+            }
+        }
+        Self::open(attr, tid, cpu)
+    }
+
+    /// Some units can count, but not interrupt.
+    pub fn can_sample(encoding: &Encoding, pace: Pace) -> bool {
+        Self::overflow((encoding, pace), 8, (0, ANY_CPU), Start::AtExec).is_ok()
+    }
+
+    /// Counts for `tid` and all its later threads and children, and reports each that ends.
+    pub fn total(
+        encoding: &Encoding,
+        is_pinned: bool,
+        (tid, cpu): (i32, u32),
+        start: Start,
+    ) -> io::Result<Self> {
+        let mut attr = counter_event(encoding);
+        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
+            | abi::PERF_FORMAT_TOTAL_TIME_RUNNING
+            | abi::PERF_FORMAT_ID)
+            .into();
+        attr.set_pinned(is_pinned.into());
+        attr.set_inherit_stat(1);
+        inherit(&mut attr, start);
+        Self::open(attr, tid, cpu)
+    }
+
+    /// Never counts, and can own the ring of a [`Self::total`]. As it is not inherited, it keeps the
+    /// kernel from swapping the events of `tid` with a child's, which gives one event another's count.
+    pub fn anchor(encoding: &Encoding, tid: i32) -> io::Result<Self> {
+        let mut attr = counter_event(encoding);
+        attr.set_disabled(1);
+        Self::open(attr, tid, ANY_CPU)
+    }
+
+    /// The sum of a [`Self::total`] over all its threads. `None` if it has lost its counter.
+    pub fn read(&self) -> Option<Reading> {
+        let mut words = [[0; 8]; 4];
+        let length = nix::unistd::read(&self.0, words.as_flattened_mut()).ok()?;
+        let [count, enabled, running, _id] = words.map(u64::from_ne_bytes);
+        (length == size_of_val(&words)).then_some(Reading { count, enabled, running })
     }
 
     fn open(mut attr: abi::perf_event_attr, tid: i32, cpu: u32) -> io::Result<Self> {
@@ -115,17 +168,43 @@ impl AsFd for Event {
 }
 
 fn software_event(config: u32) -> abi::perf_event_attr {
+    let config = [config.into(), 0, 0];
+    counter_event(&Encoding { kind: abi::PERF_TYPE_SOFTWARE, config, ..Encoding::default() })
+}
+
+fn counter_event(encoding: &Encoding) -> abi::perf_event_attr {
     let mut attr = abi::perf_event_attr {
-        type_: abi::PERF_TYPE_SOFTWARE,
+        type_: encoding.kind,
         size: size_of::<abi::perf_event_attr>() as u32,
-        config: config.into(),
+        config: encoding.config[0],
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
+    attr.__bindgen_anon_3.config1 = encoding.config[1];
+    attr.__bindgen_anon_4.config2 = encoding.config[2];
     attr.set_use_clockid(1);
-    attr.set_exclude_kernel(1);
-    attr.set_exclude_hv(1);
+    attr.set_exclude_user(encoding.skips_user.into());
+    attr.set_exclude_kernel((!encoding.counts_kernel).into());
+    attr.set_exclude_hv((!encoding.counts_kernel).into());
     attr
+}
+
+fn inherit(attr: &mut abi::perf_event_attr, start: Start) {
+    attr.set_inherit(1);
+    // Starting disabled and enabling later would miss threads that inherit in between.
+    attr.set_disabled((start == Start::AtExec).into());
+    attr.set_enable_on_exec((start == Start::AtExec).into());
+}
+
+fn sample_stacks(attr: &mut abi::perf_event_attr, stack_window: u32, start: Start) {
+    attr.sample_type = SAMPLE_TYPE;
+    attr.sample_regs_user = registers::SAMPLED_MASK;
+    attr.sample_stack_user = stack_window;
+    // Recent kernels refuse a user who asks for kernel frames, even if none could come.
+    attr.set_exclude_callchain_kernel(attr.exclude_kernel());
+    attr.set_exclude_callchain_user(1);
+    attr.set_sample_id_all(1);
+    inherit(attr, start);
 }
 
 fn check(result: i32) -> io::Result<i32> {

@@ -3,6 +3,7 @@
 //! This crate knows nothing of ELF or DWARF. It is internal to hpcrun-rs and has no stable API.
 
 mod budget;
+mod counters;
 mod error;
 mod event;
 mod kernel_symbols;
@@ -12,12 +13,15 @@ mod record;
 mod registers;
 mod ring;
 mod sampler;
+mod totals;
 
 pub use budget::{CpuCoverage, RingPlan, cpu_coverage};
+pub use counters::{Catalogue, Counter, CounterError, CounterPlan, Listed, split_event_list};
 pub use error::Error;
 pub use event::Start;
 pub use kernel_symbols::KernelSymbols;
 pub use machine::{Machine, raise_limits};
-pub use record::{Body, FileIdentity, Mapping, Record, Sample};
+pub use record::{Body, Cause, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
-pub use sampler::{Sampler, TargetId, has_hardware_counters, probe};
+pub use sampler::{Sampler, TargetId, probe};
+pub use totals::{Ended, Reading};

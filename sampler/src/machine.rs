@@ -50,13 +50,13 @@ pub fn raise_limits() {
     }
 }
 
-fn kernel_setting<T: std::str::FromStr>(name: &str) -> Result<T, Error> {
+pub(crate) fn kernel_setting<T: std::str::FromStr>(name: &str) -> Result<T, Error> {
     let text = fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
     text.and_then(|text| text.trim().parse().ok()).ok_or(Error::Unsupported)
 }
 
 /// Parses the kernel's `0-3,8` notation.
-fn parse_cpu_list(text: &str) -> Vec<u32> {
+pub(crate) fn parse_cpu_list(text: &str) -> Vec<u32> {
     let ranges = text.trim().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)

@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use crate::registers::SAMPLED_COUNT;
-use crate::{TargetId, UserRegisters};
+use crate::{Reading, TargetId, UserRegisters};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 /// Every record but a sample ends with pid and tid, time, and event id.
@@ -29,7 +29,7 @@ pub struct Record<'a> {
 /// What a record says of its thread.
 #[derive(Debug, PartialEq)]
 pub enum Body<'a> {
-    /// It ran for one period.
+    /// It was sampled.
     Sample(Sample<'a>),
     /// It mapped executable memory.
     Map(Mapping<'a>),
@@ -66,9 +66,33 @@ pub enum Body<'a> {
     Unthrottle,
 }
 
-/// The state of a thread at a timer tick.
+/// What the event that wrote a record is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Source {
+    Clock,
+    /// With its period, unless each sample states one.
+    Counter(u32, Option<u64>),
+}
+
+/// Why a sample was taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// The thread has run for one period.
+    Clock,
+    /// A counter has overflowed.
+    Overflow {
+        /// Its number in the plan.
+        event: u32,
+        /// The events that this sample stands for.
+        weight: u64,
+    },
+}
+
+/// The state of a thread at one moment.
 #[derive(Debug, PartialEq)]
 pub struct Sample<'a> {
+    /// Why it was taken.
+    pub cause: Cause,
     /// Absent for 32-bit programs, and for threads with no user side.
     pub registers: Option<UserRegisters>,
     /// The user stack, from the stack pointer up, as far as the kernel could copy it.
@@ -116,31 +140,41 @@ pub(crate) fn time_field(header: [u8; HEADER_BYTES]) -> Option<(usize, usize)> {
     Some((offset, size))
 }
 
+pub(crate) fn record_size(header: [u8; HEADER_BYTES]) -> Option<usize> {
+    Some(Fields(&header).header()?.2)
+}
+
+/// The event's id, the thread and its count, if this is the record that a total writes when one ends.
+pub(crate) fn ended_thread(bytes: &[u8]) -> Option<(u64, i32, Reading)> {
+    let mut fields = Fields(bytes);
+    let (kind, _pid, tid) = (fields.header()?.0, fields.i32()?, fields.i32()?);
+    let reading = Reading { count: fields.u64()?, enabled: fields.u64()?, running: fields.u64()? };
+    (kind == abi::PERF_RECORD_READ).then_some((fields.u64()?, tid, reading))
+}
+
 impl<'a> Record<'a> {
     /// Returns `None` for a record of another kind, or one that is cut short.
     pub(crate) fn parse(
         bytes: &'a [u8],
         cpu: u32,
-        target_of: impl FnOnce(u64) -> Option<TargetId>,
+        source_of: impl FnOnce(u64) -> Option<(TargetId, Source)>,
     ) -> Option<Self> {
         let mut fields = Fields(bytes);
         let (kind, misc, _) = fields.header()?;
         if kind == abi::PERF_RECORD_SAMPLE {
-            let target = target_of(fields.u64()?);
+            // Without its event, a sample's layout is unknown.
+            let (target, source) = source_of(fields.u64()?)?;
             let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
-            return Some(Self {
-                time,
-                cpu,
-                pid,
-                tid,
-                target,
-                body: Body::Sample(fields.sample()?),
-            });
+            let body = Body::Sample(fields.sample(source)?);
+            return Some(Self { time, cpu, pid, tid, target: Some(target), body });
         }
         let body = Fields(fields.bytes(fields.0.len().checked_sub(TRAILER_BYTES)?)?);
         let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
-        let target = target_of(fields.u64()?);
-        Some(Self { time, cpu, pid, tid, target, body: body.side_record(kind, misc)? })
+        let (target, source) = source_of(fields.u64()?).unzip();
+        let body = body.side_record(kind, misc)?;
+        // A throttled counter loses no CPU time, and nothing of its total.
+        let is_news = source == Some(Source::Clock) || matches!(body, Body::Lost(_));
+        is_news.then_some(Self { time, cpu, pid, tid, target, body })
     }
 }
 
@@ -174,7 +208,13 @@ impl<'a> Fields<'a> {
         Some((kind, misc.into(), u16::from_ne_bytes(self.array()?).into()))
     }
 
-    fn sample(mut self) -> Option<Sample<'a>> {
+    fn sample(mut self, source: Source) -> Option<Sample<'a>> {
+        let cause = match source {
+            Source::Clock => Cause::Clock,
+            Source::Counter(event, period) => {
+                Cause::Overflow { event, weight: period.or_else(|| self.u64())? }
+            }
+        };
         let chain_bytes = (self.u64()? as usize).checked_mul(8)?;
         let kernel_chain = self.bytes(chain_bytes)?;
         let register_abi = self.u64()?;
@@ -190,7 +230,7 @@ impl<'a> Fields<'a> {
         let window = self.bytes(window_bytes)?;
         // Past the copied length, the window holds whatever the ring held before.
         let stack = if window.is_empty() { window } else { window.get(..self.u64()? as usize)? };
-        Some(Sample { registers, stack, kernel_chain })
+        Some(Sample { cause, registers, stack, kernel_chain })
     }
 
     fn mapping(mut self, misc: u32) -> Option<Mapping<'a>> {
@@ -244,6 +284,10 @@ pub(crate) mod tests {
 
     const PID_AND_TID: u64 = 7 | 8 << 32;
 
+    fn clock(_: u64) -> Option<(TargetId, Source)> {
+        Some((TargetId(0), Source::Clock))
+    }
+
     fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
         let size = 8 * (words.len() as u64 + 1);
         let header = u64::from(kind) | u64::from(misc) << 32 | size << 48;
@@ -265,7 +309,7 @@ pub(crate) mod tests {
     #[test]
     fn a_sample_yields_only_the_stack_bytes_that_were_copied() {
         let bytes = sample_record();
-        let record = Record::parse(&bytes, 3, |_| None).unwrap();
+        let record = Record::parse(&bytes, 3, clock).unwrap();
         assert_eq!((record.pid, record.tid, record.time, record.cpu), (7, 8, 55, 3));
         let Body::Sample(sample) = record.body else { panic!("not a sample") };
         assert_eq!(sample.stack, [0xaa_u64.to_ne_bytes(), 0xbb_u64.to_ne_bytes()].concat());
@@ -275,9 +319,32 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn a_counters_sample_weighs_its_own_period_or_the_fixed_one() {
+        let cause = |words: &[u64], period| {
+            let bytes = record(abi::PERF_RECORD_SAMPLE, 0, words);
+            let source = |_| Some((TargetId(0), Source::Counter(3, period)));
+            match Record::parse(&bytes, 0, source).unwrap().body {
+                Body::Sample(sample) => sample.cause,
+                other => panic!("{other:?}"),
+            }
+        };
+        let overflow = |weight| Cause::Overflow { event: 3, weight };
+        assert_eq!(cause(&[1, PID_AND_TID, 55, 7000, 0, 0, 0], None), overflow(7000));
+        assert_eq!(cause(&[1, PID_AND_TID, 55, 0, 0, 0], Some(199)), overflow(199));
+    }
+
+    #[test]
+    fn an_ended_thread_reports_its_count_and_times() {
+        let bytes = record(abi::PERF_RECORD_READ, 0, &[PID_AND_TID, 900, 40, 10, 77]);
+        let reading = Reading { count: 900, enabled: 40, running: 10 };
+        assert_eq!(ended_thread(&bytes), Some((77, 8, reading)));
+        assert_eq!(ended_thread(&sample_record()), None);
+    }
+
+    #[test]
     fn a_sample_cut_anywhere_is_rejected() {
         let bytes = sample_record();
-        assert!((0..bytes.len()).all(|cut| Record::parse(&bytes[..cut], 0, |_| None).is_none()));
+        assert!((0..bytes.len()).all(|cut| Record::parse(&bytes[..cut], 0, clock).is_none()));
     }
 
     #[test]
@@ -292,7 +359,7 @@ pub(crate) mod tests {
             let bytes = record(abi::PERF_RECORD_MMAP2, misc, &words.concat());
             let (start, length, file_offset, path) = (0x1000, 0x2000, 0x3000, b"/a.so");
             let expected = Body::Map(Mapping { start, length, file_offset, identity, path });
-            assert_eq!(Record::parse(&bytes, 0, |_| None).unwrap().body, expected);
+            assert_eq!(Record::parse(&bytes, 0, clock).unwrap().body, expected);
         }
     }
 }

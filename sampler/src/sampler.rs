@@ -1,17 +1,23 @@
 //! One ring per CPU, and the events of every followed thread feeding them.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Clock, Event};
+use crate::event::{Clock, Event, Pace};
 use crate::order::read_in_order;
+use crate::record::Source;
 use crate::ring::Ring;
-use crate::{Error, Machine, Record, RingPlan, Start};
+use crate::totals::Totals;
+use crate::{CounterPlan, Ended, Error, Machine, Reading, Record, RingPlan, Start};
+
+/// Software events come in bursts, so their samples take less of a ring.
+const BURST_WINDOW: u32 = 4 << 10;
 
 /// One followed thread, with all the threads and processes that descend from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TargetId(u32);
+pub struct TargetId(pub u32);
 
 /// Samples any number of threads on this host.
 #[derive(Debug)]
@@ -19,7 +25,9 @@ pub struct Sampler {
     machine: Machine,
     clock: Clock,
     rings: Vec<Ring>,
-    events: FxHashMap<u64, (TargetId, Event)>,
+    plan: CounterPlan,
+    events: FxHashMap<u64, (TargetId, Source, Event)>,
+    totals: Totals,
     targets_made: u32,
     scratch: Vec<u8>,
 }
@@ -27,11 +35,6 @@ pub struct Sampler {
 /// Checks that this user may sample at all, without locking any memory.
 pub fn probe(machine: &Machine) -> Result<(), Error> {
     best_clock(machine, 1_000_000).map(drop)
-}
-
-/// Whether this user can open a hardware counter here.
-pub fn has_hardware_counters() -> bool {
-    Event::cycles().is_ok()
 }
 
 /// Finds by trial what this kernel and this user's privileges allow.
@@ -64,15 +67,17 @@ fn map_rings(machine: &Machine, plan: RingPlan) -> Result<Option<Vec<Ring>>, Err
 
 impl Sampler {
     /// Maps the largest rings that the user's limits afford.
-    pub fn new(machine: Machine, frequency: u32) -> Result<Self, Error> {
+    pub fn new(machine: Machine, frequency: u32, counters: CounterPlan) -> Result<Self, Error> {
         let clock = best_clock(&machine, 1_000_000_000 / u64::from(frequency.max(1)))?;
-        for plan in RingPlan::candidates(&machine, frequency) {
+        for plan in RingPlan::candidates(&machine, frequency + counters.sample_rate()) {
             if let Some(rings) = map_rings(&machine, plan)? {
                 return Ok(Self {
                     machine,
                     clock: Clock { stack_window: plan.stack_window, ..clock },
                     rings,
+                    plan: counters,
                     events: FxHashMap::default(),
+                    totals: Totals::default(),
                     targets_made: 0,
                     scratch: Vec::new(),
                 });
@@ -109,16 +114,57 @@ impl Sampler {
         on_cpu: impl Fn(u32) -> bool,
     ) -> Result<TargetId, Error> {
         let target = TargetId(self.targets_made);
-        let rings = self.machine.cpus.iter().zip(&self.rings).filter(|(cpu, _)| on_cpu(**cpu));
-        let opened = rings.map(|(&cpu, ring)| {
-            let event = Event::cpu_clock(self.clock, tid, cpu, start)?;
-            event.redirect_to(ring.as_fd())?;
-            Ok((event.id()?, (target, event)))
-        });
-        let events = opened.collect::<std::io::Result<Vec<_>>>();
-        self.events.extend(events.map_err(|e| Error::from_open(e, tid, self.machine.paranoid))?);
+        let explain = |error| Error::from_open(error, tid, self.machine.paranoid);
+        let mut events = Vec::new();
+        for (&cpu, ring) in
+            self.machine.cpus.iter().zip(&self.rings).filter(|(cpu, _)| on_cpu(**cpu))
+        {
+            for (source, event) in self.open_on(tid, cpu, start).map_err(explain)? {
+                let id = event.redirect_to(ring.as_fd()).and_then(|()| event.id());
+                events.push((id.map_err(explain)?, (target, source, event)));
+            }
+        }
+        let cpus: Vec<_> = self.machine.cpus.iter().copied().filter(|&cpu| on_cpu(cpu)).collect();
+        self.totals
+            .follow((&self.machine, &self.plan), (target, tid, start), &cpus)
+            .map_err(explain)?;
+        self.events.extend(events);
         self.targets_made += 1;
         Ok(target)
+    }
+
+    fn open_on(&self, tid: i32, cpu: u32, start: Start) -> io::Result<Vec<(Source, Event)>> {
+        let mut opened = vec![(Source::Clock, Event::cpu_clock(self.clock, tid, cpu, start)?)];
+        for (number, event) in (0..).zip(&self.plan.events) {
+            let Some(pace) = event.pace.filter(|_| event.encoding.runs_on(cpu)) else { continue };
+            let (period, window) = match pace {
+                Pace::Period(period) => (Some(period), BURST_WINDOW.min(self.clock.stack_window)),
+                Pace::Frequency(_) => (None, self.clock.stack_window),
+            };
+            let sampling = Event::overflow((&event.encoding, pace), window, (tid, cpu), start)?;
+            opened.push((Source::Counter(number, period), sampling));
+        }
+        Ok(opened)
+    }
+
+    /// How many targets there are. They are numbered from 0.
+    pub fn targets(&self) -> u32 {
+        self.targets_made
+    }
+
+    /// What is counted beside CPU time.
+    pub fn plan(&self) -> &CounterPlan {
+        &self.plan
+    }
+
+    /// Each event's number and its sum over all threads of `target`, ended ones too.
+    pub fn totals(&self, target: TargetId) -> impl Iterator<Item = (u32, Reading)> {
+        self.totals.read(target)
+    }
+
+    /// The next [`Self::drain`] has the last records of these threads.
+    pub fn take_ended(&mut self) -> Vec<Ended> {
+        self.totals.take_ended(&mut self.scratch)
     }
 
     /// Descriptors that become readable when a ring is filling up.
@@ -131,8 +177,8 @@ impl Sampler {
         let due: Vec<_> = self.rings.iter().map(Ring::unread_bytes).collect();
         let mut unread: Vec<_> = self.rings.iter().map(Ring::unread).collect();
         read_in_order(&mut unread, &due, &mut self.scratch, |ring, bytes| {
-            let target_of = |id| self.events.get(&id).map(|(target, _)| *target);
-            if let Some(record) = Record::parse(bytes, self.machine.cpus[ring], target_of) {
+            let source_of = |id| self.events.get(&id).map(|&(target, source, _)| (target, source));
+            if let Some(record) = Record::parse(bytes, self.machine.cpus[ring], source_of) {
                 visit(record);
             }
         });

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
 
-use super::Selected;
+use super::figures::first;
 use super::lines::{Charge, charges};
-use super::totals::sum_by;
+use super::totals::{amounts_by, sum_by};
+use super::{Amount, Amounts, Scope, Selected};
 use crate::model::{FileId, FunctionId, Id};
 
 /// Lines shown on each side of one that has a cost.
@@ -18,6 +19,7 @@ pub struct AnnotatedLine<'a> {
     /// With the time in code without lines that it calls, as in the line table.
     pub own: u64,
     pub total: u64,
+    pub amounts: Amounts,
     pub text: Option<&'a str>,
 }
 
@@ -48,18 +50,18 @@ pub fn annotate<'a>(
             || hosts.iter().any(|host| function.name.starts_with(host))
     };
     let is_wanted: Vec<_> = code.functions.iter().enumerate().map(is_wanted).collect();
-    let sums = sum_by(&selected.nodes, &selected.own, |index| {
+    let sums = amounts_by(selected, &selected.beside(Scope::Code), |index| {
         let Charge { line, function, .. } = charges[index]?;
         let is_in_file = files.as_ref().is_none_or(|files| files.contains(&line.file));
         (is_wanted[function.index()] && is_in_file).then_some(line)
     });
     ensure!(
         !sums.is_empty(),
-        "no source line of that has any time in this selection. If it was built without -g, \
+        "no source line of that has any cost in this selection. If it was built without -g, \
          rebuild it with -g; for MPI, OpenMP or libc, add --internals."
     );
     let mut by_file = BTreeMap::<FileId, BTreeMap<u32, _>>::new();
-    for (line, sum) in sums {
+    for (line, _, sum) in sums {
         by_file.entry(line.file).or_default().insert(line.number, sum);
     }
     let annotated = by_file.into_iter().map(|(file, sums)| {
@@ -71,9 +73,13 @@ pub fn annotate<'a>(
         let numbers: BTreeSet<u32> =
             sums.keys().flat_map(near).chain(sums.keys().copied()).collect();
         let lines = numbers.into_iter().map(|number| {
-            let sum = sums.get(&number).copied().unwrap_or_default();
+            let amounts = sums
+                .get(&number)
+                .cloned()
+                .unwrap_or_else(|| selected.amounts(|_| Amount::default()));
+            let Amount { own, total } = first(&amounts);
             let text = text.get((number as usize).wrapping_sub(1)).copied();
-            AnnotatedLine { number, own: sum.own, total: sum.total, text }
+            AnnotatedLine { number, own, total, amounts, text }
         });
         let function = functions.as_ref().and_then(|functions| functions.first().copied());
         AnnotatedFile { file, function, lines: lines.collect() }
@@ -86,7 +92,7 @@ pub fn annotate<'a>(
 fn hottest(selected: &Selected, charges: &[Option<Charge>]) -> anyhow::Result<FunctionId> {
     // Time in the function itself comes first: `main` is seldom what people want to see.
     let own_code = |index: usize| charges[index].filter(|c| c.callee.is_none()).map(|c| c.function);
-    let sums = sum_by(&selected.nodes, &selected.own, own_code);
+    let sums = sum_by(&selected.nodes, selected.own(), own_code);
     let hottest =
         sums.into_iter().max_by_key(|(function, sum)| (sum.own, Reverse(sum.total), *function));
     hottest.map(|(function, _)| function).context(

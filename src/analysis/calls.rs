@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::Selected;
+use super::figures::first;
 use super::totals::{inclusive, preorder};
+use super::{Amount, Amounts, Selected};
 use crate::model::{CallTree, Code, FunctionId, Id, NodeId, Origin, Rank, SourceLine};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -37,12 +38,14 @@ pub enum Label {
 }
 
 /// One node of a tree that is listed with each node before its children.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Branch {
     pub depth: usize,
     pub label: Label,
+    /// These two are of the main metric.
     pub own: u64,
     pub total: u64,
+    pub amounts: Amounts,
 }
 
 impl Label {
@@ -66,37 +69,51 @@ impl Label {
     }
 }
 
-#[derive(Default)]
-struct Weighted {
-    tree: CallTree<Label>,
-    own: Vec<u64>,
+/// Costs on a tree that is still growing, for each series.
+struct Weights(Vec<Vec<u64>>);
+
+impl Weights {
+    fn new(selected: &Selected) -> Self {
+        Self(vec![Vec::new(); selected.series.len()])
+    }
+
+    fn add(&mut self, series: usize, node: Option<NodeId>, cost: u64) {
+        let (Some(node), costs) = (node, &mut self.0[series]) else { return };
+        costs.resize(costs.len().max(node.index() + 1), 0);
+        costs[node.index()] += cost;
+    }
+
+    fn on(mut self, tree: &CallTree<Label>) -> Vec<Vec<u64>> {
+        self.0.iter_mut().for_each(|costs| costs.resize(tree.values().len(), 0));
+        self.0
+    }
 }
 
-impl Weighted {
-    fn add(&mut self, node: Option<NodeId>, nanos: u64) {
-        self.own.resize(self.tree.values().len(), 0);
-        node.into_iter().for_each(|node| self.own[node.index()] += nanos);
-    }
+fn with_children(tree: &CallTree<Label>, own: &[Vec<u64>]) -> Vec<Vec<u64>> {
+    own.iter().map(|own| inclusive(tree.values(), own)).collect()
+}
 
-    /// `own` is what each node is to show as its own.
-    fn branches(&self, own: &[u64], code: &Code, order: Order) -> Vec<Branch> {
-        let nodes = self.tree.values();
-        let totals = inclusive(nodes, &self.own);
-        let sort = |siblings: &mut [usize]| {
-            siblings.sort_by_key(|&index| {
-                let label = nodes[index].label;
-                let cost = Reverse(if order == Order::Cost { totals[index] } else { 0 });
-                (cost, label.function().map(|function| &code.function(function).name), label)
-            });
-        };
-        let branch = |(index, depth): (usize, usize)| Branch {
-            depth,
-            label: nodes[index].label,
-            own: own[index],
-            total: totals[index],
-        };
-        preorder(nodes, &totals, sort).into_iter().map(branch).collect()
-    }
+fn branches(
+    selected: &Selected,
+    tree: &CallTree<Label>,
+    [own, totals]: [&[Vec<u64>]; 2],
+    order: Order,
+) -> Vec<Branch> {
+    let (nodes, code) = (tree.values(), selected.code);
+    let sort = |siblings: &mut [usize]| {
+        siblings.sort_by_key(|&index| {
+            let label = nodes[index].label;
+            let cost = Reverse(if order == Order::Cost { totals[0][index] } else { 0 });
+            (cost, label.function().map(|function| &code.function(function).name), label)
+        });
+    };
+    let branch = |(index, depth): (usize, usize)| {
+        let amounts = selected
+            .amounts(|series| Amount { own: own[series][index], total: totals[series][index] });
+        let Amount { own, total } = first(&amounts);
+        Branch { depth, label: nodes[index].label, own, total, amounts }
+    };
+    preorder(nodes, &totals[0], sort).into_iter().map(branch).collect()
 }
 
 /// A node and its callers, innermost first.
@@ -116,52 +133,59 @@ pub fn calls(selected: &Selected, shape: Shape, order: Order) -> Vec<Branch> {
         Split::Rank => Some(Label::Rank(thread.rank)),
         Split::Thread => Some(Label::Thread(thread.rank, thread.number)),
     };
-    let (mut weighted, mut unplaced) = (Weighted::default(), Vec::new());
+    let (mut tree, mut weights, mut unplaced) =
+        (CallTree::default(), Weights::new(selected), Vec::new());
+    let label = |node| label_of(selected, node, shape.lines);
     for group in selected.threads.chunk_by(|a, b| root_of(a) == root_of(b)) {
-        let root = weighted.tree.path(None, root_of(group[0]));
+        let root = tree.path(None, root_of(group[0]));
         let mut placed = FxHashMap::<NodeId, Option<NodeId>>::default();
-        for (leaf, nanos) in group.iter().flat_map(|thread| selected.costs(thread)) {
-            let label = |node| label_of(selected, node, shape.lines);
-            if shape.reverse {
-                placed.entry(leaf).or_insert_with(|| {
-                    weighted.tree.path(root, upwards(selected, leaf).map(label))
-                });
+        for (index, series) in selected.series.iter().enumerate() {
+            for (leaf, cost) in
+                group.iter().flat_map(|thread| selected.costs(series.metric, thread))
+            {
+                if shape.reverse {
+                    placed
+                        .entry(leaf)
+                        .or_insert_with(|| tree.path(root, upwards(selected, leaf).map(label)));
+                }
+                unplaced
+                    .extend(upwards(selected, leaf).take_while(|node| !placed.contains_key(node)));
+                while let Some(node) = unplaced.pop() {
+                    let parent =
+                        selected.nodes[node.index()].parent.map_or(root, |parent| placed[&parent]);
+                    placed.insert(node, Some(tree.child(parent, label(node))));
+                }
+                weights.add(index, placed[&leaf], cost);
             }
-            unplaced.extend(upwards(selected, leaf).take_while(|node| !placed.contains_key(node)));
-            while let Some(node) = unplaced.pop() {
-                let parent =
-                    selected.nodes[node.index()].parent.map_or(root, |parent| placed[&parent]);
-                placed.insert(node, Some(weighted.tree.child(parent, label(node))));
-            }
-            weighted.add(placed[&leaf], nanos);
         }
-        weighted.add(None, 0);
     }
-    weighted.branches(&weighted.own, selected.code, order)
+    let own = weights.on(&tree);
+    branches(selected, &tree, [&own, &with_children(&tree, &own)], order)
 }
 
 /// Who calls `functions`. A sample counts once, at the outermost call, and is a branch's own if it
 /// is in the function itself.
 pub fn callers(selected: &Selected, functions: &[FunctionId]) -> Vec<Branch> {
-    let totals = inclusive(&selected.nodes, &selected.own);
-    let (mut all, mut in_itself) = (Weighted::default(), Vec::new());
-    let mut outermost = Vec::<Option<Option<NodeId>>>::new();
+    let totals = inclusive(&selected.nodes, selected.own());
+    let (mut tree, mut all, mut in_itself) =
+        (CallTree::default(), Weights::new(selected), Weights::new(selected));
+    let mut outermost = Vec::<Option<NodeId>>::new();
     for (index, node) in selected.nodes.iter().enumerate() {
         let is_wanted = functions.contains(&selected.code.location(node.label).function);
         let above = node.parent.and_then(|parent| outermost[parent.index()]);
         let path = above.or_else(|| {
             let labels = upwards(selected, NodeId::from_index(index))
                 .map(|node| label_of(selected, node, false));
-            (is_wanted && totals[index] > 0).then(|| all.tree.path(None, labels))
+            (is_wanted && totals[index] > 0).then(|| tree.path(None, labels)).flatten()
         });
         outermost.push(path);
-        all.add(path.flatten(), selected.own[index]);
-        in_itself.resize(all.own.len(), 0);
-        if let Some(path) = path.flatten().filter(|_| is_wanted) {
-            in_itself[path.index()] += selected.own[index];
+        for (position, series) in selected.series.iter().enumerate() {
+            all.add(position, path, series.own[index]);
+            in_itself.add(position, path.filter(|_| is_wanted), series.own[index]);
         }
     }
-    all.branches(&inclusive(all.tree.values(), &in_itself), selected.code, Order::Cost)
+    let [own, totals] = [in_itself, all].map(|weights| with_children(&tree, &weights.on(&tree)));
+    branches(selected, &tree, [&own, &totals], Order::Cost)
 }
 
 #[cfg(test)]

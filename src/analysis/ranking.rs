@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Selected;
+use super::figures::first;
 use super::lines::charges;
-use super::totals::sum_by;
+use super::totals::amounts_by;
+use super::{Amount, Amounts, Scope, Selected};
 use crate::model::{
     Code, FileId, FunctionId, HostId, Id, ModuleId, Origin, Rank, SourceLine, Thread,
 };
@@ -19,6 +20,16 @@ pub enum By {
     Rank,
     Thread,
     Host,
+}
+
+impl By {
+    pub fn scope(self) -> Scope {
+        if matches!(self, Self::Rank | Self::Thread | Self::Host) {
+            Scope::Threads
+        } else {
+            Scope::Code
+        }
+    }
 }
 
 /// What a row is about.
@@ -37,11 +48,13 @@ pub enum Subject {
     Host(HostId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub subject: Subject,
+    /// These two are of the main metric.
     pub own: u64,
     pub total: u64,
+    pub amounts: Amounts,
     /// The function and line in which the row has most of its time.
     pub function: Option<FunctionId>,
     pub line: Option<SourceLine>,
@@ -60,13 +73,36 @@ pub fn rank_by(selected: &Selected, by: By) -> Vec<Row> {
 }
 
 fn by_threads(selected: &Selected, subject_of: impl Fn(usize, &Thread) -> Subject) -> Vec<Row> {
-    let mut sums = BTreeMap::<Subject, u64>::new();
+    let mut sums = BTreeMap::<Subject, Amounts>::new();
     for (index, thread) in selected.threads.iter().enumerate() {
-        let nanos: u64 = selected.costs(thread).map(|(_, nanos)| nanos).sum();
-        *sums.entry(subject_of(index, thread)).or_default() += nanos;
+        let amounts = sums
+            .entry(subject_of(index, thread))
+            .or_insert_with(|| vec![None; selected.series.len()]);
+        for (series, amount) in selected.series.iter().zip(amounts) {
+            if series.metric.costs(thread).is_some() {
+                let more: u64 = selected.costs(series.metric, thread).map(|(_, cost)| cost).sum();
+                let own = amount.unwrap_or_default().own + more;
+                *amount = Some(Amount { own, total: own });
+            }
+        }
     }
-    let row = |(subject, own)| Row { subject, own, total: own, function: None, line: None };
-    sums.into_iter().map(row).collect()
+    sums.into_iter().map(|(subject, amounts)| Row::new(subject, amounts, None, None)).collect()
+}
+
+impl Row {
+    fn new(
+        subject: Subject,
+        amounts: Amounts,
+        function: Option<FunctionId>,
+        line: Option<SourceLine>,
+    ) -> Self {
+        let Amount { own, total } = first(&amounts);
+        Self { subject, own, total, amounts, function, line }
+    }
+
+    fn has_own(&self, series: &[usize]) -> bool {
+        self.own > 0 || series.iter().any(|&index| self.amounts[index].is_some_and(|a| a.own > 0))
+    }
 }
 
 fn module_or_marker(code: &Code, function: FunctionId) -> Subject {
@@ -80,7 +116,7 @@ fn by_code(selected: &Selected, by: By) -> Vec<Row> {
         let function = location(index).function;
         // Such a marker is not a place in the code, though it may have no time of its own.
         if code.function(function).origin == Origin::Marker
-            && selected.own[index] == 0
+            && selected.series.iter().all(|series| series.own[index] == 0)
             && by != By::Function
         {
             return None;
@@ -92,22 +128,22 @@ fn by_code(selected: &Selected, by: By) -> Vec<Row> {
             _ => Subject::Function(function),
         })
     };
-    let rows =
-        sum_by(&selected.nodes, &selected.own, subject_of).into_iter().map(|(subject, sum)| {
+    let beside = selected.beside(Scope::Code);
+    let rows = amounts_by(selected, &beside, subject_of).into_iter().map(
+        |(subject, heaviest, amounts)| {
             let (function, line) = match subject {
-                Subject::Line { line, .. } => {
-                    (charges[sum.heaviest].map(|c| c.function), Some(line))
-                }
+                Subject::Line { line, .. } => (charges[heaviest].map(|c| c.function), Some(line)),
                 Subject::Function(function) if by == By::Function => {
-                    (Some(function), location(sum.heaviest).line)
+                    (Some(function), location(heaviest).line)
                 }
                 Subject::Function(function) => (Some(function), None),
                 _ => (None, None),
             };
-            Row { subject, own: sum.own, total: sum.total, function, line }
-        });
+            Row::new(subject, amounts, function, line)
+        },
+    );
     // Frames such as `_start` are on every stack, and are no line of anybody's.
-    let is_scaffolding = |row: &Row| by == By::Line && row.line.is_none() && row.own == 0;
+    let is_scaffolding = |row: &Row| by == By::Line && row.line.is_none() && !row.has_own(&beside);
     rows.filter(|row| !is_scaffolding(row)).collect()
 }
 

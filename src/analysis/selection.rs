@@ -5,6 +5,7 @@ use regex::Regex;
 
 use super::NumberSet;
 use super::fold::{Placed, fold};
+use super::metrics::{Coverage, Metric, Series};
 use crate::model::{Code, Id, LocationId, Node, NodeId, Profile, Thread, ranges};
 
 #[derive(Debug, Default)]
@@ -17,6 +18,8 @@ pub struct Selection {
     pub focus: Option<Regex>,
     /// Removes matching functions from stacks, so that their callers get their time.
     pub hide: Option<Regex>,
+    /// The first orders the rows. Empty for CPU time, with all counters beside it.
+    pub metrics: Vec<String>,
     pub internals: bool,
 }
 
@@ -26,9 +29,10 @@ pub struct Selected<'a> {
     pub threads: Vec<&'a Thread>,
     /// The call tree as it is shown: folded, and without hidden functions.
     pub nodes: Vec<Node<LocationId>>,
-    /// Nanoseconds for each of `nodes`, without its children.
-    pub own: Vec<u64>,
-    pub total: u64,
+    /// Every metric of the profile, the main one first.
+    pub series: Vec<Series>,
+    /// Each selected thread is there in full, so its totals are exact.
+    pub has_whole_threads: bool,
     /// Some threads, stacks or functions are left out.
     pub is_narrowed: bool,
     pub internals: bool,
@@ -59,23 +63,28 @@ impl Selection {
         let is_narrowed =
             threads.len() < profile.threads.len() || self.focus.is_some() || self.hide.is_some();
         let (nodes, placed) = fold(profile, self);
-        let (code, own, internals) = (&profile.code, vec![0; nodes.len()], self.internals);
         let mut selected = Selected {
             profile,
-            code,
+            code: &profile.code,
             threads,
             nodes,
-            own,
-            total: 0,
+            series: Vec::new(),
+            has_whole_threads: self.focus.is_none(),
             is_narrowed,
-            internals,
+            internals: self.internals,
             placed,
         };
-        let mut own = std::mem::take(&mut selected.own);
-        for (node, nanos) in selected.threads.iter().flat_map(|thread| selected.costs(thread)) {
-            own[node.index()] += nanos;
+        let chosen = self.metrics.iter().map(|name| Metric::find(profile, name));
+        let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
+        for metric in chosen.iter().copied().chain(Metric::all(profile)) {
+            if selected.series.iter().all(|series| series.metric != metric) {
+                selected.series.push(selected.measure(metric, chosen.contains(&metric)));
+            }
         }
-        (selected.total, selected.own) = (own.iter().sum(), own);
+        if selected.series[0].coverage.counted_threads == 0 && !selected.metric().is_time() {
+            let name = selected.metric().name(profile);
+            bail!("{name} was not counted on these threads. `hpcrun-rs summary` says why.");
+        }
         Ok(selected)
     }
 
@@ -111,11 +120,31 @@ impl Selection {
 }
 
 impl Selected<'_> {
+    pub fn metric(&self) -> Metric {
+        self.series[0].metric
+    }
+
+    /// The main metric on each of `nodes`, without its children.
+    pub fn own(&self) -> &[u64] {
+        &self.series[0].own
+    }
+
+    pub fn total(&self) -> u64 {
+        self.series[0].total
+    }
+
     /// A thread's costs on the shown tree. A node can come more than once.
-    pub fn costs(&self, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
-        thread
-            .costs
-            .iter()
-            .filter_map(|&(node, nanos)| Some((self.placed[node.index()]?.node, nanos)))
+    pub fn costs(&self, metric: Metric, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
+        let costs = metric.costs(thread).into_iter().flatten();
+        costs.filter_map(|&(node, cost)| Some((self.placed[node.index()]?.node, cost)))
+    }
+
+    fn measure(&self, metric: Metric, is_chosen: bool) -> Series {
+        let mut own = vec![0; self.nodes.len()];
+        for (node, cost) in self.threads.iter().flat_map(|thread| self.costs(metric, thread)) {
+            own[node.index()] += cost;
+        }
+        let coverage = Coverage::of(metric, &self.threads);
+        Series { metric, total: own.iter().sum(), own, coverage, is_chosen }
     }
 }

@@ -31,11 +31,10 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         (tree.path(None, stack.split(' ').map(&mut locate)).unwrap(), nanos)
     };
     let costs = stacks.iter().map(&mut cost).collect();
-    let (rank, host, name, stacks) = (Rank(0), HostId(0), String::new(), StackCounts::default());
+
     Profile {
-        run: Run::default(),
         hosts: vec![Host::default()],
-        threads: vec![Thread { rank, number: 0, host, pid: 1, tid: 1, name, stacks, costs }],
+        threads: vec![Thread { costs, ..Thread::default() }],
         code: Code {
             modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
             functions: functions.into_values(),
@@ -43,8 +42,17 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
             locations: locations.into_values(),
         },
         nodes: tree.into_values(),
-        warnings: Vec::new(),
+        ..Profile::default()
     }
+}
+
+/// `costs` follow the profile's stacks.
+pub fn add_counter(profile: &mut Profile, name: &str, costs: &[u64], samples: u64) {
+    let (name, canonical) = (name.into(), name.into());
+    profile.counters.push(Counter { name, canonical, is_sampled: true, ..Counter::default() });
+    let thread = &mut profile.threads[0];
+    let costs = thread.costs.iter().zip(costs).map(|(cost, &count)| (cost.0, count)).collect();
+    thread.counts.push(Some(Count { enabled: 1, running: 1, samples, costs, ..Count::default() }));
 }
 
 /// The shown stacks that have time of their own.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hpcrun_unwinder::DEPTH_LIMIT;
 
-use super::Selected;
 use super::lines::charges;
+use super::{Metric, Selected};
 use crate::model::{Host, Id, Marker, ModuleId, Origin, StackCounts, ranges};
 
 /// Shares of the time below these are not worth a line of advice.
@@ -25,6 +25,7 @@ pub enum Part {
 pub struct Summary<'a> {
     pub hosts: Vec<&'a Host>,
     pub ranks: usize,
+    pub cpu_nanos: u64,
     /// Largest first.
     pub parts: Vec<(Part, u64)>,
     pub stacks: StackCounts,
@@ -79,6 +80,7 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
     }
     let mut summary = Summary {
         ranks: if is_everything { profile.run.ranks.len() } else { ranks },
+        cpu_nanos: parts.values().sum(),
         parts: largest_first(parts),
         stacks,
         breaks: largest_first(breaks),
@@ -88,8 +90,13 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
         hosts,
         warnings: Vec::new(),
     };
-    summary.warnings =
-        [ending(selected), profile.warnings.clone(), advice(selected, &summary)].concat();
+    summary.warnings = [
+        ending(selected),
+        profile.warnings.clone(),
+        counting(selected),
+        advice(selected, &summary),
+    ]
+    .concat();
     summary
 }
 
@@ -109,8 +116,15 @@ fn ending(selected: &Selected) -> Vec<String> {
     missing.into_iter().chain(unfinished).collect()
 }
 
+fn counting(selected: &Selected) -> Vec<String> {
+    let is_apportioned = selected.series.iter().any(|series| series.coverage.is_apportioned);
+    let warning =
+        "the counts of threads that had not ended are estimates. Their sum for each rank is exact.";
+    is_apportioned.then(|| warning.into()).into_iter().collect()
+}
+
 fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
-    let share = |nanos: u64| nanos as f64 / selected.total.max(1) as f64;
+    let share = |nanos: u64| nanos as f64 / summary.cpu_nanos.max(1) as f64;
     let percent = |nanos| format!("{:.1}%", 100.0 * share(nanos));
     let (frequency, samples) = (selected.profile.run.frequency, summary.stacks.samples());
     let mut advice = Vec::new();
@@ -176,8 +190,12 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
 /// The user's modules by their time that has no source line anywhere on its stack.
 fn lineless_modules(selected: &Selected) -> Vec<(ModuleId, u64)> {
     let (mut nearest, mut sums) = (Vec::<Option<ModuleId>>::new(), BTreeMap::new());
-    for ((node, charge), &nanos) in selected.nodes.iter().zip(charges(selected)).zip(&selected.own)
-    {
+    let cpu = selected
+        .series
+        .iter()
+        .filter(|series| series.metric == Metric::Cpu)
+        .flat_map(|series| &series.own);
+    for ((node, charge), &nanos) in selected.nodes.iter().zip(charges(selected)).zip(cpu) {
         let function = selected.code.function_at(node.label);
         // The outermost frame is `_start`, which has no lines in any build.
         let is_users =

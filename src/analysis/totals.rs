@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use super::{Amount, Amounts, Selected};
 use crate::model::{Id, Node};
 
 /// Each node's cost with its children's.
@@ -72,4 +73,31 @@ pub fn sum_by<L, K: Copy + Eq + Hash>(
         }
     }
     sums.into_iter().map(|(key, (sum, _))| (key, sum)).collect()
+}
+
+/// Sums every series by key. Gives each key's amounts, and the node that has the most of it in the
+/// first series that has it. A key appears if any of the `shown` series has it.
+pub fn amounts_by<K: Copy + Eq + Hash>(
+    selected: &Selected,
+    shown: &[usize],
+    key_of: impl Fn(usize) -> Option<K>,
+) -> Vec<(K, usize, Amounts)> {
+    let sums: Vec<_> = selected
+        .series
+        .iter()
+        .map(|series| sum_by(&selected.nodes, &series.own, &key_of))
+        .collect();
+    let mut heaviest = FxHashMap::default();
+    for (&key, sum) in [0].iter().chain(shown).flat_map(|&series| &sums[series]) {
+        heaviest.entry(key).or_insert(sum.heaviest);
+    }
+    let amounts = |key: K| {
+        selected.amounts(|series| {
+            sums[series]
+                .get(&key)
+                .map(|sum| Amount { own: sum.own, total: sum.total })
+                .unwrap_or_default()
+        })
+    };
+    heaviest.into_iter().map(|(key, node)| (key, node, amounts(key))).collect()
 }

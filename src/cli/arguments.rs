@@ -45,6 +45,8 @@ pub enum Command {
     Export(ExportArguments),
     /// Merge a run's journals again, with more debug information or sources
     Merge(MergeArguments),
+    /// List the events that this host can count
+    Events(EventsArguments),
     /// Try what a run needs on this host, and print each fix
     Doctor(DoctorArguments),
 }
@@ -56,6 +58,9 @@ pub struct RunArguments {
     pub output: Option<OsString>,
     #[command(flatten)]
     pub rate: RateArgument,
+    /// Count these too, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
+    #[arg(short, long, value_name = "LIST", env = "HPCRUN_RS_EVENT", hide_env_values = true)]
+    pub event: Vec<String>,
     /// Print no summary
     #[arg(short, long, env = "HPCRUN_RS_QUIET", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
     pub quiet: bool,
@@ -105,6 +110,9 @@ impl From<NameArguments> for NameSettings {
     }
 }
 
+/// One value of an option: clap would take a bare `Vec` for several.
+type Names = Vec<String>;
+
 #[derive(Args)]
 pub struct ProfileArguments {
     /// A run's output directory [default: the newest here]
@@ -118,6 +126,9 @@ pub struct ProfileArguments {
     /// Only these hosts
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
     host: Vec<String>,
+    /// What to show: cpu or a counter. Tables put further ones beside the first
+    #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
+    metric: Vec<Names>,
     /// Only stacks that have a matching function
     #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
     focus: Option<Regex>,
@@ -131,10 +142,18 @@ pub struct ProfileArguments {
 
 impl ProfileArguments {
     pub fn selection(self) -> Selection {
-        let Self { rank: ranks, thread: threads, host: mut hosts, focus, hide, internals, .. } =
-            self;
+        let Self {
+            rank: ranks,
+            thread: threads,
+            host: mut hosts,
+            focus,
+            hide,
+            internals,
+            metric,
+            ..
+        } = self;
         hosts.retain(|host| !host.trim().is_empty());
-        Selection { ranks, threads, hosts, focus, hide, internals }
+        Selection { ranks, threads, hosts, focus, hide, metrics: metric.concat(), internals }
     }
 }
 
@@ -203,7 +222,7 @@ pub struct FlameArguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum ExportFormat {
-    /// One line for each stack, with its microseconds
+    /// One line for each stack, with its microseconds or events
     Folded,
 }
 
@@ -245,4 +264,16 @@ pub struct DoctorArguments {
     pub output: OsString,
     #[command(flatten)]
     pub rate: RateArgument,
+}
+
+#[derive(Args)]
+pub struct EventsArguments {
+    /// Only those whose name or meaning has these words
+    pub words: Vec<String>,
+    /// Also those that this host lacks, each with the reason
+    #[arg(short, long)]
+    pub all: bool,
+    /// The form of the output
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    pub format: Format,
 }

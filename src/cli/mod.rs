@@ -3,6 +3,7 @@
 mod arguments;
 mod console;
 mod doctor;
+mod events;
 mod finish;
 mod read;
 mod record;
@@ -22,8 +23,8 @@ use crate::model::Exit;
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 /// Kept for commands to come, so that `hpcrun-rs diff a b` never changes its meaning.
-const RESERVED: [&str; 9] =
-    ["balance", "diagnose", "top", "html", "diff", "scaling", "list", "events", "completions"];
+const RESERVED: [&str; 8] =
+    ["balance", "diagnose", "top", "html", "diff", "scaling", "list", "completions"];
 
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -76,6 +77,7 @@ fn run(words: &[OsString]) -> Exit {
         Command::Flame(arguments) => read::flame(arguments),
         Command::Export(arguments) => read::export(arguments),
         Command::Merge(arguments) => finish::merge(arguments),
+        Command::Events(arguments) => events::events(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
     })
 }

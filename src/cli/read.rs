@@ -10,7 +10,7 @@ use super::arguments::{
     ReportArguments, SummaryArguments, TreeArguments,
 };
 use super::console;
-use crate::analysis::{self, By, Order, Selected, Shape};
+use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
 use crate::store::Directory;
 use crate::view::{self, Format, Sink};
 use crate::{export, merge};
@@ -30,7 +30,15 @@ fn with_selected(
 ) -> anyhow::Result<()> {
     let directory = directory(source.profile.as_deref())?;
     let profile = console::merging(None, |progress| merge::load(&directory, progress))?;
-    show(&directory, &source.selection().apply(&profile)?)?;
+    let selected = source.selection().apply(&profile)?;
+    show(&directory, &selected)?;
+    if let Some(counter) = selected.metric().counter(&profile).filter(|counter| !counter.is_sampled)
+    {
+        let name = &counter.name;
+        console::complain(&format!(
+            "{name} has totals but no samples. For its lines, record with `-e {name}`."
+        ));
+    }
     if notes_gaps && !profile.run.finished {
         console::complain(&format!(
             "warning: this is part of a run: it did not finish, or a journal is missing, cut or \
@@ -41,7 +49,7 @@ fn with_selected(
     Ok(())
 }
 
-fn to_stdout(
+pub fn to_stdout(
     format: Format,
     write: impl FnOnce(&mut Sink) -> io::Result<()>,
 ) -> anyhow::Result<()> {
@@ -70,9 +78,16 @@ pub fn write_summary(
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     let mut lines = analysis::rank_by(selected, By::Line);
-    lines.truncate(SUMMARY_LINES);
-    // What would show as 0.0%.
-    lines.retain(|row| row.own > selected.total / 2000);
+    // A counter's hottest lines need not take much time.
+    let beside = selected.beside(Scope::Code);
+    let leads = |row: &Row| {
+        beside.iter().any(|&index| {
+            row.amounts[index].is_some_and(|amount| amount.own > selected.series[index].total / 10)
+        })
+    };
+    let mut places = 0..SUMMARY_LINES;
+    // Less than this would show as 0.0%.
+    lines.retain(|row| places.next().is_some() && row.own > selected.total() / 2000 || leads(row));
     view::summary(sink, selected, &analysis::summarise(selected), &lines, flame_graph)
 }
 
@@ -127,9 +142,15 @@ pub fn flame(
     with_selected(source, true, |directory, selected| {
         let branches = analysis::calls(selected, Shape { split, reverse, lines }, Order::Name);
         let svg = view::flame_graph(selected, &branches, reverse)?;
-        let svg = svg.context("no CPU time matches this selection, so there is nothing to draw")?;
-        let is_standard =
-            !selected.is_narrowed && !selected.internals && split.is_none() && !reverse && !lines;
+        let svg = svg.with_context(|| {
+            format!("there is nothing to draw. {}", view::nothing_matches(selected))
+        })?;
+        let is_standard = !selected.is_narrowed
+            && selected.metric() == Metric::Cpu
+            && !selected.internals
+            && split.is_none()
+            && !reverse
+            && !lines;
         let path = output.unwrap_or_else(|| {
             if is_standard {
                 directory.flame_graph()

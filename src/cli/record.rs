@@ -4,11 +4,20 @@ use super::arguments::RunArguments;
 use super::{console, finish};
 use crate::launch::{self, Duty, Finished, LaunchError, Settings};
 use crate::model::Exit;
+use crate::store::Measure;
 
 pub fn run(arguments: RunArguments) -> Exit {
-    let RunArguments { output, rate, quiet, names, mut pid, duration, program } = arguments;
+    let RunArguments { output, rate, event, quiet, names, mut pid, duration, program } = arguments;
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
-    let settings = Settings { output, frequency: rate.frequency, names: names.into() };
+    let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
+        Ok(events) => events,
+        Err(cause) => return conclude(Err(anyhow::anyhow!(cause).into()), quiet),
+    };
+    let settings = Settings {
+        output,
+        measure: Measure { frequency: rate.frequency, events },
+        names: names.into(),
+    };
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));
     let result = if pid.is_empty() {

@@ -2,6 +2,7 @@
 //! journal. One thread drains the rings and never waits for a disk; another writes.
 
 mod clock;
+mod counting;
 mod cpu_time;
 mod detach;
 mod images;
@@ -67,7 +68,7 @@ impl Collector {
         let (clock, directory, name) = (Clock::new(), ticket.directory(), host_name());
         let started = clock::compare(|| directory.create_journal(&name));
         let recorder = match &started {
-            Ok(_) => Recorder::new(ticket.frequency).map_err(|error| error.to_string()),
+            Ok(_) => Recorder::new(&ticket.measure).map_err(|error| error.to_string()),
             Err(error) => Err(format!(
                 "cannot write a journal in {}: {error}. Choose another directory with -o.",
                 directory.path().display()
@@ -77,7 +78,7 @@ impl Collector {
         let host = HostRecord {
             run: ticket.run.clone(),
             name,
-            frequency: ticket.frequency,
+            frequency: ticket.measure.frequency,
             clock: clock_record.unwrap_or_default(),
             ..HostRecord::default()
         };

@@ -4,8 +4,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use hpcrun_sampler::{
-    Body, CpuCoverage, Error, Machine, Mapping, Record, Sample, Sampler, Start, TargetId,
-    cpu_coverage,
+    Body, CounterPlan, CpuCoverage, Error, Machine, Mapping, Record, Sample, Sampler, Start,
+    TargetId, cpu_coverage,
 };
 use hpcrun_unwinder::{Frame, Pace, Seams, ThreadState, Unwinder, Walk};
 use nix::sched::sched_getaffinity;
@@ -14,14 +14,15 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Clock;
+use super::counting::Counting;
 use super::images::{Images, Interval};
 use super::maps::for_each_mapping;
 use super::ranks::Slot;
-use super::tally::Tally;
+use super::tally::{Taken, Tally};
 use super::tasks::{Lineage, Tasks};
 use super::writer::Flush;
 use crate::link::Registration;
-use crate::store::RankKey;
+use crate::store::{Measure, RankKey};
 
 /// While code is being mapped, files are opened soon, before they can be deleted.
 pub const STARTING_PAUSE: Duration = Duration::from_millis(10);
@@ -35,21 +36,19 @@ const LAUNCHERS: [&str; 8] =
 
 pub struct Recorder {
     sampler: Sampler,
+    counting: Counting,
     state: State,
 }
-
-/// A cut sample's thread and kernel frames.
-type Ticket = (u32, Vec<u64>);
 
 struct State {
     tasks: Tasks,
     targets: FxHashMap<TargetId, (Slot, RankKey)>,
     unwinder: Unwinder,
     images: Images,
-    seams: Seams<Ticket>,
+    seams: Seams<Taken>,
     tally: Tally,
     frames: Vec<Frame>,
-    kernel: Vec<u64>,
+
     lost: u64,
     throttled_nanos: u64,
     throttled_since: FxHashMap<u32, u64>,
@@ -59,8 +58,10 @@ struct State {
 }
 
 impl Recorder {
-    pub fn new(frequency: u32) -> Result<Self, Error> {
-        let sampler = Sampler::new(Machine::read()?, frequency)?;
+    pub fn new(measure: &Measure) -> Result<Self, Error> {
+        let machine = Machine::read()?;
+        let plan = CounterPlan::tolerant(&machine, &measure.events, measure.frequency);
+        let sampler = Sampler::new(machine, measure.frequency, plan)?;
         let state = State {
             tasks: Tasks::default(),
             targets: FxHashMap::default(),
@@ -69,7 +70,7 @@ impl Recorder {
             seams: Seams::default(),
             tally: Tally::new(sampler.period_nanos()),
             frames: Vec::new(),
-            kernel: Vec::new(),
+
             lost: 0,
             throttled_nanos: 0,
             throttled_since: FxHashMap::default(),
@@ -77,7 +78,7 @@ impl Recorder {
             inner_launcher: None,
             has_warned_of_launcher: false,
         };
-        Ok(Self { sampler, state })
+        Ok(Self { sampler, counting: Counting::default(), state })
     }
 
     pub fn tasks(&mut self) -> &mut Tasks {
@@ -105,7 +106,9 @@ impl Recorder {
         expected: usize,
     ) -> Result<TargetId, Error> {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        let bound = match cpu_coverage(self.sampler.cpus().len(), expected, limit) {
+        let cpus = self.sampler.cpus().len();
+        let bound = match cpu_coverage(cpus, expected, self.sampler.plan().descriptors(cpus), limit)
+        {
             CpuCoverage::All => None,
             CpuCoverage::Bound => sched_getaffinity(Pid::from_raw(tid)).ok(),
         };
@@ -137,7 +140,9 @@ impl Recorder {
     /// Handles the waiting records. Returns how soon to come back, if there is any hurry.
     pub fn drain(&mut self, clock: &Clock) -> Option<Duration> {
         let state = &mut self.state;
+        let ended = self.sampler.take_ended();
         self.sampler.drain(|record| state.handle(record, clock));
+        self.counting.note_ended(ended, &state.tasks);
         let Tasks { processes, threads, .. } = &state.tasks;
         let pace = state.seams.read(
             &state.unwinder,
@@ -156,12 +161,13 @@ impl Recorder {
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, last: bool) {
         let (state, batch, period) =
             (&mut self.state, &mut flush.batch, self.sampler.period_nanos());
-        state.seams.settle(last, |(thread, kernel), frames, ending| {
+        state.seams.settle(last, |taken, frames, ending| {
             frames.iter().for_each(|frame| state.images.mark_sampled(frame.image));
-            state.tally.add(thread, frames, ending, &kernel);
+            state.tally.add(&taken, frames, ending);
         });
         state.tally.fill(batch);
         state.tasks.fill(batch, period, || clock.now());
+        self.counting.fill(batch, &self.sampler, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
         batch.host.lost_samples = state.lost;
         batch.host.throttled_samples = state.throttled_nanos / period;
@@ -207,7 +213,8 @@ impl State {
             self.start(pid, tid, target, None);
         }
         let thread = self.tasks.threads.get_mut(&tid);
-        let Some(thread) = thread.filter(|thread| thread.target == target) else { return };
+        // Attaching can follow a thread twice.
+        let Some(thread) = thread.filter(|thread| thread.record.target == target.0) else { return };
         thread.has_changed = true;
         // A thread that is followed in mid-run has no record of getting the CPU.
         if matches!(body, Body::SwitchIn) || !is_leaving && !thread.time.is_running() {
@@ -256,8 +263,8 @@ impl State {
     }
 
     fn sample(&mut self, pid: i32, (tid, thread): (i32, u32), sample: &Sample, clock: &Clock) {
-        self.kernel.clear();
-        self.kernel.extend(sample.kernel_addresses());
+        let taken =
+            Taken { thread, cause: sample.cause, kernel: sample.kernel_addresses().collect() };
         let process = self.tasks.processes.get_mut(&pid);
         if process.is_some_and(|process| process.take_need_for_maps()) {
             let now = clock.unix_now();
@@ -267,9 +274,9 @@ impl State {
         let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
         // During `exec`, the user registers are still those of the program before.
         let Some((process, registers)) = found.filter(|(process, registers)| {
-            self.kernel.is_empty() || process.space.holds(registers.pc)
+            taken.kernel.is_empty() || process.space.holds(registers.pc)
         }) else {
-            return self.tally.add_stackless(thread, &self.kernel);
+            return self.tally.add_stackless(&taken);
         };
         let state =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
@@ -278,10 +285,10 @@ impl State {
         match walk {
             Walk::Ended(ending) => {
                 self.seams.moved_on(tid);
-                self.tally.add(thread, &self.frames, ending, &self.kernel);
+                self.tally.add(&taken, &self.frames, ending);
             }
             Walk::Cut(seam) => {
-                self.seams.defer(pid, tid, seam, &self.frames, (thread, self.kernel.clone()));
+                self.seams.defer(pid, tid, seam, &self.frames, taken);
             }
         }
     }

@@ -18,8 +18,7 @@ const MAPS_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Thread {
     pub record: ThreadRecord,
     pub time: CpuTime,
-    /// Attaching can follow a thread twice. Only records from these events count.
-    pub target: TargetId,
+
     pub has_changed: bool,
     has_ended: bool,
 }
@@ -59,6 +58,8 @@ pub struct Tasks {
     /// Those whose id was reused before a flush.
     replaced: Vec<Thread>,
     unreadable: Vec<(Slot, i32)>,
+    /// The ids of those that the last flush forgot. A thread's count can come after its exit.
+    forgotten: FxHashMap<i32, u32>,
 }
 
 impl Process {
@@ -131,6 +132,7 @@ impl Tasks {
             id: self.threads_made,
             rank: rank.clone(),
             process: process.record.id,
+            target: target.0,
             pid,
             tid,
             name,
@@ -138,7 +140,7 @@ impl Tasks {
             leftover_nanos: 0,
         };
         let time = CpuTime::starting_from(baseline(&|| cpu_time::of_thread(pid, tid)).unwrap_or(0));
-        let thread = Thread { record, time, target, has_changed: true, has_ended: false };
+        let thread = Thread { record, time, has_changed: true, has_ended: false };
         self.replaced.extend(self.threads.insert(tid, thread));
         self.threads_made += 1;
     }
@@ -163,6 +165,10 @@ impl Tasks {
             .map(|thread| thread.record.name.as_str())
             .filter(|name| !["orted", "prte"].contains(name))
             .min()
+    }
+
+    pub fn id_of(&self, tid: i32) -> Option<u32> {
+        self.threads.get(&tid).map(|thread| thread.record.id).or(self.forgotten.get(&tid).copied())
     }
 
     pub fn has_ended(&self, tid: i32) -> bool {
@@ -233,7 +239,8 @@ impl Tasks {
             batch.processes.push(process.record.clone());
         }
         self.replaced.clear();
-        self.threads.retain(|_, thread| !thread.has_ended);
+        let ended = self.threads.extract_if(|_, thread| thread.has_ended);
+        self.forgotten = ended.map(|(tid, thread)| (tid, thread.record.id)).collect();
         self.processes.retain(|_, process| process.is_alive());
         // Their exit records were lost or are still in a ring, so their last run is not counted.
         gone.into_iter().for_each(|tid| self.end(tid, 0));

@@ -1,4 +1,4 @@
-//! Folded stacks, as flame graph tools read them: `root;...;leaf MICROSECONDS`.
+//! Folded stacks, as flame graph tools read them: `root;...;leaf VALUE`, in microseconds or events.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -18,8 +18,9 @@ pub fn folded(out: &mut dyn Write, selected: &Selected) -> io::Result<()> {
             *stacks.entry(path.join(";")).or_default() += branch.own;
         }
     }
-    let rounded = stacks.into_iter().map(|(stack, nanos)| (stack, (nanos + 500) / 1000));
+    let unit = if selected.metric().is_time() { 1000 } else { 1 };
+    let rounded = stacks.into_iter().map(|(stack, cost)| (stack, (cost + unit / 2) / unit));
     rounded
-        .filter(|(_, micros)| *micros > 0)
-        .try_for_each(|(stack, micros)| writeln!(out, "{stack} {micros}"))
+        .filter(|(_, value)| *value > 0)
+        .try_for_each(|(stack, value)| writeln!(out, "{stack} {value}"))
 }

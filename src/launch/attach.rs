@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, ensure};
 use procfs::process::Process;
 
+use super::counters::check_this_host;
 use super::identity::Identity;
 use super::output::Output;
 use super::session::Session;
 use super::signals::Signals;
-use super::wrapper::check_sampling;
 use super::{Duty, Finished, LaunchError, Settings, stored_command};
 use crate::link::{Farewell, Registration};
 use crate::model::{Exit, Rank};
@@ -69,7 +69,7 @@ pub fn attach(
     duration: Option<Duration>,
     settings: &Settings,
 ) -> Result<Finished, LaunchError> {
-    check_sampling()?;
+    check_this_host(settings)?;
     let processes = pids.iter().map(|&pid| open(pid)).collect::<anyhow::Result<Vec<_>>>()?;
     let command = command_of(&processes[0]);
     let (signals, started) = (Signals::hold()?, Instant::now());

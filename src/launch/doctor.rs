@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use hpcrun_sampler::{Body, CpuCoverage, Machine, Sampler, Start, cpu_coverage};
+use hpcrun_sampler::{
+    Body, Catalogue, CounterPlan, CpuCoverage, Machine, Sampler, Start, cpu_coverage,
+};
 use hpcrun_unwinder::LiveMemory;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
@@ -60,7 +62,7 @@ pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
 
 fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampler::Error> {
     let (paranoid, cpus) = (machine.paranoid, machine.cpus.len());
-    let mut sampler = Sampler::new(machine, frequency)?;
+    let mut sampler = Sampler::new(machine, frequency, CounterPlan::default())?;
     sampler.follow(0, Start::Now, |_| true)?;
     let cpu_time =
         || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::MAX, Duration::from);
@@ -90,7 +92,7 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
         )
     };
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-    let descriptors = match cpu_coverage(cpus, cpus, limit) {
+    let descriptors = match cpu_coverage(cpus, cpus, 0, limit) {
         CpuCoverage::All => {
             (Verdict::Fine, format!("{limit} are enough for a rank on each of {cpus} CPUs"))
         }
@@ -109,12 +111,8 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
 }
 
 fn counters() -> (Verdict, String) {
-    if hpcrun_sampler::has_hardware_counters() {
-        return (Verdict::Fine, "hardware counters can be opened".into());
-    }
-    let finding = "no hardware counters, which sampling does not need. A virtual machine has to be \
-                   given a PMU for them.";
-    (Verdict::Limited, finding.into())
+    let catalogue = Catalogue::of_this_host();
+    (if catalogue.has_hardware() { Verdict::Fine } else { Verdict::Limited }, catalogue.hardware())
 }
 
 fn live_stacks() -> (Verdict, String) {

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use super::child::Held;
+use super::counters::{check_this_host, first_lack};
 use super::launcher::{Launcher, Plan, per_rank_form};
 use super::output::Output;
 use super::signals::Signals;
-use super::wrapper::{RANK_ROLE, RankOrder, check_sampling};
+use super::wrapper::{RANK_ROLE, RankOrder};
 use super::{Duty, Finished, LaunchError, Settings, hydra};
 use crate::link::to_word;
 use crate::model::Exit;
@@ -25,11 +26,14 @@ pub fn run(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
+    announce: &dyn Fn(&str),
 ) -> Result<Finished, LaunchError> {
     let plan = launcher.plan(path, command)?;
     // A login node may refuse what the compute nodes allow.
     if plan.is_local() {
-        check_sampling()?;
+        check_this_host(settings)?;
+    } else if let Some(lack) = first_lack(settings)? {
+        announce(&format!("this host {lack} The job starts, since its own hosts may differ."));
     }
     let output = Output::create(command, plan.program().unwrap_or(&command[0]), settings)?;
     let started = Instant::now();

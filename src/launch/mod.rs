@@ -2,6 +2,7 @@
 
 mod attach;
 mod child;
+mod counters;
 mod descriptors;
 mod doctor;
 mod error;
@@ -30,12 +31,12 @@ pub use wrapper::{RANK_ROLE, run_launched_rank};
 
 use crate::link::Link;
 use crate::model::Exit;
-use crate::store::{Directory, NameSettings};
+use crate::store::{Directory, Measure, NameSettings};
 
 /// What the user asked to record, validated.
 pub struct Settings {
     pub output: Option<PathBuf>,
-    pub frequency: u32,
+    pub measure: Measure,
     pub names: NameSettings,
 }
 
@@ -69,7 +70,7 @@ pub fn record(
         if identity.is_some() { program::Search::AsLaunchers } else { program::Search::AsShells };
     let path = program::find(&command[0], search)?;
     match (launcher::Launcher::identify(&path, command)?, identity) {
-        (Some(launcher), _) => front::run(launcher, &path, command, settings),
+        (Some(launcher), _) => front::run(launcher, &path, command, settings, announce),
         (None, Some(identity)) => wrapper::run_rank(identity, &path, command, settings, announce),
         (None, None) => wrapper::run_alone(&path, command, settings),
     }

@@ -74,8 +74,12 @@ impl Output {
         let is_visible =
             |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
         let is_empty = !fs::read_dir(path).map_err(unusable)?.flatten().any(|e| is_visible(&e));
-        let own =
-            Manifest::new(run, stored_command(command), settings.frequency, settings.names.clone());
+        let own = Manifest::new(
+            run,
+            stored_command(command),
+            settings.measure.clone(),
+            settings.names.clone(),
+        );
         match is_empty.then(|| own.create(&directory)) {
             Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => {
                 return Err(unusable(error));
@@ -89,8 +93,9 @@ impl Output {
             bail!("{shown} is not empty. Choose a new or empty directory with -o.");
         };
         let absolute = std::path::absolute(path).map_err(unusable)?.into();
-        // The first rank's rate holds for all.
-        let ticket = Ticket { directory: absolute, run: own.run, frequency: manifest.frequency };
+        // The first rank's options hold for all.
+        let ticket =
+            Ticket { directory: absolute, run: own.run, measure: manifest.measure.clone() };
         Ok((manifest.run == ticket.run).then_some(Self { directory, ticket, manifest, was_there }))
     }
 

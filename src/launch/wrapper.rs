@@ -6,10 +6,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use hpcrun_sampler::Machine;
+
 use serde::{Deserialize, Serialize};
 
 use super::child::{EnvironmentChange, Held};
+use super::counters::{check_this_host, first_lack};
 use super::identity::{Family, Identity};
 use super::output::{self, Output};
 use super::program::{self, Search};
@@ -48,17 +49,13 @@ struct Ended {
     notices: Vec<String>,
 }
 
-pub fn check_sampling() -> Result<(), hpcrun_sampler::Error> {
-    hpcrun_sampler::probe(&Machine::read()?)
-}
-
 /// `hpcrun-rs ./app`
 pub fn run_alone(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
 ) -> Result<Finished, LaunchError> {
-    check_sampling()?;
+    check_this_host(settings)?;
     let output = Output::create(command, &command[0], settings)?;
     let (identity, ticket) = (&Identity::alone(), &output.ticket);
     let rank = Rank {
@@ -88,7 +85,9 @@ pub fn run_rank(
     // One host's refusal is no reason to lose a job that other hosts can profile.
     let is_local = identity.local_size.is_some() && identity.local_size == identity.world_size;
     if is_local {
-        check_sampling()?;
+        check_this_host(settings)?;
+    } else {
+        first_lack(settings)?;
     }
     let output = match output::join(&identity, command, settings) {
         Err(error) if !is_local && is_disk_full(&error) => {

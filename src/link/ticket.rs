@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Directory, RunId};
+use crate::store::{Directory, Measure, RunId};
 
 /// The first argument that makes `hpcrun-rs` a collector.
 pub const COLLECTOR_ROLE: &str = "__collect";
@@ -19,7 +19,7 @@ pub struct Ticket {
     /// Absolute.
     pub directory: OsString,
     pub run: RunId,
-    pub frequency: u32,
+    pub measure: Measure,
 }
 
 impl Ticket {

@@ -3,6 +3,7 @@
 mod accounting;
 mod clocks;
 mod code;
+mod counts;
 mod naming;
 mod origin;
 mod ranks;
@@ -69,7 +70,10 @@ pub fn merge(
     let run = numbering.describe_run(&journals, &axis, manifest.as_ref(), &mut warnings);
     let hosts = hosts_of(&journals, &axis);
     let mut builder = CodeBuilder::new(&names, &settings.source_maps);
-    let threads = threads::combine(&journals, &hosts, &numbering, &mut builder, progress);
+    let (counters, lacks) = counts::counters_of(&journals);
+    warnings.extend(lacks);
+    let threads =
+        threads::combine(&journals, &hosts, &counters, &numbering, &mut builder, progress);
     let (mut code, nodes, builds) = builder.finish();
 
     warnings.extend(manifest.into_iter().flat_map(|m| m.end).flat_map(|end| end.warnings));
@@ -79,7 +83,7 @@ pub fn merge(
     warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
     let mut seen = rustc_hash::FxHashSet::default();
     warnings.retain(|warning| seen.insert(warning.clone()));
-    let profile = Profile { run, hosts, threads, code, nodes, warnings };
+    let profile = Profile { run, hosts, counters, threads, code, nodes, warnings };
     let images = names.into_iter().map(|image| image.named).collect();
     Ok(Merged { journals: files, settings, profile, images })
 }

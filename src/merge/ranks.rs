@@ -119,7 +119,7 @@ impl Numbering {
             frequency: journals
                 .first()
                 .map(|j| j.host.frequency)
-                .or(manifest.map(|m| m.frequency))
+                .or(manifest.map(|m| m.measure.frequency))
                 .unwrap_or(0),
             exit,
             finished: !ranks.is_empty()
@@ -168,7 +168,7 @@ fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<
     ))
 }
 
-fn some_of(hosts: BTreeSet<&str>) -> String {
+pub fn some_of(hosts: BTreeSet<&str>) -> String {
     const NAMED: usize = 8;
     let named = hosts.iter().copied().take(NAMED).collect::<Vec<_>>().join(", ");
     match hosts.len().checked_sub(NAMED) {

@@ -6,9 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accounting::{Account, Measured};
 use super::code::CodeBuilder;
+use super::counts::Events;
 use super::ranks::Numbering;
 use super::{HostJournal, stage};
-use crate::model::{Host, HostId, Id, Marker, NodeId, StackCounts, Thread};
+use crate::model::{Counter, Host, HostId, Id, Marker, NodeId, StackCounts, Thread};
 use crate::store::{Cost, RankKey, ThreadRecord};
 
 /// Where one journal's call paths are in the job's tree.
@@ -23,6 +24,7 @@ struct Paths {
 pub fn combine(
     journals: &[HostJournal],
     hosts: &[Host],
+    counters: &[Counter],
     numbering: &Numbering,
     builder: &mut CodeBuilder,
     progress: &ProgressBar,
@@ -37,7 +39,7 @@ pub fn combine(
     let per_journal = journals.par_iter().zip(&paths).flat_map_iter(|(journal, paths)| {
         let host = hosts.partition_point(|host| host.name < journal.host.name);
         progress.inc(1);
-        threads_of(journal, HostId::from_index(host), paths, numbering)
+        threads_of(journal, HostId::from_index(host), counters, paths, numbering)
     });
     let mut threads: Vec<_> = per_journal.collect();
     threads.sort_by_key(|thread| thread.rank);
@@ -97,6 +99,7 @@ fn account(
 fn threads_of(
     journal: &HostJournal,
     host: HostId,
+    counters: &[Counter],
     paths: &Paths,
     numbering: &Numbering,
 ) -> Vec<Thread> {
@@ -119,6 +122,13 @@ fn threads_of(
     };
     accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
 
+    let events = Events::of(&journal.journal);
+    let own =
+        |counter: &Counter| journal.journal.counters.iter().find(|own| own.name == counter.name);
+    let counters: Vec<_> = counters.iter().map(own).collect();
+    let place = |node: Option<NodeId>| {
+        node.map_or(paths.unsampled, |node| *paths.of_journal.get(&node).unwrap_or(&paths.damaged))
+    };
     let mut threads = Vec::new();
     for (records, account) in ranks.iter().zip(&accounts) {
         for (record, unseen) in records.iter().zip(&account.threads) {
@@ -137,7 +147,9 @@ fn threads_of(
             costs.sort_unstable();
             let ThreadRecord { pid, tid, .. } = **record;
             let (rank, name) = (numbering.rank(&record.rank), record.name.clone());
-            threads.push(Thread { rank, number: 0, host, pid, tid, name, stacks, costs });
+            let counts =
+                counters.iter().map(|&counter| events.count(record.id, counter?, place)).collect();
+            threads.push(Thread { rank, number: 0, host, pid, tid, name, stacks, costs, counts });
         }
     }
     threads

@@ -1,6 +1,7 @@
 //! What a profile is: the run, its threads, the code and the call tree. No I/O.
 
 mod code;
+mod counter;
 mod ids;
 mod interner;
 mod profile;
@@ -9,6 +10,7 @@ mod text;
 mod tree;
 
 pub use code::{Code, Function, Location, Marker, Module, Origin, SourceFile, SourceLine};
+pub use counter::{Count, Counter};
 pub use ids::{FileId, FunctionId, HostId, Id, LocationId, ModuleId, NodeId, Rank, ranges};
 pub use interner::Interner;
 pub use profile::{Host, Profile, StackCounts, Thread};

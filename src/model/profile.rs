@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, HostId, Id, LocationId, Node, NodeId, Rank, Run};
+use super::{Code, Count, Counter, HostId, Id, LocationId, Node, NodeId, Rank, Run};
 
 /// Samples by how far their stacks can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Host {
     pub collector_peak_bytes: u64,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     pub rank: Rank,
     /// 0 is the rank's main thread.
@@ -53,6 +53,8 @@ pub struct Thread {
     pub stacks: StackCounts,
     /// CPU nanoseconds by call path.
     pub costs: Vec<(NodeId, u64)>,
+    /// For each of the profile's counters. `None` where its host lacks that.
+    pub counts: Vec<Option<Count>>,
 }
 
 impl Thread {
@@ -62,10 +64,11 @@ impl Thread {
     }
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub run: Run,
     pub hosts: Vec<Host>,
+    pub counters: Vec<Counter>,
     /// By rank, then number.
     pub threads: Vec<Thread>,
     pub code: Code,
@@ -82,8 +85,14 @@ impl Profile {
                 && node.label.index() < self.code.locations.len()
         };
         let thread_is_sound = |thread: &Thread| {
+            let counted = thread.counts.iter().flatten().flat_map(|count| &count.costs);
             thread.host.index() < self.hosts.len()
-                && thread.costs.iter().all(|(node, _)| node.index() < self.nodes.len())
+                && thread.counts.len() == self.counters.len()
+                && thread
+                    .costs
+                    .iter()
+                    .chain(counted)
+                    .all(|(node, _)| node.index() < self.nodes.len())
         };
         self.code.is_consistent()
             && self.nodes.iter().enumerate().all(node_is_sound)

@@ -10,7 +10,8 @@ use anyhow::Context;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Batch, Cost, HostRecord, ImageRecord, ProcessRecord, RankRecord, Step, ThreadRecord, chunk,
+    Batch, Cost, CounterRecord, HostRecord, ImageRecord, Overflows, ProcessRecord, RankRecord,
+    Reading, ReadingKey, Step, ThreadRecord, chunk,
 };
 use crate::model::{Node, NodeId};
 
@@ -63,6 +64,10 @@ pub struct Journal {
     /// Ascending. Those of a damaged chunk are absent.
     pub nodes: Vec<(NodeId, Node<Step>)>,
     pub costs: FxHashMap<(u32, NodeId), Cost>,
+    /// By thread, event and path.
+    pub overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
+    pub counters: Vec<CounterRecord>,
+    pub readings: BTreeMap<ReadingKey, Reading>,
     pub warnings: Vec<String>,
     pub bytes: u64,
     /// Bytes that belong to no intact chunk.
@@ -112,6 +117,16 @@ impl Journal {
         self.kernel_names.extend(batch.kernel_names);
         self.nodes.extend((batch.first_node..u32::MAX).map(NodeId).zip(batch.nodes));
         self.warnings.extend(batch.warnings);
+        self.readings.extend(batch.readings);
+        if !batch.counters.is_empty() {
+            self.counters = batch.counters;
+        }
+        for more in batch.overflows {
+            let nothing = Overflows { samples: 0, weight: 0, ..more };
+            let sum = self.overflows.entry((more.thread, more.event, more.node)).or_insert(nothing);
+            sum.samples += more.samples;
+            sum.weight += more.weight;
+        }
         for cost in batch.costs {
             let nothing = Cost { stacks: Default::default(), nanos: 0, ..cost };
             let sum = self.costs.entry((cost.thread, cost.node)).or_insert(nothing);

@@ -26,6 +26,14 @@ impl fmt::Display for RunId {
     }
 }
 
+/// What every host of a run is to measure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measure {
+    pub frequency: u32,
+    /// As typed.
+    pub events: Vec<String>,
+}
+
 /// Sources that were under `from` at build time are under `to` now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceMap {
@@ -65,15 +73,15 @@ pub struct Manifest {
     format: u32,
     pub run: RunId,
     pub command: Vec<String>,
-    pub frequency: u32,
+    pub measure: Measure,
     pub names: NameSettings,
     /// Only a front end knows this.
     pub end: Option<RunEnd>,
 }
 
 impl Manifest {
-    pub fn new(run: RunId, command: Vec<String>, frequency: u32, names: NameSettings) -> Self {
-        Self { format: FORMAT_VERSION, run, command, frequency, names, end: None }
+    pub fn new(run: RunId, command: Vec<String>, measure: Measure, names: NameSettings) -> Self {
+        Self { format: FORMAT_VERSION, run, command, measure, names, end: None }
     }
 
     pub fn read(directory: &Directory) -> anyhow::Result<Option<Self>> {

@@ -25,6 +25,10 @@ pub struct Batch {
     pub nodes: Vec<Node<Step>>,
     /// To be added up.
     pub costs: Vec<Cost>,
+    pub overflows: Vec<Overflows>,
+    /// In the first chunk and the last.
+    pub counters: Vec<CounterRecord>,
+    pub readings: Vec<(ReadingKey, Reading)>,
     pub warnings: Vec<String>,
 }
 
@@ -62,7 +66,7 @@ pub struct ReferenceClock {
 }
 
 /// Which process of which launch. `MPI_Comm_spawn` starts a new world, again from rank 0.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RankKey {
     pub world: String,
     pub rank: Rank,
@@ -113,12 +117,14 @@ pub struct ProcessRecord {
     pub cpu_correction: i64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThreadRecord {
     /// In order of creation.
     pub id: u32,
     pub rank: RankKey,
     pub process: u32,
+    /// The followed thread that it descends from.
+    pub target: u32,
     pub pid: i32,
     pub tid: i32,
     pub name: String,
@@ -174,4 +180,54 @@ pub struct Cost {
     pub node: NodeId,
     pub stacks: StackCounts,
     pub nanos: u64,
+}
+
+/// A thread's samples of one event on one call path.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overflows {
+    pub thread: u32,
+    pub event: u32,
+    pub node: NodeId,
+    pub samples: u64,
+    /// The events that they stand for.
+    pub weight: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CounterRecord {
+    pub name: String,
+    pub canonical: String,
+    pub formula: String,
+    /// For each kind of core, weights and events.
+    pub sums: Vec<Vec<(u32, u32)>>,
+    pub skips_cores: bool,
+    pub is_sampled: bool,
+    /// Why this host cannot count it.
+    pub lack: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReadingKey {
+    pub target: u32,
+    pub event: u32,
+    /// One that has ended, or `None` for all of the target's threads together.
+    pub thread: Option<u32>,
+}
+
+/// A count, with the nanoseconds for which it was to run, and did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub count: u64,
+    pub enabled: u64,
+    pub running: u64,
+}
+
+impl Reading {
+    pub fn less(self, part: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(part.count),
+            enabled: self.enabled.saturating_sub(part.enabled),
+            running: self.running.saturating_sub(part.running),
+        }
+    }
 }

@@ -5,35 +5,31 @@ use std::io;
 use hpcrun_unwinder::short_name;
 use serde_json::json;
 
-use super::data::{record, write_rows};
+use super::figures::Figures;
 use super::table::{Column, write_table};
-use super::units::{percent, seconds, seconds_of};
+use super::units::{Unit, percent};
 use super::{Format, Sink};
-use crate::analysis::{AnnotatedFile, Selected};
+use crate::analysis::{AnnotatedFile, Scope, Selected};
 
 pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -> io::Result<()> {
-    let (code, total) = (selected.code, selected.total);
+    let (code, figures) = (selected.code, Figures::new(selected, Scope::Code, |amount| amount.own));
     if sink.format != Format::Table {
         let lines = files
             .iter()
             .flat_map(|file| file.lines.iter().map(move |line| (code.file(file.file), line)));
         let rows = lines.map(|(file, line)| {
-            record(json!({
-                "name": format!("{}:{}", file.name(), line.number),
-                "self": seconds(line.own),
-                "total": seconds(line.total),
-                "file": file.path,
-                "line": line.number,
-                "source": line.text,
-            }))
+            let facts = json!({"file": file.path, "line": line.number, "source": line.text});
+            figures.row(format!("{}:{}", file.name(), line.number), &line.amounts, facts)
         });
-        return write_rows(
+        return figures.write_rows(
             sink,
-            total,
             &["name", "self", "total", "file", "line", "source"],
             rows.collect(),
         );
     }
+    let main = Unit::main(selected).heading();
+    let mut columns = Vec::from(["Self", &main, "Total"].map(Column::Number));
+    columns.extend(figures.columns().chain([Column::Number("Line"), Column::Detail("Source")]));
     for (index, file) in files.iter().enumerate() {
         let source = code.file(file.file);
         let function =
@@ -50,31 +46,29 @@ pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -
             let advice = "The merge did not find this file. Point it there with `hpcrun-rs merge --source-map OLD=NEW`.";
             sink.screen.paragraph(sink.out, "", advice)?;
         }
-        let columns = [
-            &["Self", "CPU s", "Total", "Line"].map(Column::Number)[..],
-            &[Column::Detail("Source")],
-        ]
-        .concat();
-        write_table(sink.out, sink.screen, &columns, &rows_of(file, total, source.text.is_some()))?;
+        write_table(sink.out, sink.screen, &columns, &rows_of(selected, &figures, file))?;
     }
-    Ok(())
+    figures.write_notes(sink)
 }
 
-fn rows_of(file: &AnnotatedFile, total: u64, marks_gaps: bool) -> Vec<Vec<String>> {
-    let mut rows = Vec::new();
+fn rows_of(selected: &Selected, figures: &Figures, file: &AnnotatedFile) -> Vec<Vec<String>> {
+    let (total, unit, mut rows) = (selected.total(), Unit::main(selected), Vec::new());
+    let blanks = |count| vec![String::new(); count + figures.columns().count()];
     for run in file.lines.chunk_by(|a, b| b.number - a.number == 1) {
-        if marks_gaps && !rows.is_empty() {
-            rows.push(["", "", "", "…", ""].map(String::from).into());
+        if selected.code.file(file.file).text.is_some() && !rows.is_empty() {
+            rows.push([blanks(3), vec!["…".into(), String::new()]].concat());
         }
         rows.extend(run.iter().map(|line| {
-            let unless_zero = |nanos, text: String| if nanos > 0 { text } else { String::new() };
-            vec![
+            let unless_zero = |cost, text: String| if cost > 0 { text } else { String::new() };
+            let has_cost = line.amounts.iter().flatten().any(|amount| amount.own > 0);
+            let main = vec![
                 unless_zero(line.own, percent(line.own, total)),
-                unless_zero(line.own, seconds_of(line.own, total)),
+                unless_zero(line.own, unit.cell(Some(line.own))),
                 unless_zero(line.total, percent(line.total, total)),
-                line.number.to_string(),
-                line.text.unwrap_or_default().replace('\t', "    "),
-            ]
+            ];
+            let beside = if has_cost { figures.cells(&line.amounts) } else { blanks(0) };
+            let text = line.text.unwrap_or_default().replace('\t', "    ");
+            [main, beside, vec![line.number.to_string(), text]].concat()
         }));
     }
     rows

@@ -2,10 +2,8 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::units::seconds;
-use super::{Format, Sink};
 use crate::model::{inert, is_active};
 
 const SCHEMA: u32 = 1;
@@ -47,31 +45,17 @@ fn cell(value: &Value) -> String {
 
 pub fn write_csv(out: &mut dyn Write, columns: &[&str], rows: &[Value]) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns)?;
+    writer.write_record(columns.iter().map(|&column| cell(&column.into())))?;
     for row in rows {
         writer.write_record(columns.iter().map(|&column| cell(&row[column])))?;
     }
     out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
 }
 
-/// The data form that every table of costs shares.
-pub fn write_rows(
-    sink: &mut Sink,
-    total: u64,
-    columns: &[&str],
-    rows: Vec<Value>,
-) -> io::Result<()> {
-    if sink.format == Format::Csv {
-        return write_csv(sink.out, columns, &rows);
-    }
-    write_json(
-        sink.out,
-        json!({"metric": "cpu", "unit": "seconds", "total": seconds(total), "rows": rows}),
-    )
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -12,6 +12,8 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor
 use inferno::flamegraph::{self, Direction, Options};
 use rustc_hash::FxBuildHasher;
 
+use super::figures::caveat;
+use super::units::Unit;
 use crate::analysis::{Branch, Selected};
 use crate::model::{Origin, escaped};
 use crate::store::shell_words;
@@ -53,10 +55,13 @@ pub fn flame_graph(
     branches: &[Branch],
     hangs: bool,
 ) -> io::Result<Option<String>> {
-    let (unit, nanos_per_unit) =
-        if selected.total >= 10_000_000_000 { ("ms", 1_000_000) } else { ("µs", 1000) };
+    let (unit, per_unit) = match selected.total() {
+        _ if !selected.metric().is_time() => ("events", 1),
+        10_000_000_000.. => ("ms", 1_000_000),
+        _ => ("µs", 1000),
+    };
     let mut palette = PaletteMap::default();
-    let lines = folded_lines(selected, branches, nanos_per_unit, &mut palette);
+    let lines = folded_lines(selected, branches, per_unit, &mut palette);
     if lines.is_empty() {
         return Ok(None);
     }
@@ -66,8 +71,12 @@ pub fn flame_graph(
     title.extend((title.len() < command.len()).then_some('…'));
     let mut options = Options::default();
     options.title = format!(
-        "{} of {}",
-        if selected.is_narrowed { "Selected CPU time" } else { "CPU time" },
+        "{}{}{} of {}",
+        if selected.is_narrowed { "Selected " } else { "" },
+        escaped(Unit::main(selected).title(), is_reserved),
+        caveat(selected, &selected.series[0])
+            .map(|caveat| format!(" ({caveat})"))
+            .unwrap_or_default(),
         escaped(&title, is_reserved)
     );
     options.subtitle = Some(LEGEND_SLOT.into());
@@ -89,7 +98,7 @@ pub fn flame_graph(
 fn folded_lines(
     selected: &Selected,
     branches: &[Branch],
-    nanos_per_unit: u64,
+    per_unit: u64,
     palette: &mut PaletteMap,
 ) -> Vec<String> {
     // Each frame on the way to a branch: where its name ends, and its time less its drawn children's.
@@ -97,14 +106,14 @@ fn folded_lines(
     // Rounding the running sum keeps errors from adding up.
     let mut drawn = 0;
     let mut close_to = |depth: usize, path: &mut String, open: &mut Vec<(usize, u64)>| {
-        for (end, nanos) in open.drain(depth..).rev() {
-            let units = (drawn + nanos) / nanos_per_unit - drawn / nanos_per_unit;
-            drawn += nanos;
+        for (end, cost) in open.drain(depth..).rev() {
+            let units = (drawn + cost) / per_unit - drawn / per_unit;
+            drawn += cost;
             lines.extend((units > 0).then(|| format!("{} {units}", &path[1..end])));
         }
         path.truncate(open.last().map_or(0, |(end, _)| *end));
     };
-    for branch in branches.iter().filter(|branch| branch.total >= selected.total / NARROWEST) {
+    for branch in branches.iter().filter(|branch| branch.total >= selected.total() / NARROWEST) {
         close_to(branch.depth, &mut path, &mut open);
         let origin = LEGEND
             .iter()
@@ -119,7 +128,7 @@ fn folded_lines(
         }
         frame.push(mark);
         palette.insert(&frame, shade(LEGEND[origin].2, &name));
-        open.last_mut().into_iter().for_each(|(_, nanos)| *nanos -= branch.total);
+        open.last_mut().into_iter().for_each(|(_, cost)| *cost -= branch.total);
         path.extend([";", &frame]);
         open.push((path.len(), branch.total));
     }

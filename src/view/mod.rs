@@ -2,6 +2,8 @@
 
 mod annotate;
 mod data;
+mod events;
+mod figures;
 mod flame;
 mod report;
 mod summary;
@@ -12,11 +14,13 @@ mod units;
 use std::io::Write;
 
 pub use annotate::annotate;
+pub use events::{EventRow, events};
 pub use flame::flame_graph;
 pub use report::report;
 pub use summary::summary;
 pub use table::Screen;
 pub use tree::tree;
+pub use units::nothing_matches;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {

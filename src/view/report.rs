@@ -6,14 +6,12 @@ use hpcrun_unwinder::short_name;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::data::{record, write_rows};
+use super::figures::Figures;
 use super::table::{Column, write_table};
-use super::units::{percent, seconds, seconds_of};
+use super::units::{Unit, nothing_matches, percent};
 use super::{Format, Sink};
 use crate::analysis::{By, Row, Selected, Subject};
 use crate::model::{FileId, Id};
-
-pub const NO_TIME: &str = "No CPU time matches this selection.";
 
 /// What is known of a row besides its name.
 #[derive(Default)]
@@ -63,12 +61,14 @@ fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
     rows.iter().map(facts_of).collect()
 }
 
+fn figures<'a>(selected: &'a Selected, by: By) -> Figures<'a> {
+    Figures::new(selected, by.scope(), |amount| amount.own)
+}
+
 pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
+    let figures = figures(selected, by);
     let records = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
-        record(json!({
-            "name": row.subject.name(selected, by, str::to_owned),
-            "self": seconds(row.own),
-            "total": seconds(row.total),
+        let facts = json!({
             "function": facts.function,
             "file": facts.file,
             "line": facts.line,
@@ -79,14 +79,16 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
             "thread_name": facts.thread.map(|thread| &thread.name),
             "pid": facts.thread.map(|thread| thread.pid),
             "tid": facts.thread.map(|thread| thread.tid),
-        }))
+        });
+        figures.row(row.subject.name(selected, by, str::to_owned), &row.amounts, facts)
     });
     records.collect()
 }
 
 pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io::Result<()> {
     if sink.format == Format::Table {
-        return table(sink, selected, by, rows, true);
+        table(sink, selected, by, rows, true)?;
+        return figures(selected, by).write_notes(sink);
     }
     let details: &[&str] = match by {
         By::Line => &["function", "file", "line", "module", "callee", "source"],
@@ -98,7 +100,7 @@ pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io:
         By::Host => &[],
     };
     let columns = [&["name", "self", "total"], details].concat();
-    write_rows(sink, selected.total, &columns, records(selected, by, rows))
+    figures(selected, by).write_rows(sink, &columns, records(selected, by, rows))
 }
 
 pub fn table(
@@ -108,8 +110,8 @@ pub fn table(
     rows: &[Row],
     shows_totals: bool,
 ) -> io::Result<()> {
-    if selected.total == 0 {
-        return writeln!(sink.out, "{NO_TIME}");
+    if selected.total() == 0 {
+        return writeln!(sink.out, "{}", nothing_matches(selected));
     }
     let (heading, details): (_, &[_]) = match by {
         By::Line => ("Line", &["Function", "Source"]),
@@ -122,13 +124,20 @@ pub fn table(
     };
     let shows_totals =
         shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
-    let mut columns = vec![Column::Number("Self"), Column::Number("CPU s")];
+    let (figures, unit) = (figures(selected, by), Unit::main(selected));
+    let main = unit.heading();
+    let mut columns = vec![Column::Number("Self"), Column::Number(&main)];
     columns.extend(shows_totals.then_some(Column::Number("Total")));
+    columns.extend(figures.columns());
     columns.push(Column::Name(heading));
     columns.extend(details.iter().copied().map(Column::Detail));
     let cells = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
-        let mut cells = vec![percent(row.own, selected.total), seconds_of(row.own, selected.total)];
-        cells.extend(shows_totals.then(|| percent(row.total, selected.total)));
+        let mut cells = vec![
+            percent(row.own, selected.total()),
+            unit.cell(row.amounts[0].map(|amount| amount.own)),
+        ];
+        cells.extend(shows_totals.then(|| percent(row.total, selected.total())));
+        cells.extend(figures.cells(&row.amounts));
         cells.push(row.subject.name(selected, by, short_name));
         let details = match by {
             By::Line => [

@@ -6,9 +6,10 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::data::{write_csv, write_json};
-use super::units::{counted, percent, seconds, seconds_of};
+use super::figures::{caveat, described, ratio_text};
+use super::units::{Unit, counted, percent, seconds, seconds_of};
 use super::{Format, Sink, report};
-use crate::analysis::{By, Part, Row, Selected, Summary};
+use crate::analysis::{By, Part, Ratio, Row, Scope, Selected, Series, Summary};
 use crate::model::{Exit, Origin, inert};
 use crate::store::shell_words;
 
@@ -68,13 +69,19 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
     let in_seconds = |(name, nanos): (&str, u64)| (name.to_owned(), seconds(nanos).into());
     let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).0, nanos));
     let hosts = || summary.hosts.iter();
+    let each_counter = |pick: fn(Value) -> Value| -> Map<_, _> {
+        counters(selected)
+            .map(|(name, series)| (name.into(), pick(described(selected, series))))
+            .collect()
+    };
+    let derived = ratios(selected).map(|(ratio, value)| (ratio.key, value.into()));
     json!({
         "command": run.command,
         "finished": run.finished,
         "exit_status": run.exit.map(Exit::status),
         "started_unix_seconds": seconds(run.started_unix_nanos),
         "wall_seconds": seconds(run.wall_nanos),
-        "cpu_seconds": seconds(selected.total),
+        "cpu_seconds": seconds(summary.cpu_nanos),
         "cpu_seconds_in": parts.map(in_seconds).collect::<Map<_, _>>(),
         "hosts": hosts().map(|host| &host.name).collect::<Vec<_>>(),
         "clock_error_seconds": summary.clock_error.map(seconds),
@@ -92,7 +99,9 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
             "cpu_seconds": seconds(hosts().map(|host| host.collector_cpu_nanos).sum()),
             "peak_bytes": hosts().map(|host| host.collector_peak_bytes).max(),
         },
-        "counters": {},
+        "counters": each_counter(|described| described["total"].clone()),
+        "counter_details": each_counter(|described| described),
+        "derived": derived.collect::<Map<_, _>>(),
         "tags": {},
         "warnings": summary.warnings,
     })
@@ -108,9 +117,10 @@ fn for_people(
     let (run, screen) = (&selected.profile.run, sink.screen);
     screen.paragraph(sink.out, "Command  ", &shell_words(&run.command))?;
     screen.paragraph(sink.out, "Run      ", &run_line(selected, summary))?;
-    if summary.stacks.samples() > 0 || selected.total > NOTABLE_NANOS {
-        screen.paragraph(sink.out, "CPU time ", &parts_line(selected, summary))?;
+    if summary.stacks.samples() > 0 || summary.cpu_nanos > NOTABLE_NANOS {
+        screen.paragraph(sink.out, "CPU time ", &parts_line(summary))?;
     }
+    screen.paragraph(sink.out, "Counters ", &counters_line(selected))?;
     if summary.stacks.samples() == 0 {
         screen.paragraph(sink.out, "Samples  ", &why_no_samples(selected))?;
     } else {
@@ -131,12 +141,46 @@ fn for_people(
     })
 }
 
-fn parts_line(selected: &Selected, summary: &Summary) -> String {
-    let total = selected.total;
+fn parts_line(summary: &Summary) -> String {
+    let total = summary.cpu_nanos;
     let parts = summary.parts.iter().filter(|(_, nanos)| *nanos > total / 2000);
     let parts =
         parts.map(|&(part, nanos)| format!("{} {}", part_names(part).1, percent(nanos, total)));
     format!("{} s: {}", seconds_of(total, total), parts.collect::<Vec<_>>().join(", "))
+}
+
+fn counters<'a>(selected: &'a Selected) -> impl Iterator<Item = (&'a str, &'a Series)> {
+    let series = selected.series.iter().filter(|series| !series.metric.is_time());
+    series.map(|series| (series.metric.name(selected.profile), series))
+}
+
+fn ratios(selected: &Selected) -> impl Iterator<Item = (Ratio, f64)> {
+    let totals = selected.totals();
+    let ratios = selected.ratios(Scope::Threads).into_iter();
+    ratios.filter_map(move |ratio| {
+        ratio.of(&totals, |amount| amount.total).map(|value| (ratio, value))
+    })
+}
+
+fn counters_line(selected: &Selected) -> String {
+    let ratios = ratios(selected).map(|(ratio, value)| {
+        let scope = if ratio.heading.ends_with("FLOP/s") { " for each busy core" } else { "" };
+        format!("{} {}{scope}", ratio.heading, ratio_text(&ratio, value))
+    });
+    let counts = counters(selected).map(|(name, series)| {
+        let total = (series.coverage.counted_threads > 0).then_some(series.total);
+        let total = Unit::of(selected, series).cell(total);
+        match caveat(selected, series) {
+            Some(caveat) => format!("{name} ~{total} ({caveat})"),
+            None => format!("{name} {total}"),
+        }
+    });
+    let line = ratios.chain(counts).collect::<Vec<_>>().join(", ");
+    if line.is_empty() {
+        "none; `hpcrun-rs events` lists what this host can count".into()
+    } else {
+        line
+    }
 }
 
 fn why_no_samples(selected: &Selected) -> String {

@@ -37,17 +37,22 @@ impl Screen {
 }
 
 #[derive(Clone, Copy)]
-pub enum Column {
-    Number(&'static str),
+pub enum Column<'a> {
+    Number(&'a str),
+    /// A number that is left out if there is no room.
+    Extra(&'a str),
     /// What the row is. It is cut last, in the middle.
-    Name(&'static str),
+    Name(&'a str),
     /// Cut first, at the end, and left out if there is no room or nothing in it.
-    Detail(&'static str),
+    Detail(&'a str),
 }
 
-impl Column {
-    fn heading(self) -> &'static str {
-        let (Self::Number(heading) | Self::Name(heading) | Self::Detail(heading)) = self;
+impl<'a> Column<'a> {
+    fn heading(self) -> &'a str {
+        let (Self::Number(heading)
+        | Self::Extra(heading)
+        | Self::Name(heading)
+        | Self::Detail(heading)) = self;
         heading
     }
 }
@@ -72,8 +77,16 @@ pub fn write_table(
         let padded = shown.map(|((cell, column), &width)| pad(cell, *column, width));
         padded.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned()
     };
-    writeln!(out, "{}", screen.bold(&line(&mut columns.iter().map(|column| column.heading()))))?;
-    rows.iter().try_for_each(|row| writeln!(out, "{}", line(&mut row.iter().map(|cell| &**cell))))
+    let headings: Vec<_> = columns.iter().map(|column| inert(column.heading())).collect();
+    writeln!(out, "{}", screen.bold(&line(&mut headings.iter().map(|heading| &**heading))))?;
+    rows.iter()
+        .try_for_each(|row| writeln!(out, "{}", line(&mut row.iter().map(|cell| &**cell))))?;
+    let dropped = columns.iter().zip(&widths).filter(|pair| matches!(pair, (Column::Extra(_), 0)));
+    let dropped: Vec<_> = dropped.map(|(column, _)| column.heading()).collect();
+    if dropped.is_empty() {
+        return Ok(());
+    }
+    screen.paragraph(out, "", &format!("No room for {}. Choose with --metric.", dropped.join(", ")))
 }
 
 fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize) -> Vec<usize> {
@@ -85,7 +98,7 @@ fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize) -> Vec<usize> {
     };
     let narrow = |widths: &mut Vec<usize>, details: bool, least: usize| {
         let is_kind = |index: &usize| match columns[*index] {
-            Column::Number(_) => false,
+            Column::Number(_) | Column::Extra(_) => false,
             column => matches!(column, Column::Detail(_)) == details,
         };
         while is_too_wide(widths)
@@ -99,6 +112,11 @@ fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize) -> Vec<usize> {
     narrow(&mut widths, true, LEAST_DETAIL);
     narrow(&mut widths, false, GOOD_NAME);
     narrow(&mut widths, true, 0);
+    for (index, column) in columns.iter().enumerate().rev() {
+        if matches!(column, Column::Extra(_)) && is_too_wide(&widths) {
+            widths[index] = 0;
+        }
+    }
     narrow(&mut widths, false, LEAST_NAME);
     widths
 }
@@ -121,7 +139,11 @@ fn pad(cell: &str, column: Column, width: usize) -> String {
         cell.into()
     };
     let padding = " ".repeat(width.saturating_sub(cell.width()));
-    if matches!(column, Column::Number(_)) { padding + &cell } else { cell + &padding }
+    if matches!(column, Column::Number(_) | Column::Extra(_)) {
+        padding + &cell
+    } else {
+        cell + &padding
+    }
 }
 
 #[cfg(test)]

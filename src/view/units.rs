@@ -1,5 +1,76 @@
 //! Numbers as people read them.
 
+use serde_json::Value;
+
+use super::figures::caveat;
+use crate::analysis::{Metric, Selected, Series};
+
+/// How the amounts of one series are written.
+pub struct Unit<'a> {
+    metric: Metric,
+    name: &'a str,
+    total: u64,
+    is_estimate: bool,
+}
+
+impl<'a> Unit<'a> {
+    pub fn of(selected: &Selected<'a>, series: &Series) -> Self {
+        let (metric, is_estimate) = (series.metric, caveat(selected, series).is_some());
+        Self { metric, name: metric.name(selected.profile), total: series.total, is_estimate }
+    }
+
+    pub fn main(selected: &Selected<'a>) -> Self {
+        Self::of(selected, &selected.series[0])
+    }
+
+    pub fn word(&self) -> &'static str {
+        if self.metric.is_time() { "seconds" } else { "events" }
+    }
+
+    /// For a sentence.
+    pub fn title(&self) -> &'a str {
+        if self.metric == Metric::Cpu { "CPU time" } else { self.name }
+    }
+
+    pub fn heading(&self) -> String {
+        match self.metric {
+            Metric::Cpu => "CPU s".into(),
+            Metric::Counter(_) => {
+                let is_preset = self.name.to_uppercase().starts_with("PAPI_");
+                let name = self.name.get(if is_preset { 5 } else { 0 }..).unwrap_or(self.name);
+                format!("{}{name}", if self.is_estimate { "~" } else { "" })
+            }
+        }
+    }
+
+    pub fn number(&self, amount: u64) -> Value {
+        if self.metric.is_time() { seconds(amount).into() } else { amount.into() }
+    }
+
+    pub fn cell(&self, amount: Option<u64>) -> String {
+        match amount {
+            None => "not counted".into(),
+            Some(nanos) if self.metric.is_time() => seconds_of(nanos, self.total),
+            Some(count) => abridged(count),
+        }
+    }
+}
+
+pub fn nothing_matches(selected: &Selected) -> String {
+    format!("No {} matches this selection.", Unit::main(selected).title())
+}
+
+/// `123456`, `1.23M`, `45.6G`
+fn abridged(count: u64) -> String {
+    let steps = [(1e6, 'M'), (1e9, 'G'), (1e12, 'T'), (1e15, 'P')];
+    let Some((size, suffix)) = steps.into_iter().rfind(|step| count as f64 >= step.0) else {
+        return count.to_string();
+    };
+    let value = count as f64 / size;
+    let decimals = usize::from(value < 10.0) + usize::from(value < 100.0);
+    format!("{value:.decimals$}{suffix}")
+}
+
 pub fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9
 }

@@ -186,3 +186,24 @@ fn journals_from_hosts_that_share_no_disk_merge_by_hand() {
         "belongs to another run",
     );
 }
+
+#[test]
+fn an_event_that_one_host_lacks_is_counted_on_the_other() {
+    let hosts = Hosts::with(&build("mpich"));
+    let hide = "hosts on n2 mount -t tmpfs none /sys/bus/event_source/devices";
+    hosts.sandbox.start_as_root(hide).wait().succeeded(hide);
+    let ran = hosts.run(&format!("hpcrun-rs -o p -e software/config=2/ {HYDRA} ./ranks 0.05"));
+    assert!(ran.stderr.contains("not counted on 4 of 8 threads"), "{ran:#?}");
+    let profile = hosts.sandbox.profile("p");
+    profile.assert_warns("software/config=2/ was not counted on n2: ");
+    for row in profile.rows("--by host") {
+        let count = row["metrics"]["software/config=2/"]["self"].as_u64();
+        assert_eq!(count.map(|count| count > 100), (row["name"] == "n1").then_some(true), "{row}");
+    }
+    assert!(profile.show("report --by rank").contains("not counted"));
+    hosts.sandbox.fails(
+        "hpcrun-rs report p --host n2 --metric software/config=2/",
+        1,
+        "not counted",
+    );
+}

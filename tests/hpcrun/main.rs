@@ -5,6 +5,7 @@ mod attach;
 mod bad_input;
 mod builds;
 mod cluster;
+mod counters;
 mod endings;
 mod guest;
 mod launchers;

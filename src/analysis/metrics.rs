@@ -1,0 +1,147 @@
+//! What can be shown of a profile: time, and each counter.
+
+use anyhow::bail;
+
+use crate::model::{Counter, NodeId, Profile, Thread};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Cpu,
+    /// By position in the profile.
+    Counter(usize),
+}
+
+/// What a counter is good for in a ratio.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Cycles,
+    Instructions,
+    Branches,
+    BranchMisses,
+    /// Of a cache or a TLB.
+    Misses,
+    /// With the precision, if it is only one.
+    Flops(&'static str),
+}
+
+impl Role {
+    pub fn of(canonical: &str) -> Option<Self> {
+        let preset = canonical.strip_prefix("PAPI_").unwrap_or_default();
+        let is_cache_miss = preset.ends_with('M') && preset.starts_with(['L', 'T']);
+        Some(match canonical {
+            "cycles" | "PAPI_TOT_CYC" => Self::Cycles,
+            "instructions" | "PAPI_TOT_INS" => Self::Instructions,
+            "branches" | "PAPI_BR_INS" => Self::Branches,
+            "branch-misses" | "PAPI_BR_MSP" => Self::BranchMisses,
+            "PAPI_FP_OPS" => Self::Flops(""),
+            "PAPI_DP_OPS" => Self::Flops("DP"),
+            "PAPI_SP_OPS" => Self::Flops("SP"),
+            _ if is_cache_miss || canonical == "PAPI_TLB_TL" => Self::Misses,
+            _ if canonical.ends_with("-misses") => Self::Misses,
+            _ => return None,
+        })
+    }
+}
+
+impl Metric {
+    pub fn all(profile: &Profile) -> impl Iterator<Item = Self> + use<> {
+        [Self::Cpu].into_iter().chain((0..profile.counters.len()).map(Self::Counter))
+    }
+
+    pub fn find(profile: &Profile, wanted: &str) -> anyhow::Result<Self> {
+        let wanted = wanted.trim();
+        let role = Role::of(&wanted.to_lowercase()).or(Role::of(&wanted.to_uppercase()));
+        let role = role.filter(|role| matches!(role, Role::Cycles | Role::Instructions));
+        let is_alias = |counter: &Counter| {
+            counter.canonical.eq_ignore_ascii_case(wanted)
+                || role.is_some() && role == Role::of(&counter.canonical)
+        };
+        let by_name = Self::all(profile).find(|one| one.name(profile).eq_ignore_ascii_case(wanted));
+        match by_name.or(profile.counters.iter().position(is_alias).map(Self::Counter)) {
+            Some(metric) => Ok(metric),
+            None => {
+                let known: Vec<_> = Self::all(profile).map(|metric| metric.name(profile)).collect();
+                bail!(
+                    "this profile has no metric `{wanted}`. Choose from {}, or record with -e.",
+                    known.join(", ")
+                )
+            }
+        }
+    }
+
+    pub fn counter(self, profile: &Profile) -> Option<&Counter> {
+        if let Self::Counter(index) = self { Some(&profile.counters[index]) } else { None }
+    }
+
+    pub fn name(self, profile: &Profile) -> &str {
+        self.counter(profile).map_or("cpu", |counter| &counter.name)
+    }
+
+    pub fn is_time(self) -> bool {
+        !matches!(self, Self::Counter(_))
+    }
+
+    /// Nanoseconds or events by call path. `None` if the thread was not counted.
+    pub fn costs(self, thread: &Thread) -> Option<&[(NodeId, u64)]> {
+        match self {
+            Self::Cpu => Some(&thread.costs),
+            Self::Counter(index) => {
+                thread.counts[index].as_ref().filter(|count| count.has_run()).map(|c| &c.costs[..])
+            }
+        }
+    }
+}
+
+/// How well a metric was measured on some threads.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coverage {
+    pub counted_threads: usize,
+    /// The CPU time of those.
+    pub counted_nanos: u64,
+    pub is_apportioned: bool,
+    /// The amount that one sample stands for, on average.
+    pub grain: f64,
+    enabled: u64,
+    running: u64,
+}
+
+impl Coverage {
+    pub fn of(metric: Metric, threads: &[&Thread]) -> Self {
+        let sum = |costs: &[(NodeId, u64)]| costs.iter().map(|cost| cost.1).sum::<u64>();
+        let (mut coverage, mut amount, mut samples) = (Self::default(), 0, 0);
+        for thread in threads {
+            if let Some(costs) = metric.costs(thread) {
+                coverage.counted_threads += 1;
+                coverage.counted_nanos += sum(&thread.costs);
+                amount += sum(costs);
+            }
+            match metric {
+                Metric::Counter(index) => {
+                    let Some(count) = &thread.counts[index] else { continue };
+                    coverage.enabled += count.enabled;
+                    coverage.running += count.running;
+                    coverage.is_apportioned |= count.is_apportioned;
+                    samples += count.samples;
+                }
+                _ => samples += thread.stacks.samples(),
+            }
+        }
+        Self { grain: amount.max(1) as f64 / samples.max(1) as f64, ..coverage }
+    }
+
+    /// The part of the time in which it had a counter, unless that is all of it.
+    pub fn running_share(&self) -> Option<f64> {
+        (self.running < self.enabled).then(|| self.running as f64 / self.enabled as f64)
+    }
+}
+
+/// One metric on the selected call tree.
+pub struct Series {
+    pub metric: Metric,
+    /// For each shown node, without its children.
+    pub own: Vec<u64>,
+    pub total: u64,
+    pub coverage: Coverage,
+    /// It was asked for by name.
+    pub is_chosen: bool,
+}

@@ -1,0 +1,27 @@
+//! `events`: what this host can count, found by opening each.
+
+use hpcrun_sampler::{Catalogue, CounterPlan, Listed, Machine};
+
+use super::arguments::EventsArguments;
+use super::read::to_stdout;
+use crate::view::{self, EventRow};
+
+pub fn events(EventsArguments { words, all, format }: EventsArguments) -> anyhow::Result<()> {
+    let (catalogue, machine) = (Catalogue::of_this_host(), Machine::read()?);
+    hpcrun_sampler::probe(&machine)?;
+    let is_wanted = |listed: &Listed| {
+        let text = format!("{} {}", listed.name, listed.meaning).to_lowercase();
+        words.iter().all(|word| text.contains(&word.trim().to_lowercase()))
+    };
+    let rows =
+        catalogue.list().into_iter().filter(is_wanted).map(|Listed { name, kind, meaning }| {
+            let definition = CounterPlan::definition(&catalogue, &machine, &name);
+            EventRow { name, kind, meaning, definition }
+        });
+    let rows: Vec<_> = rows.filter(|row| all || row.definition.is_ok()).collect();
+    let natives = match catalogue.has_libpfm() {
+        true => "installed, so its native names work too",
+        false => "not installed. With libpfm.so.4, the vendor's native names work too.",
+    };
+    to_stdout(format, |sink| view::events(sink, [&catalogue.hardware(), natives], &rows))
+}

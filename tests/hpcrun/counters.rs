@@ -1,0 +1,175 @@
+//! Events beside CPU time. Page faults stand in for hardware events, which the Arm guest tests.
+
+use serde_json::Value;
+
+use crate::rig::{Profile, Ran, Sandbox, marked_line};
+
+const FAULTS: &str = "--metric page-faults";
+
+#[track_caller]
+fn assert_within(what: &str, measured: f64, truth: f64, share: f64) {
+    assert!((measured - truth).abs() <= share * truth, "{what}: {measured}, not {truth}");
+}
+
+#[track_caller]
+fn assert_faults(ran: &Ran, profile: &Profile, selection: &str, worker: u32) {
+    let options = format!("{FAULTS} {selection}");
+    let total = profile.json(&format!("report {options}"))["total"].as_f64().unwrap();
+    assert_within(selection, total, ran.truth(&format!("faults{worker}")), 0.005);
+    for (mark, count) in [("touch_many", 60_000), ("touch_few", 20_000)] {
+        let line = format!("faults.c:{}", marked_line("faults.c", mark));
+        let truth = f64::from(count * (worker + 1));
+        assert_within(mark, profile.seconds(&options, &line, "self"), truth, 0.05);
+    }
+}
+
+/// Samples come thousands a second here, so the collector needs its turn on a core.
+fn built(compiler: &str) -> Sandbox {
+    Sandbox::alone(&format!("{compiler} -O2 -g src/faults.c -o faults"))
+}
+
+#[test]
+fn page_faults_are_exact_in_total_and_right_on_each_line_in_every_view() {
+    let sandbox = built("gcc");
+    let (ran, profile) = sandbox.record("-e ' Page-Faults ,, major-faults' ./faults");
+    assert_faults(&ran, &profile, "", 0);
+    let total = profile.number("/counters/Page-Faults");
+    assert_within("summary", total, ran.truth("faults0"), 0.005);
+    assert!(ran.stderr.contains(&format!("Page-Faults {total}, major-faults ")), "{ran:#?}");
+    assert!(ran.stderr.contains(&format!("faults.c:{}", marked_line("faults.c", "touch_few"))));
+
+    let folded = profile.show(&format!("export --format folded {FAULTS}"));
+    let values =
+        folded.lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap());
+    assert_eq!(values.sum::<f64>(), total);
+    let many = profile.seconds(&format!("--by function {FAULTS}"), "touch_many", "self");
+    let flame = profile.show(&format!("flame {FAULTS} -o -")).replace(',', "");
+    assert!(
+        flame.contains(&format!("touch_many ({many} events")) && flame.contains("Page-Faults of")
+    );
+    for view in [
+        "tree",
+        "tree --callers touch_many",
+        "annotate --function touch_many",
+        "report --by function",
+    ] {
+        let has = |json: Value, pointer| {
+            json["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|row| row.pointer(pointer).unwrap().as_f64() == Some(many))
+        };
+        let table = profile.json(&format!("{view} {FAULTS},cpu"));
+        assert_eq!((&table["metric"], &table["unit"]), (&"Page-Faults".into(), &"events".into()));
+        assert!(
+            table["rows"][0]["metrics"]["cpu"]["total"].is_f64() && has(table, "/self"),
+            "{view}"
+        );
+        assert!(has(profile.json(view), "/metrics/Page-Faults/self") || view.starts_with("tree"));
+        let heading = profile.show(&format!("{view} {FAULTS},cpu"));
+        assert!(heading.contains(" Page-Faults ") && heading.contains(" CPU s "), "{heading}");
+    }
+    let csv = profile.show("report --by function --format csv");
+    assert!(
+        csv.contains(",Page-Faults.self,Page-Faults.total,")
+            && csv.contains(&format!(",{many},{many},")),
+        "{csv}"
+    );
+    sandbox.fails("hpcrun-rs report --metric PAPI_L2_TCM", 1, "Choose from cpu, ");
+}
+
+#[test]
+fn each_rank_has_its_own_count() {
+    for mpi in ["openmpi", "mpich"] {
+        let sandbox = built(&format!("mpicc.{mpi} -DRANKS"));
+        let (ran, profile) = sandbox.record(&format!("-e page-faults mpiexec.{mpi} -n 2 ./faults"));
+        (0..2).for_each(|rank| assert_faults(&ran, &profile, &format!("--rank {rank}"), rank));
+    }
+}
+
+#[test]
+fn each_thread_has_its_own_count_even_on_one_core() {
+    let sandbox = built("gcc -fopenmp");
+    // On one core, the kernel swaps the events of related threads. A shell's child is 1 and 2.
+    for (command, first) in
+        [("./faults", 0), ("taskset -c 0 ./faults", 0), ("taskset -c 0 sh -c './faults; :'", 1)]
+    {
+        let (ran, profile) = sandbox.record(&format!("-e major-faults,page-faults {command}"));
+        (0..2).for_each(|own| {
+            assert_faults(&ran, &profile, &format!("--thread {}", first + own), own)
+        });
+        assert!(profile.number("/counters/major-faults") < 100.0);
+        assert!(!profile.warnings().concat().contains("estimates"));
+    }
+}
+
+#[test]
+fn a_bad_event_stops_before_the_launch_in_every_form() {
+    let sandbox = Sandbox::new();
+    let mut cases = vec![
+        ("PAPI_TOT_INST", "nearest names are PAPI_TOT_INS,"),
+        ("page-fault", "nearest names are page-faults,"),
+        ("software/colour=1/", "no event or field `colour`"),
+        ("nothing/event=1/", "no unit `nothing`"),
+    ];
+    if std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim() == "2" {
+        cases.push(("context-switches", "takes permission"));
+    }
+    if sandbox.run("hpcrun-rs events").stdout.contains("no counters") {
+        cases.extend([("PAPI_TOT_CYC", "virtual machine"), ("cache", "virtual machine")]);
+    }
+    for (event, cause) in cases {
+        sandbox.fails(&format!("hpcrun-rs -e {event} touch ran"), 125, cause);
+        sandbox.fails(
+            &format!("HPCRUN_RS_EVENT={event} hpcrun-rs mpiexec.mpich -n 2 touch ran"),
+            125,
+            cause,
+        );
+        sandbox.fails(&format!("mpiexec.openmpi -n 2 hpcrun-rs -e {event} touch ran"), 125, cause);
+    }
+    assert!(!sandbox.path("ran").exists() && sandbox.default_profiles().is_empty());
+}
+
+#[test]
+fn every_listed_event_can_be_recorded_and_no_other() {
+    let sandbox = Sandbox::new();
+    let listed: Value =
+        serde_json::from_str(&sandbox.run("hpcrun-rs events --all --format json").stdout).unwrap();
+    let rows = listed["rows"].as_array().unwrap();
+    let (there, lacking): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row["available"] == true);
+    assert!(there.iter().any(|row| row["name"] == "page-faults") && rows.len() > 150);
+    for row in there.iter().filter(|row| row["kind"] != "set").step_by(there.len().div_ceil(10)) {
+        let name = row["name"].as_str().unwrap();
+        let (_, profile) = sandbox.record(&format!("-e {name} true"));
+        assert!(profile.summary()["counters"].get(name).is_some(), "{name}");
+    }
+    for row in lacking.iter().step_by(20) {
+        let command = format!("hpcrun-rs -e {} true", row["name"].as_str().unwrap());
+        sandbox.fails(&command, 125, row["reason"].as_str().unwrap());
+    }
+}
+
+#[test]
+fn libpfm_supplies_native_names() {
+    let sandbox = built("gcc");
+    let (ran, profile) = sandbox.record("-e perf::PERF_COUNT_SW_PAGE_FAULTS ./faults");
+    let total = profile.number("/counters/perf::PERF_COUNT_SW_PAGE_FAULTS");
+    assert_within("faults", total, ran.truth("faults0"), 0.005);
+}
+
+#[test]
+fn hardware_totals_agree_with_perf_stat() {
+    let sandbox = built("gcc");
+    let counted = sandbox.attempt("perf stat -x, -e instructions:u ./faults").stderr;
+    let counts = counted.lines().filter_map(|line| line.split(',').next()?.parse::<f64>().ok());
+    let [truth @ (1.0..)] = counts.collect::<Vec<_>>()[..] else {
+        return eprintln!(
+            "skipped: this machine has no hardware counters, or a hybrid CPU: {counted}"
+        );
+    };
+    let (_, plain) = sandbox.record("./faults");
+    assert_within("by default", plain.number("/counters/instructions"), truth, 0.02);
+    let (_, sampled) = sandbox.record("-e PAPI_TOT_INS ./faults");
+    assert_within("sampled", sampled.number("/counters/PAPI_TOT_INS"), truth, 0.02);
+}
