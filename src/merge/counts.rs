@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::HostJournal;
 use super::ranks::some_of;
 use crate::model::{Count, Counter, NodeId};
-use crate::store::{CounterRecord, Journal, Overflows, Reading, ThreadRecord};
+use crate::store::{CounterRecord, Journal, Overflows, Reading, ReadingKey, ThreadRecord};
 
 /// Readings of running threads are not taken at one instant, so a smaller gap is no multiplexing.
 const FULL_SHARE: f64 = 0.998;
@@ -43,6 +43,8 @@ pub fn counters_of(journals: &[HostJournal]) -> (Vec<Counter>, Vec<String>) {
 #[derive(Clone, Debug, Default)]
 struct Measured<'a> {
     reading: Reading,
+    /// The sum over all threads of its target.
+    family: Reading,
     is_apportioned: bool,
     overflows: Vec<&'a Overflows>,
 }
@@ -73,9 +75,11 @@ impl<'a> Events<'a> {
             let (key, mut rest) = (readings[0].0, *readings[0].1);
             let mut unread = Vec::new();
             for &thread in families.get(&key.target).into_iter().flatten() {
-                let own = crate::store::ReadingKey { thread: Some(thread.id), ..*key };
+                let own = ReadingKey { thread: Some(thread.id), ..*key };
+                let measured = events.0.entry((thread.id, key.event)).or_default();
+                measured.family = rest;
                 match journal.readings.get(&own) {
-                    Some(&own) => events.0.entry((thread.id, key.event)).or_default().reading = own,
+                    Some(&own) => measured.reading = own,
                     None => unread.push(thread),
                 }
             }
@@ -117,9 +121,14 @@ impl<'a> Events<'a> {
                 .collect()
         };
         let sums: Vec<_> = counter.sums.iter().map(measured).collect::<Option<_>>()?;
-        let readings =
-            |sum: &Vec<(u32, &Measured)>| sum.iter().map(|term| term.1.reading).collect();
-        let turns = Turns::of(&sums.iter().map(readings).collect::<Vec<_>>(), counter.skips_cores)?;
+        let turns = |pick: fn(&Measured) -> Reading, is_full| {
+            let readings =
+                |sum: &Vec<(u32, &Measured)>| sum.iter().map(|term| pick(term.1)).collect();
+            Turns::of(&sums.iter().map(readings).collect::<Vec<_>>(), counter.skips_cores, is_full)
+        };
+        // Threads that share a core can be given some of each other's enabled time.
+        let family = turns(|event| event.family, false)?;
+        let turns = turns(|event| event.reading, family.running == family.enabled)?;
         let mut count =
             Count { enabled: turns.enabled, running: turns.running, ..Count::default() };
         let mut costs = BTreeMap::<NodeId, u64>::new();
@@ -164,7 +173,7 @@ struct Turns {
 impl Turns {
     /// An event is enabled on every kind of core, but runs on only one. So the time on each kind
     /// is taken from how long its events ran.
-    fn of(kinds: &[Vec<Reading>], skips_cores: bool) -> Option<Self> {
+    fn of(kinds: &[Vec<Reading>], skips_cores: bool, is_full: bool) -> Option<Self> {
         let enabled = kinds.iter().flatten().map(|reading| reading.enabled).max()?;
         let times =
             |kind: &[Reading]| kind.iter().map(|reading| reading.running).collect::<Vec<_>>();
@@ -172,7 +181,7 @@ impl Turns {
         let least = |kind: &Vec<Reading>| times(kind).into_iter().min().unwrap_or(0);
         let (running, all) =
             (kinds.iter().map(least).sum::<u64>(), kinds.iter().map(most).sum::<f64>());
-        let is_full = running as f64 >= FULL_SHARE * enabled as f64;
+        let is_full = is_full || running as f64 >= FULL_SHARE * enabled as f64;
         let is_starved = kinds.iter().any(|kind| least(kind) == 0 && most(kind) > 0.0);
         let scales = kinds.iter().flat_map(|kind| {
             kind.iter().map(move |reading| match reading.running {
@@ -189,7 +198,6 @@ impl Turns {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::ReadingKey;
 
     const UNSAMPLED: NodeId = NodeId(99);
 
@@ -231,6 +239,12 @@ mod tests {
         let [main, other] = [0, 1].map(|thread| count(&journal, thread, &[&[(1, 0)]]));
         assert_eq!((&main.costs[..], main.enabled), (&[(UNSAMPLED, 700)][..], 50));
         assert_eq!((total(&other), main.is_apportioned || other.is_apportioned), (300, false));
+    }
+
+    #[test]
+    fn no_thread_is_scaled_if_the_event_always_ran() {
+        let journal = journal(2, &[(None, 0, 1000, 90, 90), (Some(1), 0, 300, 45, 40)]);
+        assert_eq!(total(&count(&journal, 1, &[&[(1, 0)]])), 300);
     }
 
     #[test]
