@@ -1,10 +1,14 @@
 //! The user registers that a sample carries.
 
-#[cfg(not(target_arch = "x86_64"))]
-compile_error!("hpcrun-rs records on x86-64 only");
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("hpcrun-rs records on x86-64 and aarch64 only");
 
 /// The kernel's bits for ax to ip, and for r8 to r15. Flags and segments lie between.
+#[cfg(target_arch = "x86_64")]
 pub(crate) const SAMPLED_MASK: u64 = 0x00ff_01ff;
+/// The kernel's bits for x0 to x30, sp and pc. It refuses SVE's vector length to a timer.
+#[cfg(target_arch = "aarch64")]
+pub(crate) const SAMPLED_MASK: u64 = (1 << 33) - 1;
 pub(crate) const SAMPLED_COUNT: usize = SAMPLED_MASK.count_ones() as usize;
 
 /// A thread's user-mode registers at a sample.
@@ -13,12 +17,19 @@ pub struct UserRegisters {
     /// The instruction pointer.
     pub pc: u64,
     /// The general registers, numbered as the ABI numbers them.
-    pub general: [u64; 16],
+    pub general: [u64; SAMPLED_COUNT - 1],
 }
 
 impl UserRegisters {
+    #[cfg(target_arch = "x86_64")]
     pub(crate) fn from_kernel_order(values: [u64; SAMPLED_COUNT]) -> Self {
         let [ax, bx, cx, dx, si, di, bp, sp, pc, r8, r9, r10, r11, r12, r13, r14, r15] = values;
         Self { pc, general: [ax, dx, cx, bx, si, di, bp, sp, r8, r9, r10, r11, r12, r13, r14, r15] }
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(crate) fn from_kernel_order(values: [u64; SAMPLED_COUNT]) -> Self {
+        let [general @ .., pc] = values;
+        Self { pc, general }
     }
 }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule,
-    UnwindContext, UnwindExpression, UnwindSection,
+    UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 
 use crate::ElfFile;
+use crate::arch::native::{GENERAL_COUNT, LINK};
 use crate::rule::{Cfa, Rule, Saved};
-use crate::x86_64::PC;
+
+/// It only adds the operation that marks a return address as signed, which x86-64 has no use for.
+const VENDOR: Vendor = Vendor::AArch64;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -73,11 +76,15 @@ impl CallFrameInfo {
     }
 
     fn eh_section(&self) -> EhFrame<Bytes<'_>> {
-        EhFrame::new(&self.eh_frame, LittleEndian)
+        let mut section = EhFrame::new(&self.eh_frame, LittleEndian);
+        section.set_vendor(VENDOR);
+        section
     }
 
     fn debug_section(&self) -> DebugFrame<Bytes<'_>> {
-        DebugFrame::new(&self.debug_frame, LittleEndian)
+        let mut section = DebugFrame::new(&self.debug_frame, LittleEndian);
+        section.set_vendor(VENDOR);
+        section
     }
 
     fn index<'a, S: UnwindSection<Bytes<'a>>>(
@@ -113,7 +120,7 @@ impl CallFrameInfo {
         self.find(address).map_or_else(|gap| gap, |entry| entry.addresses.clone())
     }
 
-    /// `None` where no entry covers `address`.
+    /// `None` where no entry covers `address`. Only for an image of this machine's kind.
     pub fn row(&self, address: u64) -> Option<gimli::Result<Row>> {
         let entry = self.find(address).ok()?;
         Some(match entry.table {
@@ -142,8 +149,12 @@ impl CallFrameInfo {
             CfaRule::Expression(expression) => Cfa::Expression(code(expression)?),
         };
         let is_signal_return = fde.is_signal_trampoline();
-        let mut rule = Rule { cfa, return_address: Saved::Lost, saved: vec![], is_signal_return };
-        for (register, how) in row.registers().filter(|(register, _)| register.0 <= PC) {
+        let column = fde.cie().return_address_register().0;
+        // A link register holds the return address until the function says otherwise.
+        let return_address = LINK.map_or(Saved::Lost, |_| Saved::InRegister(column));
+        let mut rule = Rule { cfa, return_address, saved: vec![], is_signal_return };
+        let matters = |number| number == column || usize::from(number) < GENERAL_COUNT;
+        for (register, how) in row.registers().filter(|(register, _)| matters(register.0)) {
             let saved = match how {
                 RegisterRule::SameValue => continue,
                 RegisterRule::Offset(offset) => Saved::AtCfa(*offset),
@@ -154,7 +165,7 @@ impl CallFrameInfo {
                 _ => Saved::Lost,
             };
             match register.0 {
-                PC => rule.return_address = saved,
+                number if number == column => rule.return_address = saved,
                 number => rule.saved.push((number, saved)),
             }
         }

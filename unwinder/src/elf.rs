@@ -8,7 +8,7 @@ use std::path::Path;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::elf::{
-    ET_EXEC, FileHeader64, NT_GNU_BUILD_ID, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD,
+    ET_EXEC, FileHeader64, NT_GNU_BUILD_ID, PF_W, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD,
     ProgramHeader64,
 };
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
@@ -16,6 +16,10 @@ use object::read::{ReadCache, ReadCacheOps};
 use object::{
     CompressedData, CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection,
 };
+
+use crate::arch::{self, InstructionSet};
+
+const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 /// Debug sections compress 20-fold at best; a far larger claim is damage.
 const LARGEST_COMPRESSION_RATIO: u64 = 2000;
@@ -75,6 +79,8 @@ pub struct ElfFile {
     build_id: Option<Vec<u8>>,
     entry: u64,
     has_fixed_address: bool,
+    has_data: bool,
+    instruction_set: Option<&'static dyn InstructionSet>,
 }
 
 impl ElfFile {
@@ -134,8 +140,20 @@ impl ElfFile {
             sections = sections_from_segments(segments, endian, &cache);
         }
         let (entry, has_fixed_address) = (header.e_entry(endian), header.e_type(endian) == ET_EXEC);
+        let has_data = segments.iter().any(|segment| segment.p_flags(endian).contains(PF_W));
+        let instruction_set = arch::of_machine(header.e_machine(endian));
         let file = file.try_clone()?;
-        Ok(Self { file, length, code, sections, build_id, entry, has_fixed_address })
+        Ok(Self {
+            file,
+            length,
+            code,
+            sections,
+            build_id,
+            entry,
+            has_fixed_address,
+            has_data,
+            instruction_set,
+        })
     }
 
     /// The open file.
@@ -167,17 +185,33 @@ impl ElfFile {
     pub fn is_program(&self) -> bool {
         // libc has an entry point and an interpreter, but only programs have a debugger's slot.
         const DT_DEBUG: u64 = 21;
+        self.has_fixed_address || self.has_dynamic_entry(DT_DEBUG)
+    }
+
+    fn has_dynamic_entry(&self, tag: u64) -> bool {
         let dynamic = self.section_data(".dynamic").unwrap_or_default();
-        let is_debug_slot = |entry: &[u8]| entry[..8] == DT_DEBUG.to_le_bytes();
-        self.has_fixed_address || dynamic.chunks_exact(16).any(is_debug_slot)
+        dynamic.chunks_exact(16).any(|entry| entry[..8] == tag.to_le_bytes())
     }
 
     /// Whether `address`, in a function or gap of this `extent`, is where processes start.
     pub(crate) fn is_entry_code(&self, address: u64, extent: Range<u64>) -> bool {
-        // Old linkers give libraries an entry point too, and the loader has no constructors.
+        // Old linkers give libraries and the vdso an entry point too. But the loader needs no
+        // other library, and the vdso has no data.
+        const DT_NEEDED: u64 = 1;
         address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
             && extent.contains(&self.entry)
-            && (self.is_program() || !self.has_section(".init_array"))
+            && (self.is_program() || self.has_data && !self.has_dynamic_entry(DT_NEEDED))
+    }
+
+    /// `None` for code of a kind that is not decoded.
+    pub(crate) fn instruction_set(&self) -> Option<&'static dyn InstructionSet> {
+        self.instruction_set
+    }
+
+    /// The addresses of the PLT that holds `address`.
+    pub(crate) fn stub_section(&self, address: u64) -> Option<Range<u64>> {
+        let mut sections = STUB_SECTIONS.iter().filter_map(|name| self.section_addresses(name));
+        sections.find(|section| section.contains(&address))
     }
 
     /// Runs `read` on the parsed file, for the tables that the headers do not hold.
@@ -306,5 +340,44 @@ impl ReadCacheOps for FileCursor<'_> {
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
         Read::read_exact(self, buffer).map_err(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An aarch64 library with these segments: flags, offset in the file, address and size.
+    fn library(entry: u64, segments: &[[u64; 4]]) -> ElfFile {
+        let (identity, count) = (u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), segments.len());
+        let kind = 3 | 183 << 16 | 1 << 32;
+        let mut words = vec![identity, 0, kind, entry, 64, 0, 64 << 32 | 56 << 48, count as u64];
+        for &[flags, offset, address, size] in segments {
+            words.extend([1 | flags << 32, offset, address, address, size, size, 1 << 16]);
+        }
+        let bytes: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+        ElfFile::from_bytes(&bytes).unwrap()
+    }
+
+    #[test]
+    fn a_mapping_gets_the_linkers_addresses_with_pages_of_any_size() {
+        let as_gnu_ld = [[5, 0, 0, 0x2_3456], [6, 0x2_fda8, 0x3_fda8, 0x300]];
+        let as_lld =
+            [[4, 0, 0, 0x1_5678], [5, 0x1_5680, 0x2_5680, 0x900], [6, 0x1_5f80, 0x3_5f80, 8]];
+        for (segments, code) in [(&as_gnu_ld[..], as_gnu_ld[0]), (&as_lld, as_lld[1])] {
+            let (elf, [_, offset, address, size]) = (library(0, segments), code);
+            for page in [4 << 10, 16 << 10, 64 << 10] {
+                let (start, end) = (offset / page * page, (offset + size).next_multiple_of(page));
+                let found = elf.address_of_mapping(start, end - start);
+                assert_eq!(found, Some(address / page * page), "{code:x?}, pages of {page}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_entry_point_of_the_vdso_is_no_root() {
+        let (code, data) = ([5, 0, 0, 0x1000], [6, 0x1000, 0x1_1000, 8]);
+        assert!(!library(0x300, &[code]).is_entry_code(0x310, 0..0x1000));
+        assert!(library(0x300, &[code, data]).is_entry_code(0x310, 0..0x1000));
     }
 }

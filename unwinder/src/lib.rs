@@ -3,12 +3,12 @@
 //! This crate knows nothing of perf. It is internal to hpcrun-rs and has no stable API.
 
 mod address;
+mod arch;
 mod cfi;
 mod elf;
 mod rule;
 mod symbols;
 mod walk;
-mod x86_64;
 
 pub use address::{Frame, ImageAddress, ImageId};
 pub use elf::{ContentId, ElfError, ElfFile};

@@ -2,7 +2,7 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
-use crate::x86_64::{PC, REGISTER_COUNT, SP};
+use crate::arch::native::{GENERAL_COUNT, LINK, SP, VECTOR_LENGTH};
 
 /// Real expressions take a dozen operations. A damaged one could loop.
 const EXPRESSION_STEPS: u32 = 256;
@@ -10,32 +10,54 @@ const EXPRESSION_STEPS: u32 = 256;
 /// A frame's registers by DWARF number, of which only some are known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Registers {
-    values: [u64; REGISTER_COUNT],
+    pub pc: u64,
+    /// No sample has it: see `walk::vectors`.
+    pub vector_length: Option<u64>,
+    values: [u64; GENERAL_COUNT],
     known: u32,
+    /// Registers that were saved out of reach. Their values are the addresses of their slots.
+    unread: u32,
 }
 
 impl Registers {
-    pub fn new(pc: u64, general: &[u64; REGISTER_COUNT - 1]) -> Self {
-        let mut values = [pc; REGISTER_COUNT];
-        values[..general.len()].copy_from_slice(general);
-        Self { values, known: u32::MAX }
-    }
-
-    pub fn pc(&self) -> u64 {
-        self.values[usize::from(PC)]
+    pub fn new(pc: u64, general: &[u64; GENERAL_COUNT]) -> Self {
+        Self { pc, vector_length: None, values: *general, known: u32::MAX, unread: 0 }
     }
 
     pub fn sp(&self) -> u64 {
         self.values[usize::from(SP)]
     }
 
-    pub fn get(&self, number: u16) -> Option<u64> {
-        self.values.get(usize::from(number)).copied().filter(|_| self.known & (1 << number) != 0)
+    pub fn get(&self, number: u16) -> Result<u64, Fault> {
+        match self.values.get(usize::from(number)) {
+            Some(&value) if self.known & 1 << number != 0 => Ok(value),
+            Some(&slot) if self.unread & 1 << number != 0 => Err(Fault::Memory(slot)),
+            None if Some(number) == VECTOR_LENGTH => self.vector_length.ok_or(Fault::VectorLength),
+            _ => Err(Fault::Register),
+        }
     }
 
-    fn set(&mut self, number: u16, value: Option<u64>) {
-        self.values[usize::from(number)] = value.unwrap_or(0);
-        self.known = self.known & !(1 << number) | u32::from(value.is_some()) << number;
+    /// Like `get`, with another try at a slot that was out of reach.
+    fn fetch(
+        &self,
+        number: u16,
+        read: &mut impl FnMut(u64) -> Result<u64, Fault>,
+    ) -> Result<u64, Fault> {
+        match self.get(number) {
+            Err(Fault::Memory(slot)) => read(slot),
+            value => value,
+        }
+    }
+
+    fn set(&mut self, number: u16, value: Result<u64, Fault>) {
+        let (is_known, is_unread, word) = match value {
+            Ok(value) => (true, false, value),
+            Err(Fault::Memory(slot)) => (false, true, slot),
+            Err(_) => (false, false, 0),
+        };
+        self.values[usize::from(number)] = word;
+        self.known = self.known & !(1 << number) | u32::from(is_known) << number;
+        self.unread = self.unread & !(1 << number) | u32::from(is_unread) << number;
     }
 }
 
@@ -83,55 +105,67 @@ pub(crate) enum Fault {
     Memory(u64),
     /// It needs a register that an earlier step could not restore.
     Register,
+    /// It needs the length of SVE vectors.
+    VectorLength,
     Expression,
 }
 
-/// The caller's registers, and where its return address was found.
+/// The caller's registers, and the slot that held its return address, with the word in it.
 pub(crate) struct Caller {
     pub registers: Registers,
-    pub return_slot: Option<u64>,
+    pub return_slot: Option<(u64, u64)>,
 }
 
 impl Rule {
+    pub fn place_of(&self, register: u16) -> Option<&Saved> {
+        self.saved.iter().find(|(number, _)| *number == register).map(|(_, place)| place)
+    }
+
     pub fn apply(
         &self,
         registers: &Registers,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Result<Caller, Fault> {
-        let mut read = |address| read(address).ok_or(Fault::Memory(address));
-        let register = |number| registers.get(number).ok_or(Fault::Register);
+        let read = &mut |address| read(address).ok_or(Fault::Memory(address));
         let cfa = match self.cfa {
-            Cfa::Register { number, offset } => register(number)?.wrapping_add_signed(offset),
-            Cfa::Stored { number, slot, offset } => {
-                read(register(number)?.wrapping_add_signed(slot))?.wrapping_add_signed(offset)
+            Cfa::Register { number, offset } => {
+                registers.fetch(number, read)?.wrapping_add_signed(offset)
             }
-            Cfa::Expression(ref code) => evaluate(code, None, registers, &mut read)?,
+            Cfa::Stored { number, slot, offset } => {
+                let slot = registers.fetch(number, read)?.wrapping_add_signed(slot);
+                read(slot)?.wrapping_add_signed(offset)
+            }
+            Cfa::Expression(ref code) => evaluate(code, None, registers, read)?,
         };
-        let mut restore = |number, saved: &Saved| {
+        let mut restore = |number: Option<u16>, saved: &Saved| {
+            // A word that an expression lacks must not pass for the register's own slot.
+            let mut compute = |code| match evaluate(code, Some(cfa), registers, read) {
+                Err(Fault::Memory(_)) if number.is_some() => Err(Fault::Register),
+                result => result,
+            };
             let slot = match saved {
                 Saved::Lost => return Err(Fault::Register),
                 Saved::IsCfa(offset) => return Ok((cfa.wrapping_add_signed(*offset), None)),
-                Saved::InRegister(other) => return Ok((register(*other)?, None)),
-                Saved::IsExpression(code) => {
-                    return Ok((evaluate(code, Some(cfa), registers, &mut read)?, None));
-                }
+                Saved::InRegister(other) => return Ok((registers.fetch(*other, read)?, None)),
+                Saved::IsExpression(code) => return Ok((compute(code)?, None)),
                 Saved::AtCfa(offset) => cfa.wrapping_add_signed(*offset),
-                Saved::AtExpression(code) => evaluate(code, Some(cfa), registers, &mut read)?,
+                Saved::AtExpression(code) => compute(code)?,
             };
             // Compilers do not describe pops: a slot below the stack pointer is restored already.
-            if number != PC && slot < registers.sp() {
-                return Ok((register(number)?, None));
+            match number.filter(|_| slot < registers.sp()) {
+                Some(number) => Ok((registers.get(number)?, None)),
+                None => Ok((read(slot)?, Some(slot))),
             }
-            Ok((read(slot)?, Some(slot)))
         };
-        let (return_address, return_slot) = restore(PC, &self.return_address)?;
-        let mut caller = *registers;
-        caller.set(SP, Some(cfa));
+        let (pc, slot) = restore(None, &self.return_address)?;
+        let mut caller = Registers { pc, ..*registers };
+        caller.set(SP, Ok(cfa));
+        // The call has overwritten it.
+        LINK.inspect(|&link| caller.set(link, Err(Fault::Register)));
         for (number, saved) in &self.saved {
-            caller.set(*number, restore(*number, saved).ok().map(|(value, _)| value));
+            caller.set(*number, restore(Some(*number), saved).map(|(value, _)| value));
         }
-        caller.set(PC, Some(return_address));
-        Ok(Caller { registers: caller, return_slot })
+        Ok(Caller { registers: caller, return_slot: slot.map(|slot| (slot, pc)) })
     }
 }
 
@@ -157,7 +191,7 @@ fn evaluate(
                 evaluation.resume_with_memory(gimli::Value::Generic(value))
             }
             EvaluationResult::RequiresRegister { register, .. } => {
-                let value = registers.get(register.0).ok_or(Fault::Register)?;
+                let value = registers.fetch(register.0, read)?;
                 evaluation.resume_with_register(gimli::Value::Generic(value))
             }
             _ => return Err(Fault::Expression),
@@ -172,10 +206,10 @@ fn evaluate(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::x86_64::FP;
+    use crate::arch::native::FP;
 
     fn registers(sp: u64, fp: u64) -> Registers {
-        let mut general = [0; 16];
+        let mut general = [0; GENERAL_COUNT];
         (general[usize::from(SP)], general[usize::from(FP)]) = (sp, fp);
         Registers::new(0x400, &general)
     }
@@ -186,23 +220,35 @@ mod tests {
 
     #[test]
     fn a_realigned_frame_is_left_through_its_expression() {
-        // DW_OP_breg6 -8; DW_OP_deref
-        let rule = rule(Cfa::Expression([0x76, 0x78, 0x06].into()), Vec::new());
+        // DW_OP_bregN -8; DW_OP_deref
+        let rule = rule(Cfa::Expression([0x70 + FP as u8, 0x78, 0x06].into()), Vec::new());
         let mut read = |address| match address {
             0x1ff8 => Some(0x3000),
             0x2ff8 => Some(0xc0de),
             _ => None,
         };
         let caller = rule.apply(&registers(0x1000, 0x2000), &mut read).unwrap();
-        assert_eq!((caller.registers.pc(), caller.registers.sp()), (0xc0de, 0x3000));
-        assert_eq!(caller.return_slot, Some(0x2ff8));
+        assert_eq!((caller.registers.pc, caller.registers.sp()), (0xc0de, 0x3000));
+        assert_eq!(caller.return_slot, Some((0x2ff8, 0xc0de)));
     }
 
     #[test]
     fn a_register_already_popped_keeps_its_value() {
         let rule = rule(Cfa::Register { number: SP, offset: 8 }, vec![(FP, Saved::AtCfa(-16))]);
         let caller = rule.apply(&registers(0x1000, 77), &mut |_| Some(5)).unwrap();
-        assert_eq!(caller.registers.get(FP), Some(77));
+        assert_eq!(caller.registers.get(FP), Ok(77));
+    }
+
+    #[test]
+    fn a_register_saved_out_of_reach_is_read_when_a_caller_needs_it() {
+        let mut in_reach = |address| (address == 0x1008).then_some(0xc0de);
+        let mut large = rule(Cfa::Register { number: SP, offset: 0x8000 }, vec![]);
+        (large.return_address, large.saved) = (Saved::AtCfa(-0x7ff8), vec![(FP, Saved::AtCfa(-8))]);
+        let caller = large.apply(&registers(0x1000, 77), &mut in_reach).unwrap().registers;
+        let outer = rule(Cfa::Register { number: FP, offset: 16 }, Vec::new());
+        assert_eq!(outer.apply(&caller, &mut in_reach).err(), Some(Fault::Memory(0x8ff8)));
+        let mut live = |address| Some(if address == 0x8ff8 { 0xa000 } else { address });
+        assert_eq!(outer.apply(&caller, &mut live).unwrap().registers.pc, 0xa008);
     }
 
     #[test]

@@ -7,11 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Subject;
 use super::names::{self, Name};
+use crate::arch::Target;
 use crate::elf::Parsed;
-use crate::x86_64::{self, Target};
 use crate::{ElfError, ElfFile};
-
-const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
 #[derive(Debug)]
 pub(super) struct Symbol {
@@ -79,6 +77,7 @@ impl SymbolTable {
         {
             let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
             self.uses_gfortran |= name.starts_with("_gfortran_");
+            // Local labels are no functions, and Arm's `$x` and `$d` are among them.
             let is_label = symbol.kind() == SymbolKind::Unknown && symbol.is_global();
             if (symbol.kind() == SymbolKind::Text || is_label)
                 && symbol.section_index().is_some()
@@ -129,31 +128,30 @@ impl SymbolTable {
 
     /// `memcpy@plt` for an address in that function's stub.
     pub fn stub_name(&self, elf: &ElfFile, address: u64) -> Option<Name> {
-        let section = stub_section(elf, address)?;
+        let section = elf.stub_section(address)?;
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-        let import = [8, 16].into_iter().find_map(|stub_size| {
-            let start = address - (address - section.start) % stub_size;
-            self.import_at(x86_64::stub_slot(start, &read)?)
-        });
+        let slots = elf.instruction_set()?.stub_slots_around(address, section.start, &read);
+        let import = slots.into_iter().find_map(|slot| self.import_at(slot));
         Some(Name::plain(import.map_or("[plt]".into(), |import| format!("{import}@plt"))))
     }
 
     /// The import that is called by the instruction whose last byte is at `address`.
     pub fn called(&self, elf: &ElfFile, address: u64) -> Option<String> {
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-        match x86_64::call_before(address.checked_add(1)?, &read)? {
-            Target::Direct(stub) if stub_section(elf, stub).is_some() => {
-                self.import_at(x86_64::stub_slot(stub, &read)?)
-            }
+        let instructions = elf.instruction_set()?;
+        let call = instructions.call_before(address.checked_add(1)?, &read);
+        let onward = |target: &Target| match *target {
+            Target::Direct(stub) => instructions.stub_target(stub, &read).filter(|next| {
+                matches!(next, Target::Direct(_)) || elf.stub_section(stub).is_some()
+            }),
+            _ => None,
+        };
+        // In a large program, a veneer lies between the call and the PLT.
+        match std::iter::successors(call, onward).take(3).last()? {
             Target::Slot(slot) => self.import_at(slot),
             _ => None,
         }
     }
-}
-
-fn stub_section(elf: &ElfFile, address: u64) -> Option<Range<u64>> {
-    let mut sections = STUB_SECTIONS.iter().filter_map(|name| elf.section_addresses(name));
-    sections.find(|section| section.contains(&address))
 }
 
 /// The symbol table that Fedora and RHEL compress into `.gnu_debugdata`.

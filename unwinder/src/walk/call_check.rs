@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::careful::Walker;
 use super::image::Site;
-use crate::x86_64::{self, Target};
+use crate::arch::native::Instructions;
+use crate::arch::{InstructionSet, Target};
 
 /// Functions followed through tail calls before the answer is "it may".
 const SEARCH_LIMIT: usize = 64;
@@ -29,7 +30,7 @@ impl Walker<'_> {
             return Call::Impossible;
         };
         let Some(image) = unwinder.image(outer.image) else {
-            let target = x86_64::call_before(return_address, &self.live_code());
+            let target = Instructions.call_before(return_address, &self.live_code());
             return target.map_or(Call::Impossible, |target| self.reach(target, 0, callee));
         };
         let pair = (unwinder.frame(outer, call), unwinder.frame(inner, callee));

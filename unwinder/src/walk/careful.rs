@@ -7,8 +7,8 @@ use super::image::Site;
 use super::memory::{LiveStack, Window};
 use super::{Break, DEPTH_LIMIT, Ending, LiveMemory, Process, ThreadState, Trust, Unwinder, Walk};
 use crate::Frame;
-use crate::rule::{Caller, Cfa, Fault, Registers, Rule, Saved};
-use crate::x86_64::{self, FP, SP};
+use crate::arch::native::{self, FP, LINK};
+use crate::rule::{Caller, Fault, Registers, Rule};
 
 /// Return slots just inside the sample's copy that tell which call a seam is making.
 const SIGNATURE_SLOTS: usize = 4;
@@ -19,8 +19,8 @@ const GENERATED_RULE_LIMIT: usize = 1 << 14;
 
 /// A frame that the walk has reached.
 #[derive(Clone, Copy, Debug)]
-struct Position {
-    registers: Registers,
+pub(super) struct Position {
+    pub registers: Registers,
     /// Stopped by the sample or a signal, as opposed to waiting for a call to return.
     interrupted: bool,
 }
@@ -28,7 +28,7 @@ struct Position {
 impl Position {
     /// An address inside the running instruction. A call can be the last of its function.
     fn address(&self) -> u64 {
-        self.registers.pc().wrapping_sub((!self.interrupted).into())
+        self.registers.pc.wrapping_sub((!self.interrupted).into())
     }
 }
 
@@ -50,20 +50,21 @@ pub(super) struct Outside {
     pub slots: Vec<(u64, u64)>,
 }
 
-enum Stop {
+pub(super) enum Stop {
     Root,
     Missing(u64),
+    NeedsVectorLength,
     Broken(Break),
 }
 
 /// A walk under way.
-struct Progress<'a> {
-    position: Position,
-    frames: &'a mut Vec<Frame>,
-    slots: Vec<(u64, u64)>,
-    trust: Trust,
+pub(super) struct Progress<'a> {
+    pub position: Position,
+    pub frames: &'a mut Vec<Frame>,
+    pub slots: Vec<(u64, u64)>,
+    pub trust: Trust,
     /// Applies the call check to described frames too.
-    checks_every_call: bool,
+    pub checks_every_call: bool,
 }
 
 impl<'a> Progress<'a> {
@@ -101,6 +102,7 @@ impl Walker<'_> {
                 Ending::Whole(Trust::Uncertain)
             }
             Stop::Broken(reason) => Ending::Broken(reason),
+            Stop::NeedsVectorLength => Ending::Broken(Break::BadUnwindInfo),
         })
     }
 
@@ -120,17 +122,23 @@ impl Walker<'_> {
         slots.truncate(SIGNATURE_SLOTS);
         let &(_, first_caller) = slots.first()?;
         frames.remove(0);
-        let first_call = self.check_call(seam.position.address(), first_caller);
+        let first_call = self.check_call(seam.position.address(), self.unsigned(first_caller));
         matches!(stop, Stop::Root | Stop::Broken(Break::TooDeep))
             .then_some(Outside { first_call, slots })
     }
 
-    fn run(&self, progress: &mut Progress, read: &mut impl FnMut(u64) -> Option<u64>) -> Stop {
+    pub fn run(&self, progress: &mut Progress, read: &mut impl FnMut(u64) -> Option<u64>) -> Stop {
         loop {
-            if let Err(stop) = self.step(progress, read) {
-                return stop;
+            match self.step(progress, read) {
+                Ok(()) => {}
+                Err(Stop::NeedsVectorLength) => return self.run_with_vector_length(progress, read),
+                Err(stop) => return stop,
             }
         }
+    }
+
+    fn unsigned(&self, return_address: u64) -> u64 {
+        native::without_signature(return_address, self.process.space.highest_code())
     }
 
     /// Records the frame at the current position, and moves to its caller.
@@ -162,7 +170,7 @@ impl Walker<'_> {
             }
             _ => {}
         }
-        let pc = position.registers.pc();
+        let pc = position.registers.pc;
         let rule = match image {
             Some(image) => image.rule_from_code(pc.wrapping_sub(region.bias)),
             None => self.rule_from_live_code(pc),
@@ -184,15 +192,17 @@ impl Walker<'_> {
         checks_call: bool,
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Result<Caller, Stop> {
-        let caller = rule.apply(&position.registers, read).map_err(|fault| match fault {
+        let mut caller = rule.apply(&position.registers, read).map_err(|fault| match fault {
             Fault::Memory(address) => Stop::Missing(address),
+            Fault::VectorLength => Stop::NeedsVectorLength,
             Fault::Register | Fault::Expression => Stop::Broken(Break::BadUnwindInfo),
         })?;
-        let return_address = caller.registers.pc();
         // A signal can interrupt any instruction, on any stack.
         if rule.is_signal_return {
             return Ok(caller);
         }
+        let return_address = self.unsigned(caller.registers.pc);
+        caller.registers.pc = return_address;
         if caller.registers.sp() < position.registers.sp() {
             return Err(Stop::Broken(Break::BadUnwindInfo));
         }
@@ -205,26 +215,22 @@ impl Walker<'_> {
         Ok(caller)
     }
 
-    /// The last resort: takes the first word on the stack that passes for a return address and
-    /// leads to the root, direct calls first. It could be left over from an earlier call, so it is
-    /// labelled.
+    /// The last resort: takes the first word, in the link register or on the stack, that passes
+    /// for a return address and leads to the root, direct calls first. It could be left over from
+    /// an earlier call, so it is labelled.
     fn scan(&self, position: Position, window: Window, frames: &mut Vec<Frame>) -> bool {
         let (sp, known) = (position.registers.sp(), frames.len());
-        let words = (sp..u64::MAX).step_by(8).map_while(|slot| Some((slot, window.word(slot)?)));
-        let checked = words.map(|(slot, word)| (slot, self.check_call(position.address(), word)));
+        let link = LINK.and_then(|link| position.registers.get(link).ok()).map(|word| (None, word));
+        let words = (sp..u64::MAX).step_by(8).map_while(|at| Some((Some(at), window.word(at)?)));
+        let check = |word| self.check_call(position.address(), self.unsigned(word));
+        let checked = link.into_iter().chain(words).map(|(slot, word)| (slot, check(word)));
         let plausible = checked.filter(|(_, call)| *call != Call::Impossible);
         let mut plausible: Vec<_> = plausible.take(SCAN_ATTEMPTS).collect();
         plausible.sort_by_key(|(_, call)| *call != Call::Shown);
-        let mut read = |address| window.word(address);
-        for (slot, _) in plausible {
-            let keeps_frame_pointer = position.registers.get(FP) == Some(slot.wrapping_sub(8));
-            let rule = Rule {
-                cfa: Cfa::Register { number: SP, offset: (slot - sp + 8) as i64 },
-                return_address: Saved::AtCfa(-8),
-                saved: keeps_frame_pointer.then_some((FP, Saved::AtCfa(-16))).into_iter().collect(),
-                is_signal_return: false,
-            };
-            let Ok(caller) = rule.apply(&position.registers, &mut read) else { continue };
+        let (mut read, fp) = (|address| window.word(address), position.registers.get(FP).ok());
+        let guesses = move |(slot, _)| native::guesses(slot, sp, fp, read);
+        for rule in plausible.into_iter().flat_map(guesses) {
+            let Ok(caller) = self.leave(position, &rule, false, &mut read) else { continue };
             frames.push(Frame::UNCERTAIN_CALLER);
             let guess = Position { registers: caller.registers, interrupted: false };
             if let Stop::Root = self.run(&mut Progress::new(guess, frames, true), &mut read) {
@@ -242,7 +248,7 @@ impl Walker<'_> {
         if self.live_code()(pc, &mut [0]) == 0 {
             return earlier.get(&pc).cloned();
         }
-        let rule = Rc::new(x86_64::rule_from_code(pc, &self.live_code())?);
+        let rule = Rc::new(native::rule_from_code(pc, &self.live_code())?);
         if earlier.len() == GENERATED_RULE_LIMIT {
             earlier.clear();
         }
@@ -260,7 +266,7 @@ impl Walker<'_> {
 
 impl Progress<'_> {
     fn advance(&mut self, caller: Caller, rule: &Rule) {
-        self.slots.extend(caller.return_slot.map(|slot| (slot, caller.registers.pc())));
+        self.slots.extend(caller.return_slot);
         self.position =
             Position { registers: caller.registers, interrupted: rule.is_signal_return };
     }

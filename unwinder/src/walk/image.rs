@@ -8,9 +8,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::ElfFile;
+use crate::arch::native::{self, Instructions, PlainRegisters, PlainRow, PlainUnwinder};
+use crate::arch::{Correction, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
 use crate::rule::{Rule, Saved};
-use crate::x86_64::{self, PlainRegisters, PlainUnwinder, Target};
 
 /// How to leave the frame at one address.
 #[derive(Clone)]
@@ -18,7 +19,7 @@ pub(super) enum Site {
     /// It has no caller.
     Root,
     /// The image says how. `plain_row` is set where the fast step can follow it.
-    Described { rule: Rc<Rule>, plain_row: Option<u32> },
+    Described { rule: Rc<Rule>, plain_row: Option<PlainRow> },
     /// The image does not say.
     Undescribed,
 }
@@ -71,12 +72,19 @@ impl Image {
     }
 
     fn classify(&self, address: u64) -> Site {
-        match self.cfi().row(address) {
+        let row = self.cfi().row(address);
+        let readable = row.as_ref().and_then(|row| row.as_ref().ok());
+        match native::correction(&self.elf, address, readable) {
+            Some(Correction::Known(rule)) => {
+                return Site::Described { rule: Rc::new(rule), plain_row: None };
+            }
+            Some(Correction::Stale) => return Site::Undescribed,
+            None => {}
+        }
+        match row {
             Some(Ok(row)) if row.rule.return_address == Saved::Lost => Site::Root,
             Some(Ok(row)) => {
-                let is_plain =
-                    row.in_eh_frame && !self.cfi().damaged && x86_64::is_plain(&row.rule);
-                let plain_row = u32::try_from(row.start).ok().filter(|_| is_plain);
+                let plain_row = PlainRow::new(&row, self.cfi());
                 let mut rows = self.rows.borrow_mut();
                 let rule = rows.entry(row.start).or_insert_with(|| Rc::new(row.rule)).clone();
                 Site::Described { rule, plain_row }
@@ -103,8 +111,7 @@ impl Image {
             _ => return FastStep::Declined,
         };
         let mut plain = self.plain.borrow_mut();
-        let plain =
-            plain.get_or_insert_with(|| PlainUnwinder::new(&self.elf, self.cfi().eh_frame.clone()));
+        let plain = plain.get_or_insert_with(|| PlainUnwinder::new(&self.elf, self.cfi()));
         plain.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
     }
 
@@ -120,21 +127,21 @@ impl Image {
     }
 
     pub fn rule_from_code(&self, address: u64) -> Option<Rc<Rule>> {
-        let emulate = || x86_64::rule_from_code(address, &self.code()).map(Rc::new);
+        let emulate = || native::rule_from_code(address, &self.code()).map(Rc::new);
         self.emulated.borrow_mut().entry(address).or_insert_with(emulate).clone()
     }
 
     pub fn call_before(&self, return_address: u64) -> Option<Target> {
-        let decode = || Some(self.fixed(x86_64::call_before(return_address, &self.code())?));
+        let decode = || Some(self.fixed(Instructions.call_before(return_address, &self.code())?));
         *self.calls.borrow_mut().entry(return_address).or_insert_with(decode)
     }
 
     /// Where the code entered at `address` can go on to without leaving a frame.
     pub fn exits(&self, address: u64) -> Rc<[Target]> {
         let decode = || {
-            let targets = match x86_64::stub_slot(address, &self.code()) {
-                Some(slot) => vec![Target::Slot(slot)],
-                None => x86_64::jumps_out_of(self.extent(address), &self.code()),
+            let targets = match Instructions.stub_target(address, &self.code()) {
+                Some(target) => vec![target],
+                None => Instructions.jumps_out_of(self.extent(address), &self.code()),
             };
             targets.into_iter().map(|target| self.fixed(target)).collect()
         };

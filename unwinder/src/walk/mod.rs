@@ -10,6 +10,7 @@ mod image;
 mod memory;
 mod seams;
 mod space;
+mod vectors;
 mod witness;
 
 use std::cell::RefCell;
@@ -27,8 +28,8 @@ pub use seams::{Pace, Seams};
 pub use space::AddressSpace;
 use space::Region;
 
+use crate::arch::native::{GENERAL_COUNT, PlainRegisters, SP};
 use crate::rule::Rule;
-use crate::x86_64::{PlainRegisters, SP};
 use crate::{ElfFile, Frame, ImageAddress, ImageId};
 
 /// The most machine frames in one stack. A deeper one keeps its innermost frames.
@@ -40,7 +41,7 @@ pub struct ThreadState<'a> {
     /// The instruction pointer.
     pub pc: u64,
     /// The general registers, by DWARF number.
-    pub general: &'a [u64; 16],
+    pub general: &'a [u64; GENERAL_COUNT],
     /// The stack from the stack pointer up, as far as it was copied.
     pub stack: &'a [u8],
 }
@@ -170,7 +171,7 @@ impl Unwinder {
         window: Window,
         frames: &mut Vec<Frame>,
     ) -> Option<()> {
-        let mut registers = PlainRegisters::new(thread.pc, thread.general);
+        let mut registers = PlainRegisters::new(thread.pc, thread.general, space.highest_code());
         let mut address = thread.pc;
         let mut region = space.find(address)?;
         while frames.len() < DEPTH_LIMIT {

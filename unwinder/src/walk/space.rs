@@ -51,6 +51,11 @@ impl AddressSpace {
         self.find(address).is_some()
     }
 
+    /// The last address that has code.
+    pub(super) fn highest_code(&self) -> u64 {
+        self.regions.last().map_or(0, |region| region.end - 1)
+    }
+
     /// The images that are mapped, some more than once.
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
         self.regions.iter().map(|region| region.image)

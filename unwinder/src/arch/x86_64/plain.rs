@@ -1,7 +1,7 @@
 //! The fast step through ordinary frames, by framehop.
 //!
 //! framehop turns every rule that it cannot follow into a frame-pointer guess. So it is only asked
-//! about rows that [`is_plain`] has passed.
+//! about rows that [`PlainRow`] has passed.
 
 use std::sync::Arc;
 
@@ -10,21 +10,31 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 
 use super::{FP, SP};
 use crate::ElfFile;
+use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Cfa, Rule, Saved};
 
 /// The three registers that ordinary frames need.
 pub(crate) struct PlainRegisters(UnwindRegsX86_64);
 
 impl PlainRegisters {
-    pub fn new(pc: u64, general: &[u64; 16]) -> Self {
+    pub fn new(pc: u64, general: &[u64; 16], _highest_code: u64) -> Self {
         Self(UnwindRegsX86_64::new(pc, general[usize::from(SP)], general[usize::from(FP)]))
     }
 }
 
-/// Whether framehop follows this rule exactly.
-pub(crate) fn is_plain(rule: &Rule) -> bool {
-    let saved = |register| rule.saved.iter().find(|(number, _)| *number == register);
-    let frame_is_plain = match (&rule.cfa, saved(FP).map(|(_, saved)| saved)) {
+/// The start of a row that framehop follows exactly.
+#[derive(Clone, Copy)]
+pub(crate) struct PlainRow(u32);
+
+impl PlainRow {
+    pub fn new(row: &Row, cfi: &CallFrameInfo) -> Option<Self> {
+        let is_followed = row.in_eh_frame && !cfi.damaged && is_plain(&row.rule);
+        u32::try_from(row.start).ok().filter(|_| is_followed).map(Self)
+    }
+}
+
+fn is_plain(rule: &Rule) -> bool {
+    let frame_is_plain = match (&rule.cfa, rule.place_of(FP)) {
         (Cfa::Register { number: SP, offset }, None | Some(Saved::AtCfa(-4096..0))) => {
             (8..1 << 17).contains(offset) && offset % 8 == 0
         }
@@ -32,7 +42,7 @@ pub(crate) fn is_plain(rule: &Rule) -> bool {
         _ => false,
     };
     frame_is_plain
-        && saved(SP).is_none()
+        && rule.place_of(SP).is_none()
         && rule.return_address == Saved::AtCfa(-8)
         && !rule.is_signal_return
 }
@@ -44,12 +54,12 @@ pub(crate) struct PlainUnwinder {
 }
 
 impl PlainUnwinder {
-    pub fn new(elf: &ElfFile, eh_frame: Arc<[u8]>) -> Self {
+    pub fn new(elf: &ElfFile, cfi: &CallFrameInfo) -> Self {
         let sections = ExplicitModuleSectionInfo {
             text_svma: elf.section_addresses(".text"),
             got_svma: elf.section_addresses(".got"),
             eh_frame_svma: elf.section_addresses(".eh_frame"),
-            eh_frame: Some(eh_frame),
+            eh_frame: Some(cfi.eh_frame.clone()),
             ..Default::default()
         };
         let mut unwinder = UnwinderX86_64::new();
@@ -57,15 +67,15 @@ impl PlainUnwinder {
         Self { unwinder, cache: CacheX86_64::new() }
     }
 
-    /// Steps out of the frame whose row starts at `row_start`, and gives the return address.
+    /// Steps out of the frame, and gives the return address.
     pub fn step(
         &mut self,
-        row_start: u32,
+        row: PlainRow,
         registers: &mut PlainRegisters,
         read: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         // Asking by row, not by instruction, keeps framehop's 509 cache slots warm.
-        let address = FrameAddress::InstructionPointer(row_start.into());
+        let address = FrameAddress::InstructionPointer(row.0.into());
         let mut read = |address| read(address).ok_or(());
         self.unwinder.unwind_frame(address, &mut registers.0, &mut self.cache, &mut read).ok()?
     }
