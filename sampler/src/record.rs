@@ -28,6 +28,7 @@ pub struct Record<'a> {
 
 /// What a record says of its thread.
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each sample")]
 pub enum Body<'a> {
     /// It was sampled.
     Sample(Sample<'a>),
@@ -300,7 +301,7 @@ pub(crate) mod tests {
 
     fn sample_record() -> Vec<u8> {
         let chain = [2, abi::PERF_CONTEXT_KERNEL, 0xffff_8000_0000_1234];
-        let registers: Vec<u64> = (100..117).collect();
+        let registers: Vec<u64> = (100..).take(SAMPLED_COUNT).collect();
         let stack = [24, 0xaa, 0xbb, 0xcc, 16];
         let words = [&[1, PID_AND_TID, 55][..], &chain, &[2], &registers, &stack].concat();
         record(abi::PERF_RECORD_SAMPLE, 0, &words)
@@ -315,7 +316,8 @@ pub(crate) mod tests {
         assert_eq!(sample.stack, [0xaa_u64.to_ne_bytes(), 0xbb_u64.to_ne_bytes()].concat());
         assert_eq!(sample.kernel_addresses().collect::<Vec<_>>(), [0xffff_8000_0000_1234]);
         let registers = sample.registers.unwrap();
-        assert_eq!((registers.pc, registers.general[3], registers.general[7]), (108, 101, 107));
+        let expected = if cfg!(target_arch = "x86_64") { (108, 101, 107) } else { (132, 103, 107) };
+        assert_eq!((registers.pc, registers.general[3], registers.general[7]), expected);
     }
 
     #[test]

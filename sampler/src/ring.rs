@@ -16,15 +16,15 @@ use crate::order::Unread;
 
 /// A control page followed by `data_bytes` of records.
 #[derive(Debug)]
-pub(crate) struct Ring {
-    owner: Event,
+pub(crate) struct Ring<Owner = Event> {
+    owner: Owner,
     base: NonNull<c_void>,
     page_size: usize,
     data_bytes: usize,
 }
 
-impl Ring {
-    pub fn map(owner: Event, page_size: usize, data_bytes: usize) -> nix::Result<Self> {
+impl<Owner: AsFd> Ring<Owner> {
+    pub fn map(owner: Owner, page_size: usize, data_bytes: usize) -> nix::Result<Self> {
         let length = NonZeroUsize::new(page_size + data_bytes).ok_or(nix::Error::EINVAL)?;
         // A writable mapping tells the kernel not to overwrite what is unread.
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
@@ -77,9 +77,37 @@ impl AsFd for Ring {
     }
 }
 
-impl Drop for Ring {
+impl<Owner> Drop for Ring<Owner> {
     fn drop(&mut self) {
         // SAFETY: this is the mapping made in `map`, and no borrow of it outlives `self`.
         let _ = unsafe { munmap(self.base, self.page_size + self.data_bytes) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+    use crate::order::read_in_order;
+    use crate::record::tests::switch_record;
+
+    #[test]
+    fn a_record_across_the_wrap_is_read_with_pages_of_any_size() {
+        for page in [4 << 10, 16 << 10, 64 << 10] {
+            let (file, record, size) = (tempfile::tempfile().unwrap(), switch_record(7), 2 * page);
+            let write = |bytes: &[u8], at: usize| file.write_all_at(bytes, at as u64).unwrap();
+            let (tail, head) = (5 * size - 16, 5 * size - 16 + record.len());
+            write(&tail.to_ne_bytes(), offset_of!(perf_event_mmap_page, data_tail));
+            write(&head.to_ne_bytes(), offset_of!(perf_event_mmap_page, data_head));
+            write(&record[..16], page + size - 16);
+            write(&record[16..], page);
+
+            let (mut ring, mut read) = (Ring::map(&file, page, size).unwrap(), Vec::new());
+            let (unread, due) = (&mut [ring.unread()], [ring.unread_bytes()]);
+            read_in_order(unread, &due, &mut Vec::new(), |_, bytes| read.push(bytes.to_vec()));
+            ring.release(record.len());
+            assert_eq!((read, ring.unread_bytes()), (vec![record], 0), "pages of {page}");
+        }
     }
 }
