@@ -34,8 +34,8 @@ pub enum Pace {
     Idle,
     /// Some are.
     Steady,
-    /// Callers change from read to read, so each sample should get a draw of its own, or only
-    /// strays may have been seen so far.
+    /// Callers change from read to read, so each sample should get a draw of its own. Or only
+    /// strays may have been seen so far, or reads keep missing a new seam.
     Hurried,
 }
 
@@ -55,6 +55,8 @@ struct OpenSeam<T> {
     witness: Witness,
     waiting: Vec<Waiting<T>>,
     tries: u32,
+    /// The latest read found the thread in some other function.
+    has_missed: bool,
     idle: u32,
     failure: Break,
 }
@@ -93,6 +95,7 @@ impl<T> Seams<T> {
             witness: Witness::default(),
             waiting: Vec::new(),
             tries: 0,
+            has_missed: false,
             idle: 0,
             failure: Break::StackGone,
         });
@@ -143,6 +146,7 @@ impl<T> Seams<T> {
         let is_restless = |open: &OpenSeam<T>| {
             open.idle == 0 && open.witness.changes_often()
                 || open.wants_read() && open.witness.has_only_brief_pointer_calls()
+                || open.wants_read() && open.has_missed && !open.witness.has_enough_reads()
         };
         if self.hurried_rounds < HURRIED_ROUNDS && self.open.values().any(is_restless) {
             self.hurried_rounds += 1;
@@ -191,7 +195,9 @@ impl<T> OpenSeam<T> {
         };
 
         self.failure = Break::StackGone;
-        let Some(outside) = walker.past_seam(&self.seam, memory, frames) else { return };
+        let outside = walker.past_seam(&self.seam, memory, frames);
+        self.has_missed = outside.is_none();
+        let Some(outside) = outside else { return };
         let signature = self.look_at_slots(memory);
         let read = Read {
             frames,
