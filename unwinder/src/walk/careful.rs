@@ -152,10 +152,16 @@ impl Walker<'_> {
         if progress.frames.len() >= DEPTH_LIMIT {
             return Err(Stop::Broken(Break::TooDeep));
         }
-        progress.frames.push(self.unwinder.frame(region, address));
         let image = self.unwinder.image(region.image);
+        let site = image.map(|image| image.site(address.wrapping_sub(region.bias)));
+        // No call precedes the code that a signal handler returns to.
+        let shown = match &site {
+            Some(Site::Described { rule, .. }) if rule.is_signal_return => position.registers.pc,
+            _ => address,
+        };
+        progress.frames.push(self.unwinder.frame(region, shown));
         let mut failure = Break::NoUnwindInfo;
-        match image.map(|image| image.site(address.wrapping_sub(region.bias))) {
+        match site {
             Some(Site::Root) => return Err(Stop::Root),
             Some(Site::Described { rule, .. }) => {
                 match self.leave(position, &rule, progress.checks_every_call, read) {

@@ -80,7 +80,9 @@ mod tests {
     use crate::arch::aarch64::assembled;
     use crate::rule::{Cfa, Saved};
 
-    fn rule_at(index: u64, words: &[u32]) -> Option<(Cfa, Saved, Vec<(u16, Saved)>)> {
+    type Parts = (Cfa, Saved, Vec<(u16, Saved)>);
+
+    fn rule_at(index: u64, words: &[u32]) -> Option<Parts> {
         let rule = rule_from_code(4 * index, &assembled(0, words))?;
         Some((rule.cfa, rule.return_address, rule.saved))
     }
