@@ -1,15 +1,16 @@
-/* Frames that are hard to unwind. Each case runs under main > run_CASE for half a second.
- * Usage: frames CASE */
+/* Frames that are hard to unwind. Each case runs under main > run_CASE.
+ * Usage: frames CASE [SECONDS] */
 #include "truth.h"
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 
+static double seconds = 0.5;
 static volatile int returns;
 static volatile size_t megabyte = 1 << 20;
 
-NOINLINE void spin(void) { BURN_FOR(0.5); }
+NOINLINE void spin(void) { BURN_FOR(seconds); }
 
 static NOINLINE void handler(int number) {
     spin();
@@ -47,55 +48,66 @@ static NOINLINE void *run_thread(void *unused) {
 }
 
 NOINLINE void run_vdso(void) {
-    for (double until = cpu_now() + 0.5; cpu_now() < until;)
+    for (double until = cpu_now() + seconds; cpu_now() < until;)
         for (int i = 0; i < 100000; i++) wall_now();
 }
 
 NOINLINE void run_plt(void) {
     static const char *volatile text = "";
-    for (double until = cpu_now() + 0.5; cpu_now() < until;)
+    for (double until = cpu_now() + seconds; cpu_now() < until;)
         for (int i = 0; i < 1000000; i++) returns += (int)strlen(text);
 }
 
-/* As OpenBLAS does it: the old stack pointer in rbx, data in rbp, and no unwind information. */
+/* Its way out can be followed, but it has no unwind information, like OpenBLAS's kernels. */
 void bare_kernel(unsigned long steps);
-__asm__(".text\n.globl bare_kernel\n.type bare_kernel,@function\nbare_kernel:\n"
-        "push %rbx\npush %rbp\nmov %rsp,%rbx\nsub $28000,%rsp\nand $-4096,%rsp\nmov %rdi,%rbp\n"
-        "movq $0,(%rsp)\n1: dec %rbp\njnz 1b\nmov %rbx,%rsp\npop %rbp\npop %rbx\nret\n"
-        ".size bare_kernel,.-bare_kernel\n");
-
 /* Its way out cannot be followed: it computes its stack pointer. */
 void opaque_kernel(unsigned long steps);
-__asm__(".text\n.globl opaque_kernel\n.type opaque_kernel,@function\nopaque_kernel:\n"
-        "mov $24,%ecx\nsub %rcx,%rsp\n1: dec %rdi\njnz 1b\nadd %rcx,%rsp\nret\n"
-        ".size opaque_kernel,.-opaque_kernel\n");
 
-/* It keeps its return address in a register, and leaves none on the stack. */
+#define ASSEMBLY(name, code) \
+    __asm__(".text\n.globl " #name "\n.type " #name ",@function\n" #name ":\n" code ".size " #name ",.-" #name "\n");
+
+#ifdef __aarch64__
+ASSEMBLY(bare_kernel, "sub sp,sp,#176\nstp d8,d9,[sp]\nstp x19,x29,[sp,#80]\nmov x29,x0\n"
+                      "1: subs x29,x29,#1\nb.ne 1b\nldp x19,x29,[sp,#80]\nldp d8,d9,[sp]\nadd sp,sp,#176\nret\n")
+ASSEMBLY(opaque_kernel, "mov x1,#3\nlsl x1,x1,#4\nsub sp,sp,x1\n1: subs x0,x0,#1\nb.ne 1b\nadd sp,sp,x1\nret\n")
+#define SMASH "mov x1,sp\nmvn x1,x1\nmov x2,x29\nmov x29,#16\nmov sp,x29\nmov x0,#0x1000000\n1: subs x0,x0,#1\n" \
+              "b.ne 1b\nmvn x1,x1\nmov sp,x1\nmov x29,x2" ::: "x0", "x1", "x2", "memory", "cc"
+/* str x30,[sp,#-16]!; 1: subs x0,x0,#1; b.ne 1b; ldr x30,[sp],#16; ret */
+static const unsigned generated[] = {0xf81f0ffe, 0xf1000400, 0x54ffffe1, 0xf84107fe, 0xd65f03c0};
+#else
+ASSEMBLY(bare_kernel, "push %rbx\npush %rbp\nmov %rsp,%rbx\nsub $28000,%rsp\nand $-4096,%rsp\nmov %rdi,%rbp\n"
+                      "movq $0,(%rsp)\n1: dec %rbp\njnz 1b\nmov %rbx,%rsp\npop %rbp\npop %rbx\nret\n")
+ASSEMBLY(opaque_kernel, "mov $24,%ecx\nsub %rcx,%rsp\n1: dec %rdi\njnz 1b\nadd %rcx,%rsp\nret\n")
+#define SMASH "mov %%rsp,%%rdx\nmov $8,%%esp\nmov $20000000,%%ecx\n1: dec %%rcx\njnz 1b\n" \
+              "mov %%rdx,%%rsp" ::: "rcx", "rdx", "memory", "cc"
+/* push %rbx; 1: dec %rdi; jnz 1b; pop %rbx; ret */
+static const unsigned char generated[] = {0x53, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5b, 0xc3};
+#endif
+
+/* It keeps its stack pointer in another register, so that no return address can be found. */
 NOINLINE void run_smashed(void) {
-    for (double until = cpu_now() + 0.5; cpu_now() < until;)
-        __asm__ volatile("mov %%rsp,%%rdx\nmov $8,%%esp\nmov $20000000,%%ecx\n"
-                         "1: dec %%rcx\njnz 1b\nmov %%rdx,%%rsp" ::: "rcx", "rdx", "memory", "cc");
+    for (double until = cpu_now() + seconds; cpu_now() < until;) __asm__ volatile(SMASH);
 }
 
 NOINLINE void run_assembly(void) {
-    for (double until = cpu_now() + 0.5; cpu_now() < until;) bare_kernel(10000000);
+    for (double until = cpu_now() + seconds; cpu_now() < until;) bare_kernel(10000000);
 }
 
 NOINLINE void run_opaque(void) {
-    for (double until = cpu_now() + 0.5; cpu_now() < until;) opaque_kernel(10000000);
+    for (double until = cpu_now() + seconds; cpu_now() < until;) opaque_kernel(10000000);
 }
 
 NOINLINE void run_generated(void) {
-    /* push %rbx; 1: dec %rdi; jnz 1b; pop %rbx; ret */
-    static const unsigned char code[] = {0x53, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5b, 0xc3};
-    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    memcpy(page, code, sizeof code);
-    mprotect(page, 4096, PROT_READ | PROT_EXEC);
-    for (double until = cpu_now() + 0.5; cpu_now() < until;) ((void (*)(unsigned long))page)(10000000);
+    char *page = mmap(NULL, sizeof generated, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(page, generated, sizeof generated);
+    __builtin___clear_cache(page, page + sizeof generated);
+    mprotect(page, sizeof generated, PROT_READ | PROT_EXEC);
+    for (double until = cpu_now() + seconds; cpu_now() < until;) ((void (*)(unsigned long))page)(10000000);
 }
 
 int main(int argc, char **argv) {
     const char *name = argc > 1 ? argv[1] : "";
+    if (argc > 2) seconds = atof(argv[2]);
     pthread_t thread;
     if (!strcmp(name, "signal")) run_signal();
     else if (!strcmp(name, "altstack")) run_altstack();
