@@ -159,7 +159,7 @@ mod tests {
 
     /// libpfm takes its CPU from the environment, once, so this test runs itself for each family.
     #[test]
-    #[cfg(target_arch = "x86_64")]
+    #[cfg_attr(not(target_arch = "x86_64"), ignore = "this libpfm has no x86 tables")]
     fn encodings_agree_with_libpfm() {
         if let Ok(stem) = std::env::var(FAMILY_VARIABLE) {
             assert!(libpfm::is_installed(), "libpfm4 is missing. Run the tests with scripts/test.");
