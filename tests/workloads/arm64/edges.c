@@ -26,7 +26,7 @@ NOINLINE int middle(int seed) {
 }
 
 NOINLINE int outer(int seed) {
-    volatile char large[5000];
+    volatile char large[3000];
     large[0] = 1;
     return middle(seed) + large[0];
 }
