@@ -101,6 +101,7 @@ pub struct Coverage {
     pub is_apportioned: bool,
     /// The amount that one sample stands for, on average.
     pub grain: f64,
+    pub samples: u64,
     enabled: u64,
     running: u64,
 }
@@ -126,7 +127,7 @@ impl Coverage {
                 _ => samples += thread.stacks.samples(),
             }
         }
-        Self { grain: amount.max(1) as f64 / samples.max(1) as f64, ..coverage }
+        Self { grain: amount.max(1) as f64 / samples.max(1) as f64, samples, ..coverage }
     }
 
     /// The part of the time in which it had a counter, unless that is all of it.

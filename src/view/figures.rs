@@ -51,6 +51,7 @@ pub fn described(selected: &Selected, series: &Series) -> Value {
         "running_share": counter.map(|_| coverage.running_share().unwrap_or(f64::from(coverage.counted_threads > 0))),
         "scaled": counter.is_some_and(|c| !c.skips_cores) && coverage.running_share().is_some(),
         "sampled": counter.is_none_or(|counter| counter.is_sampled),
+        "samples": coverage.samples,
         "uncounted_threads": selected.threads.len() - coverage.counted_threads,
     })
 }

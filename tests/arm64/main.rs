@@ -1,6 +1,7 @@
 //! The aarch64 build, run as an ordinary user on an arm64 kernel under QEMU. The checks run here,
 //! on the profiles that the guest sends back. `scripts/test-arm64` prepares and starts them.
 
+mod counters;
 mod exchange;
 mod guest;
 #[allow(unused, reason = "the other test binary uses the rest")]
