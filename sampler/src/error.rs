@@ -36,6 +36,11 @@ pub enum Error {
          Wait for that one, or raise `ulimit -l`."
     )]
     LockedMemory,
+    #[error(
+        "MPI_Pcontrol cannot be watched: this host gives no hardware breakpoint ({0}). \
+         A debugger may hold them all. Use --delay and --duration instead."
+    )]
+    Breakpoint(io::Error),
     #[error("cannot {what}: {source}")]
     System { what: &'static str, source: io::Error },
 }

@@ -28,6 +28,8 @@ pub enum Start {
     AtExec,
     /// At once.
     Now,
+    /// When it is switched on.
+    Later,
 }
 
 /// How often a counter is sampled.
@@ -97,6 +99,29 @@ impl Event {
             }
         }
         Self::open(attr, tid, cpu)
+    }
+
+    /// Samples, and wakes the reader, whenever `tid` or a later descendant reaches `address` on `cpu`.
+    pub fn breakpoint(address: u64, (tid, cpu): (i32, u32)) -> io::Result<Self> {
+        let length = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
+        let config = [0, address, length];
+        let mut attr = counter_event(&Encoding {
+            kind: abi::PERF_TYPE_BREAKPOINT,
+            config,
+            ..Encoding::default()
+        });
+        attr.bp_type = abi::HW_BREAKPOINT_X;
+        attr.__bindgen_anon_1.sample_period = 1;
+        attr.__bindgen_anon_2.wakeup_events = 1;
+        sample_stacks(&mut attr, 8, Start::Now);
+        Self::open(attr, tid, cpu)
+    }
+
+    /// Starts or stops it, with all that were inherited from it.
+    pub fn switch(&self, is_on: bool) -> io::Result<()> {
+        let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
+        check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     /// Some units can count, but not interrupt.
@@ -192,7 +217,7 @@ fn counter_event(encoding: &Encoding) -> abi::perf_event_attr {
 fn inherit(attr: &mut abi::perf_event_attr, start: Start) {
     attr.set_inherit(1);
     // Starting disabled and enabling later would miss threads that inherit in between.
-    attr.set_disabled((start == Start::AtExec).into());
+    attr.set_disabled((start != Start::Now).into());
     attr.set_enable_on_exec((start == Start::AtExec).into());
 }
 

@@ -23,5 +23,5 @@ pub use kernel_symbols::KernelSymbols;
 pub use machine::{Machine, raise_limits};
 pub use record::{Body, Cause, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
-pub use sampler::{Sampler, TargetId, probe};
+pub use sampler::{Sampler, TargetId, probe, probe_breakpoints};
 pub use totals::{Ended, Reading};

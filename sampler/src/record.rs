@@ -73,6 +73,7 @@ pub(crate) enum Source {
     Clock,
     /// With its period, unless each sample states one.
     Counter(u32, Option<u64>),
+    Breakpoint,
 }
 
 /// Why a sample was taken.
@@ -80,6 +81,8 @@ pub(crate) enum Source {
 pub enum Cause {
     /// The thread has run for one period.
     Clock,
+    /// It is about to run an instruction that is watched.
+    Breakpoint,
     /// A counter has overflowed.
     Overflow {
         /// Its number in the plan.
@@ -212,6 +215,7 @@ impl<'a> Fields<'a> {
     fn sample(mut self, source: Source) -> Option<Sample<'a>> {
         let cause = match source {
             Source::Clock => Cause::Clock,
+            Source::Breakpoint => Cause::Breakpoint,
             Source::Counter(event, period) => {
                 Cause::Overflow { event, weight: period.or_else(|| self.u64())? }
             }

@@ -20,7 +20,19 @@ pub struct UserRegisters {
     pub general: [u64; SAMPLED_COUNT - 1],
 }
 
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+
 impl UserRegisters {
+    /// Where the stack's copy starts.
+    pub fn stack_pointer(&self) -> u64 {
+        self.general[if IS_ARM { SAMPLED_COUNT - 2 } else { 7 }]
+    }
+
+    /// At a function's entry, its first whole-number argument.
+    pub fn first_argument(&self) -> u64 {
+        self.general[if IS_ARM { 0 } else { 5 }]
+    }
+
     #[cfg(target_arch = "x86_64")]
     pub(crate) fn from_kernel_order(values: [u64; SAMPLED_COUNT]) -> Self {
         let [ax, bx, cx, dx, si, di, bp, sp, pc, r8, r9, r10, r11, r12, r13, r14, r15] = values;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Clock, Event, Pace};
+use crate::event::{ANY_CPU, Clock, Event, Pace};
 use crate::order::read_in_order;
 use crate::record::Source;
 use crate::ring::Ring;
@@ -35,6 +35,12 @@ pub struct Sampler {
 /// Checks that this user may sample at all, without locking any memory.
 pub fn probe(machine: &Machine) -> Result<(), Error> {
     best_clock(machine, 1_000_000).map(drop)
+}
+
+/// Checks that a function's calls can be seen from outside.
+pub fn probe_breakpoints() -> Result<(), Error> {
+    // Nothing is mapped there, so it never fires.
+    Event::breakpoint(0x1000, (0, ANY_CPU)).map(drop).map_err(Error::Breakpoint)
 }
 
 /// Finds by trial what this kernel and this user's privileges allow.
@@ -106,11 +112,12 @@ impl Sampler {
         &self.machine.cpus
     }
 
-    /// Samples `tid` and its future descendants on the CPUs that `on_cpu` accepts.
+    /// Samples `tid` and its future descendants on the CPUs that `on_cpu` accepts. Unless it
+    /// `counts`, the totals wait for [`Self::set_counting`].
     pub fn follow(
         &mut self,
         tid: i32,
-        start: Start,
+        (start, counts): (Start, bool),
         on_cpu: impl Fn(u32) -> bool,
     ) -> Result<TargetId, Error> {
         let target = TargetId(self.targets_made);
@@ -125,6 +132,7 @@ impl Sampler {
             }
         }
         let cpus: Vec<_> = self.machine.cpus.iter().copied().filter(|&cpu| on_cpu(cpu)).collect();
+        let start = if counts { start } else { Start::Later };
         self.totals
             .follow((&self.machine, &self.plan), (target, tid, start), &cpus)
             .map_err(explain)?;
@@ -145,6 +153,28 @@ impl Sampler {
             opened.push((Source::Counter(number, period), sampling));
         }
         Ok(opened)
+    }
+
+    /// Starts or stops the totals of `target`.
+    pub fn set_counting(&self, target: TargetId, is_on: bool) {
+        self.totals.switch(target, is_on);
+    }
+
+    /// Reports whenever `tid`, a thread of `target`, or one that it makes later reaches `address`.
+    pub fn watch(&mut self, target: TargetId, tid: i32, address: u64) -> Result<(), Error> {
+        let set = self.machine.cpus.iter().zip(&self.rings).try_for_each(|(&cpu, ring)| {
+            let event = Event::breakpoint(address, (tid, cpu))?;
+            event.redirect_to(ring.as_fd())?;
+            self.events.insert(event.id()?, (target, Source::Breakpoint, event));
+            io::Result::Ok(())
+        });
+        set.or_else(|error| {
+            if error.raw_os_error() == Some(libc::ESRCH) {
+                Ok(())
+            } else {
+                Err(Error::Breakpoint(error))
+            }
+        })
     }
 
     /// How many targets there are. They are numbered from 0.

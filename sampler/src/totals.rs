@@ -135,6 +135,16 @@ impl Totals {
         ring.map_or(Ok(()), |ring| event.redirect_to(ring)).map(|()| event)
     }
 
+    pub fn switch(&self, target: TargetId, is_on: bool) {
+        // It fails only for a thread that is gone.
+        self.events
+            .get(&target)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|event| _ = event.switch(is_on));
+    }
+
     /// Each event's number and its sum over all threads of `target`, ended ones too.
     pub fn read(&self, target: TargetId) -> impl Iterator<Item = (u32, Reading)> {
         (0..).zip(self.events.get(&target).into_iter().flatten()).filter_map(|(number, events)| {

@@ -2,11 +2,13 @@
 
 use anyhow::bail;
 
-use crate::model::{Counter, NodeId, Profile, Thread};
+use crate::model::{Count, Counter, NodeId, Profile, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
     Cpu,
+    /// CPU time, and time off the CPU.
+    Wall,
     /// By position in the profile.
     Counter(usize),
 }
@@ -45,7 +47,7 @@ impl Role {
 
 impl Metric {
     pub fn all(profile: &Profile) -> impl Iterator<Item = Self> + use<> {
-        [Self::Cpu].into_iter().chain((0..profile.counters.len()).map(Self::Counter))
+        [Self::Cpu, Self::Wall].into_iter().chain((0..profile.counters.len()).map(Self::Counter))
     }
 
     pub fn find(profile: &Profile, wanted: &str) -> anyhow::Result<Self> {
@@ -74,21 +76,29 @@ impl Metric {
     }
 
     pub fn name(self, profile: &Profile) -> &str {
-        self.counter(profile).map_or("cpu", |counter| &counter.name)
+        self.counter(profile)
+            .map_or(if self == Self::Wall { "wall" } else { "cpu" }, |counter| &counter.name)
     }
 
     pub fn is_time(self) -> bool {
         !matches!(self, Self::Counter(_))
     }
 
-    /// Nanoseconds or events by call path. `None` if the thread was not counted.
-    pub fn costs(self, thread: &Thread) -> Option<&[(NodeId, u64)]> {
-        match self {
-            Self::Cpu => Some(&thread.costs),
+    pub fn is_counted(self, thread: &Thread) -> bool {
+        let Self::Counter(index) = self else { return true };
+        thread.counts[index].as_ref().is_some_and(Count::has_run)
+    }
+
+    /// Nanoseconds or events by call path, over the whole run.
+    pub fn costs(self, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
+        let parts: [&[_]; 2] = match self {
+            Self::Cpu => [&thread.costs, &[]],
+            Self::Wall => [&thread.costs, &thread.waits],
             Self::Counter(index) => {
-                thread.counts[index].as_ref().filter(|count| count.has_run()).map(|c| &c.costs[..])
+                [thread.counts[index].as_ref().map_or(&[], |count| &count.costs), &[]]
             }
-        }
+        };
+        parts.into_iter().flatten().copied()
     }
 }
 
@@ -108,13 +118,13 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn of(metric: Metric, threads: &[&Thread]) -> Self {
-        let sum = |costs: &[(NodeId, u64)]| costs.iter().map(|cost| cost.1).sum::<u64>();
+        let sum = |metric: Metric, thread| metric.costs(thread).map(|cost| cost.1).sum::<u64>();
         let (mut coverage, mut amount, mut samples) = (Self::default(), 0, 0);
         for thread in threads {
-            if let Some(costs) = metric.costs(thread) {
+            if metric.is_counted(thread) {
                 coverage.counted_threads += 1;
-                coverage.counted_nanos += sum(&thread.costs);
-                amount += sum(costs);
+                coverage.counted_nanos += sum(Metric::Cpu, thread);
+                amount += sum(metric, thread);
             }
             match metric {
                 Metric::Counter(index) => {

@@ -1,7 +1,10 @@
 //! Pure queries on a profile. Views draw these results and compute nothing themselves.
 
 mod annotate;
+mod balance;
 mod calls;
+mod category;
+mod diagnose;
 mod figures;
 mod fold;
 mod lines;
@@ -12,16 +15,20 @@ mod ranking;
 mod selection;
 mod summary;
 mod totals;
+mod window;
 
 #[cfg(test)]
 mod sketch;
 
 pub use annotate::{AnnotatedFile, annotate};
+pub use balance::{Balance, balance};
 pub use calls::{Branch, Order, Shape, Split, callers, calls};
+pub use category::{Category, Detail};
+pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose};
 pub use figures::{Amount, Amounts, Ratio, Scope};
 pub use lookup::{find_files, find_functions};
 pub use metrics::{Metric, Series};
 pub use numbers::NumberSet;
-pub use ranking::{By, Row, Subject, rank_by};
-pub use selection::{Selected, Selection};
+pub use ranking::{By, Row, Subject, details, rank_by};
+pub use selection::{Selected, Selection, check_exist};
 pub use summary::{Part, Summary, summarise};

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::category::{Category, Detail};
 use super::figures::first;
-use super::lines::charges;
+use super::lines::{Charge, charges};
 use super::totals::amounts_by;
 use super::{Amount, Amounts, Scope, Selected};
 use crate::model::{
-    Code, FileId, FunctionId, HostId, Id, ModuleId, Origin, Rank, SourceLine, Thread,
+    Code, FileId, FunctionId, HostId, Id, ModuleId, NodeId, Origin, Rank, SourceLine, Thread,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -20,6 +21,7 @@ pub enum By {
     Rank,
     Thread,
     Host,
+    Category,
 }
 
 impl By {
@@ -46,6 +48,7 @@ pub enum Subject {
     /// By position in the selection.
     Thread(usize),
     Host(HostId),
+    Category(Category),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +69,7 @@ pub fn rank_by(selected: &Selected, by: By) -> Vec<Row> {
         By::Rank => by_threads(selected, |_, thread| Subject::Rank(thread.rank, thread.host)),
         By::Thread => by_threads(selected, |index, _| Subject::Thread(index)),
         By::Host => by_threads(selected, |_, thread| Subject::Host(thread.host)),
+        By::Category => by_category(selected),
         By::Line | By::Function | By::File | By::Module => by_code(selected, by),
     };
     rows.sort_by_key(|row| (Reverse(row.own), Reverse(row.total), row.subject));
@@ -79,7 +83,7 @@ fn by_threads(selected: &Selected, subject_of: impl Fn(usize, &Thread) -> Subjec
             .entry(subject_of(index, thread))
             .or_insert_with(|| vec![None; selected.series.len()]);
         for (series, amount) in selected.series.iter().zip(amounts) {
-            if series.metric.costs(thread).is_some() {
+            if series.metric.is_counted(thread) {
                 let more: u64 = selected.costs(series.metric, thread).map(|(_, cost)| cost).sum();
                 let own = amount.unwrap_or_default().own + more;
                 *amount = Some(Amount { own, total: own });
@@ -109,25 +113,86 @@ fn module_or_marker(code: &Code, function: FunctionId) -> Subject {
     code.function(function).module.map_or(Subject::Function(function), Subject::Module)
 }
 
-fn by_code(selected: &Selected, by: By) -> Vec<Row> {
-    let (code, charges) = (selected.code, charges(selected));
-    let location = |index: usize| code.location(selected.nodes[index].label);
-    let subject_of = |index: usize| {
-        let function = location(index).function;
-        // Such a marker is not a place in the code, though it may have no time of its own.
-        if code.function(function).origin == Origin::Marker
-            && selected.series.iter().all(|series| series.own[index] == 0)
-            && by != By::Function
+fn by_category(selected: &Selected) -> Vec<Row> {
+    let mut sums = vec![[0; Category::ALL.len()]; selected.series.len()];
+    for (series, sums) in selected.series.iter().zip(&mut sums) {
+        for (node, cost) in
+            selected.threads.iter().flat_map(|thread| selected.path_costs(series.metric, thread))
         {
-            return None;
+            sums[selected.classes[node.index()].category() as usize] += cost;
         }
-        Some(match (by, charges[index]) {
-            (By::Line, Some(charge)) => Subject::Line { line: charge.line, callee: charge.callee },
-            (By::File, Some(charge)) => Subject::File(charge.line.file),
-            (By::File | By::Module, _) => module_or_marker(code, function),
-            _ => Subject::Function(function),
-        })
+    }
+    let row = |category: Category| {
+        let amount = |series: usize| {
+            let own = sums[series][category as usize];
+            Amount { own, total: own }
+        };
+        Row::new(Subject::Category(category), selected.amounts(amount), None, None)
     };
+    let can_occur = |&category: &Category| {
+        category != Category::Runnable || selected.metric() == super::Metric::Wall
+    };
+    Category::ALL.into_iter().filter(can_occur).map(row).collect()
+}
+
+/// The parts of a category in the main metric, largest first.
+pub fn details(selected: &Selected, category: Category) -> Vec<(Detail, u64)> {
+    let mut sums = BTreeMap::<Detail, u64>::new();
+    for (node, cost) in
+        selected.threads.iter().flat_map(|thread| selected.path_costs(selected.metric(), thread))
+    {
+        let class = selected.classes[node.index()];
+        if let Some(detail) = class.detail.filter(|_| class.category() == category) {
+            *sums.entry(detail).or_default() += cost;
+        }
+    }
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_by_key(|(_, cost)| Reverse(*cost));
+    sums
+}
+
+fn subject_of(
+    selected: &Selected,
+    by: By,
+    charges: &[Option<Charge>],
+    index: usize,
+) -> Option<Subject> {
+    let code = selected.code;
+    let function_at = |index: usize| code.location(selected.nodes[index].label).function;
+    // Such a marker is not a place in the code, though it may have no time of its own.
+    if code.function(function_at(index)).origin == Origin::Marker
+        && selected.series.iter().all(|series| series.own[index] == 0)
+        && by != By::Function
+    {
+        return None;
+    }
+    let function = function_at(selected.without_state(NodeId::from_index(index)).index());
+    Some(match (by, charges[index]) {
+        (By::Line, Some(charge)) => Subject::Line { line: charge.line, callee: charge.callee },
+        (By::File, Some(charge)) => Subject::File(charge.line.file),
+        (By::File | By::Module, _) => module_or_marker(code, function),
+        _ => Subject::Function(function),
+    })
+}
+
+/// The row in which each of the profile's paths is own cost.
+pub fn subjects(selected: &Selected, by: By) -> Vec<Option<Subject>> {
+    let charges = charges(selected);
+    let subjects = selected.placed.iter().zip(&selected.classes).map(|(placed, class)| match by {
+        By::Category => Some(Subject::Category(class.category())),
+        _ => subject_of(selected, by, &charges, placed.as_ref()?.node.index()),
+    });
+    subjects.collect()
+}
+
+fn by_code(selected: &Selected, by: By) -> Vec<Row> {
+    let charges = charges(selected);
+    let location = |index| {
+        selected.code.location(
+            selected.nodes[selected.without_state(NodeId::from_index(index)).index()].label,
+        )
+    };
+    let subject_of = |index| subject_of(selected, by, &charges, index);
     let beside = selected.beside(Scope::Code);
     let rows = amounts_by(selected, &beside, subject_of).into_iter().map(
         |(subject, heaviest, amounts)| {
@@ -166,6 +231,7 @@ impl Subject {
             Self::File(file) => code.file(file).name().into(),
             Self::Module(id) if by == By::File => format!("({})", code.modules[id.index()].name()),
             Self::Module(id) => code.modules[id.index()].name().into(),
+            Self::Category(category) => category.name().into(),
             Self::Rank(rank, _) => rank.to_string(),
             Self::Thread(index) => selected.threads[index].label(),
             Self::Host(host) => selected.profile.hosts[host.index()].name.clone(),

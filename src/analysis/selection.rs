@@ -1,12 +1,16 @@
 //! The part of a profile that a view shows.
 
+use std::ops::Range;
+
 use anyhow::bail;
 use regex::Regex;
 
 use super::NumberSet;
+use super::category::{Class, State, classify};
 use super::fold::{Placed, fold};
 use super::metrics::{Coverage, Metric, Series};
-use crate::model::{Code, Id, LocationId, Node, NodeId, Profile, Thread, ranges};
+use super::window::Window;
+use crate::model::{Code, Id, LocationId, Marker, Node, NodeId, Profile, Thread, ranges};
 
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -14,6 +18,9 @@ pub struct Selection {
     pub threads: Option<NumberSet>,
     /// Empty for all.
     pub hosts: Vec<String>,
+    /// Nanoseconds from the start of the run.
+    pub time: Option<Range<u64>>,
+    pub phases: Option<NumberSet>,
     /// Keeps the stacks that have a matching function.
     pub focus: Option<Regex>,
     /// Removes matching functions from stacks, so that their callers get their time.
@@ -38,9 +45,18 @@ pub struct Selected<'a> {
     pub internals: bool,
     /// For each of the profile's nodes. `None` if it is out of focus.
     pub(super) placed: Vec<Option<Placed>>,
+    /// For each of the profile's nodes.
+    pub(super) classes: Vec<Class>,
+    /// The path of kernel time that has no stack.
+    pub(super) kernel_node: Option<NodeId>,
+    pub(super) window: Window,
+    /// Costs come from the timeline, since only part of the run is wanted.
+    pub is_timed: bool,
+    /// Otherwise their wall time, which is nearly all sleep, is left out.
+    pub(super) has_helpers: bool,
 }
 
-fn check_exist(
+pub fn check_exist(
     what: &str,
     wanted: Option<&NumberSet>,
     existing: impl Iterator<Item = u32>,
@@ -60,8 +76,14 @@ fn check_exist(
 impl Selection {
     pub fn apply<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selected<'a>> {
         let threads = self.threads_of(profile)?;
-        let is_narrowed =
-            threads.len() < profile.threads.len() || self.focus.is_some() || self.hide.is_some();
+        let is_timed = self.time.is_some() || self.phases.is_some();
+        let is_kernel = |node: &Node<LocationId>| {
+            node.parent.is_none() && profile.code.function_at(node.label).is(Marker::Kernel)
+        };
+        let is_narrowed = threads.len() < profile.threads.len()
+            || self.focus.is_some()
+            || self.hide.is_some()
+            || is_timed;
         let (nodes, placed) = fold(profile, self);
         let mut selected = Selected {
             profile,
@@ -69,7 +91,12 @@ impl Selection {
             threads,
             nodes,
             series: Vec::new(),
-            has_whole_threads: self.focus.is_none(),
+            has_whole_threads: self.focus.is_none() && !is_timed,
+            classes: classify(profile),
+            kernel_node: profile.nodes.iter().position(is_kernel).map(NodeId::from_index),
+            window: Window::new(profile, self.time.clone(), self.phases.clone())?,
+            is_timed,
+            has_helpers: self.internals || self.threads.is_some(),
             is_narrowed,
             internals: self.internals,
             placed,
@@ -133,10 +160,47 @@ impl Selected<'_> {
         self.series[0].total
     }
 
-    /// A thread's costs on the shown tree. A node can come more than once.
+    /// A thread's costs on the profile's paths that are in focus. A path can come more than once.
+    pub(super) fn path_costs(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+    ) -> impl Iterator<Item = (NodeId, u64)> {
+        let is_left_out = metric == Metric::Wall && thread.is_helper && !self.has_helpers;
+        let whole = (!self.is_timed && !is_left_out).then(|| metric.costs(thread));
+        let part = (self.is_timed && !is_left_out).then(|| self.timed_costs(metric, thread));
+        let costs = whole.into_iter().flatten().chain(part.into_iter().flatten());
+        costs.filter(|(node, _)| self.placed[node.index()].is_some())
+    }
+
+    fn timed_costs(&self, metric: Metric, thread: &Thread) -> Vec<(NodeId, u64)> {
+        if let Metric::Counter(index) = metric {
+            let bursts = thread.counts[index].iter().flat_map(|count| &count.bursts);
+            let last = self.profile.grid.ticks.saturating_sub(1);
+            let inside =
+                bursts.filter(|burst| self.window.holds(burst.tick.min(last), burst.phase));
+            return inside.map(|burst| (burst.node, burst.events)).collect();
+        }
+        let spans = self.window.spans(thread).filter(|span| {
+            metric == Metric::Wall || self.classes[span.node.index()].state == State::Running
+        });
+        let costs = spans.map(|span| {
+            let node = self.kernel_node.filter(|_| span.in_kernel).unwrap_or(span.node);
+            (node, u64::from(span.length).saturating_mul(self.profile.grid.tick_nanos))
+        });
+        costs.collect()
+    }
+
+    /// Likewise on the shown tree.
     pub fn costs(&self, metric: Metric, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
-        let costs = metric.costs(thread).into_iter().flatten();
-        costs.filter_map(|&(node, cost)| Some((self.placed[node.index()]?.node, cost)))
+        self.path_costs(metric, thread)
+            .filter_map(|(node, cost)| Some((self.placed[node.index()]?.node, cost)))
+    }
+
+    /// A shown path without a last `[blocked]` or `[runnable]`.
+    pub(super) fn without_state(&self, node: NodeId) -> NodeId {
+        let Node { parent, label } = self.nodes[node.index()];
+        parent.filter(|_| self.code.function_at(label).is_state()).unwrap_or(node)
     }
 
     fn measure(&self, metric: Metric, is_chosen: bool) -> Series {

@@ -3,47 +3,103 @@
 use super::{Order, Selected, Shape, calls};
 use crate::model::*;
 
-/// A frame is `[origin/]function[:line]`, or `?` for the uncertain caller.
-pub fn profile(stacks: &[(&str, u64)]) -> Profile {
-    let (mut functions, mut locations) = (Interner::default(), Interner::default());
-    let mut locate = |frame: &str| {
+const TICK: u64 = 2_000_000;
+const MARKERS: [Marker; 6] = [
+    Marker::Hidden,
+    Marker::UncertainCaller,
+    Marker::Blocked,
+    Marker::Runnable,
+    Marker::Unsampled,
+    Marker::OpenMpIdle,
+];
+
+/// Stacks, each with a cost.
+pub type Script<'a> = &'a [(&'a str, u64)];
+
+#[derive(Default)]
+struct Sketch {
+    functions: Interner<Function, FunctionId>,
+    locations: Interner<Location, LocationId>,
+    tree: CallTree<LocationId>,
+}
+
+impl Sketch {
+    /// A frame is `[origin/]function[:line]`, a marker with `_` for a space, or `?` for the uncertain caller.
+    fn locate(&mut self, frame: &str) -> LocationId {
         let (kind, rest) = frame.split_once('/').unwrap_or(("", frame));
         let (name, line) =
             rest.split_once(':').map_or((rest, None), |(name, line)| (name, line.parse().ok()));
-        let (name, origin) = match kind {
-            _ if frame == "?" => (Marker::UncertainCaller.name(), Origin::Marker),
-            _ if frame == Marker::Hidden.name() => (frame, Origin::Marker),
-            "mpi" => (name, Origin::Mpi),
-            "omp" => (name, Origin::OpenMp),
-            "c" => (name, Origin::Libc),
-            "lib" => (name, Origin::Library),
-            "kernel" => (name, Origin::Kernel),
-            _ => (name, Origin::Program),
+        let spelt = frame.replace('_', " ").replace('?', Marker::UncertainCaller.name());
+        let marker = MARKERS.into_iter().find(|marker| marker.name() == spelt);
+        let origin = match kind {
+            "mpi" => Origin::Mpi,
+            "omp" => Origin::OpenMp,
+            "c" => Origin::Libc,
+            "lib" => Origin::Library,
+            "kernel" => Origin::Kernel,
+            _ => marker.map_or(Origin::Program, Marker::origin),
         };
-        let module = (origin != Origin::Marker).then_some(ModuleId(origin as u32));
-        let function = functions.id(Function { name: name.into(), variant: 0, module, origin });
+        let (name, module) =
+            marker.map_or((name, Some(ModuleId(origin as u32))), |marker| (marker.name(), None));
+        let function =
+            self.functions.id(Function { name: name.into(), variant: 0, module, origin });
         let line = line.map(|number| SourceLine { file: FileId(0), number });
-        locations.id(Location { function, line, is_inlined: false })
-    };
-    locate(Marker::Hidden.name());
-    let mut tree = CallTree::default();
-    let mut cost = |&(stack, nanos): &(&str, u64)| {
-        (tree.path(None, stack.split(' ').map(&mut locate)).unwrap(), nanos)
-    };
-    let costs = stacks.iter().map(&mut cost).collect();
-
-    Profile {
-        hosts: vec![Host::default()],
-        threads: vec![Thread { costs, ..Thread::default() }],
-        code: Code {
-            modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
-            functions: functions.into_values(),
-            files: vec![SourceFile { path: "a.c".into(), text: None }],
-            locations: locations.into_values(),
-        },
-        nodes: tree.into_values(),
-        ..Profile::default()
+        self.locations.id(Location { function, line, is_inlined: false })
     }
+
+    fn node(&mut self, stack: &str) -> NodeId {
+        let labels: Vec<_> = stack.split(' ').map(|frame| self.locate(frame)).collect();
+        self.tree.path(None, labels).unwrap()
+    }
+
+    fn finish(mut self, threads: Vec<Thread>) -> Profile {
+        self.locate(Marker::Hidden.name());
+        let ends = threads.iter().filter_map(|thread| Some(thread.timeline.last()?.ticks().end));
+        Profile {
+            run: Run { finished: true, ..Run::default() },
+            hosts: vec![Host { clock_error_nanos: Some(0), ..Host::default() }],
+            grid: Grid { tick_nanos: TICK, ticks: ends.max().unwrap_or(0) },
+            threads,
+            code: Code {
+                modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
+                functions: self.functions.into_values(),
+                files: vec![SourceFile { path: "a.c".into(), text: None }],
+                locations: self.locations.into_values(),
+            },
+            nodes: self.tree.into_values(),
+            ..Profile::default()
+        }
+    }
+}
+
+/// One thread, whose costs are nanoseconds.
+pub fn profile(stacks: Script) -> Profile {
+    let mut sketch = Sketch::default();
+    let costs = stacks.iter().map(|&(stack, nanos)| (sketch.node(stack), nanos)).collect();
+    sketch.finish(vec![Thread { costs, ..Thread::default() }])
+}
+
+/// Each rank's threads, each with what it does in turn, and for how many ticks.
+pub fn job(ranks: &[&[Script]]) -> Profile {
+    let (mut sketch, mut threads) = (Sketch::default(), Vec::new());
+    for (rank, scripts) in (0..).map(Rank).zip(ranks) {
+        for (number, script) in (0..).zip(*scripts) {
+            let (mut thread, mut start) = (Thread { rank, number, ..Thread::default() }, 0);
+            for &(stack, ticks) in *script {
+                let (node, length) = (sketch.node(stack), ticks as u32);
+                let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
+                if is_wait { &mut thread.waits } else { &mut thread.costs }
+                    .push((node, ticks * TICK));
+                extend_timeline(
+                    &mut thread.timeline,
+                    Span { start, length, node, phase: 1, in_kernel: false },
+                );
+                start += length;
+            }
+            threads.push(thread);
+        }
+    }
+    sketch.finish(threads)
 }
 
 /// `costs` follow the profile's stacks.

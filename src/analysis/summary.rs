@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use hpcrun_unwinder::DEPTH_LIMIT;
 
 use super::lines::charges;
-use super::{Metric, Selected};
+use super::window::phases;
+use super::{Category, Metric, Selected};
 use crate::model::{Host, Id, Marker, ModuleId, Origin, StackCounts, ranges};
 
 /// Shares of the time below these are not worth a line of advice.
@@ -28,6 +29,10 @@ pub struct Summary<'a> {
     pub cpu_nanos: u64,
     /// Largest first.
     pub parts: Vec<(Part, u64)>,
+    /// The workers' wall time, largest first.
+    pub categories: Vec<(Category, u64)>,
+    /// Likewise by phase, ascending.
+    pub phases: Vec<(u32, u64)>,
     pub stacks: StackCounts,
     /// Nanoseconds in broken stacks by reason, largest first.
     pub breaks: Vec<(&'a str, u64)>,
@@ -64,9 +69,13 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
     }
     let (mut parts, mut breaks, mut stacks) =
         (BTreeMap::new(), BTreeMap::new(), StackCounts::default());
+    let mut categories = BTreeMap::new();
     for thread in &selected.threads {
         stacks += thread.stacks;
-        for &(node, nanos) in &thread.costs {
+        for (node, nanos) in selected.path_costs(Metric::Wall, thread) {
+            *categories.entry(selected.classes[node.index()].category()).or_default() += nanos;
+        }
+        for (node, nanos) in selected.path_costs(Metric::Cpu, thread) {
             let Some(placed) = selected.placed[node.index()] else { continue };
             let is_unsampled =
                 code.function_at(profile.nodes[node.index()].label).is(Marker::Unsampled);
@@ -82,6 +91,11 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
         ranks: if is_everything { profile.run.ranks.len() } else { ranks },
         cpu_nanos: parts.values().sum(),
         parts: largest_first(parts),
+        categories: largest_first(categories),
+        phases: phases(selected.threads.iter().copied())
+            .into_iter()
+            .map(|(phase, ticks)| (phase, ticks.saturating_mul(profile.grid.tick_nanos)))
+            .collect(),
         stacks,
         breaks: largest_first(breaks),
         lost_samples: hosts.iter().map(|host| host.lost_samples).sum(),

@@ -1,6 +1,7 @@
 //! The commands and their options. `docs/usage.md` explains them.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -33,12 +34,16 @@ pub enum Command {
     Run(RunArguments),
     /// Show the run, where its time went, and how far to trust that
     Summary(SummaryArguments),
-    /// Rank lines, functions, files, modules, ranks, threads or hosts
+    /// Rank lines, functions, files, modules, ranks, threads, hosts or categories
     Report(ReportArguments),
     /// Show the call tree, or the callers of one function
     Tree(TreeArguments),
     /// Show source with the cost of each line
     Annotate(AnnotateArguments),
+    /// Compare each line or function across ranks or threads
+    Balance(BalanceArguments),
+    /// Say why the job waits, and which code causes that
+    Diagnose(DiagnoseArguments),
     /// Draw a flame graph
     Flame(FlameArguments),
     /// Write the profile for another tool
@@ -69,9 +74,15 @@ pub struct RunArguments {
     /// Attach to running processes instead of starting one
     #[arg(short, long, value_delimiter = ',', value_parser = values::pid, conflicts_with = "program")]
     pub pid: Vec<i32>,
-    /// With -p: detach after this time, such as 10s
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "pid", conflicts_with = "program")]
-    pub duration: Option<Duration>,
+    /// Start measuring after this time, such as 30s
+    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DELAY", hide_env_values = true, value_parser = values::delay, default_value = "0", hide_default_value = true)]
+    pub delay: Duration,
+    /// Measure for this long. The program runs on, and -p detaches
+    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DURATION", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
+    pub duration: Limit,
+    /// Measure nothing until the program calls MPI_Pcontrol(1)
+    #[arg(long, env = "HPCRUN_RS_START_PAUSED", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub start_paused: bool,
     /// The launcher or program, with its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "pid")]
     pub program: Vec<OsString>,
@@ -112,6 +123,8 @@ impl From<NameArguments> for NameSettings {
 
 /// One value of an option: clap would take a bare `Vec` for several.
 type Names = Vec<String>;
+/// Likewise, since an empty variable has to give `None` too.
+type Limit = Option<Duration>;
 
 #[derive(Args)]
 pub struct ProfileArguments {
@@ -126,7 +139,13 @@ pub struct ProfileArguments {
     /// Only these hosts
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
     host: Vec<String>,
-    /// What to show: cpu or a counter. Tables put further ones beside the first
+    /// Only this part of the run, such as 2s..10s or 1m..
+    #[arg(long, value_name = "RANGE", value_parser = values::time_range, help_heading = "Selection")]
+    time: Option<Range<u64>>,
+    /// Only these phases, which MPI_Pcontrol(N) starts
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    phase: Option<NumberSet>,
+    /// What to show: cpu, wall or a counter. Tables put further ones beside the first
     #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
     metric: Vec<Names>,
     /// Only stacks that have a matching function
@@ -141,6 +160,11 @@ pub struct ProfileArguments {
 }
 
 impl ProfileArguments {
+    pub fn picks_code(&self) -> bool {
+        self.focus.is_some()
+            || self.metric.iter().flatten().any(|name| !name.eq_ignore_ascii_case("wall"))
+    }
+
     pub fn selection(self) -> Selection {
         let Self {
             rank: ranks,
@@ -150,10 +174,22 @@ impl ProfileArguments {
             hide,
             internals,
             metric,
+            time,
+            phase,
             ..
         } = self;
         hosts.retain(|host| !host.trim().is_empty());
-        Selection { ranks, threads, hosts, focus, hide, metrics: metric.concat(), internals }
+        Selection {
+            ranks,
+            threads,
+            hosts,
+            time,
+            phases: phase,
+            focus,
+            hide,
+            metrics: metric.concat(),
+            internals,
+        }
     }
 }
 
@@ -172,7 +208,28 @@ pub struct ReportArguments {
     #[arg(long, value_enum, ignore_case = true, default_value = "line")]
     pub by: By,
     /// How many rows; 0 is all
-    #[arg(short = 'n', long, value_name = "N", value_parser = values::count, default_value = "20")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub table: SummaryArguments,
+}
+
+#[derive(Args)]
+pub struct BalanceArguments {
+    /// What to compare [default: rank, or thread if there is one rank]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub across: Option<Split>,
+    #[command(flatten)]
+    pub rows: ReportArguments,
+}
+
+#[derive(Args)]
+pub struct DiagnoseArguments {
+    /// Leave out these ranks, which hand out work and do none
+    #[arg(long, value_name = "LIST", alias = "coordinator")]
+    pub coordinators: Option<NumberSet>,
+    /// How many causes a table shows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "10")]
     pub limit: usize,
     #[command(flatten)]
     pub table: SummaryArguments,

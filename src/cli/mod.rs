@@ -23,8 +23,7 @@ use crate::model::Exit;
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 /// Kept for commands to come, so that `hpcrun-rs diff a b` never changes its meaning.
-const RESERVED: [&str; 8] =
-    ["balance", "diagnose", "top", "html", "diff", "scaling", "list", "completions"];
+const RESERVED: [&str; 6] = ["top", "html", "diff", "scaling", "list", "completions"];
 
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -74,6 +73,8 @@ fn run(words: &[OsString]) -> Exit {
         Command::Report(arguments) => read::report(arguments),
         Command::Tree(arguments) => read::tree(arguments),
         Command::Annotate(arguments) => read::annotate(arguments),
+        Command::Balance(arguments) => read::balance(arguments),
+        Command::Diagnose(arguments) => read::diagnose(arguments),
         Command::Flame(arguments) => read::flame(arguments),
         Command::Export(arguments) => read::export(arguments),
         Command::Merge(arguments) => finish::merge(arguments),

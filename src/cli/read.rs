@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::arguments::{
-    AnnotateArguments, ExportArguments, ExportFormat, FlameArguments, ProfileArguments,
-    ReportArguments, SummaryArguments, TreeArguments,
+    AnnotateArguments, BalanceArguments, DiagnoseArguments, ExportArguments, ExportFormat,
+    FlameArguments, ProfileArguments, ReportArguments, SummaryArguments, TreeArguments,
 };
 use super::console;
 use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
@@ -16,6 +16,7 @@ use crate::view::{self, Format, Sink};
 use crate::{export, merge};
 
 const SUMMARY_LINES: usize = 10;
+const SUMMARY_FINDINGS: usize = 3;
 const TABLE_MIN_PERCENT: f64 = 0.5;
 
 pub fn directory(given: Option<&Path>) -> anyhow::Result<Directory> {
@@ -88,7 +89,11 @@ pub fn write_summary(
     let mut places = 0..SUMMARY_LINES;
     // Less than this would show as 0.0%.
     lines.retain(|row| places.next().is_some() && row.own > selected.total() / 2000 || leads(row));
-    view::summary(sink, selected, &analysis::summarise(selected), &lines, flame_graph)
+    let verdict =
+        (!selected.is_narrowed).then(|| analysis::diagnose(selected, None).verdict).flatten();
+    let mut findings = verdict.map(|verdict| verdict.findings).unwrap_or_default();
+    findings.truncate(SUMMARY_FINDINGS);
+    view::summary(sink, selected, (&analysis::summarise(selected), &findings), &lines, flame_graph)
 }
 
 pub fn summary(SummaryArguments { format, source }: SummaryArguments) -> anyhow::Result<()> {
@@ -101,8 +106,37 @@ pub fn summary(SummaryArguments { format, source }: SummaryArguments) -> anyhow:
 pub fn report(ReportArguments { by, limit, table }: ReportArguments) -> anyhow::Result<()> {
     with_selected(table.source, true, |_, selected| {
         let mut rows = analysis::rank_by(selected, by);
-        rows.truncate(if limit == 0 { usize::MAX } else { limit });
+        rows.truncate(limit);
         to_stdout(table.format, |sink| view::report(sink, selected, by, &rows))
+    })
+}
+
+pub fn balance(BalanceArguments { across, rows }: BalanceArguments) -> anyhow::Result<()> {
+    let ReportArguments { by, limit, table } = rows;
+    with_selected(table.source, true, |_, selected| {
+        let mut balance = analysis::balance(selected, by, across)?;
+        balance.rows.truncate(limit);
+        to_stdout(table.format, |sink| view::balance(sink, selected, by, &balance))
+    })
+}
+
+pub fn diagnose(
+    DiagnoseArguments { coordinators, limit, table }: DiagnoseArguments,
+) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !table.source.picks_code(),
+        "a diagnosis is of all wall time, so it takes no --focus or --metric. Select by --time or --phase."
+    );
+    with_selected(table.source, table.format == Format::Csv, |_, selected| {
+        let ranks = selected.threads.iter().map(|thread| thread.rank.0);
+        analysis::check_exist("rank", coordinators.as_ref(), ranks.clone())?;
+        let are_all = |set: &analysis::NumberSet| ranks.clone().all(|rank| set.contains(rank));
+        anyhow::ensure!(
+            !coordinators.as_ref().is_some_and(are_all),
+            "--coordinators leaves no rank to judge"
+        );
+        let diagnosis = analysis::diagnose(selected, coordinators.as_ref());
+        to_stdout(table.format, |sink| view::diagnosis(sink, selected, &diagnosis, limit))
     })
 }
 

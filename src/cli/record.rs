@@ -1,13 +1,25 @@
 //! `run`: record, then summarise, and end as the program ended.
 
 use super::arguments::RunArguments;
+use super::values::nanos;
 use super::{console, finish};
 use crate::launch::{self, Duty, Finished, LaunchError, Settings};
 use crate::model::Exit;
 use crate::store::Measure;
 
 pub fn run(arguments: RunArguments) -> Exit {
-    let RunArguments { output, rate, event, quiet, names, mut pid, duration, program } = arguments;
+    let RunArguments {
+        output,
+        rate,
+        event,
+        quiet,
+        names,
+        mut pid,
+        delay,
+        duration,
+        start_paused,
+        program,
+    } = arguments;
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
         Ok(events) => events,
@@ -15,7 +27,13 @@ pub fn run(arguments: RunArguments) -> Exit {
     };
     let settings = Settings {
         output,
-        measure: Measure { frequency: rate.frequency, events },
+        measure: Measure {
+            frequency: rate.frequency,
+            events,
+            delay_nanos: nanos(delay),
+            duration_nanos: duration.map(nanos),
+            starts_paused: start_paused,
+        },
         names: names.into(),
     };
     let mut seen = rustc_hash::FxHashSet::default();
@@ -27,7 +45,7 @@ pub fn run(arguments: RunArguments) -> Exit {
             }
         })
     } else {
-        launch::attach(&pid, duration, &settings)
+        launch::attach(&pid, duration.map(|duration| duration.saturating_add(delay)), &settings)
     };
     conclude(result, quiet)
 }

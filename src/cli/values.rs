@@ -1,5 +1,6 @@
 //! Reading the values of options, as people type them.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -31,8 +32,10 @@ pub fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-pub fn count(text: &str) -> Result<usize, String> {
-    text.trim().parse().map_err(|_| "give a whole number, 0 or more".into())
+/// 0 is no limit.
+pub fn limit(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().map_err(|_| "give a whole number, 0 or more")?;
+    Ok(if count == 0 { usize::MAX } else { count })
 }
 
 pub fn pid(text: &str) -> Result<i32, String> {
@@ -50,8 +53,35 @@ pub fn percentage(text: &str) -> Result<f64, String> {
         .ok_or("give a percentage from 0 to 100".into())
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+/// An empty value is no limit.
+pub fn duration(text: &str) -> Result<Option<Duration>, String> {
+    let duration = Some(delay(text)?).filter(|duration| !duration.is_zero());
+    if duration.is_none() && !text.trim().is_empty() {
+        Err("give a time above 0".into())
+    } else {
+        Ok(duration)
+    }
+}
+
+pub fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// In nanoseconds. Either end can be left out.
+pub fn time_range(text: &str) -> Result<Range<u64>, String> {
+    let form = "write it as 2s..10s, ..10s or 2s..";
+    let (start, end) =
+        text.split_once("..").filter(|(_, end)| !end.starts_with('.')).ok_or(form)?;
+    let range = nanos(delay(start)?)..duration(end)?.map_or(u64::MAX, nanos);
+    if range.is_empty() { Err("it has to end after it starts".into()) } else { Ok(range) }
+}
+
+/// An empty value is 0.
+pub fn delay(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
+    if text.is_empty() {
+        return Ok(Duration::ZERO);
+    }
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = match &text[number.len()..] {
         "ms" => Some(1e-3),
@@ -63,9 +93,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds =
         number.trim_end().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or("give a time such as 500ms, 10s, 2m or 1h".into())
+    duration.ok_or("give a time such as 500ms, 10s, 2m or 1h".into())
 }
 
 pub fn pattern(text: &str) -> Result<Regex, String> {
@@ -101,7 +129,9 @@ mod tests {
     fn case_and_spaces_do_not_matter() {
         assert_eq!(frequency(" 999 Hz\r"), Ok(999));
         assert_eq!(switch(" YES "), Ok(true));
-        assert_eq!(duration(" 1.5 S "), Ok(Duration::from_millis(1500)));
+        assert_eq!(duration(" 1.5 S "), Ok(Some(Duration::from_millis(1500))));
+        assert_eq!(time_range(" 0.5 .. 2 S"), Ok(500_000_000..2_000_000_000));
+        assert_eq!(time_range("1ms.."), Ok(1_000_000..u64::MAX));
         assert_eq!(percentage("0.5 %"), Ok(0.5));
     }
 
@@ -109,5 +139,6 @@ mod tests {
     fn values_out_of_range_are_refused() {
         assert!(["0", "25001", "-1", "fast"].iter().all(|text| frequency(text).is_err()));
         assert!(["0", "-1s", "1e99h", "soon", "3d"].iter().all(|text| duration(text).is_err()));
+        assert!(["2s", "3s..2s", "1...5", "..0"].iter().all(|text| time_range(text).is_err()));
     }
 }

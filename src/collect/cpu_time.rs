@@ -61,10 +61,12 @@ impl CpuTime {
     }
 }
 
-/// `None` if the thread is gone, or the kernel keeps no such count.
-pub fn of_thread(pid: i32, tid: i32) -> Option<u64> {
+/// Its time on a CPU, and its time waiting for one. `None` if the thread is gone, or the kernel keeps
+/// no such count.
+pub fn of_thread(pid: i32, tid: i32) -> Option<(u64, u64)> {
     let counts = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
-    counts.split(' ').next()?.parse().ok()
+    let mut numbers = counts.split(' ').map_while(|number| number.parse().ok());
+    numbers.next().zip(numbers.next())
 }
 
 pub fn of_process(pid: i32) -> Option<u64> {

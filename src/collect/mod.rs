@@ -1,17 +1,24 @@
 //! The collector: one process per host and run, from the sampler through the unwinder to the
 //! journal. One thread drains the rings and never waits for a disk; another writes.
 
+mod activity;
 mod clock;
 mod counting;
 mod cpu_time;
 mod detach;
+mod gate;
 mod images;
 mod keep;
+mod lookout;
 mod maps;
+mod observer;
+mod pcontrol;
+mod placement;
 mod ranks;
 mod recorder;
 mod tally;
 mod tasks;
+mod timeline;
 mod writer;
 
 use std::time::{Duration, Instant};
@@ -47,7 +54,11 @@ pub fn serve(listener: Listener, ticket: &Ticket) {
         collector.wait(pause.min(next_flush.saturating_duration_since(Instant::now())));
         let is_eventful = collector.hear_wrappers();
         if let Ok(recorder) = &mut collector.recorder {
-            pause = recorder.drain(&collector.clock).unwrap_or(IDLE_PAUSE);
+            let before = collector.clock.unix_now();
+            pause = recorder.drain(&collector.clock).min(IDLE_PAUSE);
+            for (slot, threads) in recorder.take_questions() {
+                collector.ranks.ask_where(slot, threads, before);
+            }
             for (slot, pid) in recorder.tasks().take_unreadable() {
                 collector.ranks.ask_for_memory(slot, pid);
             }
@@ -68,14 +79,17 @@ impl Collector {
         let (clock, directory, name) = (Clock::new(), ticket.directory(), host_name());
         let started = clock::compare(|| directory.create_journal(&name));
         let recorder = match &started {
-            Ok(_) => Recorder::new(&ticket.measure).map_err(|error| error.to_string()),
+            Ok(_) => Recorder::new(&ticket.measure, &clock).map_err(|error| error.to_string()),
             Err(error) => Err(format!(
                 "cannot write a journal in {}: {error}. Choose another directory with -o.",
                 directory.path().display()
             )),
         };
         let (journal, clock_record) = started.ok().unzip();
+        let (cores, has_other_cores) = placement::cores();
         let host = HostRecord {
+            cores,
+            has_other_cores,
             run: ticket.run.clone(),
             name,
             frequency: ticket.measure.frequency,
@@ -104,7 +118,7 @@ impl Collector {
         for event in self.ranks.hear(self.clock.unix_now()) {
             match (event, &mut self.recorder) {
                 (Event::Arrived(slot, rank), Ok(recorder)) => {
-                    let followed = recorder.follow(slot, &rank);
+                    let followed = recorder.follow(slot, &rank, &self.clock);
                     self.ranks.welcome(slot, followed.err().map(|error| error.to_string()));
                     has_started = true;
                 }
@@ -114,7 +128,10 @@ impl Collector {
                 (Event::Memory(pid, memory), Ok(recorder)) => {
                     recorder.tasks().set_memory(pid, memory)
                 }
-                (Event::Memory(..), Err(_)) => {}
+                (Event::Located(asked, sleepers), Ok(recorder)) => {
+                    recorder.hear_answer(asked, sleepers, &self.clock)
+                }
+                (Event::Memory(..) | Event::Located(..), Err(_)) => {}
             }
         }
         has_started

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::link::{Farewell, Link, Listener, Registration, Reply, Request};
+use crate::link::{Farewell, Link, Listener, Registration, Reply, Request, Sleeper};
 use crate::model::Exit;
 use crate::store::{Outcome, RankRecord};
 
@@ -16,15 +16,17 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long a failed rank is held, so that the launcher does not kill the one that summarises.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
 const SUMMARY_SECONDS: u32 = 60;
+const QUESTION_LIMIT: usize = 512;
 
 /// A rank's place on this host, in order of arrival.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(usize);
 
 pub enum Event {
     /// It waits for [`Ranks::welcome`].
     Arrived(Slot, Registration),
     Memory(i32, File),
+    Located(u64, Vec<Sleeper>),
 }
 
 struct Wrapper {
@@ -101,6 +103,9 @@ impl Ranks {
                 Some(Ok((Request::Memory { pid }, Some(memory)))) => {
                     events.push(Event::Memory(pid, memory.into()));
                 }
+                Some(Ok((Request::Located { asked, sleepers }, _))) => {
+                    events.push(Event::Located(asked, sleepers))
+                }
                 Some(Ok((Request::Ended(outcome), _))) => wrapper.end(now, Some(outcome)),
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
                     wrapper.end(now, None);
@@ -171,6 +176,12 @@ impl Ranks {
 
     pub fn ask_for_memory(&self, slot: Slot, pid: i32) {
         self.wrappers[slot.0].tell(&Reply::OpenMemory { pid });
+    }
+
+    /// The rest wait for the next round, since a message has a size limit.
+    pub fn ask_where(&self, slot: Slot, mut threads: Vec<(i32, i32)>, asked: u64) {
+        threads.truncate(QUESTION_LIMIT);
+        self.wrappers[slot.0].tell(&Reply::Locate { asked, threads });
     }
 
     pub fn are_done(&self) -> bool {

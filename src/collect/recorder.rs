@@ -1,97 +1,72 @@
-//! Turning the kernel's records into threads, address spaces and counted stacks.
+//! Driving the sampler: which threads to follow, when to drain, and what to flush.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use hpcrun_sampler::{
-    Body, CounterPlan, CpuCoverage, Error, Machine, Mapping, Record, Sample, Sampler, Start,
-    TargetId, cpu_coverage,
+    CounterPlan, CpuCoverage, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
 };
-use hpcrun_unwinder::{Frame, Pace, Seams, ThreadState, Unwinder, Walk};
+use hpcrun_unwinder::Pace;
 use nix::sched::sched_getaffinity;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::activity::State;
 use super::clock::Clock;
 use super::counting::Counting;
-use super::images::{Images, Interval};
-use super::maps::for_each_mapping;
+use super::gate::Gate;
+use super::lookout::{Lookout, Scene};
+use super::observer::Observer;
 use super::ranks::Slot;
-use super::tally::{Taken, Tally};
-use super::tasks::{Lineage, Tasks};
+use super::tally::Tally;
+use super::tasks::Tasks;
 use super::writer::Flush;
-use crate::link::Registration;
-use crate::store::{Measure, RankKey};
+use crate::link::{Registration, Sleeper};
+use crate::store::Measure;
 
-/// While code is being mapped, files are opened soon, before they can be deleted.
-pub const STARTING_PAUSE: Duration = Duration::from_millis(10);
+/// While code is being mapped, files are opened soon, before they can be deleted, and breakpoints
+/// are set before `MPI_Init` returns.
+pub const STARTING_PAUSE: Duration = Duration::from_millis(4);
 const SEAM_PAUSE: Duration = Duration::from_millis(20);
 const HURRIED_PAUSE: Duration = Duration::from_millis(2);
 /// Passes over a process's threads when attaching, for those that are made meanwhile.
 const ATTACH_PASSES: u32 = 4;
-/// As the kernel names them: cut to 15 bytes, and up to the first dot.
-const LAUNCHERS: [&str; 8] =
-    ["mpiexec", "mpirun", "orterun", "prterun", "srun", "aprun", "jsrun", "ibrun"];
+/// The quickest `MPI_Init` takes about this long.
+const LATE_BREAKPOINT: u64 = 50_000_000;
 
 pub struct Recorder {
     sampler: Sampler,
     counting: Counting,
-    state: State,
-}
-
-struct State {
-    tasks: Tasks,
-    targets: FxHashMap<TargetId, (Slot, RankKey)>,
-    unwinder: Unwinder,
-    images: Images,
-    seams: Seams<Taken>,
-    tally: Tally,
-    frames: Vec<Frame>,
-
-    lost: u64,
-    throttled_nanos: u64,
-    throttled_since: FxHashMap<u32, u64>,
-    has_mapped: bool,
-    inner_launcher: Option<&'static str>,
+    observer: Observer,
+    lookout: Lookout,
+    warnings: Vec<String>,
     has_warned_of_launcher: bool,
 }
 
 impl Recorder {
-    pub fn new(measure: &Measure) -> Result<Self, Error> {
+    pub fn new(measure: &Measure, clock: &Clock) -> Result<Self, Error> {
         let machine = Machine::read()?;
         let plan = CounterPlan::tolerant(&machine, &measure.events, measure.frequency);
         let sampler = Sampler::new(machine, measure.frequency, plan)?;
-        let state = State {
-            tasks: Tasks::default(),
-            targets: FxHashMap::default(),
-            unwinder: Unwinder::default(),
-            images: Images::default(),
-            seams: Seams::default(),
-            tally: Tally::new(sampler.period_nanos()),
-            frames: Vec::new(),
-
-            lost: 0,
-            throttled_nanos: 0,
-            throttled_since: FxHashMap::default(),
-            has_mapped: false,
-            inner_launcher: None,
-            has_warned_of_launcher: false,
-        };
-        Ok(Self { sampler, counting: Counting::default(), state })
+        let tally = Tally::new(sampler.period_nanos(), clock.unix_now());
+        let observer = Observer::new(tally, Gate::new(measure));
+        let (counting, lookout, warnings) = Default::default();
+        Ok(Self { sampler, counting, observer, lookout, warnings, has_warned_of_launcher: false })
     }
 
     pub fn tasks(&mut self) -> &mut Tasks {
-        &mut self.state.tasks
+        &mut self.observer.tasks
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.sampler.wakers()
     }
 
-    pub fn follow(&mut self, slot: Slot, rank: &Registration) -> Result<(), Error> {
+    pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
+        self.observer.gate.start(clock.unix_now());
         if rank.is_attached {
-            return self.attach(slot, rank);
+            return self.attach(slot, rank, clock);
         }
         let start = (rank.pid, Start::AtExec);
         self.follow_thread(slot, rank, start, rank.local_size.unwrap_or(1) as usize).map(drop)
@@ -113,12 +88,13 @@ impl Recorder {
             CpuCoverage::Bound => sched_getaffinity(Pid::from_raw(tid)).ok(),
         };
         let on_cpu = |cpu| bound.is_none_or(|bound| bound.is_set(cpu as usize).unwrap_or(true));
-        let target = self.sampler.follow(tid, start, on_cpu)?;
-        self.state.targets.insert(target, (slot, rank.key.clone()));
+        let counts = self.observer.gate.mode(slot).is_measuring;
+        let target = self.sampler.follow(tid, (start, counts), on_cpu)?;
+        self.observer.targets.insert(target, (slot, rank.key.clone()));
         Ok(target)
     }
 
-    fn attach(&mut self, slot: Slot, rank: &Registration) -> Result<(), Error> {
+    fn attach(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
         let (pid, mut seen) = (rank.pid, FxHashSet::default());
         for _ in 0..ATTACH_PASSES {
             let listed = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
@@ -129,54 +105,100 @@ impl Recorder {
                     Err(Error::NoSuchProcess(_)) => continue,
                     followed => followed?,
                 };
-                let rank = &rank.key;
-                let lineage = Lineage { target, slot, rank, parent: None, is_attached: true };
-                self.state.tasks.start(pid, tid, lineage);
+                // If it runs, its first record says so.
+                self.observer.start((pid, tid), target, None, (State::Blocked, clock.unix_now()));
             }
         }
-        self.state.tasks.processes.get(&pid).map(drop).ok_or(Error::NoSuchProcess(pid))
+        self.observer.catch_up_on_maps(pid, clock);
+        self.tasks().processes.get(&pid).map(drop).ok_or(Error::NoSuchProcess(pid))
     }
 
-    /// Handles the waiting records. Returns how soon to come back, if there is any hurry.
-    pub fn drain(&mut self, clock: &Clock) -> Option<Duration> {
-        let state = &mut self.state;
+    /// Handles the waiting records. Returns how soon to come back.
+    pub fn drain(&mut self, clock: &Clock) -> Duration {
+        let (observer, before) = (&mut self.observer, clock.unix_now());
         let ended = self.sampler.take_ended();
-        self.sampler.drain(|record| state.handle(record, clock));
-        self.counting.note_ended(ended, &state.tasks);
-        let Tasks { processes, threads, .. } = &state.tasks;
-        let pace = state.seams.read(
-            &state.unwinder,
+        self.sampler.drain(|record| observer.handle(record, clock));
+        self.counting.note_ended(ended, &observer.tasks);
+        observer.pass_edges(before);
+        self.control(clock);
+        let Observer { tasks: Tasks { processes, threads, .. }, seams, unwinder, .. } =
+            &mut self.observer;
+        let pace = seams.read(
+            unwinder,
             |pid| processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk()),
             |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
         );
+        self.lookout.look(&mut scene(&mut self.observer, clock));
         let for_seams = match pace {
-            Pace::Idle => None,
-            Pace::Steady => Some(SEAM_PAUSE),
-            Pace::Hurried => Some(HURRIED_PAUSE),
+            Pace::Idle => Duration::MAX,
+            Pace::Steady => SEAM_PAUSE,
+            Pace::Hurried => HURRIED_PAUSE,
         };
-        let for_files = std::mem::take(&mut state.has_mapped).then_some(STARTING_PAUSE);
-        for_seams.into_iter().chain(for_files).min()
+        let for_files = std::mem::take(&mut self.observer.has_mapped).then_some(STARTING_PAUSE);
+        let due = self.lookout.next_round.min(self.observer.gate.next_edge().unwrap_or(u64::MAX));
+        let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
+        for_files.unwrap_or(Duration::MAX).min(for_seams).min(until_due)
+    }
+
+    /// Sets the breakpoints that are due, and starts and stops the counters.
+    fn control(&mut self, clock: &Clock) {
+        for (pid, since) in std::mem::take(&mut self.observer.unwatched) {
+            let Tasks { processes, threads, .. } = &self.observer.tasks;
+            let entries =
+                processes.get(&pid).into_iter().flat_map(|process| &process.watch.entries);
+            let own =
+                threads.values().map(|thread| &thread.record).filter(|thread| thread.pid == pid);
+            let mut wanted =
+                entries.flat_map(|&entry| own.clone().map(move |thread| (thread, entry)));
+            let set = wanted.try_for_each(|(thread, entry)| {
+                self.sampler.watch(TargetId(thread.target), thread.tid, entry)
+            });
+            if let Err(error) = set {
+                self.warnings.push(format!("the whole run was measured, since {error}"));
+                self.observer.gate.starts_paused = false;
+                self.observer.switch_modes(clock.unix_now());
+            } else if clock.unix_now().saturating_sub(since) > LATE_BREAKPOINT {
+                self.warnings.push("MPI_Pcontrol was watched late, so a call right after MPI_Init may have been missed. --start-paused needs no such call.".into());
+            }
+        }
+        if std::mem::take(&mut self.observer.has_switched_mode) {
+            for (&target, &(slot, _)) in &self.observer.targets {
+                self.sampler.set_counting(target, self.observer.gate.mode(slot).is_measuring);
+            }
+        }
+    }
+
+    /// The threads whose wrappers have to say where they sleep.
+    pub fn take_questions(&mut self) -> impl Iterator<Item = (Slot, Vec<(i32, i32)>)> {
+        self.lookout.questions.drain()
+    }
+
+    pub fn hear_answer(&mut self, asked: u64, sleepers: Vec<Sleeper>, clock: &Clock) {
+        self.lookout.hear(asked, sleepers, &mut scene(&mut self.observer, clock));
     }
 
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, last: bool) {
-        let (state, batch, period) =
-            (&mut self.state, &mut flush.batch, self.sampler.period_nanos());
-        state.seams.settle(last, |taken, frames, ending| {
-            frames.iter().for_each(|frame| state.images.mark_sampled(frame.image));
-            state.tally.add(&taken, frames, ending);
+        let (observer, batch, period) =
+            (&mut self.observer, &mut flush.batch, self.sampler.period_nanos());
+        observer.seams.settle(last, |taken, frames, ending| {
+            frames.iter().for_each(|frame| observer.images.mark_sampled(frame.image));
+            observer.tally.add(&taken, frames, ending);
         });
-        state.tally.fill(batch);
-        state.tasks.fill(batch, period, || clock.now());
+        observer.tasks.fill(batch, &mut observer.tally, clock, last);
+        observer.tally.fill(batch, clock.unix_now());
+        observer.tally.keep(observer.tasks.threads.values().map(|thread| thread.record.id));
         self.counting.fill(batch, &self.sampler, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
-        batch.host.lost_samples = state.lost;
-        batch.host.throttled_samples = state.throttled_nanos / period;
-        flush.images = state.images.take_newly_sampled();
-        batch.warnings.extend(state.images.take_damage(&state.unwinder));
-        let mapped = state.tasks.processes.values().flat_map(|process| process.space.images());
-        state.images.close_unused(&mut state.unwinder, mapped);
-        if let Some(launcher) = state.inner_launcher
-            && !std::mem::replace(&mut state.has_warned_of_launcher, true)
+        batch.host.lost_samples = observer.lost;
+        batch.host.throttled_samples = observer.throttled_nanos / period;
+        flush.images = observer.images.take_newly_sampled();
+        batch.warnings.extend(observer.images.take_damage(&observer.unwinder));
+        self.warnings.dedup();
+        batch.warnings.append(&mut self.warnings);
+        let mapped = observer.tasks.processes.values().flat_map(|process| process.space.images());
+        observer.images.close_unused(&mut observer.unwinder, mapped);
+        if let Some(launcher) = observer.inner_launcher
+            && !std::mem::replace(&mut self.has_warned_of_launcher, true)
         {
             batch.warnings.push(format!(
                 "the command started `{launcher}` itself, so its ranks are not told apart, and \
@@ -187,109 +209,7 @@ impl Recorder {
     }
 }
 
-impl State {
-    fn handle(&mut self, record: Record, clock: &Clock) {
-        let Record { time, cpu, pid, tid, target, body } = record;
-        match body {
-            Body::Lost(count) => {
-                self.lost += count;
-                return self.tasks.distrust_all();
-            }
-            Body::Throttle => return self.throttled_since.extend([(cpu, time)]),
-            Body::Unthrottle => {
-                let since = self.throttled_since.remove(&cpu).unwrap_or(time);
-                return self.throttled_nanos += time.saturating_sub(since);
-            }
-            _ => {}
-        }
-        let Some(target) = target else { return };
-        // A thread that calls `exec` takes over the id of its process's main thread.
-        let takes_over = matches!(body, Body::Exec(_)) && self.tasks.has_ended(tid);
-        let is_leaving = matches!(body, Body::Exit | Body::SwitchOut { .. });
-        if matches!(body, Body::Exit | Body::SwitchOut { is_preempted: false }) {
-            self.seams.moved_on(tid);
-        }
-        if takes_over || !is_leaving && !self.tasks.threads.contains_key(&tid) {
-            self.start(pid, tid, target, None);
-        }
-        let thread = self.tasks.threads.get_mut(&tid);
-        // Attaching can follow a thread twice.
-        let Some(thread) = thread.filter(|thread| thread.record.target == target.0) else { return };
-        thread.has_changed = true;
-        // A thread that is followed in mid-run has no record of getting the CPU.
-        if matches!(body, Body::SwitchIn) || !is_leaving && !thread.time.is_running() {
-            thread.time.switch_in(cpu, time);
-        }
-        match body {
-            Body::Sample(sample) => {
-                let id = thread.record.id;
-                self.sample(pid, (tid, id), &sample, clock);
-            }
-            Body::Map(mapping) => self.map(pid, &mapping, (clock.to_unix(time), clock.unix_now())),
-            Body::Fork { pid: new, tid: child } => self.start(new, child, target, Some((pid, tid))),
-            Body::Exec(name) => {
-                thread.record.name = String::from_utf8_lossy(name).into();
-                let stem = thread.record.name.split('.').next();
-                let launcher = LAUNCHERS.into_iter().find(|&launcher| Some(launcher) == stem);
-                self.inner_launcher = self.inner_launcher.or(launcher);
-                self.tasks.processes.entry(pid).and_modify(|process| process.exec());
-            }
-            Body::Rename { tid, name } => {
-                self.tasks.threads.entry(tid).and_modify(|named| {
-                    (named.record.name, named.has_changed) =
-                        (String::from_utf8_lossy(name).into(), true);
-                });
-            }
-            Body::Exit => self.tasks.end(tid, time),
-            Body::SwitchOut { .. } => thread.time.switch_out(time),
-            Body::SwitchIn | Body::Lost(_) | Body::Throttle | Body::Unthrottle => {}
-        }
-    }
-
-    fn start(&mut self, pid: i32, tid: i32, target: TargetId, parent: Option<(i32, i32)>) {
-        if let Some(&(slot, ref rank)) = self.targets.get(&target) {
-            self.tasks.start(pid, tid, Lineage { target, slot, rank, parent, is_attached: false });
-        }
-    }
-
-    fn map(&mut self, pid: i32, mapping: &Mapping, since: Interval) {
-        let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
-        let image = self.images.resolve(&mut self.unwinder, pid, mapping, since);
-        let addresses = mapping.start..mapping.start.saturating_add(mapping.length);
-        self.unwinder.map(&mut process.space, addresses, mapping.file_offset, image);
-        let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        process.record.loads_mpi |= name.starts_with(b"libmpi");
-        self.has_mapped = true;
-    }
-
-    fn sample(&mut self, pid: i32, (tid, thread): (i32, u32), sample: &Sample, clock: &Clock) {
-        let taken =
-            Taken { thread, cause: sample.cause, kernel: sample.kernel_addresses().collect() };
-        let process = self.tasks.processes.get_mut(&pid);
-        if process.is_some_and(|process| process.take_need_for_maps()) {
-            let now = clock.unix_now();
-            for_each_mapping(pid, |mapping| self.map(pid, &mapping, (now, now)));
-        }
-        self.tasks.open_memory(pid);
-        let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
-        // During `exec`, the user registers are still those of the program before.
-        let Some((process, registers)) = found.filter(|(process, registers)| {
-            taken.kernel.is_empty() || process.space.holds(registers.pc)
-        }) else {
-            return self.tally.add_stackless(&taken);
-        };
-        let state =
-            ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
-        let walk = self.unwinder.walk(process.for_walk(), state, &mut self.frames);
-        self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
-        match walk {
-            Walk::Ended(ending) => {
-                self.seams.moved_on(tid);
-                self.tally.add(&taken, &self.frames, ending);
-            }
-            Walk::Cut(seam) => {
-                self.seams.defer(pid, tid, seam, &self.frames, taken);
-            }
-        }
-    }
+fn scene<'a>(observer: &'a mut Observer, clock: &'a Clock) -> Scene<'a> {
+    let Observer { tasks, unwinder, images, tally, .. } = observer;
+    Scene { tasks, unwinder, images, tally, clock }
 }

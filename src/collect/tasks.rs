@@ -9,15 +9,29 @@ use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{AddressSpace, LiveMemory};
 use rustc_hash::FxHashMap;
 
+use super::activity::{Activity, State};
+use super::clock::Clock;
 use super::cpu_time::{self, CpuTime};
+use super::gate::Mode;
+use super::pcontrol::Watch;
+use super::placement::allowed_cpus;
 use super::ranks::Slot;
+use super::tally::Tally;
 use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
 
 const MAPS_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Thread {
     pub record: ThreadRecord,
+    pub slot: Slot,
     pub time: CpuTime,
+    pub activity: Activity,
+    /// At its latest sample.
+    pub stack_pointer: u64,
+    /// Its page faults, and when they were read.
+    pub faults: Option<(u64, u64)>,
+    /// The scheduler's count of its waits for a CPU, less those that began with a preemption.
+    wake_up_nanos: u64,
 
     pub has_changed: bool,
     has_ended: bool,
@@ -26,6 +40,7 @@ pub struct Thread {
 pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
+    pub watch: Watch,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,
     maps_read_at: Option<Instant>,
@@ -47,6 +62,9 @@ pub struct Lineage<'a> {
     /// The thread and process that made it, if that was seen.
     pub parent: Option<(i32, i32)>,
     pub is_attached: bool,
+    pub mode: Mode,
+    /// What it does first, and since when.
+    pub first: (State, u64),
 }
 
 #[derive(Default)]
@@ -60,6 +78,14 @@ pub struct Tasks {
     unreadable: Vec<(Slot, i32)>,
     /// The ids of those that the last flush forgot. A thread's count can come after its exit.
     forgotten: FxHashMap<i32, u32>,
+}
+
+impl Thread {
+    fn note_wake_ups(&mut self, all_waits: u64, tally: &mut Tally) {
+        let more = all_waits.saturating_sub(self.activity.preempted_nanos + self.wake_up_nanos);
+        self.wake_up_nanos += more;
+        tally.make_runnable(self.record.id, more);
+    }
 }
 
 impl Process {
@@ -84,7 +110,7 @@ impl Process {
 
     pub fn exec(&mut self) {
         (self.space, self.needs_maps) = (AddressSpace::default(), false);
-        (self.memory, self.has_tried_memory) = (None, false);
+        (self.memory, self.has_tried_memory, self.watch) = (None, false, Watch::default());
     }
 }
 
@@ -94,8 +120,8 @@ impl Tasks {
         if self.threads.get(&tid).is_some_and(|thread| !thread.has_ended) {
             return;
         }
-        let Lineage { target, slot, rank, parent, is_attached } = lineage;
-        let baseline = |count: &dyn Fn() -> Option<u64>| is_attached.then(count).flatten();
+        let Lineage { target, slot, rank, parent, is_attached, mode, first } = lineage;
+
         let is_new_process = parent.is_some() && pid == tid;
         if is_new_process || !self.processes.contains_key(&pid) {
             let forked = parent.and_then(|(parent, _)| self.processes.get(&parent));
@@ -106,6 +132,7 @@ impl Tasks {
                     cpu_correction: 0,
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
+                watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,
@@ -113,7 +140,7 @@ impl Tasks {
                 has_tried_memory: false,
                 live_threads: 0,
                 threads_nanos: 0,
-                baseline: baseline(&|| cpu_time::of_process(pid)).unwrap_or(0),
+                baseline: is_attached.then(|| cpu_time::of_process(pid)).flatten().unwrap_or(0),
                 has_changed: true,
             };
             self.processes.insert(pid, process);
@@ -121,7 +148,8 @@ impl Tasks {
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.live_threads += 1;
-        let name = match parent.and_then(|(_, parent)| self.threads.get(&parent)) {
+        let creator = parent.and_then(|(_, parent)| self.threads.get(&parent));
+        let name = match creator {
             Some(parent) => parent.record.name.clone(),
             None => {
                 let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
@@ -136,11 +164,22 @@ impl Tasks {
             pid,
             tid,
             name,
-            cpu_nanos: 0,
-            leftover_nanos: 0,
+            creator: creator.map(|creator| creator.record.id),
+            ..ThreadRecord::default()
         };
-        let time = CpuTime::starting_from(baseline(&|| cpu_time::of_thread(pid, tid)).unwrap_or(0));
-        let thread = Thread { record, time, has_changed: true, has_ended: false };
+        let (ran, waited) =
+            is_attached.then(|| cpu_time::of_thread(pid, tid)).flatten().unwrap_or_default();
+        let thread = Thread {
+            activity: Activity::new(record.id, first.0, mode, first.1),
+            record,
+            slot,
+            time: CpuTime::starting_from(ran),
+            stack_pointer: 0,
+            faults: None,
+            wake_up_nanos: waited,
+            has_changed: true,
+            has_ended: false,
+        };
         self.replaced.extend(self.threads.insert(tid, thread));
         self.threads_made += 1;
     }
@@ -205,9 +244,13 @@ impl Tasks {
     }
 
     /// Reads the CPU clocks of all that ran, records them, and forgets what has ended.
-    pub fn fill(&mut self, batch: &mut Batch, period: u64, now: impl Fn() -> u64) {
-        let mut gone = Vec::new();
+    pub fn fill(&mut self, batch: &mut Batch, tally: &mut Tally, clock: &Clock, last: bool) {
+        let (mut gone, period, now) = (Vec::new(), tally.timeline.period, clock.unix_now());
         for thread in self.threads.values_mut().chain(&mut self.replaced) {
+            if last {
+                thread.activity.enter(State::Ended, now, tally);
+            }
+            thread.activity.catch_up(now, tally);
             if !std::mem::take(&mut thread.has_changed) && !thread.time.is_running() {
                 continue;
             }
@@ -215,9 +258,12 @@ impl Tasks {
             if !thread.has_ended {
                 let count = cpu_time::of_thread(pid, tid);
                 if count.is_some() || Path::new(&format!("/proc/{pid}/task/{tid}")).exists() {
-                    thread.time.update(now(), count);
+                    thread.time.update(clock.now(), count.map(|(ran, _)| ran));
+                    thread.note_wake_ups(count.map_or(0, |(_, waited)| waited), tally);
+                    thread.record.cpus = allowed_cpus(tid);
                 } else {
                     gone.push(tid);
+                    thread.activity.enter(State::Ended, 0, tally);
                 }
             }
             let process = self.processes.get_mut(&pid);
@@ -227,6 +273,8 @@ impl Tasks {
                 process.has_changed = true;
             }
             thread.record.cpu_nanos = thread.time.nanos();
+            thread.record.measured_nanos = thread.activity.measured_nanos;
+            thread.record.paused_nanos = thread.activity.paused_nanos;
             thread.record.leftover_nanos = thread.time.leftover(period);
             batch.threads.push(thread.record.clone());
         }

@@ -7,6 +7,10 @@ use super::Settings;
 /// Checks that this host can sample, and can count all that was asked for.
 pub fn check_this_host(settings: &Settings) -> anyhow::Result<()> {
     hpcrun_sampler::probe(&Machine::read()?)?;
+    if settings.measure.starts_paused {
+        hpcrun_sampler::probe_breakpoints()
+            .map_err(|error| anyhow::anyhow!("--start-paused would measure nothing. {error}"))?;
+    }
     first_lack(settings)?.map_or(Ok(()), |lack| Err(lack.into()))
 }
 

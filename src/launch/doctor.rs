@@ -63,7 +63,7 @@ pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
 fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampler::Error> {
     let (paranoid, cpus) = (machine.paranoid, machine.cpus.len());
     let mut sampler = Sampler::new(machine, frequency, CounterPlan::default())?;
-    sampler.follow(0, Start::Now, |_| true)?;
+    sampler.follow(0, (Start::Now, true), |_| true)?;
     let cpu_time =
         || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::MAX, Duration::from);
     let until =

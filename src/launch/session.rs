@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 
 use crate::link::{
     COLLECTOR_ROLE, Farewell, Link, Registration, Reply, Request, Ticket, meet, to_word,
+    where_asleep,
 };
 use crate::store::Outcome;
 
@@ -82,6 +83,11 @@ impl Session {
             Ok((Reply::OpenMemory { pid }, _)) => {
                 let memory = File::open(format!("/proc/{pid}/mem")).ok();
                 link.send_with(&Request::Memory { pid }, memory.as_ref().map(File::as_fd)).ok();
+            }
+            Ok((Reply::Locate { asked, threads }, _)) => {
+                let sleepers =
+                    threads.into_iter().filter_map(|(pid, tid)| where_asleep(pid, tid).ok()?);
+                link.send(&Request::Located { asked, sleepers: sleepers.collect() }).ok();
             }
             Err(error) if error.kind() != ErrorKind::WouldBlock => self.link = None,
             _ => {}

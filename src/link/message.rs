@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Sleeper;
 use crate::store::{Outcome, RankKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +26,11 @@ pub enum Request {
     Memory {
         pid: i32,
     },
+    /// The answer to [`Reply::Locate`].
+    Located {
+        asked: u64,
+        sleepers: Vec<Sleeper>,
+    },
     Ended(Outcome),
 }
 
@@ -38,6 +44,11 @@ pub enum Reply {
     /// Under Yama, only an ancestor may open a process's memory.
     OpenMemory {
         pid: i32,
+    },
+    /// Likewise, for where these threads sleep. Each comes with its process.
+    Locate {
+        asked: u64,
+        threads: Vec<(i32, i32)>,
     },
     /// Still at work, so not to be given up on.
     Busy,

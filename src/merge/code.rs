@@ -52,7 +52,11 @@ impl<'a> CodeBuilder<'a> {
             places,
             tree,
         };
-        builder.lineless(Marker::Hidden.name(), None, Origin::Marker);
+        for marker in
+            [Marker::Hidden, Marker::UncertainCaller, Marker::OpenMpIdle, Marker::UnknownCaller]
+        {
+            builder.marker_location(marker);
+        }
         builder
     }
 
@@ -70,8 +74,7 @@ impl<'a> CodeBuilder<'a> {
     }
 
     fn marker_location(&mut self, marker: Marker) -> LocationId {
-        let origin = if marker == Marker::Kernel { Origin::Kernel } else { Origin::Marker };
-        self.lineless(marker.name(), None, origin)
+        self.lineless(marker.name(), None, marker.origin())
     }
 
     fn lineless(&mut self, name: &str, module: Option<ModuleId>, origin: Origin) -> LocationId {
@@ -208,7 +211,7 @@ impl<'a> CodeBuilder<'a> {
         })
     }
 
-    pub fn finish(self) -> (Code, Vec<Node<LocationId>>, Vec<Build>) {
+    pub fn finish(self) -> (Code, CallTree<LocationId>, Vec<Build>) {
         let files =
             self.files.into_values().into_iter().map(|path| SourceFile { path, text: None });
         let code = Code {
@@ -217,7 +220,7 @@ impl<'a> CodeBuilder<'a> {
             files: files.collect(),
             locations: self.locations.into_values(),
         };
-        (code, self.tree.into_values(), self.builds)
+        (code, self.tree, self.builds)
     }
 }
 

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::HostJournal;
 use super::ranks::some_of;
-use crate::model::{Count, Counter, NodeId};
-use crate::store::{CounterRecord, Journal, Overflows, Reading, ReadingKey, ThreadRecord};
+use crate::model::{Burst, Count, Counter, NodeId};
+use crate::store::{CounterRecord, Journal, Overflows, Reading, ReadingKey, ThreadRecord, Track};
 
 /// Readings of running threads are not taken at one instant, so a smaller gap is no multiplexing.
 const FULL_SHARE: f64 = 0.998;
@@ -111,9 +111,10 @@ impl<'a> Events<'a> {
     /// `place` finds a journal's call path in the job's tree, and `None` is that of no sample.
     pub fn count(
         &self,
-        thread: u32,
+        (thread, tracks): (u32, &[Track]),
         counter: &CounterRecord,
         place: impl Fn(Option<NodeId>) -> NodeId,
+        tick: impl Fn(u64) -> u32,
     ) -> Option<Count> {
         let measured = |sum: &Vec<(u32, u32)>| -> Option<Vec<_>> {
             sum.iter()
@@ -132,15 +133,32 @@ impl<'a> Events<'a> {
         let mut count =
             Count { enabled: turns.enabled, running: turns.running, ..Count::default() };
         let mut costs = BTreeMap::<NodeId, u64>::new();
-        for (&(weight, event), scale) in sums.iter().flatten().zip(turns.scales) {
+        let numbers = counter.sums.iter().flatten().map(|term| term.1);
+        for ((&(weight, event), scale), number) in
+            sums.iter().flatten().zip(turns.scales).zip(numbers)
+        {
             let total = (event.reading.count as f64 * scale) as u64;
             let total = if scale == 1.0 { event.reading.count } else { total };
+            let total = total.saturating_mul(weight.into());
+            let pulses = tracks
+                .iter()
+                .flat_map(|track| track.pulses.iter().map(|pulse| (track.start, pulse)));
+            let pulses: Vec<_> = pulses.filter(|(_, pulse)| pulse.event == number).collect();
+            let weights: Vec<_> = pulses.iter().map(|(_, pulse)| pulse.weight).collect();
+            count.bursts.extend(pulses.iter().zip(shares(total, &weights)).map(
+                |(&(start, pulse), events)| Burst {
+                    tick: tick(start.saturating_add(pulse.delay.into())),
+                    node: place(Some(pulse.node)),
+                    phase: pulse.phase,
+                    events,
+                },
+            ));
             let mut overflows = event.overflows.clone();
             overflows.sort_unstable_by_key(|overflows| overflows.node);
             let mut weights: Vec<_> = overflows.iter().map(|overflows| overflows.weight).collect();
             weights.push((event.sampled() == 0).into());
             let nodes = overflows.iter().map(|overflows| Some(overflows.node)).chain([None]);
-            for (node, part) in nodes.zip(shares(total.saturating_mul(weight.into()), &weights)) {
+            for (node, part) in nodes.zip(shares(total, &weights)) {
                 *costs.entry(place(node)).or_default() += part;
             }
             count.samples += overflows.iter().map(|overflows| overflows.samples).sum::<u64>();
@@ -226,7 +244,9 @@ mod tests {
             sums: sums.iter().map(|sum| sum.to_vec()).collect(),
             ..Default::default()
         };
-        Events::of(journal).count(thread, &counter, |node| node.unwrap_or(UNSAMPLED)).unwrap()
+        Events::of(journal)
+            .count((thread, &[]), &counter, |node| node.unwrap_or(UNSAMPLED), |_| 0)
+            .unwrap()
     }
 
     fn total(count: &Count) -> u64 {

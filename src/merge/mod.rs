@@ -5,10 +5,13 @@ mod clocks;
 mod code;
 mod counts;
 mod naming;
+mod openmp;
 mod origin;
 mod ranks;
+mod roles;
 mod sources;
 mod threads;
+mod timeline;
 
 use anyhow::{Context, bail};
 use code::CodeBuilder;
@@ -72,9 +75,18 @@ pub fn merge(
     let mut builder = CodeBuilder::new(&names, &settings.source_maps);
     let (counters, lacks) = counts::counters_of(&journals);
     warnings.extend(lacks);
-    let threads =
-        threads::combine(&journals, &hosts, &counters, &numbering, &mut builder, progress);
-    let (mut code, nodes, builds) = builder.finish();
+    let thinning = timeline::Thinning::of(&journals, &axis, &run);
+    let job = threads::Job {
+        hosts: &hosts,
+        counters: &counters,
+        numbering: &numbering,
+        thinning: &thinning,
+    };
+    let mut threads = threads::combine(&journals, job, &mut builder, progress);
+    let (mut code, mut tree, builds) = builder.finish();
+    openmp::place_workers(&mut threads, &code, &mut tree);
+    let nodes = tree.into_values();
+    roles::mark(&mut threads, &code, &nodes);
 
     warnings.extend(manifest.into_iter().flat_map(|m| m.end).flat_map(|end| end.warnings));
     warnings.extend(journals.iter().flat_map(|host| &host.journal.warnings).cloned());
@@ -83,7 +95,8 @@ pub fn merge(
     warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
     let mut seen = rustc_hash::FxHashSet::default();
     warnings.retain(|warning| seen.insert(warning.clone()));
-    let profile = Profile { run, hosts, counters, threads, code, nodes, warnings };
+    let profile =
+        Profile { run, hosts, counters, grid: thinning.grid, threads, code, nodes, warnings };
     let images = names.into_iter().map(|image| image.named).collect();
     Ok(Merged { journals: files, settings, profile, images })
 }
@@ -149,6 +162,8 @@ fn hosts_of(journals: &[HostJournal], axis: &clocks::Axis) -> Vec<Host> {
         let sum = |field: fn(&HostRecord) -> u64| records.iter().map(|host| field(host)).sum();
         Host {
             name: records[0].name.clone(),
+            cores: records[0].cores,
+            has_other_cores: records[0].has_other_cores,
             lost_samples: sum(|host| host.lost_samples),
             throttled_samples: sum(|host| host.throttled_samples),
             clock_error_nanos: axis.error(records[0]),

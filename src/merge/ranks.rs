@@ -104,6 +104,16 @@ impl Numbering {
         if !repeated.is_empty() {
             warnings.push(format!("more than one command was recorded as rank {}, so runs are mixed here. Give each its own -o.", ranges(repeated)));
         }
+        let mut threads = journals.iter().flat_map(|host| host.journal.threads.values()).peekable();
+        if threads.peek().is_some()
+            && threads.all(|thread| thread.measured_nanos == 0 && thread.paused_nanos > 0)
+        {
+            warnings.push(match manifest.is_some_and(|manifest| manifest.measure.starts_paused) {
+   true => "nothing was measured: the run started paused, and no call of MPI_Pcontrol(1) was seen. \
+ The program must make one, with an MPI whose MPI_Pcontrol has a symbol.",
+   false => "nothing was measured: the run ended before --delay had passed.",
+  }.into());
+        }
         warnings.extend(open_journals(journals, axis, started));
         let is_whole =
             |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;
@@ -128,6 +138,11 @@ impl Numbering {
                 && journals.iter().all(is_whole)
                 && !matches!(exit, Some(Exit::Signal(_))),
             absent_ranks: (missing.len() - refused) as u32,
+            paused_nanos: journals
+                .iter()
+                .flat_map(|host| host.journal.threads.values())
+                .map(|thread| thread.paused_nanos)
+                .sum(),
             is_damaged: journals.iter().any(|host| host.journal.damaged_bytes > 0),
             ranks: ranks.into_iter().collect(),
             missing_ranks: missing.into_iter().collect(),

@@ -1,5 +1,7 @@
 //! Each journal's threads, with their costs on the job's call tree.
 
+use std::collections::BTreeMap;
+
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,6 +10,7 @@ use super::accounting::{Account, Measured};
 use super::code::CodeBuilder;
 use super::counts::Events;
 use super::ranks::Numbering;
+use super::timeline::Thinning;
 use super::{HostJournal, stage};
 use crate::model::{Counter, Host, HostId, Id, Marker, NodeId, StackCounts, Thread};
 use crate::store::{Cost, RankKey, ThreadRecord};
@@ -20,12 +23,19 @@ struct Paths {
     unsampled: NodeId,
 }
 
+/// What all journals share.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub hosts: &'a [Host],
+    pub counters: &'a [Counter],
+    pub numbering: &'a Numbering,
+    pub thinning: &'a Thinning<'a>,
+}
+
 /// By rank, then number.
 pub fn combine(
     journals: &[HostJournal],
-    hosts: &[Host],
-    counters: &[Counter],
-    numbering: &Numbering,
+    job: Job,
     builder: &mut CodeBuilder,
     progress: &ProgressBar,
 ) -> Vec<Thread> {
@@ -37,9 +47,9 @@ pub fn combine(
     });
     let paths: Vec<_> = paths.collect();
     let per_journal = journals.par_iter().zip(&paths).flat_map_iter(|(journal, paths)| {
-        let host = hosts.partition_point(|host| host.name < journal.host.name);
+        let host = job.hosts.partition_point(|host| host.name < journal.host.name);
         progress.inc(1);
-        threads_of(journal, HostId::from_index(host), counters, paths, numbering)
+        threads_of(journal, HostId::from_index(host), paths, job)
     });
     let mut threads: Vec<_> = per_journal.collect();
     threads.sort_by_key(|thread| thread.rank);
@@ -74,11 +84,17 @@ fn account(
     costs: &FxHashMap<u32, Vec<&Cost>>,
 ) -> Account {
     let journal = &host.journal;
+    // The CPU clocks cannot tell the measured part of a run from the rest.
+    let has_paused = threads.iter().any(|thread| thread.paused_nanos > 0);
     let measured = threads.iter().map(|thread| Measured {
         sampled: costs.get(&thread.id).into_iter().flatten().map(|cost| cost.nanos).sum(),
-        cpu: thread.cpu_nanos,
+        cpu: if has_paused { thread.measured_nanos } else { thread.cpu_nanos },
         leftover: thread.leftover_nanos,
     });
+    let measured: Vec<_> = measured.collect();
+    if has_paused {
+        return Account::of(&measured, measured.iter().map(|thread| thread.cpu).sum(), None);
+    }
     let processes: FxHashSet<_> = threads.iter().map(|thread| thread.process).collect();
     let corrections = processes.iter().filter_map(|id| journal.processes.get(id));
     let followed = threads.iter().map(|thread| thread.cpu_nanos).sum::<u64>();
@@ -93,15 +109,14 @@ fn account(
         None => followed,
     };
     let system = usage.map(|(user, system)| system + clock.saturating_sub(user + system));
-    Account::of(&measured.collect::<Vec<_>>(), clock, system)
+    Account::of(&measured, clock, system)
 }
 
 fn threads_of(
     journal: &HostJournal,
     host: HostId,
-    counters: &[Counter],
     paths: &Paths,
-    numbering: &Numbering,
+    Job { counters, numbering, thinning, .. }: Job,
 ) -> Vec<Thread> {
     let mut costs = FxHashMap::<u32, Vec<&Cost>>::default();
     journal
@@ -129,6 +144,13 @@ fn threads_of(
     let place = |node: Option<NodeId>| {
         node.map_or(paths.unsampled, |node| *paths.of_journal.get(&node).unwrap_or(&paths.damaged))
     };
+    let mut waits = FxHashMap::<u32, BTreeMap<NodeId, u64>>::default();
+    // Without its path, a wait's state is unknown too.
+    for (&(thread, node), &nanos) in &journal.journal.waits {
+        if let Some(&node) = paths.of_journal.get(&node) {
+            *waits.entry(thread).or_default().entry(node).or_default() += nanos;
+        }
+    }
     let mut threads = Vec::new();
     for (records, account) in ranks.iter().zip(&accounts) {
         for (record, unseen) in records.iter().zip(&account.threads) {
@@ -147,9 +169,31 @@ fn threads_of(
             costs.sort_unstable();
             let ThreadRecord { pid, tid, .. } = **record;
             let (rank, name) = (numbering.rank(&record.rank), record.name.clone());
-            let counts =
-                counters.iter().map(|&counter| events.count(record.id, counter?, place)).collect();
-            threads.push(Thread { rank, number: 0, host, pid, tid, name, stacks, costs, counts });
+            let tracks = journal.journal.tracks.get(&record.id).map_or(&[][..], Vec::as_slice);
+            let tick = |tick| thinning.tick(&journal.host, tick) as u32;
+            let counts = counters
+                .iter()
+                .map(|&counter| events.count((record.id, tracks), counter?, place, tick))
+                .collect();
+            let creator = record
+                .creator
+                .and_then(|id| journal.journal.threads.get(&id))
+                .map(|creator| creator.tid);
+            threads.push(Thread {
+                rank,
+                host,
+                pid,
+                tid,
+                creator,
+                name,
+                cpus: record.cpus.clone(),
+                stacks,
+                costs,
+                waits: waits.remove(&record.id).into_iter().flatten().collect(),
+                timeline: thinning.spans(&journal.host, tracks, |node| place(Some(node))),
+                counts,
+                ..Thread::default()
+            });
         }
     }
     threads

@@ -40,9 +40,21 @@ pub enum Marker {
     StackGone,
     NoRegisters,
     DamagedJournal,
+    Blocked,
+    Runnable,
+    OpenMpIdle,
+    UnknownCaller,
 }
 
 impl Marker {
+    pub fn origin(self) -> Origin {
+        match self {
+            Self::Kernel => Origin::Kernel,
+            Self::OpenMpIdle | Self::UnknownCaller => Origin::OpenMp,
+            _ => Origin::Marker,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Kernel => "[kernel]",
@@ -58,6 +70,10 @@ impl Marker {
             Self::StackGone => "[outer frames already gone]",
             Self::NoRegisters => "[not a 64-bit program]",
             Self::DamagedJournal => "[damaged journal]",
+            Self::Blocked => "[blocked]",
+            Self::Runnable => "[runnable]",
+            Self::OpenMpIdle => "[OpenMP idle]",
+            Self::UnknownCaller => "[unknown OpenMP caller]",
         }
     }
 }
@@ -123,6 +139,11 @@ impl SourceFile {
 }
 
 impl Function {
+    /// It ends a path off the CPU, and is no place in the code.
+    pub fn is_state(&self) -> bool {
+        self.is(Marker::Blocked) || self.is(Marker::Runnable)
+    }
+
     pub fn is(&self, marker: Marker) -> bool {
         self.module.is_none() && self.name == marker.name()
     }

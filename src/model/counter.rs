@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeId;
+use super::{Burst, NodeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counter {
@@ -30,6 +30,8 @@ pub struct Count {
     pub is_apportioned: bool,
     /// Events by call path.
     pub costs: Vec<(NodeId, u64)>,
+    /// The same events by time, as far as they were sampled.
+    pub bursts: Vec<Burst>,
 }
 
 impl Count {

@@ -2,18 +2,22 @@
 
 mod code;
 mod counter;
+mod cpus;
 mod ids;
 mod interner;
 mod profile;
 mod run;
 mod text;
+mod timeline;
 mod tree;
 
 pub use code::{Code, Function, Location, Marker, Module, Origin, SourceFile, SourceLine};
 pub use counter::{Count, Counter};
+pub use cpus::Cpus;
 pub use ids::{FileId, FunctionId, HostId, Id, LocationId, ModuleId, NodeId, Rank, ranges};
 pub use interner::Interner;
 pub use profile::{Host, Profile, StackCounts, Thread};
 pub use run::{Exit, Run};
 pub use text::{escaped, inert, is_active};
+pub use timeline::{Burst, Grid, Span, extend_timeline};
 pub use tree::{CallTree, Node};

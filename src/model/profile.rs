@@ -4,7 +4,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Count, Counter, HostId, Id, LocationId, Node, NodeId, Rank, Run};
+use super::{
+    Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Run, Span,
+};
 
 /// Samples by how far their stacks can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,10 @@ impl AddAssign for StackCounts {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
+    /// The physical cores that the job could use.
+    pub cores: u32,
+    /// Those are only part of the host.
+    pub has_other_cores: bool,
     pub lost_samples: u64,
     pub throttled_samples: u64,
     /// How far its times may be off the job's axis. `None` if nothing bounds that.
@@ -49,10 +55,20 @@ pub struct Thread {
     pub host: HostId,
     pub pid: i32,
     pub tid: i32,
+    /// The `tid` of the thread that made it.
+    pub creator: Option<i32>,
     pub name: String,
+    /// It serves MPI or a runtime, or only waits for a child, and does none of the job's work.
+    pub is_helper: bool,
+    /// Those that it is bound to. Empty if that is not known.
+    pub cpus: Cpus,
     pub stacks: StackCounts,
     /// CPU nanoseconds by call path.
     pub costs: Vec<(NodeId, u64)>,
+    /// Nanoseconds off the CPU, by paths that end in `[blocked]` or `[runnable]`.
+    pub waits: Vec<(NodeId, u64)>,
+    /// Ascending, with gaps where it was not measured.
+    pub timeline: Vec<Span>,
     /// For each of the profile's counters. `None` where its host lacks that.
     pub counts: Vec<Option<Count>>,
 }
@@ -69,6 +85,7 @@ pub struct Profile {
     pub run: Run,
     pub hosts: Vec<Host>,
     pub counters: Vec<Counter>,
+    pub grid: Grid,
     /// By rank, then number.
     pub threads: Vec<Thread>,
     pub code: Code,
@@ -85,14 +102,21 @@ impl Profile {
                 && node.label.index() < self.code.locations.len()
         };
         let thread_is_sound = |thread: &Thread| {
-            let counted = thread.counts.iter().flatten().flat_map(|count| &count.costs);
+            let counts = thread.counts.iter().flatten();
+            let costs = counts
+                .clone()
+                .flat_map(|count| &count.costs)
+                .chain(&thread.costs)
+                .chain(&thread.waits);
+            let bursts = counts.flat_map(|count| &count.bursts).map(|burst| burst.node);
+            let mut nodes = costs
+                .map(|cost| cost.0)
+                .chain(bursts)
+                .chain(thread.timeline.iter().map(|span| span.node));
             thread.host.index() < self.hosts.len()
                 && thread.counts.len() == self.counters.len()
-                && thread
-                    .costs
-                    .iter()
-                    .chain(counted)
-                    .all(|(node, _)| node.index() < self.nodes.len())
+                && thread.timeline.iter().all(|span| span.ticks().end <= self.grid.ticks)
+                && nodes.all(|node| node.index() < self.nodes.len())
         };
         self.code.is_consistent()
             && self.nodes.iter().enumerate().all(node_is_sound)

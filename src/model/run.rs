@@ -50,6 +50,8 @@ pub struct Run {
     pub absent_ranks: u32,
     /// Ranks that were killed, were cut off with the profiler, or are still running.
     pub unfinished_ranks: Vec<Rank>,
+    /// CPU time that `--delay`, `--duration` or a pause left out.
+    pub paused_nanos: u64,
     /// Part of a journal could not be read.
     pub is_damaged: bool,
     /// Every rank ran to its own end, and all that was recorded is here.

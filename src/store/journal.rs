@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Batch, Cost, CounterRecord, HostRecord, ImageRecord, Overflows, ProcessRecord, RankRecord,
-    Reading, ReadingKey, Step, ThreadRecord, chunk,
+    Reading, ReadingKey, Step, ThreadRecord, Track, chunk,
 };
 use crate::model::{Node, NodeId};
 
@@ -64,6 +64,9 @@ pub struct Journal {
     /// Ascending. Those of a damaged chunk are absent.
     pub nodes: Vec<(NodeId, Node<Step>)>,
     pub costs: FxHashMap<(u32, NodeId), Cost>,
+    pub waits: FxHashMap<(u32, NodeId), u64>,
+    /// By thread.
+    pub tracks: FxHashMap<u32, Vec<Track>>,
     /// By thread, event and path.
     pub overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     pub counters: Vec<CounterRecord>,
@@ -120,6 +123,12 @@ impl Journal {
         self.readings.extend(batch.readings);
         if !batch.counters.is_empty() {
             self.counters = batch.counters;
+        }
+        for wait in batch.waits {
+            *self.waits.entry((wait.thread, wait.node)).or_default() += wait.nanos;
+        }
+        for track in batch.tracks {
+            self.tracks.entry(track.thread).or_default().push(track);
         }
         for more in batch.overflows {
             let nothing = Overflows { samples: 0, weight: 0, ..more };

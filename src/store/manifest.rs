@@ -32,6 +32,9 @@ pub struct Measure {
     pub frequency: u32,
     /// As typed.
     pub events: Vec<String>,
+    pub delay_nanos: u64,
+    pub duration_nanos: Option<u64>,
+    pub starts_paused: bool,
 }
 
 /// Sources that were under `from` at build time are under `to` now.

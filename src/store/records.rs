@@ -8,7 +8,7 @@ use hpcrun_unwinder::ContentId;
 use serde::{Deserialize, Serialize};
 
 use super::RunId;
-use crate::model::{Exit, Marker, Node, NodeId, Rank, StackCounts};
+use crate::model::{Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts};
 
 /// One chunk: all that changed since the one before. Records with an id replace earlier ones, and
 /// hold running totals, so a damaged chunk costs little more than its own samples.
@@ -25,7 +25,9 @@ pub struct Batch {
     pub nodes: Vec<Node<Step>>,
     /// To be added up.
     pub costs: Vec<Cost>,
+    pub waits: Vec<Wait>,
     pub overflows: Vec<Overflows>,
+    pub tracks: Vec<Track>,
     /// In the first chunk and the last.
     pub counters: Vec<CounterRecord>,
     pub readings: Vec<(ReadingKey, Reading)>,
@@ -38,6 +40,11 @@ pub struct HostRecord {
     pub name: String,
     pub frequency: u32,
     pub samples_kernel: bool,
+    /// The physical cores that the job may use.
+    pub cores: u32,
+    pub has_other_cores: bool,
+    /// The timeline now has one instant in this many ticks.
+    pub stride: u32,
     pub clock: ClockRecord,
     /// This and all other times are nanoseconds since 1970 by this host's clock.
     pub now: u64,
@@ -131,6 +138,12 @@ pub struct ThreadRecord {
     pub cpu_nanos: u64,
     /// The part of that in sampling periods that never ran out.
     pub leftover_nanos: u64,
+    /// Its time on a CPU by its context switches, while measuring and while that was paused.
+    pub measured_nanos: u64,
+    pub paused_nanos: u64,
+    pub creator: Option<u32>,
+    /// Those that it is bound to. Empty if it ended too soon to tell.
+    pub cpus: Cpus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -180,6 +193,44 @@ pub struct Cost {
     pub node: NodeId,
     pub stacks: StackCounts,
     pub nanos: u64,
+}
+
+/// Time off the CPU, on a path that ends in the marker for its state.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub thread: u32,
+    pub node: NodeId,
+    pub nanos: u64,
+}
+
+/// Part of a thread's timeline. Tick `n` is `n` sampling periods after 1970.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Track {
+    pub thread: u32,
+    pub start: u64,
+    pub stretches: Vec<Stretch>,
+    pub pulses: Vec<Pulse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stretch {
+    /// Ticks since the end of the one before.
+    pub gap: u32,
+    pub ticks: u32,
+    pub node: NodeId,
+    pub phase: u32,
+    pub in_kernel: bool,
+}
+
+/// A counter's sample.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pulse {
+    /// Ticks since the start of its track.
+    pub delay: u32,
+    pub event: u32,
+    pub node: NodeId,
+    pub phase: u32,
+    pub weight: u64,
 }
 
 /// A thread's samples of one event on one call path.

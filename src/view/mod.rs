@@ -1,7 +1,9 @@
 //! Drawing the results of `analysis`: as tables, CSV, JSON and flame graphs.
 
 mod annotate;
+mod balance;
 mod data;
+mod diagnosis;
 mod events;
 mod figures;
 mod flame;
@@ -14,6 +16,8 @@ mod units;
 use std::io::Write;
 
 pub use annotate::annotate;
+pub use balance::balance;
+pub use diagnosis::diagnosis;
 pub use events::{EventRow, events};
 pub use flame::flame_graph;
 pub use report::report;

@@ -4,13 +4,13 @@ use std::io;
 
 use hpcrun_unwinder::short_name;
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::figures::Figures;
 use super::table::{Column, write_table};
 use super::units::{Unit, nothing_matches, percent};
 use super::{Format, Sink};
-use crate::analysis::{By, Row, Selected, Subject};
+use crate::analysis::{By, Detail, Row, Selected, Subject, details};
 use crate::model::{FileId, Id};
 
 /// What is known of a row besides its name.
@@ -24,6 +24,7 @@ struct Facts<'a> {
     module: Option<&'a str>,
     host: Option<&'a str>,
     thread: Option<&'a crate::model::Thread>,
+    parts: Vec<(Detail, u64)>,
 }
 
 fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
@@ -54,6 +55,7 @@ fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
                 (facts.thread, facts.host) =
                     (Some(thread), Some(hosts[thread.host.index()].name.as_str()));
             }
+            Subject::Category(category) => facts.parts = details(selected, category),
             Subject::Function(_) | Subject::Host(_) => {}
         }
         facts
@@ -68,6 +70,12 @@ fn figures<'a>(selected: &'a Selected, by: By) -> Figures<'a> {
 pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
     let figures = figures(selected, by);
     let records = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
+        let unit = Unit::main(selected);
+        let parts: Map<_, _> = facts
+            .parts
+            .iter()
+            .map(|&(part, cost)| (part.name().into(), unit.number(cost)))
+            .collect();
         let facts = json!({
             "function": facts.function,
             "file": facts.file,
@@ -79,6 +87,8 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
             "thread_name": facts.thread.map(|thread| &thread.name),
             "pid": facts.thread.map(|thread| thread.pid),
             "tid": facts.thread.map(|thread| thread.tid),
+            "helper": facts.thread.map(|thread| thread.is_helper),
+            "parts": (!parts.is_empty()).then_some(parts),
         });
         figures.row(row.subject.name(selected, by, str::to_owned), &row.amounts, facts)
     });
@@ -96,11 +106,25 @@ pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io:
         By::File => &["file", "module"],
         By::Module => &["module"],
         By::Rank => &["host"],
-        By::Thread => &["host", "thread_name", "pid", "tid"],
+        By::Thread => &["host", "thread_name", "pid", "tid", "helper"],
         By::Host => &[],
+        By::Category => &["parts"],
     };
     let columns = [&["name", "self", "total"], details].concat();
     figures(selected, by).write_rows(sink, &columns, records(selected, by, rows))
+}
+
+pub fn heading(by: By) -> &'static str {
+    match by {
+        By::Line => "Line",
+        By::Function => "Function",
+        By::File => "File",
+        By::Module => "Module",
+        By::Rank => "Rank",
+        By::Thread => "Thread",
+        By::Host => "Host",
+        By::Category => "Category",
+    }
 }
 
 pub fn table(
@@ -113,14 +137,14 @@ pub fn table(
     if selected.total() == 0 {
         return writeln!(sink.out, "{}", nothing_matches(selected));
     }
-    let (heading, details): (_, &[_]) = match by {
-        By::Line => ("Line", &["Function", "Source"]),
-        By::Function => ("Function", &["Module"]),
-        By::File => ("File", &["Path"]),
-        By::Module => ("Module", &[]),
-        By::Rank => ("Rank", &["Host"]),
-        By::Thread => ("Thread", &["Name", "Host"]),
-        By::Host => ("Host", &[]),
+    let details: &[_] = match by {
+        By::Line => &["Function", "Source"],
+        By::Function => &["Module"],
+        By::File => &["Path"],
+        By::Rank => &["Host"],
+        By::Thread => &["Name", "Host"],
+        By::Category => &["Parts"],
+        By::Module | By::Host => &[],
     };
     let shows_totals =
         shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
@@ -129,7 +153,7 @@ pub fn table(
     let mut columns = vec![Column::Number("Self"), Column::Number(&main)];
     columns.extend(shows_totals.then_some(Column::Number("Total")));
     columns.extend(figures.columns());
-    columns.push(Column::Name(heading));
+    columns.push(Column::Name(heading(by)));
     columns.extend(details.iter().copied().map(Column::Detail));
     let cells = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
         let mut cells = vec![
@@ -146,8 +170,17 @@ pub fn table(
             ],
             By::Function => [facts.module.map(Into::into), None],
             By::File => [facts.file.map(Into::into), None],
-            By::Thread => {
-                [facts.thread.map(|thread| thread.name.clone()), facts.host.map(Into::into)]
+            By::Thread => [
+                facts.thread.map(|thread| {
+                    thread.name.clone() + if thread.is_helper { " (helper)" } else { "" }
+                }),
+                facts.host.map(Into::into),
+            ],
+            By::Category => {
+                let parts = facts.parts.iter().map(|&(part, cost)| {
+                    format!("{} {}", part.name(), percent(cost, selected.total()))
+                });
+                [Some(parts.collect::<Vec<_>>().join(", ")), None]
             }
             By::Rank | By::Module | By::Host => [facts.host.map(Into::into), None],
         };

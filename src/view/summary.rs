@@ -6,10 +6,11 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::data::{write_csv, write_json};
+use super::diagnosis::{finding_records, write_findings};
 use super::figures::{caveat, described, ratio_text};
 use super::units::{Unit, counted, percent, seconds, seconds_of};
 use super::{Format, Sink, report};
-use crate::analysis::{By, Part, Ratio, Row, Scope, Selected, Series, Summary};
+use crate::analysis::{By, Finding, Part, Ratio, Row, Scope, Selected, Series, Summary};
 use crate::model::{Exit, Origin, inert};
 use crate::store::shell_words;
 
@@ -33,15 +34,16 @@ fn part_names(part: Part) -> (&'static str, &'static str) {
 pub fn summary(
     sink: &mut Sink,
     selected: &Selected,
-    summary: &Summary,
+    (summary, findings): (&Summary, &[Finding]),
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     match sink.format {
-        Format::Table => for_people(sink, selected, summary, top_lines, flame_graph),
+        Format::Table => for_people(sink, selected, (summary, findings), top_lines, flame_graph),
         Format::Json => {
             let mut fields = fields(selected, summary);
             fields["top_lines"] = report::records(selected, By::Line, top_lines).into();
+            fields["findings"] = finding_records(findings).into();
             write_json(sink.out, fields)
         }
         Format::Csv => {
@@ -68,6 +70,9 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
     let run = &selected.profile.run;
     let in_seconds = |(name, nanos): (&str, u64)| (name.to_owned(), seconds(nanos).into());
     let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).0, nanos));
+    let categories = summary.categories.iter().map(|&(category, nanos)| (category.name(), nanos));
+    let phases =
+        summary.phases.iter().map(|&(phase, nanos)| (phase.to_string(), seconds(nanos).into()));
     let hosts = || summary.hosts.iter();
     let each_counter = |pick: fn(Value) -> Value| -> Map<_, _> {
         counters(selected)
@@ -83,6 +88,9 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "wall_seconds": seconds(run.wall_nanos),
         "cpu_seconds": seconds(summary.cpu_nanos),
         "cpu_seconds_in": parts.map(in_seconds).collect::<Map<_, _>>(),
+        "worker_seconds_in": categories.map(in_seconds).collect::<Map<_, _>>(),
+        "worker_seconds_by_phase": phases.collect::<Map<_, _>>(),
+        "paused_cpu_seconds": seconds(run.paused_nanos),
         "hosts": hosts().map(|host| &host.name).collect::<Vec<_>>(),
         "clock_error_seconds": summary.clock_error.map(seconds),
         "ranks": summary.ranks,
@@ -110,7 +118,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
 fn for_people(
     sink: &mut Sink,
     selected: &Selected,
-    summary: &Summary,
+    (summary, findings): (&Summary, &[Finding]),
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
@@ -118,7 +126,29 @@ fn for_people(
     screen.paragraph(sink.out, "Command  ", &shell_words(&run.command))?;
     screen.paragraph(sink.out, "Run      ", &run_line(selected, summary))?;
     if summary.stacks.samples() > 0 || summary.cpu_nanos > NOTABLE_NANOS {
-        screen.paragraph(sink.out, "CPU time ", &parts_line(summary))?;
+        let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).1.into(), nanos));
+        screen.paragraph(sink.out, "CPU time ", &shares_line("", parts.collect()))?;
+    }
+    if summary.categories.iter().map(|part| part.1).sum::<u64>() > NOTABLE_NANOS {
+        let parts =
+            summary.categories.iter().map(|&(category, nanos)| (category.name().into(), nanos));
+        screen.paragraph(
+            sink.out,
+            "Wall     ",
+            &shares_line(" over all workers", parts.collect()),
+        )?;
+    }
+    if summary.phases.iter().any(|phase| phase.0 != 1) {
+        let parts = summary.phases.iter().map(|&(phase, nanos)| (format!("phase {phase}"), nanos));
+        screen.paragraph(sink.out, "Phases   ", &shares_line(" of wall time", parts.collect()))?;
+    }
+    if run.paused_nanos > 0 {
+        let paused = seconds_of(run.paused_nanos, run.paused_nanos);
+        screen.paragraph(
+            sink.out,
+            "Left out ",
+            &format!("{paused} s of CPU time, by --delay, --duration or a pause"),
+        )?;
     }
     screen.paragraph(sink.out, "Counters ", &counters_line(selected))?;
     if summary.stacks.samples() == 0 {
@@ -127,10 +157,11 @@ fn for_people(
         screen.paragraph(sink.out, "Samples  ", &samples_line(run.frequency, summary))?;
         writeln!(sink.out)?;
         report::table(sink, selected, By::Line, top_lines, false)?;
-        if flame_graph.is_some() || !summary.warnings.is_empty() {
+        if flame_graph.is_some() || !summary.warnings.is_empty() || !findings.is_empty() {
             writeln!(sink.out)?;
         }
     }
+    write_findings(sink.out, screen, findings)?;
     summary
         .warnings
         .iter()
@@ -141,12 +172,11 @@ fn for_people(
     })
 }
 
-fn parts_line(summary: &Summary) -> String {
-    let total = summary.cpu_nanos;
-    let parts = summary.parts.iter().filter(|(_, nanos)| *nanos > total / 2000);
-    let parts =
-        parts.map(|&(part, nanos)| format!("{} {}", part_names(part).1, percent(nanos, total)));
-    format!("{} s: {}", seconds_of(total, total), parts.collect::<Vec<_>>().join(", "))
+fn shares_line(scope: &str, parts: Vec<(String, u64)>) -> String {
+    let total = parts.iter().map(|part| part.1).sum();
+    let parts = parts.iter().filter(|(_, nanos)| *nanos > total / 2000);
+    let parts = parts.map(|(name, nanos)| format!("{name} {}", percent(*nanos, total)));
+    format!("{} s{scope}: {}", seconds_of(total, total), parts.collect::<Vec<_>>().join(", "))
 }
 
 fn counters<'a>(selected: &'a Selected) -> impl Iterator<Item = (&'a str, &'a Series)> {
@@ -185,6 +215,9 @@ fn counters_line(selected: &Selected) -> String {
 
 fn why_no_samples(selected: &Selected) -> String {
     let run = &selected.profile.run;
+    if run.paused_nanos > 0 {
+        return "No samples in the part that was measured.".into();
+    }
     if !run.finished {
         return "No samples had been recorded by then.".into();
     }
@@ -207,10 +240,11 @@ fn run_line(selected: &Selected, summary: &Summary) -> String {
     };
     let exit = run.exit.map(|exit| format!(", {exit}")).unwrap_or_default();
     format!(
-        "{}, {} on {hosts}; {} s elapsed{exit}{}",
+        "{}, {} on {hosts}; {} s elapsed, {} s CPU{exit}{}",
         counted(summary.ranks, "rank"),
         counted(selected.threads.len(), "thread"),
         seconds_of(run.wall_nanos, run.wall_nanos),
+        seconds_of(summary.cpu_nanos, run.wall_nanos),
         if run.finished { "" } else { "; NOT FINISHED" },
     )
 }

@@ -29,12 +29,17 @@ impl<'a> Unit<'a> {
 
     /// For a sentence.
     pub fn title(&self) -> &'a str {
-        if self.metric == Metric::Cpu { "CPU time" } else { self.name }
+        match self.metric {
+            Metric::Cpu => "CPU time",
+            Metric::Wall => "Wall time",
+            Metric::Counter(_) => self.name,
+        }
     }
 
     pub fn heading(&self) -> String {
         match self.metric {
             Metric::Cpu => "CPU s".into(),
+            Metric::Wall => "Wall s".into(),
             Metric::Counter(_) => {
                 let is_preset = self.name.to_uppercase().starts_with("PAPI_");
                 let name = self.name.get(if is_preset { 5 } else { 0 }..).unwrap_or(self.name);
@@ -57,7 +62,7 @@ impl<'a> Unit<'a> {
 }
 
 pub fn nothing_matches(selected: &Selected) -> String {
-    format!("No {} matches this selection.", Unit::main(selected).title())
+    format!("No {} matches this selection.", Unit::main(selected).title().replace("Wall", "wall"))
 }
 
 /// `123456`, `1.23M`, `45.6G`

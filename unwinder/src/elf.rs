@@ -15,11 +15,14 @@ use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::read::{ReadCache, ReadCacheOps};
 use object::{
     CompressedData, CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection,
+    ObjectSymbol,
 };
 
 use crate::arch::{self, InstructionSet};
 
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+
+use crate::ImageAddress;
 
 /// Debug sections compress 20-fold at best; a far larger claim is damage.
 const LARGEST_COMPRESSION_RATIO: u64 = 2000;
@@ -191,6 +194,28 @@ impl ElfFile {
     fn has_dynamic_entry(&self, tag: u64) -> bool {
         let dynamic = self.section_data(".dynamic").unwrap_or_default();
         dynamic.chunks_exact(16).any(|entry| entry[..8] == tag.to_le_bytes())
+    }
+
+    /// The symbols whose names match, each with its address unless
+    /// it is imported. Only a program's own symbol table is searched beside the dynamic one.
+    pub fn symbols_like(
+        &self,
+        pattern: &regex::bytes::Regex,
+    ) -> Vec<(String, Option<ImageAddress>)> {
+        let has_part = |table| self.section_data(table).is_ok_and(|names| pattern.is_match(&names));
+        if !(has_part(".dynstr") || self.is_program() && has_part(".strtab")) {
+            return Vec::new();
+        }
+        let found = self.with_parsed(|parsed| {
+            let symbols = parsed.dynamic_symbols().chain(parsed.symbols());
+            let named = symbols.filter_map(|symbol| {
+                let name = symbol.name_bytes().ok().filter(|name| pattern.is_match(name))?;
+                let address = symbol.is_definition().then(|| ImageAddress(symbol.address()));
+                Some((String::from_utf8_lossy(name).into(), address))
+            });
+            named.collect()
+        });
+        found.unwrap_or_default()
     }
 
     /// Whether `address`, in a function or gap of this `extent`, is where processes start.

@@ -24,6 +24,13 @@ impl Registers {
         Self { pc, vector_length: None, values: *general, known: u32::MAX, unread: 0 }
     }
 
+    /// For a thread that is seen from outside.
+    pub fn only(pc: u64, sp: u64) -> Self {
+        let mut registers = Self { known: 0, ..Self::new(pc, &[0; GENERAL_COUNT]) };
+        registers.set(SP, Ok(sp));
+        registers
+    }
+
     pub fn sp(&self) -> u64 {
         self.values[usize::from(SP)]
     }
@@ -49,7 +56,7 @@ impl Registers {
         }
     }
 
-    fn set(&mut self, number: u16, value: Result<u64, Fault>) {
+    pub fn set(&mut self, number: u16, value: Result<u64, Fault>) {
         let (is_known, is_unread, word) = match value {
             Ok(value) => (true, false, value),
             Err(Fault::Memory(slot)) => (false, true, slot),

@@ -50,6 +50,33 @@ impl Walker<'_> {
         verdict
     }
 
+    /// The target of the call that ends at `return_address`, and the bias of the code that makes it.
+    pub(super) fn call_before(&self, return_address: u64) -> Option<(Target, u64)> {
+        let region = self.process.space.find(return_address.wrapping_sub(1))?;
+        let image = self.unwinder.image(region.image)?;
+        Some((image.call_before(return_address.wrapping_sub(region.bias))?, region.bias))
+    }
+
+    /// The function that such a call leads to, past any stub.
+    pub(super) fn callee_before(&self, return_address: u64) -> Option<u64> {
+        let (target, bias) = self.call_before(return_address)?;
+        let address = self.address_of(target, bias)?;
+        let region = self.process.space.find(address)?;
+        let (image, own) = (self.unwinder.image(region.image)?, address.wrapping_sub(region.bias));
+        match image.elf.stub_section(own) {
+            Some(_) => self.address_of(*image.exits(own).first()?, region.bias),
+            None => Some(address),
+        }
+    }
+
+    fn address_of(&self, target: Target, bias: u64) -> Option<u64> {
+        match target {
+            Target::Direct(own) => Some(own.wrapping_add(bias)),
+            Target::Slot(own) => self.process.memory?.word(own.wrapping_add(bias)),
+            Target::Unknown => None,
+        }
+    }
+
     /// The run-time addresses of the function, or the undescribed code, around `address`.
     pub(super) fn extent(&self, address: u64) -> Range<u64> {
         let Some(region) = self.process.space.find(address) else { return 0..0 };
@@ -64,13 +91,7 @@ impl Walker<'_> {
         let (callee, mut verdict) = (self.extent(callee), Call::Impossible);
         let (mut untried, mut tried) = (vec![(target, bias)], Vec::new());
         while let Some((target, bias)) = untried.pop() {
-            let address = match target {
-                Target::Direct(own) => Some(own.wrapping_add(bias)),
-                Target::Slot(own) => {
-                    self.process.memory.and_then(|memory| memory.word(own.wrapping_add(bias)))
-                }
-                Target::Unknown => None,
-            };
+            let address = self.address_of(target, bias);
             let Some(address) = address.filter(|_| tried.len() < SEARCH_LIMIT) else {
                 verdict = Call::Possible;
                 continue;

@@ -22,12 +22,12 @@ const GENERATED_RULE_LIMIT: usize = 1 << 14;
 pub(super) struct Position {
     pub registers: Registers,
     /// Stopped by the sample or a signal, as opposed to waiting for a call to return.
-    interrupted: bool,
+    pub interrupted: bool,
 }
 
 impl Position {
     /// An address inside the running instruction. A call can be the last of its function.
-    fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.registers.pc.wrapping_sub((!self.interrupted).into())
     }
 }
@@ -68,7 +68,7 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    fn new(position: Position, frames: &'a mut Vec<Frame>, checks_every_call: bool) -> Self {
+    pub fn new(position: Position, frames: &'a mut Vec<Frame>, checks_every_call: bool) -> Self {
         Self { position, frames, slots: Vec::new(), trust: Trust::Exact, checks_every_call }
     }
 }
@@ -137,7 +137,7 @@ impl Walker<'_> {
         }
     }
 
-    fn unsigned(&self, return_address: u64) -> u64 {
+    pub fn unsigned(&self, return_address: u64) -> u64 {
         native::without_signature(return_address, self.process.space.highest_code())
     }
 

@@ -8,6 +8,7 @@ mod call_check;
 mod careful;
 mod image;
 mod memory;
+mod parked;
 mod seams;
 mod space;
 mod vectors;
@@ -127,24 +128,31 @@ impl Unwinder {
         self.image(image).is_some_and(Image::is_damaged)
     }
 
+    /// The image's file, if it has one.
+    pub fn elf(&self, image: ImageId) -> Option<&ElfFile> {
+        Some(&self.image(image)?.elf)
+    }
+
     fn image(&self, image: ImageId) -> Option<&Image> {
         self.images.get(image.0 as usize)?.as_ref()
     }
 
-    /// Records that `image` is mapped at `addresses`, from `file_offset` on.
+    /// Records that `image` is mapped at `addresses`, from `file_offset` on. Returns what that adds
+    /// to the image's own addresses.
     pub fn map(
         &self,
         space: &mut AddressSpace,
         addresses: Range<u64>,
         file_offset: u64,
         image: ImageId,
-    ) {
+    ) -> u64 {
         let length = addresses.end.saturating_sub(addresses.start);
         let bias = self.image(image).map_or(0, |image| {
             let first = image.elf.address_of_mapping(file_offset, length).unwrap_or(file_offset);
             addresses.start.wrapping_sub(first)
         });
         space.insert(addresses, image, bias);
+        bias
     }
 
     fn frame(&self, region: Region, address: u64) -> Frame {

@@ -1,0 +1,295 @@
+//! Charging each party's waiting to what the others were doing. Parties are ranks, or threads.
+//!
+//! While some wait, those that are still busy are *late*. The cause is not the line that a late
+//! party happens to be on, but what it has spent more time on than the waiting ones since the last
+//! wait ended. Sampling noise in those differences cancels over the run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::lanes::SiteId;
+use crate::model::Rank;
+
+/// Waits that are too brief for the timeline are compared in blocks of this many ticks.
+const BLOCK: usize = 2048;
+
+/// A rank, and the number of a thread.
+pub type Who = (Rank, u32);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    Absent,
+    Busy(SiteId),
+    Waiting(SiteId),
+}
+
+pub struct Party {
+    pub who: Who,
+    /// The threads that stand still while it waits.
+    pub weight: f64,
+    pub turns: Vec<Turn>,
+}
+
+/// Ticks by key.
+#[derive(Clone, Debug)]
+pub struct Sums<K>(pub BTreeMap<K, f64>);
+
+impl<K> Default for Sums<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Copy + Ord> Sums<K> {
+    pub fn add(&mut self, key: K, amount: f64) {
+        *self.0.entry(key).or_default() += amount;
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        other.0.iter().for_each(|(&key, &amount)| self.add(key, amount));
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.values().fold(0.0, |sum, amount| sum + amount)
+    }
+
+    /// The positive ones, largest first.
+    pub fn ranked(&self) -> Vec<(K, f64)> {
+        let mut all: Vec<_> =
+            self.0.iter().map(|(&key, &amount)| (key, amount)).filter(|one| one.1 > 0.0).collect();
+        all.sort_by(|a, b| b.1.total_cmp(&a.1));
+        all
+    }
+
+    /// Ascending: those with at least a fifth of the largest.
+    pub fn leaders(&self) -> Vec<K> {
+        let most = self.0.values().copied().fold(0.0, f64::max);
+        self.0.iter().filter(|&(_, &amount)| amount > 0.2 * most).map(|(&key, _)| key).collect()
+    }
+}
+
+/// Waiting, and what it was for.
+#[derive(Clone, Debug, Default)]
+pub struct Delay {
+    pub waited: Sums<Who>,
+    pub waited_at: Sums<SiteId>,
+    pub late: Sums<Who>,
+    /// Of any sign, and to be scaled.
+    excess: Sums<SiteId>,
+    pub runners: BTreeMap<SiteId, Sums<Who>>,
+}
+
+impl Delay {
+    pub fn total(&self) -> f64 {
+        self.waited_at.total()
+    }
+
+    pub fn charge(&mut self, site: SiteId, who: Who, amount: f64) {
+        self.excess.add(site, amount);
+        self.runners.entry(site).or_default().add(who, amount.max(0.0));
+    }
+
+    /// They add up to the total, largest first.
+    pub fn causes(&self) -> Vec<(SiteId, f64)> {
+        let ranked = self.excess.ranked();
+        let scale = self.total() / ranked.iter().map(|cause| cause.1).sum::<f64>();
+        ranked.into_iter().map(|(site, amount)| (site, amount * scale)).collect()
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.waited.absorb(&other.waited);
+        self.waited_at.absorb(&other.waited_at);
+        self.late.absorb(&other.late);
+        self.excess.absorb(&other.excess);
+        other
+            .runners
+            .iter()
+            .for_each(|(&site, who)| self.runners.entry(site).or_default().absorb(who));
+    }
+}
+
+#[derive(Default)]
+pub struct Blame {
+    /// By where most of the waiting was.
+    pub delays: BTreeMap<SiteId, Delay>,
+    /// Waiting for which nobody was late, as while all exchange data.
+    pub shared: Sums<SiteId>,
+    /// The part of that in waits too brief to tell.
+    pub unresolved: f64,
+}
+
+/// The waiting in one stretch of ticks. Parties are positions here.
+#[derive(Default)]
+struct Episode {
+    waited: Sums<usize>,
+    waited_at: Sums<SiteId>,
+    /// What each late party is charged, and for how many ticks it was late.
+    blamed: Sums<usize>,
+    late_ticks: Sums<usize>,
+    /// What the late ones were on meanwhile.
+    meanwhile: Sums<(usize, SiteId)>,
+}
+
+impl Party {
+    fn is_waiting(&self, tick: usize) -> bool {
+        matches!(self.turns.get(tick), Some(Turn::Waiting(_)))
+    }
+
+    fn busy(&self, ticks: &Range<usize>) -> impl Iterator<Item = SiteId> {
+        self.turns[ticks.clone()]
+            .iter()
+            .filter_map(|turn| if let Turn::Busy(site) = turn { Some(*site) } else { None })
+    }
+
+    /// Which ticks are in waits long enough to be compared with other parties' ticks. Samples of
+    /// two threads are up to a tick apart, so runs that chance alone would give say nothing.
+    fn resolved(&self) -> Vec<bool> {
+        let waits: Vec<_> = (0..self.turns.len()).map(|tick| self.is_waiting(tick)).collect();
+        let runs = || waits.chunk_by(|a, b| a == b);
+        let waiting = waits.iter().filter(|&&waits| waits).count() as f64;
+        let share =
+            waiting / self.turns.iter().filter(|turn| **turn != Turn::Absent).count().max(1) as f64;
+        let in_long_runs = |least| {
+            runs().filter(|run| run[0] && run.len() >= least).map(<[_]>::len).sum::<usize>() as f64
+        };
+        let rare = (0.01f64.ln() / share.min(0.95).ln()).ceil().max(2.0) as usize;
+        let brief = (
+            waiting - in_long_runs(rare),
+            runs().filter(|run| run[0] && run.len() < rare).count() as f64,
+        );
+        let least = if brief.0 * (1.0 - share) >= 1.5 * brief.1 { 1 } else { rare };
+        runs()
+            .flat_map(|run| std::iter::repeat_n(run[0] && run.len() >= least, run.len()))
+            .collect()
+    }
+}
+
+impl Blame {
+    pub fn add(&mut self, parties: &[Party]) {
+        let ticks = parties.first().map_or(0, |party| party.turns.len());
+        let resolved: Vec<_> = parties.iter().map(Party::resolved).collect();
+        self.add_resolved(parties, &resolved, ticks);
+        let blocks = ticks.div_ceil(BLOCK);
+        for block in 0..blocks {
+            self.add_brief(
+                parties,
+                &resolved,
+                block * ticks / blocks..(block + 1) * ticks / blocks,
+            );
+        }
+    }
+
+    fn add_resolved(&mut self, parties: &[Party], resolved: &[Vec<bool>], ticks: usize) {
+        let (mut episode, mut start, mut peak) = (Episode::default(), 0, 0);
+        let (mut waiting, mut late) = (Vec::new(), Vec::new());
+        for tick in 0..ticks {
+            waiting.clear();
+            late.clear();
+            for (index, party) in parties.iter().enumerate() {
+                // One that waits a tick before or after may have been sampled just outside that wait.
+                let is_near_wait =
+                    || party.is_waiting(tick.wrapping_sub(1)) || party.is_waiting(tick + 1);
+                match party.turns[tick] {
+                    Turn::Waiting(site) if resolved[index][tick] => waiting.push((index, site)),
+                    Turn::Busy(site) if !is_near_wait() => late.push((index, site)),
+                    _ => {}
+                }
+            }
+            if peak > 0 && 2 * waiting.len() <= peak {
+                self.close(parties, std::mem::take(&mut episode), start..tick);
+                (start, peak) = (tick, 0);
+            }
+            peak = peak.max(waiting.len());
+            if late.is_empty() || waiting.is_empty() {
+                waiting
+                    .iter()
+                    .for_each(|&(index, site)| self.shared.add(site, parties[index].weight));
+                continue;
+            }
+            let each = waiting.iter().map(|&(index, _)| parties[index].weight).sum::<f64>()
+                / late.len() as f64;
+            for &(index, site) in &waiting {
+                episode.waited.add(index, parties[index].weight);
+                episode.waited_at.add(site, parties[index].weight);
+            }
+            for &(index, site) in &late {
+                episode.blamed.add(index, each);
+                episode.late_ticks.add(index, 1.0);
+                episode.meanwhile.add((index, site), each);
+            }
+        }
+        self.close(parties, episode, start..ticks);
+    }
+
+    /// Of brief waits, only sums can be compared: what a party waits beyond the one that waits
+    /// least is lateness of the others, if it is more than noise.
+    fn add_brief(&mut self, parties: &[Party], resolved: &[Vec<bool>], ticks: Range<usize>) {
+        let brief = parties.iter().zip(resolved).map(|(party, resolved)| {
+            let mut sites = Sums::default();
+            for tick in ticks.clone().filter(|&tick| !resolved[tick]) {
+                if let Turn::Waiting(site) = party.turns[tick] {
+                    sites.add(site, 1.0);
+                }
+            }
+            sites
+        });
+        let brief: Vec<_> = brief.collect();
+        let busy: Vec<_> = parties.iter().map(|party| party.busy(&ticks).count() as f64).collect();
+        let most = busy.iter().copied().fold(0.0, f64::max);
+        let busiest = || (0..parties.len()).filter(|&index| busy[index] >= most - most.sqrt());
+        let base = busiest().map(|index| brief[index].total()).fold(f64::INFINITY, f64::min);
+        let deviations = 2.0 + (2.0 * (parties.len() as f64).ln()).sqrt();
+        let mut episode = Episode::default();
+        for (index, (party, sites)) in parties.iter().zip(&brief).enumerate() {
+            let (all, beyond) = (sites.total(), (sites.total() - base).min(most - busy[index]));
+            let share = if beyond > deviations * (all + base).sqrt() { beyond / all } else { 0.0 };
+            episode.waited.add(index, share * all * party.weight);
+            self.unresolved += (1.0 - share) * all * party.weight;
+            for (&site, &count) in &sites.0 {
+                episode.waited_at.add(site, share * count * party.weight);
+                self.shared.add(site, (1.0 - share) * count * party.weight);
+            }
+        }
+        let each = episode.waited.total() / busiest().count() as f64;
+        busiest().for_each(|index| episode.blamed.add(index, each));
+        self.close(parties, episode, ticks);
+    }
+
+    fn close(&mut self, parties: &[Party], episode: Episode, ticks: Range<usize>) {
+        let Some(&(site, _)) = episode.waited_at.ranked().first() else { return };
+        let (delay, waiters, all) =
+            (self.delays.entry(site).or_default(), episode.waited.ranked(), episode.waited.total());
+        let profile = |index: usize| {
+            let mut sites = Sums::default();
+            parties[index].busy(&ticks).for_each(|site| sites.add(site, 1.0));
+            sites
+        };
+        let mut usual = Sums::default();
+        for &(index, waited) in &waiters {
+            delay.waited.add(parties[index].who, waited);
+            profile(index)
+                .0
+                .into_iter()
+                .for_each(|(site, count)| usual.add(site, count * waited / all));
+        }
+        delay.waited_at.absorb(&episode.waited_at);
+        let (usual_total, mut scales) = (usual.total(), 0.0);
+        for (&index, &blamed) in &episode.blamed.0 {
+            let (who, own) = (parties[index].who, profile(index));
+            let lead = own.total() - usual_total;
+            delay.late.add(who, blamed);
+            if lead > 0.5 * episode.late_ticks.0.get(&index).unwrap_or(&0.0) {
+                own.0
+                    .into_iter()
+                    .for_each(|(site, count)| delay.charge(site, who, count * blamed / lead));
+                scales += blamed / lead;
+            } else {
+                // It did no more than the others, but at another time, as along a pipeline.
+                let meanwhile = episode.meanwhile.0.range((index, SiteId::default())..);
+                let own = meanwhile.take_while(|(key, _)| key.0 == index);
+                own.for_each(|(key, &amount)| delay.charge(key.1, who, amount));
+            }
+        }
+        usual.0.into_iter().for_each(|(site, count)| delay.excess.add(site, -count * scales));
+    }
+}

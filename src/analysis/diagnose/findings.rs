@@ -1,0 +1,225 @@
+//! Waiting that is worth a sentence.
+
+use std::collections::BTreeMap;
+
+use super::blame::{Blame, Delay, Sums, Who};
+use super::lanes::{Doing, Job, SiteId};
+use super::waiting::Waiting;
+use crate::analysis::category::Detail;
+use crate::model::ranges;
+
+/// Cores of equal make differ by a few percent from moment to moment, which is no fault.
+const NOTABLE_SHARE: f64 = 0.08;
+/// Programs sleep on purpose more often than they wait by mistake.
+const NOTABLE_SLEEP: f64 = 0.2;
+/// Every job has a start, so it is a finding only where it is long in itself.
+const LONG_START_SECONDS: f64 = 5.0;
+const NAMED_RUNS: usize = 6;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub kind: &'static str,
+    /// Summed over threads.
+    pub seconds: f64,
+    pub text: String,
+}
+
+pub struct Writer<'a> {
+    pub job: &'a Job<'a>,
+    /// The ticks of all lanes together.
+    pub capacity: f64,
+    pub findings: Vec<Finding>,
+}
+
+/// `rank 3`, or `ranks 0-2,5`.
+pub fn listed(noun: &str, numbers: impl IntoIterator<Item = u32>) -> String {
+    let mut numbers: Vec<_> = numbers.into_iter().collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+    let text = ranges(numbers.iter().copied());
+    match text.match_indices(',').nth(NAMED_RUNS - 1) {
+        Some((at, _)) => format!("{} {noun}s ({},…)", numbers.len(), &text[..at]),
+        None => format!("{noun}{} {text}", if numbers.len() == 1 { "" } else { "s" }),
+    }
+}
+
+fn ranks(who: &Sums<Who>) -> String {
+    listed("rank", who.leaders().iter().map(|who| who.0.0))
+}
+
+/// How much of the waiting would remain if each party's lateness and waiting cancelled.
+fn steady_share(delay: &Delay) -> f64 {
+    let net =
+        |(who, waited): (&Who, &f64)| (waited - delay.late.0.get(who).unwrap_or(&0.0)).max(0.0);
+    delay.waited.0.iter().map(net).sum::<f64>() / delay.total()
+}
+
+impl Writer<'_> {
+    pub fn is_notable(&self, ticks: f64) -> bool {
+        ticks >= NOTABLE_SHARE * self.capacity
+    }
+
+    /// `1.20 s (30% of the job)`
+    pub fn amount(&self, ticks: f64) -> String {
+        format!(
+            "{:.2} s ({:.0}% of the job)",
+            ticks * self.job.tick_seconds,
+            100.0 * ticks / self.capacity
+        )
+    }
+
+    pub fn add(&mut self, kind: &'static str, ticks: f64, mut text: String) {
+        text.get_mut(..1).into_iter().for_each(|first| first.make_ascii_uppercase());
+        self.findings.push(Finding { kind, seconds: ticks * self.job.tick_seconds, text });
+    }
+
+    /// The largest, and the next if it is at least half as large.
+    fn places(&self, ranked: &[(SiteId, f64)]) -> String {
+        let total: f64 = ranked.iter().map(|place| place.1).sum();
+        let named = ranked.iter().take(2).filter(|place| 2.0 * place.1 >= ranked[0].1).map(
+            |&(site, ticks)| {
+                let (name, share) =
+                    (self.job.site(site).name(self.job.selected.code), 100.0 * ticks / total);
+                if share < 90.0 { format!("{name}, {share:.0}%") } else { name }
+            },
+        );
+        named.collect::<Vec<_>>().join(", and ")
+    }
+
+    fn threads(&self, who: &Sums<Who>) -> String {
+        let threads = listed("thread", who.leaders().iter().map(|who| who.1));
+        if self.job.ranks.len() == 1 { threads } else { format!("{threads} of {}", ranks(who)) }
+    }
+
+    /// Waits with one cause are told together, and so are those too small to tell alone.
+    fn grouped(&self, blame: &Blame) -> Vec<Delay> {
+        let mut by_cause = BTreeMap::<Option<SiteId>, Delay>::new();
+        for delay in blame.delays.values() {
+            by_cause.entry(delay.causes().first().map(|cause| cause.0)).or_default().absorb(delay);
+        }
+        let (mut groups, small): (Vec<_>, Vec<_>) =
+            by_cause.into_values().partition(|delay| self.is_notable(delay.total()));
+        let mut rest = Delay::default();
+        small.iter().for_each(|delay| rest.absorb(delay));
+        groups.extend(self.is_notable(rest.total()).then_some(rest));
+        groups.retain(|delay| !delay.causes().is_empty());
+        groups
+    }
+
+    /// Returns the causes that it has told of.
+    pub fn late_ranks(&mut self, blame: &Blame) -> Vec<SiteId> {
+        let mut told = Vec::new();
+        for delay in self.grouped(blame) {
+            let (causes, waits) = (delay.causes(), delay.waited_at.ranked());
+            let (cause, wait) = (self.job.site(causes[0].0), self.job.site(waits[0].0));
+            let (amount, wait_places, cause_places) =
+                (self.amount(delay.total()), self.places(&waits), self.places(&causes));
+            let (waiting, late) = (ranks(&delay.waited), ranks(&delay.late));
+            let callee =
+                wait.callee.map(|id| self.job.selected.code.function(id).name.to_lowercase());
+            let is_sending = callee.is_some_and(|name| name.ends_with("send"));
+            let (kind, title) = match wait.doing {
+                _ if cause.doing == Doing::Io => ("io", "Serial I/O"),
+                _ if steady_share(&delay) < 0.5 => {
+                    ("moving_imbalance", "Imbalance that moves between ranks")
+                }
+                Doing::Mpi(Detail::PointToPoint) if is_sending => {
+                    ("late_receiver", "Late receiver")
+                }
+                Doing::Mpi(Detail::PointToPoint) => ("late_sender", "Late sender"),
+                _ => ("imbalance", "Load imbalance"),
+            };
+            let text = match kind {
+                "moving_imbalance" => format!(
+                    "{title}: {late} are late in turn, in {cause_places}. The others wait {amount} in {wait_places}."
+                ),
+                _ => format!(
+                    "{title}: {waiting} waited {amount} in {wait_places} for {late}, held up in {cause_places}."
+                ),
+            };
+            self.add(kind, delay.total(), text);
+            told.push(causes[0].0);
+        }
+        told
+    }
+
+    fn shared(&mut self, blame: &Blame, kind: &'static str, [title, advice]: [&str; 2]) {
+        let total = blame.shared.total();
+        if self.is_notable(total) {
+            let doubt = if 2.0 * blame.unresolved > total {
+                "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
+            } else {
+                advice
+            };
+            let places = self.places(&blame.shared.ranked());
+            self.add(
+                kind,
+                total,
+                format!("{title} {} in {places}, with nobody late. {doubt}", self.amount(total)),
+            );
+        }
+    }
+
+    /// `told` are causes that have their finding already.
+    pub fn others(&mut self, waiting: &Waiting, mut told: Vec<SiteId>) {
+        let advice = "That is the cost of moving the data, so balancing the work will not help.";
+        self.shared(&waiting.mpi, "communication", ["Communication: the ranks spend", advice]);
+        let advice = "Fewer and larger regions would cost less.";
+        self.shared(
+            &waiting.barriers,
+            "openmp_overhead",
+            ["OpenMP overhead: the threads spend", advice],
+        );
+        for delay in self.grouped(&waiting.barriers) {
+            let (waits, causes) =
+                (self.places(&delay.waited_at.ranked()), self.places(&delay.causes()));
+            let (waiting, late, amount) = (
+                self.threads(&delay.waited),
+                self.threads(&delay.late),
+                self.amount(delay.total()),
+            );
+            let text = format!(
+                "Unequal OpenMP work: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
+            );
+            self.add("openmp_imbalance", delay.total(), text);
+        }
+        let (serial, locks) = (&waiting.serial, &waiting.locks);
+        if self.is_notable(serial.total()) {
+            let (amount, places) = (self.amount(serial.total()), self.places(&serial.causes()));
+            self.add("serial", serial.total(), format!("Serial stretch: the other OpenMP threads idle for {amount} while one runs {places}."));
+            told.push(serial.causes()[0].0);
+        }
+        if self.is_notable(locks.total()) {
+            let (amount, places) =
+                (self.amount(locks.total()), self.places(&locks.waited_at.ranked()));
+            let holders = Some(self.places(&locks.causes())).filter(|holders| !holders.is_empty());
+            let holders = holders
+                .map(|holders| format!(" while the others run {holders}"))
+                .unwrap_or_default();
+            self.add("lock", locks.total(), format!("Contended lock or critical section: threads wait {amount} in {places}{holders}."));
+        }
+        for (kind, sums, least, words) in [
+            ("io", &waiting.io, NOTABLE_SHARE, "I/O takes"),
+            (
+                "blocked",
+                &waiting.blocked,
+                NOTABLE_SLEEP,
+                "Threads are blocked, outside MPI and OpenMP, for",
+            ),
+        ] {
+            let ranked = sums.ranked();
+            if sums.total() >= least * self.capacity && !told.contains(&ranked[0].0) {
+                self.add(
+                    kind,
+                    sums.total(),
+                    format!("{words} {}, in {}.", self.amount(sums.total()), self.places(&ranked)),
+                );
+            }
+        }
+        let each = waiting.starting * self.job.tick_seconds / self.job.lanes().count() as f64;
+        if self.is_notable(waiting.starting) && each >= LONG_START_SECONDS {
+            let amount = self.amount(waiting.starting);
+            self.add("start_up", waiting.starting, format!("MPI_Init and MPI_Finalize take {amount}. Check the launcher and the file system."));
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! One thread's life, as time off the CPU and as ticks of the timeline.
+//!
+//! Context switches give the durations exactly. The stacks of time without samples come from
+//! *sightings*: looks at a thread that sleeps, or has been in the kernel for a while. What is too
+//! brief to be seen each time takes the stack of the latest such sighting, which is a fair draw.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::gate::Mode;
+use super::tally::{Tally, Tick};
+use super::timeline::Doing;
+use crate::model::{Marker, NodeId};
+
+/// A draw older than this is of another part of the run.
+const DRAW_LIFE: u64 = 1_000_000_000;
+/// Periods without a sample after which a thread is taken to be in one long system call.
+const SILENT_PERIODS: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Running,
+    Runnable,
+    Blocked,
+    Ended,
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    node: NodeId,
+    /// It is void if the thread moved before this time, when the look was over.
+    time: u64,
+    /// The time since the look before.
+    interval: u64,
+}
+
+pub struct Activity {
+    thread: u32,
+    pub mode: Mode,
+    state: State,
+    /// When the state began, or while it runs, when it last gave a sample.
+    began: u64,
+    settled: u64,
+    /// Measured CPU time since the last sample.
+    silence: u64,
+    /// Ticks at which it ran, each with the `silence` then. The next sample tells where it was.
+    unexplained: Vec<(Tick, u64)>,
+    sighting: Option<Sighting>,
+    has_been_looked_at: bool,
+    /// The system call that it was seen in before it left the CPU.
+    stopped_in: Option<NodeId>,
+    /// For sleep, and for system calls.
+    draws: [Option<Sighting>; 2],
+    /// CPU time while measuring, and while that was paused.
+    pub measured_nanos: u64,
+    pub paused_nanos: u64,
+    pub preempted_nanos: u64,
+    /// Time that needed a draw, since this was last taken.
+    pub unseen_nanos: u64,
+}
+
+impl Activity {
+    pub fn new(thread: u32, state: State, mode: Mode, time: u64) -> Self {
+        Self {
+            thread,
+            mode,
+            state,
+            began: time,
+            settled: time,
+            silence: 0,
+            unexplained: Vec::new(),
+            sighting: None,
+            has_been_looked_at: false,
+            stopped_in: None,
+            draws: [None; 2],
+            measured_nanos: 0,
+            paused_nanos: 0,
+            preempted_nanos: 0,
+            unseen_nanos: 0,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Whether nothing has happened to it since `time`.
+    pub fn has_been_still_since(&self, time: u64) -> bool {
+        self.began <= time
+    }
+
+    pub fn wants_look(&self, now: u64, period: u64) -> bool {
+        self.mode.is_measuring
+            && !self.has_been_looked_at
+            && match self.state {
+                State::Blocked => true,
+                State::Running => {
+                    self.silence + now.saturating_sub(self.settled) > SILENT_PERIODS * period
+                }
+                State::Runnable | State::Ended => false,
+            }
+    }
+
+    /// `node` is `None` if the look found nothing.
+    pub fn note_look(&mut self, node: Option<NodeId>, time: u64, interval: u64) {
+        self.has_been_looked_at = true;
+        self.sighting = node.map(|node| Sighting { node, time, interval });
+    }
+
+    /// Its kernel time goes to page faults, which are no system calls.
+    pub fn forget_system_calls(&mut self) {
+        self.draws[1] = None;
+    }
+
+    pub fn enter(&mut self, state: State, time: u64, tally: &mut Tally) {
+        if state == self.state {
+            return;
+        }
+        self.sighting.take_if(|sighting| time < sighting.time);
+        self.settle(time, tally);
+        if self.state == State::Blocked && self.mode.is_measuring {
+            tally.note_wake_up(self.thread);
+        }
+        if self.state == State::Running {
+            self.stopped_in = self.sighting.map(|sighting| sighting.node);
+            self.explain_kernel_time(time, tally);
+        }
+        if state == State::Ended {
+            self.explain_silence(u64::MAX, time, tally);
+        }
+        self.begin(time);
+        self.state = state;
+    }
+
+    /// Returns the ticks that the clock's sample at `time` explains.
+    pub fn sample(&mut self, time: u64, tally: &mut Tally) -> Vec<Tick> {
+        self.sighting.take_if(|sighting| time < sighting.time);
+        self.settle(time, tally);
+        if !self.mode.is_measuring {
+            return Vec::new();
+        }
+        self.explain_kernel_time(time, tally);
+        self.begin(time);
+        self.silence = 0;
+        self.unexplained.drain(..).map(|(tick, _)| tick).collect()
+    }
+
+    /// The longer a wait is, the likelier it is to be seen itself, so the less it may stand for others.
+    fn begin(&mut self, time: u64) {
+        if let Some(sighting) = self.sighting.take()
+            && FxBuildHasher.hash_one(time) % sighting.interval.max(1)
+                >= time.saturating_sub(self.began)
+        {
+            self.draws[usize::from(self.state == State::Running)] = Some(sighting);
+        }
+        (self.began, self.has_been_looked_at) = (time, false);
+    }
+
+    fn draw(&self, state: State, time: u64) -> Option<NodeId> {
+        let draw = self.draws[usize::from(state == State::Running)];
+        draw.filter(|draw| time.saturating_sub(draw.time) < DRAW_LIFE).map(|draw| draw.node)
+    }
+
+    /// Accounts for the time up to `time`, in the present state and mode.
+    pub fn settle(&mut self, time: u64, tally: &mut Tally) {
+        let (since, time) = (self.settled, time.max(self.settled));
+        let (nanos, phase) = (time - since, self.mode.phase);
+        self.settled = time;
+        let (marker, stack) = match self.state {
+            State::Ended => return,
+            State::Running if !self.mode.is_measuring => return self.paused_nanos += nanos,
+            State::Running => {
+                let (timeline, silence) = (&tally.timeline, self.silence);
+                let (ticks, stride) = (timeline.ticks(since..time), timeline.stride());
+                self.unexplained.extend(ticks.step_by(stride as usize).map(|first| {
+                    (
+                        Tick { first, count: stride as u32, phase },
+                        silence + first * timeline.period - since,
+                    )
+                }));
+                self.measured_nanos += nanos;
+                return self.silence += nanos;
+            }
+            State::Runnable => {
+                self.preempted_nanos += nanos;
+                (Marker::Runnable, self.stopped_in.or(tally.latest_node(self.thread)))
+            }
+            State::Blocked => {
+                self.unseen_nanos += if self.has_been_looked_at { 0 } else { nanos };
+                let draw = || self.draw(State::Blocked, time).filter(|_| !self.has_been_looked_at);
+                (Marker::Blocked, self.sighting.map(|sighting| sighting.node).or_else(draw))
+            }
+        };
+        if self.mode.is_measuring && nanos > 0 {
+            tally.add_wait(self.thread, (stack, marker), since..time, phase);
+        }
+    }
+
+    /// For a flush. A sleep that has just begun waits for its look.
+    pub fn catch_up(&mut self, now: u64, tally: &mut Tally) {
+        let awaits_look = self.state == State::Blocked && !self.has_been_looked_at;
+        if !awaits_look || now.saturating_sub(self.began) > DRAW_LIFE / 2 {
+            self.settle(now, tally);
+            self.explain_kernel_time(now, tally);
+        }
+    }
+
+    /// Ticks that are more than a period before the next sample were spent in the kernel.
+    fn explain_kernel_time(&mut self, time: u64, tally: &mut Tally) {
+        let period = tally.timeline.period;
+        // The timer is never quite on time.
+        self.explain_silence(self.silence.saturating_sub(period + period / 8), time, tally);
+    }
+
+    fn explain_silence(&mut self, until: u64, time: u64, tally: &mut Tally) {
+        let count = self.unexplained.partition_point(|(_, silence)| *silence < until);
+        if count == 0 {
+            return;
+        }
+        let is_long = self.silence > SILENT_PERIODS * tally.timeline.period;
+        let seen =
+            self.sighting.filter(|_| self.state == State::Running).map(|sighting| sighting.node);
+        self.unseen_nanos += if is_long && !self.has_been_looked_at { self.silence } else { 0 };
+        let drawn = || self.draw(State::Running, time).filter(|_| is_long);
+        let node = seen.or_else(drawn).or(tally.latest_node(self.thread));
+        let node = node.unwrap_or_else(|| tally.under(None, Marker::Kernel));
+        for (tick, _) in self.unexplained.drain(..count) {
+            tally.timeline.mark(
+                self.thread,
+                tick.range(),
+                Doing { node, phase: tick.phase, in_kernel: true },
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Batch;
+
+    const PERIOD: u64 = 1000;
+    const ON: Mode = Mode { is_measuring: true, phase: 1 };
+
+    fn started(state: State) -> (Activity, Tally, [NodeId; 2]) {
+        let mut tally = Tally::new(PERIOD, 0);
+        let stacks = [Marker::Hidden, Marker::Unsampled].map(|root| tally.under(None, root));
+        (Activity::new(0, state, ON, 0), tally, stacks)
+    }
+
+    fn blocked_under(tally: &mut Tally, stacks: [Option<NodeId>; 2]) -> [u64; 2] {
+        let mut batch = Batch::default();
+        tally.fill(&mut batch, 0);
+        stacks.map(|stack| {
+            let node = tally.under(stack, Marker::Blocked);
+            batch.waits.iter().filter(|wait| wait.node == node).map(|wait| wait.nanos).sum()
+        })
+    }
+
+    #[test]
+    fn a_look_that_ends_after_the_thread_woke_is_void() {
+        for (look_ends, expected) in [(400, [500, 0]), (600, [0, 500])] {
+            let (mut activity, mut tally, [stack, _]) = started(State::Blocked);
+            activity.note_look(Some(stack), look_ends, 100);
+            activity.enter(State::Running, 500, &mut tally);
+            assert_eq!(blocked_under(&mut tally, [Some(stack), None]), expected);
+        }
+    }
+
+    #[test]
+    fn sleeps_that_are_mostly_too_brief_to_see_keep_their_shares() {
+        const INTERVAL: u64 = 10_007;
+        let (mut activity, mut tally, stacks) = started(State::Running);
+        let (mut time, mut next_look) = (0, 0);
+        for round in 0..20_000 {
+            let plan = [(0, 8000)].into_iter().chain([(1, 500); 16]);
+            for (stack, length) in plan {
+                time += 100 + round % 7;
+                activity.enter(State::Blocked, time, &mut tally);
+                next_look += time.saturating_sub(next_look).div_ceil(INTERVAL) * INTERVAL;
+                time += length;
+                if next_look < time {
+                    activity.note_look(Some(stacks[stack]), next_look, INTERVAL);
+                }
+                activity.enter(State::Running, time, &mut tally);
+            }
+        }
+        let [long, brief] = blocked_under(&mut tally, stacks.map(Some)).map(|nanos| nanos as f64);
+        assert!((long / (long + brief) - 0.5).abs() < 0.03, "{long} to {brief}");
+    }
+
+    #[test]
+    fn a_sample_explains_one_period_of_running_and_the_rest_was_the_kernels() {
+        let (mut activity, mut tally, _) = started(State::Running);
+        let firsts = |ticks: Vec<Tick>| ticks.iter().map(|tick| tick.first).collect::<Vec<_>>();
+        assert_eq!(firsts(activity.sample(900, &mut tally)), [0]);
+        activity.enter(State::Blocked, 1500, &mut tally);
+        activity.enter(State::Running, 7800, &mut tally);
+        assert_eq!(firsts(activity.sample(8200, &mut tally)), [1, 8]);
+        assert_eq!(firsts(activity.sample(12_200, &mut tally)), [12]);
+        let mut batch = Batch::default();
+        tally.fill(&mut batch, 0);
+        let shape = batch.tracks[0].stretches.iter().map(|s| (s.gap, s.ticks, s.in_kernel));
+        assert_eq!(shape.collect::<Vec<_>>(), [(0, 6, false), (1, 3, true)]);
+    }
+}

@@ -1,0 +1,139 @@
+//! Looking at the threads that give no samples: those asleep, and those long in the kernel.
+
+use std::io::ErrorKind;
+
+use hpcrun_unwinder::{Ending, Frame, Trust, Unwinder};
+use rustc_hash::FxHashMap;
+
+use super::activity::State;
+use super::clock::Clock;
+use super::images::Images;
+use super::ranks::Slot;
+use super::tally::Tally;
+use super::tasks::{Tasks, Thread};
+use crate::link::{Sleeper, where_asleep};
+
+const CALM_INTERVAL: u64 = 50_000_000;
+/// While much time goes unseen, so that it gets enough draws.
+const BUSY_INTERVAL: u64 = 5_000_000;
+const BUSY_SPELL: u64 = 500_000_000;
+/// Looks take at most one part in this many of one CPU.
+const THRIFT: u64 = 50;
+/// With a page fault in every so many nanoseconds, faults are what keeps a thread in the kernel.
+const FAULTING_NANOS: u64 = 20_000;
+
+/// What a look needs.
+pub struct Scene<'a> {
+    pub tasks: &'a mut Tasks,
+    pub unwinder: &'a Unwinder,
+    pub images: &'a mut Images,
+    pub tally: &'a mut Tally,
+    pub clock: &'a Clock,
+}
+
+#[derive(Default)]
+pub struct Lookout {
+    last_round: u64,
+    interval: u64,
+    pub next_round: u64,
+    busy_until: u64,
+    /// Under Yama, only a rank's wrapper may see where its threads sleep.
+    pub questions: FxHashMap<Slot, Vec<(i32, i32)>>,
+    frames: Vec<Frame>,
+}
+
+/// Each call compares with the one before, so the first says yes.
+fn is_faulting(thread: &mut Thread, now: u64) -> bool {
+    let (pid, tid) = (thread.record.pid, thread.record.tid);
+    let stat = procfs::process::Process::new(pid).and_then(|p| p.task_from_tid(tid)?.stat());
+    let Ok(faults) = stat.map(|stat| stat.minflt) else { return true };
+    thread.faults.replace((faults, now)).is_none_or(|(before, then)| {
+        faults.saturating_sub(before) * FAULTING_NANOS > now.saturating_sub(then)
+    })
+}
+
+impl Lookout {
+    /// Does nothing before `next_round`.
+    pub fn look(&mut self, scene: &mut Scene) {
+        let (now, period) = (scene.clock.unix_now(), scene.tally.timeline.period);
+        if now < self.next_round {
+            return;
+        }
+        self.interval =
+            (now - std::mem::replace(&mut self.last_round, now).min(now)).min(BUSY_SPELL);
+        let mut wanted = Vec::new();
+        for (&tid, thread) in &mut scene.tasks.threads {
+            if std::mem::take(&mut thread.activity.unseen_nanos) > self.interval / 20 {
+                self.busy_until = now + BUSY_SPELL;
+            }
+            wanted.extend(
+                thread.activity.wants_look(now, period).then_some((thread.record.pid, tid)),
+            );
+        }
+        wanted.into_iter().for_each(|ids| self.look_at(ids, scene));
+        let pause = if now < self.busy_until { BUSY_INTERVAL } else { CALM_INTERVAL };
+        // Uneven, so as not to keep step with the program.
+        let pause = pause / 2 + now % pause / 2;
+        self.next_round = now + pause.max(THRIFT * scene.clock.unix_now().saturating_sub(now));
+    }
+
+    fn look_at(&mut self, (pid, tid): (i32, i32), scene: &mut Scene) {
+        scene.tasks.open_memory(pid);
+        let (Some(thread), Some(process)) =
+            (scene.tasks.threads.get_mut(&tid), scene.tasks.processes.get(&pid))
+        else {
+            return;
+        };
+        if thread.activity.state() == State::Blocked {
+            return match where_asleep(pid, tid) {
+                Ok(Some(sleeper)) => self.walk(sleeper, scene),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.questions.entry(thread.slot).or_default().push((pid, tid));
+                }
+                _ => {}
+            };
+        }
+        let is_found = if is_faulting(thread, self.last_round) {
+            thread.activity.forget_system_calls();
+            return;
+        } else {
+            scene.unwinder.walk_in_system_call(
+                process.for_walk(),
+                thread.stack_pointer,
+                &mut self.frames,
+            )
+        };
+        self.note(tid, is_found.then_some(Ending::Whole(Trust::Recovered)), scene);
+    }
+
+    /// What a wrapper saw when it was `asked`.
+    pub fn hear(&mut self, asked: u64, sleepers: Vec<Sleeper>, scene: &mut Scene) {
+        for sleeper in sleepers {
+            let activity = scene.tasks.threads.get(&sleeper.tid).map(|thread| &thread.activity);
+            if activity
+                .is_some_and(|a| a.state() == State::Blocked && a.has_been_still_since(asked))
+            {
+                self.walk(sleeper, scene);
+            }
+        }
+    }
+
+    fn walk(&mut self, Sleeper { pid, tid, sp, pc }: Sleeper, scene: &mut Scene) {
+        let process = scene.tasks.processes.get(&pid).map(|process| process.for_walk());
+        // Its memory or its mappings can still be on their way.
+        if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
+            let ending = scene.unwinder.walk_asleep(process, [sp, pc], &mut self.frames);
+            self.note(tid, Some(ending), scene);
+        }
+    }
+
+    fn note(&mut self, tid: i32, ending: Option<Ending>, scene: &mut Scene) {
+        let node = ending.and_then(|ending| {
+            self.frames.iter().for_each(|frame| scene.images.mark_sampled(frame.image));
+            scene.tally.path(&self.frames, ending)
+        });
+        if let Some(thread) = scene.tasks.threads.get_mut(&tid) {
+            thread.activity.note_look(node, scene.clock.unix_now(), self.interval);
+        }
+    }
+}
