@@ -117,11 +117,11 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Starts or stops it, with all that were inherited from it.
-    pub fn switch(&self, is_on: bool) -> io::Result<()> {
+    /// Starts or stops it, with all that were inherited from it. That cannot fail for an open event.
+    pub fn switch(&self, is_on: bool) {
         let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
-        check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+        unsafe { request(self.0.as_raw_fd(), 0) };
     }
 
     /// Some units can count, but not interrupt.
@@ -129,37 +129,39 @@ impl Event {
         Self::overflow((encoding, pace), 8, (0, ANY_CPU), Start::AtExec).is_ok()
     }
 
-    /// Counts for `tid` and all its later threads and children, and reports each that ends.
-    pub fn total(
+    /// Counts for `tid` and all its later threads and children together.
+    pub fn of_family(encoding: &Encoding, tid: i32, start: Start) -> io::Result<Self> {
+        let mut attr = counter_event(encoding);
+        inherit(&mut attr, start);
+        Self::open(attr, tid, ANY_CPU)
+    }
+
+    /// Counts for `tid` alone.
+    pub fn of_thread(
         encoding: &Encoding,
         is_pinned: bool,
-        (tid, cpu): (i32, u32),
+        tid: i32,
         start: Start,
     ) -> io::Result<Self> {
         let mut attr = counter_event(encoding);
-        attr.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
-            | abi::PERF_FORMAT_TOTAL_TIME_RUNNING
-            | abi::PERF_FORMAT_ID)
-            .into();
         attr.set_pinned(is_pinned.into());
-        attr.set_inherit_stat(1);
+        begin(&mut attr, start);
+        Self::open(attr, tid, ANY_CPU)
+    }
+
+    /// Writes a record whenever `tid` or a later descendant makes a thread, or ends, on `cpu`.
+    pub fn births((tid, cpu): (i32, u32), start: Start) -> io::Result<Self> {
+        let mut attr = software_event(abi::PERF_COUNT_SW_DUMMY);
+        attr.set_task(1);
         inherit(&mut attr, start);
         Self::open(attr, tid, cpu)
     }
 
-    /// Never counts, and can own the ring of a [`Self::total`]. As it is not inherited, it keeps the
-    /// kernel from swapping the events of `tid` with a child's, which gives one event another's count.
-    pub fn anchor(encoding: &Encoding, tid: i32) -> io::Result<Self> {
-        let mut attr = counter_event(encoding);
-        attr.set_disabled(1);
-        Self::open(attr, tid, ANY_CPU)
-    }
-
-    /// The sum of a [`Self::total`] over all its threads. `None` if it has lost its counter.
+    /// Its count, with those of all that were inherited from it. `None` if it has lost its counter.
     pub fn read(&self) -> Option<Reading> {
-        let mut words = [[0; 8]; 4];
+        let mut words = [[0; 8]; 3];
         let length = nix::unistd::read(&self.0, words.as_flattened_mut()).ok()?;
-        let [count, enabled, running, _id] = words.map(u64::from_ne_bytes);
+        let [count, enabled, running] = words.map(u64::from_ne_bytes);
         (length == size_of_val(&words)).then_some(Reading { count, enabled, running })
     }
 
@@ -202,6 +204,8 @@ fn counter_event(encoding: &Encoding) -> abi::perf_event_attr {
         type_: encoding.kind,
         size: size_of::<abi::perf_event_attr>() as u32,
         config: encoding.config[0],
+        read_format: (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING)
+            .into(),
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
@@ -216,6 +220,10 @@ fn counter_event(encoding: &Encoding) -> abi::perf_event_attr {
 
 fn inherit(attr: &mut abi::perf_event_attr, start: Start) {
     attr.set_inherit(1);
+    begin(attr, start);
+}
+
+fn begin(attr: &mut abi::perf_event_attr, start: Start) {
     // Starting disabled and enabling later would miss threads that inherit in between.
     attr.set_disabled((start != Start::Now).into());
     attr.set_enable_on_exec((start == Start::AtExec).into());

@@ -24,4 +24,4 @@ pub use machine::{Machine, raise_limits};
 pub use record::{Body, Cause, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
 pub use sampler::{Sampler, TargetId, probe, probe_breakpoints};
-pub use totals::{Ended, Reading};
+pub use totals::{Reading, ThreadCounts};

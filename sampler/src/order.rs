@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::record::{HEADER_BYTES, record_size, time_field};
+use crate::record::{HEADER_BYTES, time_field};
 
 /// The unread bytes of one ring: up to its end, then on from its start.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ impl<'a> Unread<'a> {
         self.consumed
     }
 
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.before_wrap.len() + self.after_wrap.len()
     }
 
@@ -46,16 +46,6 @@ impl<'a> Unread<'a> {
         let time = self.word(self.consumed + time_offset)?;
         (size >= HEADER_BYTES && self.consumed + size <= self.len())
             .then_some((u64::from_ne_bytes(time), size))
-    }
-
-    /// For a ring whose records have no time.
-    pub fn next_record<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Option<&'s [u8]>
-    where
-        'a: 's,
-    {
-        let size = record_size(self.word(self.consumed)?)?;
-        let is_whole = size >= HEADER_BYTES && self.consumed + size <= self.len();
-        is_whole.then(|| self.take(size, scratch))
     }
 
     fn take<'s>(&mut self, size: usize, scratch: &'s mut Vec<u8>) -> &'s [u8]

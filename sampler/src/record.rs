@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as abi;
 
 use crate::registers::SAMPLED_COUNT;
-use crate::{Reading, TargetId, UserRegisters};
+use crate::{TargetId, UserRegisters};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 /// Every record but a sample ends with pid and tid, time, and event id.
@@ -74,6 +74,7 @@ pub(crate) enum Source {
     /// With its period, unless each sample states one.
     Counter(u32, Option<u64>),
     Breakpoint,
+    Births,
 }
 
 /// Why a sample was taken.
@@ -144,18 +145,6 @@ pub(crate) fn time_field(header: [u8; HEADER_BYTES]) -> Option<(usize, usize)> {
     Some((offset, size))
 }
 
-pub(crate) fn record_size(header: [u8; HEADER_BYTES]) -> Option<usize> {
-    Some(Fields(&header).header()?.2)
-}
-
-/// The event's id, the thread and its count, if this is the record that a total writes when one ends.
-pub(crate) fn ended_thread(bytes: &[u8]) -> Option<(u64, i32, Reading)> {
-    let mut fields = Fields(bytes);
-    let (kind, _pid, tid) = (fields.header()?.0, fields.i32()?, fields.i32()?);
-    let reading = Reading { count: fields.u64()?, enabled: fields.u64()?, running: fields.u64()? };
-    (kind == abi::PERF_RECORD_READ).then_some((fields.u64()?, tid, reading))
-}
-
 impl<'a> Record<'a> {
     /// Returns `None` for a record of another kind, or one that is cut short.
     pub(crate) fn parse(
@@ -216,6 +205,7 @@ impl<'a> Fields<'a> {
         let cause = match source {
             Source::Clock => Cause::Clock,
             Source::Breakpoint => Cause::Breakpoint,
+            Source::Births => return None,
             Source::Counter(event, period) => {
                 Cause::Overflow { event, weight: period.or_else(|| self.u64())? }
             }
@@ -337,14 +327,6 @@ pub(crate) mod tests {
         let overflow = |weight| Cause::Overflow { event: 3, weight };
         assert_eq!(cause(&[1, PID_AND_TID, 55, 7000, 0, 0, 0], None), overflow(7000));
         assert_eq!(cause(&[1, PID_AND_TID, 55, 0, 0, 0], Some(199)), overflow(199));
-    }
-
-    #[test]
-    fn an_ended_thread_reports_its_count_and_times() {
-        let bytes = record(abi::PERF_RECORD_READ, 0, &[PID_AND_TID, 900, 40, 10, 77]);
-        let reading = Reading { count: 900, enabled: 40, running: 10 };
-        assert_eq!(ended_thread(&bytes), Some((77, 8, reading)));
-        assert_eq!(ended_thread(&sample_record()), None);
     }
 
     #[test]

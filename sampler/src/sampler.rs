@@ -3,14 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
+use crate::counters::PlannedEvent;
 use crate::event::{ANY_CPU, Clock, Event, Pace};
 use crate::order::read_in_order;
 use crate::record::Source;
 use crate::ring::Ring;
-use crate::totals::Totals;
-use crate::{CounterPlan, Ended, Error, Machine, Reading, Record, RingPlan, Start};
+use crate::totals::read_across_cpus;
+use crate::{CounterPlan, Error, Machine, Reading, Record, RingPlan, Start, ThreadCounts};
 
 /// Software events come in bursts, so their samples take less of a ring.
 const BURST_WINDOW: u32 = 4 << 10;
@@ -27,8 +29,12 @@ pub struct Sampler {
     rings: Vec<Ring>,
     plan: CounterPlan,
     events: FxHashMap<u64, (TargetId, Source, Event)>,
-    totals: Totals,
-    targets_made: u32,
+    /// For each target, the ids of its counters' events.
+    counters: Vec<Vec<u64>>,
+    /// They wake the reader at each new thread, so that it is counted from its first moments.
+    birth_rings: Vec<Ring>,
+    descriptor_limit: usize,
+
     scratch: Vec<u8>,
 }
 
@@ -57,12 +63,16 @@ fn best_clock(machine: &Machine, period_nanos: u64) -> Result<Clock, Error> {
 }
 
 /// Returns `None` when rings of this size exceed what may still be locked.
-fn map_rings(machine: &Machine, plan: RingPlan) -> Result<Option<Vec<Ring>>, Error> {
+fn map_rings(
+    machine: &Machine,
+    bytes: u64,
+    wake_at_bytes: u32,
+) -> Result<Option<Vec<Ring>>, Error> {
     let mut rings = Vec::new();
     for &cpu in &machine.cpus {
-        let owner = Event::ring_owner(cpu, plan.wake_at_bytes())
+        let owner = Event::ring_owner(cpu, wake_at_bytes)
             .map_err(|error| Error::from_open(error, 0, machine.paranoid))?;
-        match Ring::map(owner, machine.page_size as usize, plan.ring_bytes as usize) {
+        match Ring::map(owner, machine.page_size as usize, bytes as usize) {
             Ok(ring) => rings.push(ring),
             Err(nix::Error::EPERM | nix::Error::ENOMEM) => return Ok(None),
             Err(errno) => return Err(Error::System { what: "map a ring", source: errno.into() }),
@@ -76,15 +86,24 @@ impl Sampler {
     pub fn new(machine: Machine, frequency: u32, counters: CounterPlan) -> Result<Self, Error> {
         let clock = best_clock(&machine, 1_000_000_000 / u64::from(frequency.max(1)))?;
         for plan in RingPlan::candidates(&machine, frequency + counters.sample_rate()) {
-            if let Some(rings) = map_rings(&machine, plan)? {
+            if let Some(rings) = map_rings(&machine, plan.ring_bytes, plan.wake_at_bytes())? {
+                let birth_rings = if counters.is_sampled() {
+                    map_rings(&machine, machine.page_size, 1)?
+                } else {
+                    None
+                };
+                let birth_rings = birth_rings.unwrap_or_default();
+                let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
                 return Ok(Self {
                     machine,
                     clock: Clock { stack_window: plan.stack_window, ..clock },
                     rings,
                     plan: counters,
                     events: FxHashMap::default(),
-                    totals: Totals::default(),
-                    targets_made: 0,
+                    counters: Vec::new(),
+                    birth_rings,
+                    descriptor_limit: limit as usize,
+
                     scratch: Vec::new(),
                 });
             }
@@ -113,51 +132,85 @@ impl Sampler {
     }
 
     /// Samples `tid` and its future descendants on the CPUs that `on_cpu` accepts. Unless it
-    /// `counts`, the totals wait for [`Self::set_counting`].
+    /// `counts`, the counters wait for [`Self::set_counting`].
     pub fn follow(
         &mut self,
         tid: i32,
         (start, counts): (Start, bool),
         on_cpu: impl Fn(u32) -> bool,
-    ) -> Result<TargetId, Error> {
-        let target = TargetId(self.targets_made);
+    ) -> Result<(TargetId, ThreadCounts), Error> {
+        let (target, counter_start) =
+            (TargetId(self.targets()), if counts { start } else { Start::Later });
         let explain = |error| Error::from_open(error, tid, self.machine.paranoid);
-        let mut events = Vec::new();
-        for (&cpu, ring) in
-            self.machine.cpus.iter().zip(&self.rings).filter(|(cpu, _)| on_cpu(**cpu))
-        {
-            for (source, event) in self.open_on(tid, cpu, start).map_err(explain)? {
-                let id = event.redirect_to(ring.as_fd()).and_then(|()| event.id());
-                events.push((id.map_err(explain)?, (target, source, event)));
-            }
-        }
-        let cpus: Vec<_> = self.machine.cpus.iter().copied().filter(|&cpu| on_cpu(cpu)).collect();
-        let start = if counts { start } else { Start::Later };
-        self.totals
-            .follow((&self.machine, &self.plan), (target, tid, start), &cpus)
-            .map_err(explain)?;
-        self.events.extend(events);
-        self.targets_made += 1;
-        Ok(target)
+        let events = self.open_all(tid, [start, counter_start], on_cpu).map_err(explain)?;
+        let own = ThreadCounts::open(&self.plan, tid, counter_start).map_err(explain)?;
+        let counters = events.iter().filter(|(_, source, _)| matches!(source, Source::Counter(..)));
+        self.counters.push(counters.map(|(id, ..)| *id).collect());
+        self.events
+            .extend(events.into_iter().map(|(id, source, event)| (id, (target, source, event))));
+        Ok((target, own))
     }
 
-    fn open_on(&self, tid: i32, cpu: u32, start: Start) -> io::Result<Vec<(Source, Event)>> {
-        let mut opened = vec![(Source::Clock, Event::cpu_clock(self.clock, tid, cpu, start)?)];
-        for (number, event) in (0..).zip(&self.plan.events) {
-            let Some(pace) = event.pace.filter(|_| event.encoding.runs_on(cpu)) else { continue };
-            let (period, window) = match pace {
-                Pace::Period(period) => (Some(period), BURST_WINDOW.min(self.clock.stack_window)),
-                Pace::Frequency(_) => (None, self.clock.stack_window),
+    fn open_all(
+        &self,
+        tid: i32,
+        [start, counter_start]: [Start; 2],
+        on_cpu: impl Fn(u32) -> bool,
+    ) -> io::Result<Vec<(u64, Source, Event)>> {
+        let mut opened = Vec::new();
+        let mut keep = |source, event: Event, ring: Option<&Ring>| {
+            ring.map(|ring| event.redirect_to(ring.as_fd())).transpose()?;
+            event.id().map(|id| opened.push((id, source, event)))
+        };
+        let cpus = || self.machine.cpus.iter().copied().enumerate().filter(|&(_, cpu)| on_cpu(cpu));
+        for (index, cpu) in cpus() {
+            keep(
+                Source::Clock,
+                Event::cpu_clock(self.clock, tid, cpu, start)?,
+                self.rings.get(index),
+            )?;
+            if let Some(ring) = self.birth_rings.get(index) {
+                keep(Source::Births, Event::births((tid, cpu), start)?, Some(ring))?;
+            }
+        }
+        for (number, PlannedEvent { encoding, pace }) in (0..).zip(&self.plan.events) {
+            let (pace, period, window) = match *pace {
+                None => {
+                    keep(
+                        Source::Counter(number, None),
+                        Event::of_family(encoding, tid, counter_start)?,
+                        None,
+                    )?;
+                    continue;
+                }
+                Some(pace @ Pace::Period(period)) => {
+                    (pace, Some(period), BURST_WINDOW.min(self.clock.stack_window))
+                }
+                Some(pace) => (pace, None, self.clock.stack_window),
             };
-            let sampling = Event::overflow((&event.encoding, pace), window, (tid, cpu), start)?;
-            opened.push((Source::Counter(number, period), sampling));
+            for (index, cpu) in cpus().filter(|&(_, cpu)| encoding.runs_on(cpu)) {
+                let event = Event::overflow((encoding, pace), window, (tid, cpu), counter_start)?;
+                keep(Source::Counter(number, period), event, self.rings.get(index))?;
+            }
         }
         Ok(opened)
     }
 
-    /// Starts or stops the totals of `target`.
+    /// Events for a thread that has started since. `None` if it is gone, or if the threads that are
+    /// `counted` already hold their share of the descriptors.
+    pub fn count_thread(&self, tid: i32, start: Start, counted: usize) -> Option<ThreadCounts> {
+        let spare = self.descriptor_limit.saturating_sub(self.events.len());
+        (counted * self.plan.events.len() < spare / 2)
+            .then(|| ThreadCounts::open(&self.plan, tid, start).ok())?
+    }
+
+    fn counters_of(&self, target: TargetId) -> impl Iterator<Item = &(TargetId, Source, Event)> {
+        self.counters[target.0 as usize].iter().map(|id| &self.events[id])
+    }
+
+    /// Starts or stops the counters of `target`, except each thread's own.
     pub fn set_counting(&self, target: TargetId, is_on: bool) {
-        self.totals.switch(target, is_on);
+        self.counters_of(target).for_each(|(.., event)| event.switch(is_on));
     }
 
     /// Reports whenever `tid`, a thread of `target`, or one that it makes later reaches `address`.
@@ -179,7 +232,7 @@ impl Sampler {
 
     /// How many targets there are. They are numbered from 0.
     pub fn targets(&self) -> u32 {
-        self.targets_made
+        self.counters.len() as u32
     }
 
     /// What is counted beside CPU time.
@@ -189,21 +242,26 @@ impl Sampler {
 
     /// Each event's number and its sum over all threads of `target`, ended ones too.
     pub fn totals(&self, target: TargetId) -> impl Iterator<Item = (u32, Reading)> {
-        self.totals.read(target)
+        (0..self.plan.events.len() as u32).filter_map(move |number| {
+            let own = self.counters_of(target).filter(
+                |(_, source, _)| matches!(source, Source::Counter(own, _) if *own == number),
+            );
+            Some((number, read_across_cpus(own.map(|(.., event)| event))?))
+        })
     }
 
-    /// The next [`Self::drain`] has the last records of these threads.
-    pub fn take_ended(&mut self) -> Vec<Ended> {
-        self.totals.take_ended(&mut self.scratch)
-    }
-
-    /// Descriptors that become readable when a ring is filling up.
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(Ring::as_fd)
+    /// Descriptors that become readable when a ring is filling up, or if wanted at a new thread.
+    pub fn wakers(&self, for_births: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings
+            .iter()
+            .chain(self.birth_rings.iter().filter(move |_| for_births))
+            .map(Ring::as_fd)
     }
 
     /// Visits the waiting records in time order, then frees their space.
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
+        // The main rings have the same news.
+        self.birth_rings.iter_mut().for_each(|ring| ring.release(ring.unread_bytes()));
         let due: Vec<_> = self.rings.iter().map(Ring::unread_bytes).collect();
         let mut unread: Vec<_> = self.rings.iter().map(Ring::unread).collect();
         read_in_order(&mut unread, &due, &mut self.scratch, |ring, bytes| {

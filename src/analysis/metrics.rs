@@ -108,7 +108,8 @@ pub struct Coverage {
     pub counted_threads: usize,
     /// The CPU time of those.
     pub counted_nanos: u64,
-    pub is_apportioned: bool,
+    /// The share for which it is only an estimate which thread had it.
+    pub apportioned: f64,
     /// The amount that one sample stands for, on average.
     pub grain: f64,
     pub samples: u64,
@@ -131,13 +132,18 @@ impl Coverage {
                     let Some(count) = &thread.counts[index] else { continue };
                     coverage.enabled += count.enabled;
                     coverage.running += count.running;
-                    coverage.is_apportioned |= count.is_apportioned;
+                    coverage.apportioned += count.apportioned as f64;
                     samples += count.samples;
                 }
                 _ => samples += thread.stacks.samples(),
             }
         }
-        Self { grain: amount.max(1) as f64 / samples.max(1) as f64, samples, ..coverage }
+        Self {
+            apportioned: coverage.apportioned / amount.max(1) as f64,
+            grain: amount.max(1) as f64 / samples.max(1) as f64,
+            samples,
+            ..coverage
+        }
     }
 
     /// The part of the time in which it had a counter, unless that is all of it.

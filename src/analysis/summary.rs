@@ -131,10 +131,16 @@ fn ending(selected: &Selected) -> Vec<String> {
 }
 
 fn counting(selected: &Selected) -> Vec<String> {
-    let is_apportioned = selected.series.iter().any(|series| series.coverage.is_apportioned);
-    let warning =
-        "the counts of threads that had not ended are estimates. Their sum for each rank is exact.";
-    is_apportioned.then(|| warning.into()).into_iter().collect()
+    let share =
+        selected.series.iter().map(|series| series.coverage.apportioned).fold(0.0, f64::max);
+    let warning = || {
+        format!(
+            "{:.0}% of the counts are from threads too new or brief to have their own counters, \
+             and are shared among those by CPU time.",
+            100.0 * share
+        )
+    };
+    (share >= ADVICE_SHARE).then(warning).into_iter().collect()
 }
 
 fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {

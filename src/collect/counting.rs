@@ -1,18 +1,19 @@
 //! The counters' totals, on their way from the kernel to the journal.
 
-use hpcrun_sampler::{Counter, Ended, Sampler, TargetId};
+use hpcrun_sampler::{Counter, Sampler, Start, TargetId, ThreadCounts};
+use rustc_hash::FxHashMap;
 
+use super::activity::State;
+use super::tally::Tally;
 use super::tasks::Tasks;
-use crate::store::{Batch, CounterRecord, Reading, ReadingKey};
+use crate::store::{Batch, CounterRecord, Owner, Reading};
 
 #[derive(Default)]
 pub struct Counting {
-    ended: Vec<(ReadingKey, Reading)>,
+    /// By thread id: those of followed threads, until their first record comes.
+    waiting: FxHashMap<i32, ThreadCounts>,
+    threads: FxHashMap<u32, ThreadCounts>,
     has_described: bool,
-}
-
-fn stored(hpcrun_sampler::Reading { count, enabled, running }: hpcrun_sampler::Reading) -> Reading {
-    Reading { count, enabled, running }
 }
 
 fn described(counter: &Counter) -> CounterRecord {
@@ -21,15 +22,43 @@ fn described(counter: &Counter) -> CounterRecord {
 }
 
 impl Counting {
-    /// A thread that is not known leaves its count in its target's sum.
-    pub fn note_ended(&mut self, ended: Vec<Ended>, tasks: &Tasks) {
-        self.ended.extend(ended.into_iter().filter_map(|Ended { target, tid, event, reading }| {
-            let key = ReadingKey { target: target.0, event, thread: Some(tasks.id_of(tid)?) };
-            Some((key, stored(reading)))
-        }));
+    pub fn follow(&mut self, tid: i32, counts: ThreadCounts) {
+        self.waiting.insert(tid, counts);
     }
 
-    pub fn fill(&mut self, batch: &mut Batch, sampler: &Sampler, last: bool) {
+    /// Gives the threads that are new their own events, as far as descriptors allow.
+    pub fn adopt(&mut self, tasks: &mut Tasks, sampler: &Sampler, tally: &mut Tally, now: u64) {
+        for tid in std::mem::take(&mut tasks.born) {
+            let Some(thread) = tasks.threads.get_mut(&tid) else { continue };
+            let (activity, record) = (&mut thread.activity, &mut thread.record);
+            if let Some(counts) = self.waiting.remove(&tid) {
+                counts.switch(activity.mode.is_measuring);
+                record.uncounted_nanos = Some(0);
+                self.threads.insert(record.id, counts);
+            } else if activity.state() != State::Ended {
+                let start = if activity.mode.is_measuring { Start::Now } else { Start::Later };
+                let Some(counts) = sampler.count_thread(tid, start, self.threads.len()) else {
+                    continue;
+                };
+                if activity.state() == State::Running {
+                    activity.settle(now, tally);
+                }
+                record.uncounted_nanos = Some(activity.measured_nanos.max(1));
+                self.threads.insert(record.id, counts);
+            }
+        }
+    }
+
+    /// Starts or stops each thread's events, as its mode now is.
+    pub fn switch(&self, tasks: &Tasks) {
+        for thread in tasks.threads.values() {
+            let counts = self.threads.get(&thread.record.id);
+            counts.inspect(|counts| counts.switch(thread.activity.mode.is_measuring));
+        }
+    }
+
+    /// `batch` must have its threads, and `tasks` have forgotten those that ended.
+    pub fn fill(&mut self, batch: &mut Batch, sampler: &Sampler, tasks: &Tasks, last: bool) {
         if last || !std::mem::replace(&mut self.has_described, true) {
             batch.counters = sampler.plan().counters.iter().map(described).collect();
             let left_out = sampler.plan().left_out.iter();
@@ -37,17 +66,21 @@ impl Counting {
                 .warnings
                 .extend(left_out.map(|lack| format!("a set is short of a member: {lack}")));
         }
-        batch.readings = std::mem::take(&mut self.ended);
-        // Reading interrupts each running thread, so only those that have run are asked.
-        let mut targets: Vec<_> = batch.threads.iter().map(|thread| thread.target).collect();
-        targets.extend(batch.readings.iter().map(|(key, _)| key.target));
-        targets.extend((0..sampler.targets()).filter(|_| last));
-        targets.sort_unstable();
-        targets.dedup();
-        for target in targets {
-            batch.readings.extend(sampler.totals(TargetId(target)).map(|(event, reading)| {
-                (ReadingKey { target, event, thread: None }, stored(reading))
-            }));
+        let mut note = |owner, (event, hpcrun_sampler::Reading { count, enabled, running })| {
+            batch.readings.push(((owner, event), Reading { count, enabled, running }));
+        };
+        // Reading interrupts a running thread, so only those that have run are asked.
+        for thread in &batch.threads {
+            let counts = self.threads.get(&thread.id).into_iter().flat_map(ThreadCounts::read);
+            counts.for_each(|reading| note(Owner::Thread(thread.id), reading));
+            if tasks.threads.get(&thread.tid).is_none_or(|alive| alive.record.id != thread.id) {
+                self.threads.remove(&thread.id);
+            }
+        }
+        for target in (0..sampler.targets()).filter(|_| last) {
+            sampler
+                .totals(TargetId(target))
+                .for_each(|reading| note(Owner::Target(target), reading));
         }
     }
 }

@@ -42,6 +42,8 @@ pub struct Recorder {
     lookout: Lookout,
     warnings: Vec<String>,
     has_warned_of_launcher: bool,
+    /// Then the next are awaited by the timer, so that a stream of threads costs few wake-ups.
+    has_seen_births: bool,
 }
 
 impl Recorder {
@@ -52,7 +54,15 @@ impl Recorder {
         let tally = Tally::new(sampler.period_nanos(), clock.unix_now());
         let observer = Observer::new(tally, Gate::new(measure));
         let (counting, lookout, warnings) = Default::default();
-        Ok(Self { sampler, counting, observer, lookout, warnings, has_warned_of_launcher: false })
+        Ok(Self {
+            sampler,
+            counting,
+            observer,
+            lookout,
+            warnings,
+            has_warned_of_launcher: false,
+            has_seen_births: false,
+        })
     }
 
     pub fn tasks(&mut self) -> &mut Tasks {
@@ -60,7 +70,7 @@ impl Recorder {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.wakers()
+        self.sampler.wakers(!self.has_seen_births)
     }
 
     pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
@@ -89,7 +99,8 @@ impl Recorder {
         };
         let on_cpu = |cpu| bound.is_none_or(|bound| bound.is_set(cpu as usize).unwrap_or(true));
         let counts = self.observer.gate.mode(slot).is_measuring;
-        let target = self.sampler.follow(tid, (start, counts), on_cpu)?;
+        let (target, own) = self.sampler.follow(tid, (start, counts), on_cpu)?;
+        self.counting.follow(tid, own);
         self.observer.targets.insert(target, (slot, rank.key.clone()));
         Ok(target)
     }
@@ -116,9 +127,15 @@ impl Recorder {
     /// Handles the waiting records. Returns how soon to come back.
     pub fn drain(&mut self, clock: &Clock) -> Duration {
         let (observer, before) = (&mut self.observer, clock.unix_now());
-        let ended = self.sampler.take_ended();
+
         self.sampler.drain(|record| observer.handle(record, clock));
-        self.counting.note_ended(ended, &observer.tasks);
+        self.has_seen_births = !observer.tasks.born.is_empty();
+        self.counting.adopt(
+            &mut observer.tasks,
+            &self.sampler,
+            &mut observer.tally,
+            clock.unix_now(),
+        );
         observer.pass_edges(before);
         self.control(clock);
         let Observer { tasks: Tasks { processes, threads, .. }, seams, unwinder, .. } =
@@ -129,7 +146,8 @@ impl Recorder {
             |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
         );
         self.lookout.look(&mut scene(&mut self.observer, clock));
-        let for_seams = match pace {
+        let for_threads = match pace {
+            _ if self.has_seen_births && !self.sampler.plan().counters.is_empty() => HURRIED_PAUSE,
             Pace::Idle => Duration::MAX,
             Pace::Steady => SEAM_PAUSE,
             Pace::Hurried => HURRIED_PAUSE,
@@ -137,7 +155,7 @@ impl Recorder {
         let for_files = std::mem::take(&mut self.observer.has_mapped).then_some(STARTING_PAUSE);
         let due = self.lookout.next_round.min(self.observer.gate.next_edge().unwrap_or(u64::MAX));
         let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
-        for_files.unwrap_or(Duration::MAX).min(for_seams).min(until_due)
+        for_files.unwrap_or(Duration::MAX).min(for_threads).min(until_due)
     }
 
     /// Sets the breakpoints that are due, and starts and stops the counters.
@@ -162,6 +180,7 @@ impl Recorder {
             }
         }
         if std::mem::take(&mut self.observer.has_switched_mode) {
+            self.counting.switch(&self.observer.tasks);
             for (&target, &(slot, _)) in &self.observer.targets {
                 self.sampler.set_counting(target, self.observer.gate.mode(slot).is_measuring);
             }
@@ -187,7 +206,7 @@ impl Recorder {
         observer.tasks.fill(batch, &mut observer.tally, clock, last);
         observer.tally.fill(batch, clock.unix_now());
         observer.tally.keep(observer.tasks.threads.values().map(|thread| thread.record.id));
-        self.counting.fill(batch, &self.sampler, last);
+        self.counting.fill(batch, &self.sampler, &observer.tasks, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
         batch.host.lost_samples = observer.lost;
         batch.host.throttled_samples = observer.throttled_nanos / period;

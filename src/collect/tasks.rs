@@ -76,8 +76,8 @@ pub struct Tasks {
     /// Those whose id was reused before a flush.
     replaced: Vec<Thread>,
     unreadable: Vec<(Slot, i32)>,
-    /// The ids of those that the last flush forgot. A thread's count can come after its exit.
-    forgotten: FxHashMap<i32, u32>,
+    /// Threads that have started since this was last taken.
+    pub born: Vec<i32>,
 }
 
 impl Thread {
@@ -182,6 +182,7 @@ impl Tasks {
         };
         self.replaced.extend(self.threads.insert(tid, thread));
         self.threads_made += 1;
+        self.born.push(tid);
     }
 
     /// The thread stays known until the next flush, since a last record can follow its exit.
@@ -204,10 +205,6 @@ impl Tasks {
             .map(|thread| thread.record.name.as_str())
             .filter(|name| !["orted", "prte"].contains(name))
             .min()
-    }
-
-    pub fn id_of(&self, tid: i32) -> Option<u32> {
-        self.threads.get(&tid).map(|thread| thread.record.id).or(self.forgotten.get(&tid).copied())
     }
 
     pub fn has_ended(&self, tid: i32) -> bool {
@@ -287,8 +284,7 @@ impl Tasks {
             batch.processes.push(process.record.clone());
         }
         self.replaced.clear();
-        let ended = self.threads.extract_if(|_, thread| thread.has_ended);
-        self.forgotten = ended.map(|(tid, thread)| (tid, thread.record.id)).collect();
+        self.threads.retain(|_, thread| !thread.has_ended);
         self.processes.retain(|_, process| process.is_alive());
         // Their exit records were lost or are still in a ring, so their last run is not counted.
         gone.into_iter().for_each(|tid| self.end(tid, 0));

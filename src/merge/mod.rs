@@ -12,6 +12,7 @@ mod roles;
 mod sources;
 mod threads;
 mod timeline;
+mod totals;
 
 use anyhow::{Context, bail};
 use code::CodeBuilder;

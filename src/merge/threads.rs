@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accounting::{Account, Measured};
 use super::code::CodeBuilder;
-use super::counts::Events;
+use super::counts::Counts;
 use super::ranks::Numbering;
 use super::timeline::Thinning;
 use super::{HostJournal, stage};
@@ -137,10 +137,7 @@ fn threads_of(
     };
     accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
 
-    let events = Events::of(&journal.journal);
-    let own =
-        |counter: &Counter| journal.journal.counters.iter().find(|own| own.name == counter.name);
-    let counters: Vec<_> = counters.iter().map(own).collect();
+    let counts = Counts::of(&journal.journal);
     let place = |node: Option<NodeId>| {
         node.map_or(paths.unsampled, |node| *paths.of_journal.get(&node).unwrap_or(&paths.damaged))
     };
@@ -173,7 +170,7 @@ fn threads_of(
             let tick = |tick| thinning.tick(&journal.host, tick) as u32;
             let counts = counters
                 .iter()
-                .map(|&counter| events.count((record.id, tracks), counter?, place, tick))
+                .map(|counter| counts.count(record.id, &counter.name, place, tick))
                 .collect();
             let creator = record
                 .creator

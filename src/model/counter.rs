@@ -26,8 +26,8 @@ pub struct Count {
     /// The part of that in which it did. The costs are scaled up to the whole.
     pub running: u64,
     pub samples: u64,
-    /// The kernel gave only the sum over this and other threads.
-    pub is_apportioned: bool,
+    /// The events that are an estimate, for the time before the thread had counters of its own.
+    pub apportioned: u64,
     /// Events by call path.
     pub costs: Vec<(NodeId, u64)>,
     /// The same events by time, as far as they were sampled.

@@ -10,8 +10,8 @@ use anyhow::Context;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Batch, Cost, CounterRecord, HostRecord, ImageRecord, Overflows, ProcessRecord, RankRecord,
-    Reading, ReadingKey, Step, ThreadRecord, Track, chunk,
+    Batch, Cost, CounterRecord, HostRecord, ImageRecord, Overflows, Owner, ProcessRecord,
+    RankRecord, Reading, Step, ThreadRecord, Track, chunk,
 };
 use crate::model::{Node, NodeId};
 
@@ -70,7 +70,7 @@ pub struct Journal {
     /// By thread, event and path.
     pub overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     pub counters: Vec<CounterRecord>,
-    pub readings: BTreeMap<ReadingKey, Reading>,
+    pub readings: BTreeMap<(Owner, u32), Reading>,
     pub warnings: Vec<String>,
     pub bytes: u64,
     /// Bytes that belong to no intact chunk.

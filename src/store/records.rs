@@ -30,7 +30,8 @@ pub struct Batch {
     pub tracks: Vec<Track>,
     /// In the first chunk and the last.
     pub counters: Vec<CounterRecord>,
-    pub readings: Vec<(ReadingKey, Reading)>,
+    /// By owner and event.
+    pub readings: Vec<((Owner, u32), Reading)>,
     pub warnings: Vec<String>,
 }
 
@@ -141,6 +142,8 @@ pub struct ThreadRecord {
     /// Its time on a CPU by its context switches, while measuring and while that was paused.
     pub measured_nanos: u64,
     pub paused_nanos: u64,
+    /// The measured part before it had counters of its own. `None` if it never had.
+    pub uncounted_nanos: Option<u64>,
     pub creator: Option<u32>,
     /// Those that it is bound to. Empty if it ended too soon to tell.
     pub cpus: Cpus,
@@ -258,11 +261,10 @@ pub struct CounterRecord {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ReadingKey {
-    pub target: u32,
-    pub event: u32,
-    /// One that has ended, or `None` for all of the target's threads together.
-    pub thread: Option<u32>,
+pub enum Owner {
+    Thread(u32),
+    /// All of its threads together, at the end.
+    Target(u32),
 }
 
 /// A count, with the nanoseconds for which it was to run, and did.
@@ -271,14 +273,4 @@ pub struct Reading {
     pub count: u64,
     pub enabled: u64,
     pub running: u64,
-}
-
-impl Reading {
-    pub fn less(self, part: Self) -> Self {
-        Self {
-            count: self.count.saturating_sub(part.count),
-            enabled: self.enabled.saturating_sub(part.enabled),
-            running: self.running.saturating_sub(part.running),
-        }
-    }
 }

@@ -100,7 +100,7 @@ fn each_thread_has_its_own_count_even_on_one_core() {
             assert_faults(&ran, &profile, &format!("--thread {}", first + own), own)
         });
         assert!(profile.number("/counters/major-faults") < 100.0);
-        assert!(!profile.warnings().concat().contains("estimates"));
+        assert!(!profile.warnings().concat().contains("their own counters"));
     }
 }
 

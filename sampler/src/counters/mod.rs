@@ -11,6 +11,7 @@ mod presets;
 pub use catalogue::{Catalogue, Listed};
 use list::SETS;
 pub use list::split_event_list;
+pub(crate) use plan::PlannedEvent;
 pub use plan::{Counter, CounterPlan};
 
 /// What the kernel is asked to count.

@@ -1,8 +1,8 @@
 //! Choosing the events of a run, by trying each on this host.
 //!
-//! Each event is opened twice: once to count, and once to sample. Where there are counters enough,
-//! the first kind is pinned to them and the second takes turns on the rest. Taking turns costs
-//! only samples, since their weights are scaled to the totals.
+//! Each event is opened twice: for a thread alone, and for all threads together, which is also how
+//! it is sampled. Where there are counters enough, the first kind is pinned to them and the second
+//! takes turns on the rest. That costs little but samples, whose weights are scaled to the totals.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
 use super::{Catalogue, CounterError, Definition, Encoding, SETS, generic};
-use crate::event::{ANY_CPU, Event, Pace};
+use crate::event::{Event, Pace};
 use crate::{Machine, Start};
 
 /// Counted without being asked for, and not sampled.
@@ -137,7 +137,12 @@ impl CounterPlan {
 
     /// The most descriptors that one followed thread takes on a host of this many CPUs.
     pub fn descriptors(&self, cpus: usize) -> usize {
-        self.events.iter().map(|event| 1 + cpus + event.pace.map_or(0, |_| cpus)).sum()
+        let own = self.events.iter().map(|event| 1 + event.pace.map_or(1, |_| cpus));
+        own.sum::<usize>() + if self.is_sampled() { cpus } else { 0 }
+    }
+
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.events.iter().any(|event| event.pace.is_some())
     }
 
     /// The first name that this host cannot count.
@@ -228,7 +233,7 @@ impl CounterPlan {
                 let pinned = beside.map(|event| (&event.encoding, true));
                 let opened =
                     pinned.chain([(&sampled.encoding, false)]).map(|(encoding, is_pinned)| {
-                        Event::total(encoding, is_pinned, (0, ANY_CPU), Start::Now)
+                        Event::of_thread(encoding, is_pinned, 0, Start::Now)
                     });
                 let runs = |event: &Event| event.read().is_some_and(|reading| reading.running > 0);
                 opened.collect::<io::Result<Vec<_>>>().is_ok_and(|all| all.iter().all(runs))
@@ -266,7 +271,7 @@ impl Trial<'_> {
     fn define(self, name: &str) -> Result<Definition, CounterError> {
         let definition = self.catalogue.define(name)?;
         for (_, encoding) in definition.sums.iter().flatten() {
-            Event::total(encoding, false, (0, ANY_CPU), Start::AtExec).map_err(|error| {
+            Event::of_family(encoding, 0, Start::AtExec).map_err(|error| {
                 CounterError::Lacking { name: name.into(), reason: self.explain(&error, encoding) }
             })?;
         }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use paths::{Paths, Place};
 use rustc_hash::FxHashMap;
 
-use super::counts::shares;
+use super::totals::shares;
 use crate::model::{CallTree, Code, FunctionId, LocationId, NodeId, Span, Thread, extend_timeline};
 
 /// If a region's caller changes more often than once in this many ticks, each is only a fair draw.

@@ -1,0 +1,59 @@
+/* Two ranks with one planted reason to wait. All work is timed by the wall clock, so a noisy machine
+ * adds no imbalance of its own.
+ * Usage: late balanced|sender|collective|early|rotating|exchange|output|dump|coordinator */
+#include "truth.h"
+#include <fcntl.h>
+#include <mpi.h>
+#include <string.h>
+#include <unistd.h>
+
+#define STEPS 40
+#define UNIT 0.01
+#define BYTES (32 << 20)
+
+static char outgoing[BYTES], incoming[BYTES];
+
+NOINLINE void common(void) { BURN_WALL(UNIT); /* LINE common */ }
+NOINLINE void extra(void) { BURN_WALL(2 * UNIT); /* LINE extra */ }
+
+NOINLINE void print_all(FILE *file) {
+    for (double until = wall_now() + 2 * UNIT; wall_now() < until; rewind(file))
+        for (int i = 0; i < 2000; i++) fprintf(file, "%.9f\n", i / 7.0); /* LINE output */
+}
+
+NOINLINE int dump(int file) {
+    int failures = 0;
+    for (double until = wall_now() + 4 * UNIT; wall_now() < until;)
+        failures += pwrite(file, outgoing, BYTES, 0) != BYTES; /* LINE dump */
+    return failures;
+}
+
+int main(int argc, char **argv) {
+    int rank, token = 0, failures = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    const char *fault = argv[1];
+#define IS(name) (strcmp(fault, name) == 0)
+    FILE *file = rank == 0 ? tmpfile() : NULL;
+    if (IS("exchange") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
+    double waited = 0;
+    for (int step = 0; step < STEPS; step++) {
+        if (IS("early") && rank == 1) extra();
+        if (!IS("coordinator") || rank == 1) common();
+        if (IS("balanced") || IS("early") || IS("coordinator")) for (int i = 0; i < 2 * (rank || !IS("coordinator")); i++) common();
+        if ((IS("sender") || IS("collective")) && rank == 1) extra();
+        if (IS("rotating") && rank == step % 2) extra();
+        if (IS("output") && rank == 0) print_all(file);
+        if (IS("dump") && rank == 0) failures += dump(fileno(file));
+        double start = wall_now();
+        if (IS("sender") && rank == 1) MPI_Ssend(&token, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        else if (IS("sender")) MPI_Recv(&token, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        else if (!IS("exchange")) MPI_Barrier(MPI_COMM_WORLD);
+        else for (int i = 0; i < 4; i++)
+            MPI_Sendrecv(outgoing, BYTES, MPI_CHAR, 1 - rank, 0, incoming, BYTES, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        waited += wall_now() - start;
+    }
+    printf("truth waited%d %.4f\n", rank, waited);
+    MPI_Finalize();
+    return failures;
+}
