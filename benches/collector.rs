@@ -1,4 +1,5 @@
-//! The collector's cost for each sample, its memory, and the time from a run's end to its summary.
+//! The collector's cost for each sample, its memory, the time from a run's end to its summary, and
+//! what a program loses that switches context 100,000 times a second.
 //!
 //! It drives the real binary on `chain.c`, and fails if a figure misses its target. Run it as an
 //! ordinary user: root also samples the kernel. `docs/performance.md` has the results.
@@ -10,7 +11,10 @@ use std::time::SystemTime;
 use serde_json::Value;
 
 const PROFILER: &str = env!("CARGO_BIN_EXE_hpcrun-rs");
-const WORKLOAD: &str = include_str!("chain.c");
+const WORKLOADS: [(&str, &str); 2] =
+    [("chain", include_str!("chain.c")), ("switching", include_str!("switching.c"))];
+const SWITCHES_PER_SECOND: f64 = 100_000.0;
+const SWITCHING_SECONDS: f64 = 3.0;
 const TRUTH: &str = include_str!("../tests/workloads/truth.h");
 const REPEATS: usize = 3;
 /// Two processes for this long at this rate give 100,000 samples and a little more.
@@ -30,6 +34,48 @@ fn stdout_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into()
 }
 
+/// Finds numbers in the summary by their JSON pointers.
+fn summary_of(profile: &Path) -> impl Fn(&str) -> f64 + use<> {
+    let summary =
+        stdout_of(Command::new(PROFILER).args(["summary", "--format", "json"]).arg(profile));
+    let summary: Value = serde_json::from_str(&summary).expect("it is JSON");
+    move |pointer| summary.pointer(pointer).and_then(Value::as_f64).expect("it is a number")
+}
+
+/// Runs with and without the profiler take turns, so that both meet the same machine.
+fn measure_switching(directory: &Path) {
+    let rate = |prefix: &[&str], steps: f64| -> f64 {
+        let mut command = Command::new("env");
+        command.current_dir(directory).args(prefix).args([
+            "./switching",
+            &format!("{steps:.0}"),
+            &SWITCHING_SECONDS.to_string(),
+        ]);
+        stdout_of(&mut command).trim().parse().expect("it prints its rate")
+    };
+    let [bare, loaded] = [0.0, 10_000.0].map(|steps| 1.0 / rate(&[], steps));
+    let steps = 10_000.0 * (1.0 / SWITCHES_PER_SECOND - bare) / (loaded - bare);
+    let runs: Vec<_> = (0..3 * REPEATS)
+        .map(|run| {
+            let output = format!("switching{run}");
+            let (alone, profiled) = (rate(&[], steps), rate(&[PROFILER, "-qo", &output], steps));
+            let number = summary_of(&directory.join(output));
+            [
+                alone,
+                100.0 * (1.0 - profiled / alone),
+                100.0 * number("/collector/cpu_seconds") / SWITCHING_SECONDS,
+                number("/lost_samples"),
+            ]
+        })
+        .collect();
+    println!("Switching context, at 499 Hz, median of {}:", runs.len());
+    let names =
+        ["switches a second, alone", "speed lost, %", "collector, % of one CPU", "lost records"];
+    for (index, name) in names.into_iter().enumerate() {
+        report(name, &runs, |run| run[index], None);
+    }
+}
+
 fn measure(directory: &Path, frequency: &str) -> Figures {
     let output = tempfile::tempdir_in(directory).expect("a directory can be made");
     let job = format!("./chain {SECONDS} & ./chain {SECONDS}; wait");
@@ -42,12 +88,8 @@ fn measure(directory: &Path, frequency: &str) -> Figures {
     let ends = stdout_of(&mut record);
     let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64();
     let ended = ends.lines().filter_map(|line| line.parse().ok()).fold(0.0, f64::max);
-    let summary =
-        stdout_of(Command::new(PROFILER).args(["summary", "--format", "json"]).arg(output.path()));
-    let summary: Value = serde_json::from_str(&summary).expect("it is JSON");
-    let number =
-        |pointer| summary.pointer(pointer).and_then(Value::as_f64).expect("it is a number");
-    assert!(number("/stacks/exact") > 0.99 * number("/samples"), "{summary:#}");
+    let number = summary_of(output.path());
+    assert!(number("/stacks/exact") > 0.99 * number("/samples"));
     Figures {
         samples: number("/samples"),
         micros_per_sample: 1e6 * number("/collector/cpu_seconds") / number("/samples"),
@@ -57,7 +99,7 @@ fn measure(directory: &Path, frequency: &str) -> Figures {
 }
 
 /// Prints the median and range, and returns whether the median is within `limit`.
-fn report(name: &str, runs: &[Figures], figure: fn(&Figures) -> f64, limit: Option<f64>) -> bool {
+fn report<T>(name: &str, runs: &[T], figure: impl Fn(&T) -> f64, limit: Option<f64>) -> bool {
     let mut values: Vec<_> = runs.iter().map(figure).collect();
     values.sort_by(f64::total_cmp);
     let (median, least, most) = (values[values.len() / 2], values[0], values[values.len() - 1]);
@@ -68,12 +110,17 @@ fn report(name: &str, runs: &[Figures], figure: fn(&Figures) -> f64, limit: Opti
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    let source = directory.path().join("chain.c");
-    std::fs::write(&source, WORKLOAD.replace("#include \"../tests/workloads/truth.h\"", TRUTH))
-        .expect("it is writable");
-    stdout_of(
-        Command::new("cc").current_dir(&directory).args(["-O2", "-g", "chain.c", "-o", "chain"]),
-    );
+    for (name, text) in WORKLOADS {
+        let source = directory.path().join(name).with_extension("c");
+        std::fs::write(&source, text.replace("#include \"../tests/workloads/truth.h\"", TRUTH))
+            .expect("it is writable");
+        stdout_of(
+            Command::new("cc")
+                .current_dir(&directory)
+                .args(["-O2", "-g", "-pthread", "-o", name])
+                .arg(source),
+        );
+    }
     let mut is_met = true;
     for (frequency, has_targets) in [(FREQUENCY, true), ("499", false)] {
         let runs: Vec<_> = (0..REPEATS).map(|_| measure(directory.path(), frequency)).collect();
@@ -86,5 +133,6 @@ fn main() -> ExitCode {
         is_met &=
             report("end of run to summary, s", &runs, |run| run.seconds_to_summary, Some(1.0));
     }
+    measure_switching(directory.path());
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

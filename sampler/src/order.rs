@@ -104,7 +104,7 @@ mod tests {
 
     use super::*;
     use crate::record::Record;
-    use crate::record::tests::switch_record;
+    use crate::record::tests::{clock, switch_record};
 
     fn ring_of(times: &[u64]) -> Vec<u8> {
         times.iter().flat_map(|&time| switch_record(time)).collect()
@@ -113,7 +113,7 @@ mod tests {
     fn times_read(rings: &mut [Unread], due: &[usize]) -> Vec<u64> {
         let mut times = Vec::new();
         read_in_order(rings, due, &mut Vec::new(), |_, bytes| {
-            times.push(Record::parse(bytes, 0, |_| None).unwrap().time);
+            times.push(Record::parse(bytes, 0, clock).unwrap().time);
         });
         times
     }
@@ -148,7 +148,7 @@ mod tests {
         fn noise_is_consumed_without_a_panic(noise in prop::collection::vec(0..40u8, 0..400)) {
             let mut rings = [Unread::new(&noise, &[])];
             read_in_order(&mut rings, &[noise.len()], &mut Vec::new(), |_, bytes| {
-                Record::parse(bytes, 0, |_| None);
+                Record::parse(bytes, 0, clock);
             });
             prop_assert_eq!(rings[0].consumed(), noise.len());
         }

@@ -279,7 +279,7 @@ pub(crate) mod tests {
 
     const PID_AND_TID: u64 = 7 | 8 << 32;
 
-    fn clock(_: u64) -> Option<(TargetId, Source)> {
+    pub fn clock(_: u64) -> Option<(TargetId, Source)> {
         Some((TargetId(0), Source::Clock))
     }
 

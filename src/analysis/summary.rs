@@ -136,7 +136,7 @@ fn counting(selected: &Selected) -> Vec<String> {
     let warning = || {
         format!(
             "{:.0}% of the counts are from threads too new or brief to have their own counters, \
-             and are shared among those by CPU time.",
+             so each one's part is an estimate.",
             100.0 * share
         )
     };

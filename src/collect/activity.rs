@@ -27,56 +27,94 @@ pub enum State {
 }
 
 #[derive(Clone, Copy)]
-struct Sighting {
-    node: NodeId,
-    /// It is void if the thread moved before this time, when the look was over.
-    time: u64,
+pub struct Sighting {
+    pub node: NodeId,
+    /// When the look was over. If the thread had moved by then, the sighting is void...
+    pub time: u64,
+    /// ...unless it was in the same place before and after the look.
+    pub is_confirmed: bool,
     /// The time since the look before.
-    interval: u64,
+    pub interval: u64,
+}
+
+/// One sleep or one stay in the kernel at a time, and what is known of its stack.
+#[derive(Default)]
+struct Absence {
+    began: u64,
+    has_been_looked_at: bool,
+    sighting: Option<Sighting>,
+    draw: Option<Sighting>,
+}
+
+impl Absence {
+    fn note_movement(&mut self, time: u64) {
+        if self
+            .sighting
+            .take_if(|sighting| time < sighting.time && !sighting.is_confirmed)
+            .is_some()
+        {
+            self.has_been_looked_at = false;
+        }
+    }
+
+    fn draw(&self, time: u64) -> Option<NodeId> {
+        self.draw.filter(|draw| time.saturating_sub(draw.time) < DRAW_LIFE).map(|draw| draw.node)
+    }
+
+    fn stack(&self, time: u64) -> Option<NodeId> {
+        self.sighting.map(|sighting| sighting.node).or_else(|| self.draw(time))
+    }
+
+    /// The longer one is, the likelier it is to be seen itself, so the less it may stand for others.
+    fn restart(&mut self, time: u64) {
+        // It serves from its end to the next look, which is on average half its length sooner.
+        let half = time.saturating_sub(self.began) / 2;
+        let is_drawn = |sighting: &Sighting| {
+            FxBuildHasher.hash_one(time) % sighting.interval.saturating_sub(half).max(1) >= half
+        };
+        let sighting =
+            self.sighting.take().filter(|sighting| self.draw(time).is_none() || is_drawn(sighting));
+        *self = Self { began: time, draw: sighting.or(self.draw), ..Self::default() };
+    }
 }
 
 pub struct Activity {
     thread: u32,
     pub mode: Mode,
     state: State,
-    /// When the state began, or while it runs, when it last gave a sample.
-    began: u64,
     settled: u64,
     /// Measured CPU time since the last sample.
     silence: u64,
     /// Ticks at which it ran, each with the `silence` then. The next sample tells where it was.
     unexplained: Vec<(Tick, u64)>,
-    sighting: Option<Sighting>,
-    has_been_looked_at: bool,
-    /// The system call that it was seen in before it left the CPU.
-    stopped_in: Option<NodeId>,
-    /// For sleep, and for system calls.
-    draws: [Option<Sighting>; 2],
+    sleep: Absence,
+    call: Absence,
     /// CPU time while measuring, and while that was paused.
     pub measured_nanos: u64,
     pub paused_nanos: u64,
     pub preempted_nanos: u64,
+    /// Its kernel time goes to page faults, which happen on the lines that give its samples.
+    pub is_faulting: bool,
     /// Time that needed a draw, since this was last taken.
     pub unseen_nanos: u64,
 }
 
 impl Activity {
     pub fn new(thread: u32, state: State, mode: Mode, time: u64) -> Self {
+        let [sleep, call] = [time; 2].map(|began| Absence { began, ..Absence::default() });
         Self {
             thread,
             mode,
             state,
-            began: time,
             settled: time,
             silence: 0,
             unexplained: Vec::new(),
-            sighting: None,
-            has_been_looked_at: false,
-            stopped_in: None,
-            draws: [None; 2],
+            sleep,
+            call,
             measured_nanos: 0,
             paused_nanos: 0,
             preempted_nanos: 0,
+            is_faulting: false,
             unseen_nanos: 0,
         }
     }
@@ -85,81 +123,59 @@ impl Activity {
         self.state
     }
 
-    /// Whether nothing has happened to it since `time`.
-    pub fn has_been_still_since(&self, time: u64) -> bool {
-        self.began <= time
+    pub fn has_slept_since(&self, time: u64) -> bool {
+        self.state == State::Blocked && self.sleep.began <= time
     }
 
+    /// The look itself often takes the CPU from a thread in a system call, so that may be runnable.
     pub fn wants_look(&self, now: u64, period: u64) -> bool {
+        let unsettled =
+            if self.state == State::Running { now.saturating_sub(self.settled) } else { 0 };
         self.mode.is_measuring
-            && !self.has_been_looked_at
             && match self.state {
-                State::Blocked => true,
-                State::Running => {
-                    self.silence + now.saturating_sub(self.settled) > SILENT_PERIODS * period
+                State::Blocked => !self.sleep.has_been_looked_at,
+                State::Running | State::Runnable => {
+                    !self.call.has_been_looked_at
+                        && self.silence + unsettled > SILENT_PERIODS * period
                 }
-                State::Runnable | State::Ended => false,
+                State::Ended => false,
             }
     }
 
-    /// `node` is `None` if the look found nothing.
-    pub fn note_look(&mut self, node: Option<NodeId>, time: u64, interval: u64) {
-        self.has_been_looked_at = true;
-        self.sighting = node.map(|node| Sighting { node, time, interval });
-    }
-
-    /// Its kernel time goes to page faults, which are no system calls.
-    pub fn forget_system_calls(&mut self) {
-        self.draws[1] = None;
+    pub fn note_look(&mut self, sighting: Option<Sighting>) {
+        let absence = if self.state == State::Blocked { &mut self.sleep } else { &mut self.call };
+        (absence.has_been_looked_at, absence.sighting) = (true, sighting);
     }
 
     pub fn enter(&mut self, state: State, time: u64, tally: &mut Tally) {
         if state == self.state {
             return;
         }
-        self.sighting.take_if(|sighting| time < sighting.time);
+        self.sleep.note_movement(time);
         self.settle(time, tally);
+        match state {
+            State::Blocked => {
+                self.explain_kernel_time(time, tally);
+                self.call.restart(time);
+            }
+            State::Ended => self.explain_silence(u64::MAX, time, tally),
+            State::Running | State::Runnable => {}
+        }
         if self.state == State::Blocked && self.mode.is_measuring {
             tally.note_wake_up(self.thread);
         }
-        if self.state == State::Running {
-            self.stopped_in = self.sighting.map(|sighting| sighting.node);
-            self.explain_kernel_time(time, tally);
-        }
-        if state == State::Ended {
-            self.explain_silence(u64::MAX, time, tally);
-        }
-        self.begin(time);
+        self.sleep.restart(time);
         self.state = state;
     }
 
     /// Returns the ticks that the clock's sample at `time` explains.
     pub fn sample(&mut self, time: u64, tally: &mut Tally) -> Vec<Tick> {
-        self.sighting.take_if(|sighting| time < sighting.time);
+        self.call.note_movement(time);
         self.settle(time, tally);
-        if !self.mode.is_measuring {
-            return Vec::new();
-        }
         self.explain_kernel_time(time, tally);
-        self.begin(time);
+        self.call.restart(time);
         self.silence = 0;
         self.unexplained.drain(..).map(|(tick, _)| tick).collect()
-    }
-
-    /// The longer a wait is, the likelier it is to be seen itself, so the less it may stand for others.
-    fn begin(&mut self, time: u64) {
-        if let Some(sighting) = self.sighting.take()
-            && FxBuildHasher.hash_one(time) % sighting.interval.max(1)
-                >= time.saturating_sub(self.began)
-        {
-            self.draws[usize::from(self.state == State::Running)] = Some(sighting);
-        }
-        (self.began, self.has_been_looked_at) = (time, false);
-    }
-
-    fn draw(&self, state: State, time: u64) -> Option<NodeId> {
-        let draw = self.draws[usize::from(state == State::Running)];
-        draw.filter(|draw| time.saturating_sub(draw.time) < DRAW_LIFE).map(|draw| draw.node)
     }
 
     /// Accounts for the time up to `time`, in the present state and mode.
@@ -184,12 +200,11 @@ impl Activity {
             }
             State::Runnable => {
                 self.preempted_nanos += nanos;
-                (Marker::Runnable, self.stopped_in.or(tally.latest_node(self.thread)))
+                (Marker::Runnable, self.unsampled_stack(time, tally))
             }
             State::Blocked => {
-                self.unseen_nanos += if self.has_been_looked_at { 0 } else { nanos };
-                let draw = || self.draw(State::Blocked, time).filter(|_| !self.has_been_looked_at);
-                (Marker::Blocked, self.sighting.map(|sighting| sighting.node).or_else(draw))
+                self.unseen_nanos += if self.sleep.has_been_looked_at { 0 } else { nanos };
+                (Marker::Blocked, self.sleep.stack(time))
             }
         };
         if self.mode.is_measuring && nanos > 0 {
@@ -197,12 +212,29 @@ impl Activity {
         }
     }
 
-    /// For a flush. A sleep that has just begun waits for its look.
+    /// For a flush. What has just begun waits for its look.
     pub fn catch_up(&mut self, now: u64, tally: &mut Tally) {
-        let awaits_look = self.state == State::Blocked && !self.has_been_looked_at;
-        if !awaits_look || now.saturating_sub(self.began) > DRAW_LIFE / 2 {
+        let is_known = |absence: &Absence| {
+            absence.has_been_looked_at || now.saturating_sub(absence.began) > DRAW_LIFE / 2
+        };
+        if self.state != State::Blocked || is_known(&self.sleep) {
             self.settle(now, tally);
+        }
+        if is_known(&self.call) {
             self.explain_kernel_time(now, tally);
+        }
+    }
+
+    fn is_in_long_call(&self, tally: &Tally) -> bool {
+        self.silence > SILENT_PERIODS * tally.timeline.period && !self.is_faulting
+    }
+
+    /// Where it probably is, between two samples.
+    fn unsampled_stack(&self, time: u64, tally: &Tally) -> Option<NodeId> {
+        if self.is_in_long_call(tally) {
+            self.call.stack(time)
+        } else {
+            tally.latest_node(self.thread)
         }
     }
 
@@ -218,13 +250,11 @@ impl Activity {
         if count == 0 {
             return;
         }
-        let is_long = self.silence > SILENT_PERIODS * tally.timeline.period;
-        let seen =
-            self.sighting.filter(|_| self.state == State::Running).map(|sighting| sighting.node);
-        self.unseen_nanos += if is_long && !self.has_been_looked_at { self.silence } else { 0 };
-        let drawn = || self.draw(State::Running, time).filter(|_| is_long);
-        let node = seen.or_else(drawn).or(tally.latest_node(self.thread));
-        let node = node.unwrap_or_else(|| tally.under(None, Marker::Kernel));
+        if self.is_in_long_call(tally) && !self.call.has_been_looked_at {
+            self.unseen_nanos += self.silence;
+        }
+        let node =
+            self.unsampled_stack(time, tally).unwrap_or_else(|| tally.under(None, Marker::Kernel));
         for (tick, _) in self.unexplained.drain(..count) {
             tally.timeline.mark(
                 self.thread,
@@ -249,6 +279,10 @@ mod tests {
         (Activity::new(0, state, ON, 0), tally, stacks)
     }
 
+    fn seen(node: NodeId, time: u64, interval: u64) -> Option<Sighting> {
+        Some(Sighting { node, time, is_confirmed: false, interval })
+    }
+
     fn blocked_under(tally: &mut Tally, stacks: [Option<NodeId>; 2]) -> [u64; 2] {
         let mut batch = Batch::default();
         tally.fill(&mut batch, 0);
@@ -262,7 +296,7 @@ mod tests {
     fn a_look_that_ends_after_the_thread_woke_is_void() {
         for (look_ends, expected) in [(400, [500, 0]), (600, [0, 500])] {
             let (mut activity, mut tally, [stack, _]) = started(State::Blocked);
-            activity.note_look(Some(stack), look_ends, 100);
+            activity.note_look(seen(stack, look_ends, 100));
             activity.enter(State::Running, 500, &mut tally);
             assert_eq!(blocked_under(&mut tally, [Some(stack), None]), expected);
         }
@@ -278,10 +312,13 @@ mod tests {
             for (stack, length) in plan {
                 time += 100 + round % 7;
                 activity.enter(State::Blocked, time, &mut tally);
-                next_look += time.saturating_sub(next_look).div_ceil(INTERVAL) * INTERVAL;
+                while next_look < time {
+                    next_look +=
+                        INTERVAL * 3 / 4 + FxBuildHasher.hash_one(next_look) % (INTERVAL / 2);
+                }
                 time += length;
                 if next_look < time {
-                    activity.note_look(Some(stacks[stack]), next_look, INTERVAL);
+                    activity.note_look(seen(stacks[stack], next_look, INTERVAL));
                 }
                 activity.enter(State::Running, time, &mut tally);
             }

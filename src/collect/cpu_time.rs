@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
 #[derive(Debug, Default)]
@@ -67,6 +67,11 @@ pub fn of_thread(pid: i32, tid: i32) -> Option<(u64, u64)> {
     let counts = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
     let mut numbers = counts.split(' ').map_while(|number| number.parse().ok());
     numbers.next().zip(numbers.next())
+}
+
+pub fn of_this_thread() -> u64 {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
+        .map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 pub fn of_process(pid: i32) -> Option<u64> {

@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use hpcrun_unwinder::{Ending, Frame, Trust, Unwinder};
 use rustc_hash::FxHashMap;
 
-use super::activity::State;
+use super::activity::{Sighting, State};
 use super::clock::Clock;
+use super::cpu_time;
 use super::images::Images;
 use super::ranks::Slot;
 use super::tally::Tally;
@@ -14,11 +15,13 @@ use super::tasks::{Tasks, Thread};
 use crate::link::{Sleeper, where_asleep};
 
 const CALM_INTERVAL: u64 = 50_000_000;
-/// While much time goes unseen, so that it gets enough draws.
+/// At the start, and while much time goes unseen, so that it gets enough draws.
 const BUSY_INTERVAL: u64 = 5_000_000;
 const BUSY_SPELL: u64 = 500_000_000;
-/// Looks take at most one part in this many of one CPU.
-const THRIFT: u64 = 50;
+/// Looks take at most one part in this many of one CPU...
+const THRIFT: u64 = 100;
+/// ...beyond this much, since the first ones have to load unwind information.
+const CREDIT: u64 = 200_000_000;
 /// With a page fault in every so many nanoseconds, faults are what keeps a thread in the kernel.
 const FAULTING_NANOS: u64 = 20_000;
 
@@ -37,6 +40,8 @@ pub struct Lookout {
     interval: u64,
     pub next_round: u64,
     busy_until: u64,
+    /// When the looks so far will have been paid for.
+    paid_at: u64,
     /// Under Yama, only a rank's wrapper may see where its threads sleep.
     pub questions: FxHashMap<Slot, Vec<(i32, i32)>>,
     frames: Vec<Frame>,
@@ -59,6 +64,9 @@ impl Lookout {
         if now < self.next_round {
             return;
         }
+        if self.last_round == 0 {
+            self.busy_until = now + BUSY_SPELL;
+        }
         self.interval =
             (now - std::mem::replace(&mut self.last_round, now).min(now)).min(BUSY_SPELL);
         let mut wanted = Vec::new();
@@ -70,11 +78,14 @@ impl Lookout {
                 thread.activity.wants_look(now, period).then_some((thread.record.pid, tid)),
             );
         }
+        let before = cpu_time::of_this_thread();
         wanted.into_iter().for_each(|ids| self.look_at(ids, scene));
+        let spent = cpu_time::of_this_thread().saturating_sub(before);
+        self.paid_at = self.paid_at.max(now.saturating_sub(THRIFT * CREDIT)) + THRIFT * spent;
         let pause = if now < self.busy_until { BUSY_INTERVAL } else { CALM_INTERVAL };
         // Uneven, so as not to keep step with the program.
         let pause = pause / 2 + now % pause / 2;
-        self.next_round = now + pause.max(THRIFT * scene.clock.unix_now().saturating_sub(now));
+        self.next_round = self.paid_at.max(now + pause);
     }
 
     fn look_at(&mut self, (pid, tid): (i32, i32), scene: &mut Scene) {
@@ -93,47 +104,52 @@ impl Lookout {
                 _ => {}
             };
         }
-        let is_found = if is_faulting(thread, self.last_round) {
-            thread.activity.forget_system_calls();
-            return;
-        } else {
-            scene.unwinder.walk_in_system_call(
+        // The stack below a faulting line is that of some earlier call.
+        thread.activity.is_faulting = is_faulting(thread, self.last_round);
+        if !thread.activity.is_faulting {
+            let is_found = scene.unwinder.walk_in_system_call(
                 process.for_walk(),
                 thread.stack_pointer,
                 &mut self.frames,
-            )
-        };
-        self.note(tid, is_found.then_some(Ending::Whole(Trust::Recovered)), scene);
+            );
+            self.note(tid, is_found.then_some(Ending::Whole(Trust::Recovered)), false, scene);
+        }
     }
 
     /// What a wrapper saw when it was `asked`.
     pub fn hear(&mut self, asked: u64, sleepers: Vec<Sleeper>, scene: &mut Scene) {
         for sleeper in sleepers {
             let activity = scene.tasks.threads.get(&sleeper.tid).map(|thread| &thread.activity);
-            if activity
-                .is_some_and(|a| a.state() == State::Blocked && a.has_been_still_since(asked))
-            {
+            if activity.is_some_and(|activity| activity.has_slept_since(asked)) {
                 self.walk(sleeper, scene);
             }
         }
     }
 
-    fn walk(&mut self, Sleeper { pid, tid, sp, pc }: Sleeper, scene: &mut Scene) {
+    fn walk(&mut self, sleeper: Sleeper, scene: &mut Scene) {
+        let Sleeper { pid, tid, sp, pc } = sleeper;
         let process = scene.tasks.processes.get(&pid).map(|process| process.for_walk());
         // Its memory or its mappings can still be on their way.
         if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
             let ending = scene.unwinder.walk_asleep(process, [sp, pc], &mut self.frames);
-            self.note(tid, Some(ending), scene);
+            let is_confirmed = where_asleep(pid, tid).is_ok_and(|again| again == Some(sleeper));
+            self.note(tid, Some(ending), is_confirmed, scene);
         }
     }
 
-    fn note(&mut self, tid: i32, ending: Option<Ending>, scene: &mut Scene) {
+    fn note(&mut self, tid: i32, ending: Option<Ending>, is_confirmed: bool, scene: &mut Scene) {
         let node = ending.and_then(|ending| {
             self.frames.iter().for_each(|frame| scene.images.mark_sampled(frame.image));
             scene.tally.path(&self.frames, ending)
         });
         if let Some(thread) = scene.tasks.threads.get_mut(&tid) {
-            thread.activity.note_look(node, scene.clock.unix_now(), self.interval);
+            let (time, interval) = (scene.clock.unix_now(), self.interval);
+            thread.activity.note_look(node.map(|node| Sighting {
+                node,
+                time,
+                is_confirmed,
+                interval,
+            }));
         }
     }
 }

@@ -32,6 +32,8 @@ const SEAM_PAUSE: Duration = Duration::from_millis(20);
 const HURRIED_PAUSE: Duration = Duration::from_millis(2);
 /// Passes over a process's threads when attaching, for those that are made meanwhile.
 const ATTACH_PASSES: u32 = 4;
+/// Beyond this many wake-ups in one flush, new threads wait for the timer.
+const BIRTH_LIMIT: u32 = 200;
 /// The quickest `MPI_Init` takes about this long.
 const LATE_BREAKPOINT: u64 = 50_000_000;
 
@@ -42,8 +44,8 @@ pub struct Recorder {
     lookout: Lookout,
     warnings: Vec<String>,
     has_warned_of_launcher: bool,
-    /// Then the next are awaited by the timer, so that a stream of threads costs few wake-ups.
-    has_seen_births: bool,
+    /// Drains since the last flush that found new threads.
+    births: u32,
 }
 
 impl Recorder {
@@ -61,7 +63,7 @@ impl Recorder {
             lookout,
             warnings,
             has_warned_of_launcher: false,
-            has_seen_births: false,
+            births: 0,
         })
     }
 
@@ -70,7 +72,7 @@ impl Recorder {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.wakers(!self.has_seen_births)
+        self.sampler.wakers(self.births < BIRTH_LIMIT)
     }
 
     pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
@@ -129,7 +131,7 @@ impl Recorder {
         let (observer, before) = (&mut self.observer, clock.unix_now());
 
         self.sampler.drain(|record| observer.handle(record, clock));
-        self.has_seen_births = !observer.tasks.born.is_empty();
+        self.births += u32::from(!observer.tasks.born.is_empty());
         self.counting.adopt(
             &mut observer.tasks,
             &self.sampler,
@@ -146,8 +148,7 @@ impl Recorder {
             |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
         );
         self.lookout.look(&mut scene(&mut self.observer, clock));
-        let for_threads = match pace {
-            _ if self.has_seen_births && !self.sampler.plan().counters.is_empty() => HURRIED_PAUSE,
+        let for_seams = match pace {
             Pace::Idle => Duration::MAX,
             Pace::Steady => SEAM_PAUSE,
             Pace::Hurried => HURRIED_PAUSE,
@@ -155,7 +156,7 @@ impl Recorder {
         let for_files = std::mem::take(&mut self.observer.has_mapped).then_some(STARTING_PAUSE);
         let due = self.lookout.next_round.min(self.observer.gate.next_edge().unwrap_or(u64::MAX));
         let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
-        for_files.unwrap_or(Duration::MAX).min(for_threads).min(until_due)
+        for_files.unwrap_or(Duration::MAX).min(for_seams).min(until_due)
     }
 
     /// Sets the breakpoints that are due, and starts and stops the counters.
@@ -199,6 +200,7 @@ impl Recorder {
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, last: bool) {
         let (observer, batch, period) =
             (&mut self.observer, &mut flush.batch, self.sampler.period_nanos());
+        self.births = 0;
         observer.seams.settle(last, |taken, frames, ending| {
             frames.iter().for_each(|frame| observer.images.mark_sampled(frame.image));
             observer.tally.add(&taken, frames, ending);

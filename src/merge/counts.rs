@@ -66,7 +66,19 @@ impl<'a> Counts<'a> {
             let member = |thread: &&ThreadRecord| {
                 let own = readings(Owner::Thread(thread.id));
                 let uncounted = thread.uncounted_nanos.filter(|_| own.is_some());
-                Member { own, uncounted_nanos: uncounted.unwrap_or(thread.measured_nanos) }
+                let samples = |term: &(u32, u32)| {
+                    counts.overflows.get(&(thread.id, term.1)).into_iter().flatten()
+                };
+                let sampled = counter
+                    .sums
+                    .iter()
+                    .flatten()
+                    .map(|term| samples(term).map(|own| own.weight).sum());
+                Member {
+                    own,
+                    uncounted_nanos: uncounted.unwrap_or(thread.measured_nanos),
+                    sampled: sampled.collect(),
+                }
             };
             for (&target, threads) in &families {
                 let (members, family): (Vec<_>, _) =

@@ -14,6 +14,8 @@ pub struct Member {
     pub own: Option<Readings>,
     /// Its CPU time without them.
     pub uncounted_nanos: u64,
+    /// For each event, what its samples stand for. Those cover that time too.
+    pub sampled: Vec<u64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,8 +40,8 @@ impl Total {
     }
 }
 
-/// What the `family`'s sum has beyond its members' own counts is shared by their uncounted time. If
-/// that sum is missing or an estimate, the time is filled in at the family's rate.
+/// What the `family`'s sum has beyond its members' own counts is shared by their samples and
+/// uncounted time. If that sum is missing or an estimate, the time is filled in at the family's rate.
 pub fn totals(
     members: &[Member],
     family: Option<&Readings>,
@@ -66,7 +68,15 @@ pub fn totals(
     for (event, (&(all, _), &(counted, _))) in known.counts.iter().zip(&sum.counts).enumerate() {
         let by_rate = all as f64 * gap as f64 / known.enabled.max(1) as f64;
         let missed = if is_exact { all.saturating_sub(counted) } else { by_rate as u64 };
-        for (total, part) in totals.iter_mut().zip(shares(missed, &gaps)) {
+        // Samples beyond a thread's own count outweigh its time, but a brief gap has none.
+        let claims = members.iter().zip(&totals).zip(shares(missed, &gaps)).map(
+            |((member, total), by_time)| {
+                let beyond = member.sampled[event].saturating_sub(total.counts[event].0);
+                by_time + if member.uncounted_nanos > 0 { 10 * beyond.min(missed) } else { 0 }
+            },
+        );
+        let claims: Vec<_> = claims.collect();
+        for (total, part) in totals.iter_mut().zip(shares(missed, &claims)) {
             total.counts[event] = (total.counts[event].0 + part, if is_guess { part } else { 0 });
         }
     }
@@ -133,27 +143,39 @@ mod tests {
 
     fn alone(kinds: &[&[(u64, u64)]]) -> (Vec<u64>, u64) {
         let (own, events) = (Some(readings(kinds)), kinds.concat().len());
-        let total = totals(&[Member { own, uncounted_nanos: 0 }], None, events, false).remove(0);
+        let total = totals(
+            &[Member { own, uncounted_nanos: 0, sampled: vec![0; events] }],
+            None,
+            events,
+            false,
+        )
+        .remove(0);
         (total.counts.iter().map(|count| count.0).collect(), total.running)
     }
 
-    fn with_gaps(family: Option<(u64, u64)>, gaps: [u64; 2]) -> Vec<(u64, u64)> {
-        let first = Member { own: Some(readings(&[&[(500, 1000)]])), uncounted_nanos: gaps[0] };
-        let members = [first, Member { own: None, uncounted_nanos: gaps[1] }];
+    fn with_gaps(family: Option<(u64, u64)>, gaps: [u64; 2], sampled: u64) -> Vec<(u64, u64)> {
+        let first = Member {
+            own: Some(readings(&[&[(500, 1000)]])),
+            uncounted_nanos: gaps[0],
+            sampled: vec![400],
+        };
+        let members =
+            [first, Member { own: None, uncounted_nanos: gaps[1], sampled: vec![sampled] }];
         let family = family.map(|family| readings(&[&[family]]));
         totals(&members, family.as_ref(), 1, false).iter().map(|total| total.counts[0]).collect()
     }
 
     #[test]
     fn what_the_threads_missed_is_shared_so_that_the_sum_stays_exact() {
-        assert_eq!(with_gaps(Some((900, 1000)), [0, 100]), [(500, 0), (400, 0)]);
-        assert_eq!(with_gaps(Some((900, 1000)), [300, 100]), [(800, 300), (100, 100)]);
+        assert_eq!(with_gaps(Some((900, 1000)), [0, 100], 0), [(500, 0), (400, 0)]);
+        assert_eq!(with_gaps(Some((900, 1000)), [300, 100], 0), [(800, 300), (100, 100)]);
+        assert_eq!(with_gaps(Some((900, 1000)), [300, 100], 360), [(530, 30), (370, 370)]);
     }
 
     #[test]
     fn without_an_exact_sum_a_gap_is_filled_at_the_known_rate() {
-        assert_eq!(with_gaps(Some((450, 500)), [0, 100]), [(500, 0), (90, 90)]);
-        assert_eq!(with_gaps(None, [0, 100]), [(500, 0), (50, 50)]);
+        assert_eq!(with_gaps(Some((450, 500)), [0, 100], 0), [(500, 0), (90, 90)]);
+        assert_eq!(with_gaps(None, [0, 100], 0), [(500, 0), (50, 50)]);
     }
 
     #[test]

@@ -206,3 +206,14 @@ fn the_kernels_of_openblas_have_their_callers() {
     profile.assert_mostly("^_start;.*;main;dgemm_;dgemm_nn;dgemm_kernel_[A-Z0-9]+$", 0.8);
     assert_eq!(profile.number("/stacks/uncertain"), 0.0);
 }
+
+#[test]
+fn a_sleep_is_under_its_caller() {
+    let guest = Guest::with(Cpu::Signing, "$GCC src/naps.c -o naps");
+    guest.boot("record naps ./naps");
+    let stacks = guest.profile("naps").stacks("--metric wall");
+    let under = |frames: &str| -> f64 {
+        stacks.iter().filter(|(stack, _)| stack.contains(frames)).map(|stack| stack.1).sum()
+    };
+    assert!(under(";main;long_naps;usleep") > 0.6 * under(""), "{stacks:#?}");
+}

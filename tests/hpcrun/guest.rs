@@ -12,6 +12,8 @@ record() {
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 echo 1 >/proc/sys/kernel/yama/ptrace_scope
 record ancestors
+as_user "hpcrun-rs -qo asleep sh -c '/bin/sleep 2; true'"
+echo "=== asleep"; as_user hpcrun-rs report asleep --metric wall --thread 1 --by module --format json
 echo 1 >/proc/sys/kernel/perf_event_paranoid
 as_user "hpcrun-rs -qo kernel -F 199 dd if=/dev/zero of=/dev/null bs=1M count=1500" 2>/dev/null
 echo "=== kernel"; as_user hpcrun-rs report kernel --by module --format json
@@ -48,6 +50,11 @@ fn yama_and_perf_event_paranoid() {
     assert!(
         forbidden["warnings"].to_string().contains("this system forbids reading the rest"),
         "{forbidden:#}"
+    );
+    assert_eq!(
+        json("asleep")["rows"][0]["name"],
+        "busybox",
+        "a wrapper says where its grandchild sleeps"
     );
     assert_eq!(json("kernel")["rows"][0]["name"], "[kernel]");
     assert!(json("kernel")["rows"][0]["module"].is_string(), "its frames have names");

@@ -46,3 +46,32 @@ fn hpcc_is_unwound_through_openblas_assembly() {
         "{kernels:#?}"
     );
 }
+
+#[test]
+fn shares_agree_with_the_timing_table_of_lammps() {
+    let sandbox =
+        Sandbox::alone("sed 's/^run.*/run 2500/' /usr/share/lammps/examples/melt/in.melt >in.melt");
+    let (ran, profile) = sandbox.record("mpiexec.openmpi -bind-to core -n 2 lmp -in in.melt");
+    let rows = profile.rows("--by function --metric wall --focus Verlet::run");
+    let total = |pattern: &str| -> f64 {
+        let pattern = regex::Regex::new(&format!("^LAMMPS_NS::({pattern})$")).unwrap();
+        let matching = rows.iter().filter(|row| pattern.is_match(row["name"].as_str().unwrap()));
+        matching.map(|row| row["total"].as_f64().unwrap()).sum()
+    };
+    for (section, functions) in [
+        ("Pair", "PairLJCut::compute"),
+        ("Neigh", "Neighbor::build"),
+        ("Comm", "CommBrick::(forward_comm|reverse_comm|exchange|borders)"),
+        ("Modify", "FixNVE::.*_integrate"),
+    ] {
+        let line = ran
+            .stdout
+            .lines()
+            .find(|line| line.starts_with(section) && line.contains('|'))
+            .unwrap();
+        let theirs: f64 = line.rsplit('|').next().unwrap().trim().parse().unwrap();
+        let ours = 100.0 * total(functions) / total("Verlet::run");
+        println!("{section}: {ours:.1}, and by LAMMPS {theirs}");
+        assert!((ours - theirs).abs() < 5.0, "{section}: {ours}, not {theirs}");
+    }
+}

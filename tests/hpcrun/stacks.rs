@@ -77,7 +77,8 @@ fn a_fortran_work_array_is_passed_on_every_thread() {
     let (_, profile) = sandbox.record("./regions");
     assert_whole(&profile);
     let region = "heat::relax [omp regions.f90:10]";
-    for (thread, caller) in [(0, ";regions;heat::"), (1, "libgomp")] {
+    let caller = ";regions;heat::";
+    for thread in [0, 1] {
         let stacks = profile.stacks(&format!("--thread {thread} --focus smooth"));
         let placed =
             stacks.iter().filter(|(stack, _)| stack.contains(caller) && stack.contains(region));

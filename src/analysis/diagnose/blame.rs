@@ -185,12 +185,12 @@ impl Blame {
         for tick in 0..ticks {
             waiting.clear();
             late.clear();
-            for (index, party) in parties.iter().enumerate() {
+            for (index, (party, resolved)) in parties.iter().zip(resolved).enumerate() {
                 // One that waits a tick before or after may have been sampled just outside that wait.
                 let is_near_wait =
                     || party.is_waiting(tick.wrapping_sub(1)) || party.is_waiting(tick + 1);
                 match party.turns[tick] {
-                    Turn::Waiting(site) if resolved[index][tick] => waiting.push((index, site)),
+                    Turn::Waiting(site) if resolved[tick] => waiting.push((index, site)),
                     Turn::Busy(site) if !is_near_wait() => late.push((index, site)),
                     _ => {}
                 }

@@ -28,6 +28,8 @@ pub struct Writer<'a> {
     pub job: &'a Job<'a>,
     /// The ticks of all lanes together.
     pub capacity: f64,
+    /// Below 1 on crowded CPUs: a thread that waits for a CPU in a barrier loses that time only once.
+    pub discount: f64,
     pub findings: Vec<Finding>,
 }
 
@@ -56,11 +58,12 @@ fn steady_share(delay: &Delay) -> f64 {
 
 impl Writer<'_> {
     pub fn is_notable(&self, ticks: f64) -> bool {
-        ticks >= NOTABLE_SHARE * self.capacity
+        ticks * self.discount >= NOTABLE_SHARE * self.capacity
     }
 
     /// `1.20 s (30% of the job)`
     pub fn amount(&self, ticks: f64) -> String {
+        let ticks = ticks * self.discount;
         format!(
             "{:.2} s ({:.0}% of the job)",
             ticks * self.job.tick_seconds,
@@ -70,7 +73,11 @@ impl Writer<'_> {
 
     pub fn add(&mut self, kind: &'static str, ticks: f64, mut text: String) {
         text.get_mut(..1).into_iter().for_each(|first| first.make_ascii_uppercase());
-        self.findings.push(Finding { kind, seconds: ticks * self.job.tick_seconds, text });
+        self.findings.push(Finding {
+            kind,
+            seconds: ticks * self.discount * self.job.tick_seconds,
+            text,
+        });
     }
 
     /// The largest, and the next if it is at least half as large.
@@ -80,10 +87,10 @@ impl Writer<'_> {
             |&(site, ticks)| {
                 let (name, share) =
                     (self.job.site(site).name(self.job.selected.code), 100.0 * ticks / total);
-                if share < 90.0 { format!("{name}, {share:.0}%") } else { name }
+                if share < 90.0 { format!("{name} [{share:.0}%]") } else { name }
             },
         );
-        named.collect::<Vec<_>>().join(", and ")
+        named.collect::<Vec<_>>().join(" and ")
     }
 
     fn threads(&self, who: &Sums<Who>) -> String {
@@ -145,7 +152,8 @@ impl Writer<'_> {
 
     fn shared(&mut self, blame: &Blame, kind: &'static str, [title, advice]: [&str; 2]) {
         let total = blame.shared.total();
-        if self.is_notable(total) {
+        // Where threads take turns on a CPU, all wait at once for that reason.
+        if self.is_notable(total) && self.discount == 1.0 {
             let doubt = if 2.0 * blame.unresolved > total {
                 "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
             } else {
@@ -189,14 +197,14 @@ impl Writer<'_> {
             self.add("serial", serial.total(), format!("Serial stretch: the other OpenMP threads idle for {amount} while one runs {places}."));
             told.push(serial.causes()[0].0);
         }
-        if self.is_notable(locks.total()) {
-            let (amount, places) =
-                (self.amount(locks.total()), self.places(&locks.waited_at.ranked()));
+        let locked = locks.total() + waiting.behind_locks.total();
+        if self.is_notable(locked) {
+            let (amount, places) = (self.amount(locked), self.places(&locks.waited_at.ranked()));
             let holders = Some(self.places(&locks.causes())).filter(|holders| !holders.is_empty());
             let holders = holders
                 .map(|holders| format!(" while the others run {holders}"))
                 .unwrap_or_default();
-            self.add("lock", locks.total(), format!("Contended lock or critical section: threads wait {amount} in {places}{holders}."));
+            self.add("lock", locked, format!("Contended lock or critical section: threads lose {amount}, queueing in {places}{holders}."));
         }
         for (kind, sums, least, words) in [
             ("io", &waiting.io, NOTABLE_SHARE, "I/O takes"),

@@ -36,6 +36,8 @@ pub enum Doing {
     Work,
     Io,
     Blocked,
+    /// Off the CPU, with no stack to tell why.
+    Unknown,
     /// In `MPI_Init`.
     Starting,
     Mpi(Detail),
@@ -110,7 +112,9 @@ fn cells_of_nodes(selected: &Selected) -> (Vec<Cell>, Vec<Site>) {
         let Some(shown) = placed.map(|placed| selected.without_state(placed.node)) else {
             return Cell::default();
         };
-        let (doing, charge) = (Doing::of(class), charges[shown.index()]);
+        let has_stack = !selected.code.function_at(selected.nodes[shown.index()].label).is_state();
+        let (doing, charge) =
+            (if has_stack { Doing::of(class) } else { Doing::Unknown }, charges[shown.index()]);
         let own = selected.code.location(selected.nodes[shown.index()].label).function;
         let site = Site {
             function: charge.map_or(own, |charge| charge.function),

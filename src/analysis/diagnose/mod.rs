@@ -25,6 +25,8 @@ use crate::model::Rank;
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
+/// A cause with fewer is a stray sample or two.
+const LEAST_CAUSE_TICKS: f64 = 3.0;
 
 pub struct Cause {
     pub site: Site,
@@ -74,7 +76,7 @@ fn causes<'a>(job: &Job, delays: impl Iterator<Item = &'a blame::Delay>) -> Vec<
         seconds: ticks * job.tick_seconds,
         ranks: runners.get(&site).map(Sums::leaders).unwrap_or_default(),
     };
-    ticks.ranked().into_iter().filter(|cause| cause.1 >= 1.0).map(cause).collect()
+    ticks.ranked().into_iter().filter(|cause| cause.1 >= LEAST_CAUSE_TICKS).map(cause).collect()
 }
 
 fn doubts(job: &Job) -> Vec<String> {
@@ -145,21 +147,15 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         ("start_up", waiting.starting),
         ("late_threads", late(&waiting.barriers)),
         ("serial", waiting.serial.total()),
-        ("locks", waiting.locks.total()),
+        ("locks", waiting.locks.total() + waiting.behind_locks.total()),
         ("openmp_overhead", waiting.barriers.shared.total()),
     ];
     let (all_causes, serial) =
         (causes(job, waiting.delays()), causes(job, [&waiting.serial].into_iter()));
 
-    let mut writer = Writer { job, capacity: elapsed * workers as f64, findings: Vec::new() };
-    writer.slow_host(&mut waiting.mpi);
-    let told = writer.late_ranks(&waiting.mpi);
-    writer.others(&waiting, told);
-    let of_waiting = writer.findings.len();
+    let mut writer =
+        Writer { job, capacity: elapsed * workers as f64, discount: 1.0, findings: Vec::new() };
     let crowding = writer.crowded_cpus(elapsed);
-    // A thread that waits for a CPU inside a barrier loses that time only once.
-    let rest = 1.0 - crowding.own / writer.capacity;
-    writer.findings[..of_waiting].iter_mut().for_each(|finding| finding.seconds *= rest);
     if selected.threads.len() == selected.profile.threads.len() && coordinators.is_none() {
         notes.extend(writer.idle_cores(elapsed));
     }
@@ -167,6 +163,14 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         let amount = writer.amount(crowding.unexplained);
         notes.push(format!("Workers waited {amount} for a CPU, probably behind other programs. That causes waiting too."));
     }
+    let unknown = job.census(|cell| cell.doing == Doing::Unknown).into_iter().map(f64::from).sum();
+    if writer.is_notable(unknown) {
+        notes.push(format!("Workers slept for {} where no stack could be read, and that has no part in the findings. See `hpcrun-rs doctor`.", writer.amount(unknown)));
+    }
+    writer.discount = 1.0 - crowding.own / writer.capacity;
+    writer.slow_host(&mut waiting.mpi);
+    let told = writer.late_ranks(&waiting.mpi);
+    writer.others(&waiting, told);
     if workers == 1 {
         notes.push("There is one worker, so it waits for no other. `hpcrun-rs report --metric wall` shows where its time went.".into());
     }

@@ -55,8 +55,8 @@ impl<'a> Writer<'a> {
 
     pub fn crowded_cpus(&mut self, elapsed: f64) -> Crowding {
         let mut crowding = Crowding::default();
-        // For those that are bound too tightly, and those that are too many: ticks, and the worst case.
-        let mut kinds: [(f64, usize, Option<(f64, String)>); 2] = Default::default();
+        // Those that are bound too tightly, and those that are too many: each case's ticks and words.
+        let mut kinds: [Vec<(f64, String)>; 2] = Default::default();
         for (host, ranks) in self.by_host() {
             let host = &self.job.selected.profile.hosts[host.index()];
             let mut rest: Vec<_> =
@@ -98,11 +98,7 @@ impl<'a> Writer<'a> {
                 } else {
                     format!("{count} threads share {} of {}", listed("CPU", cpus.iter()), host.name)
                 };
-                let (all, cases, worst) = &mut kinds[usize::from(!is_binding)];
-                (*all, *cases) = (*all + ticks, *cases + 1);
-                if worst.as_ref().is_none_or(|worst| worst.0 < ticks) {
-                    *worst = Some((ticks, text));
-                }
+                kinds[usize::from(!is_binding)].push((ticks, text));
             }
             crowding.unexplained += rest.iter().map(|one| one.runnable).sum::<f64>();
         }
@@ -118,7 +114,9 @@ impl<'a> Writer<'a> {
                 "Use fewer ranks, or set OMP_NUM_THREADS.",
             ),
         ];
-        for ((ticks, cases, worst), (kind, title, advice)) in kinds.into_iter().zip(words) {
+        for (all, (kind, title, advice)) in kinds.into_iter().zip(words) {
+            let (ticks, cases) = (all.iter().map(|case| case.0).sum(), all.len());
+            let worst = all.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
             if let Some((_, case)) = worst.filter(|_| self.is_notable(ticks)) {
                 let others = if cases > 1 {
                     format!(", and {} more such groups", cases - 1)

@@ -1,1 +1,187 @@
+//! Jobs too large to run here, written out tick by tick.
 
+use super::*;
+use crate::analysis::Selection;
+use crate::analysis::sketch::{Script, job};
+use crate::model::{Host, HostId, Profile};
+
+const COMMON: &str = "main:1 common:10";
+const EXTRA: &str = "main:2 extra:20";
+const ALLREDUCE: &str = "main:3 mpi/MPI_Allreduce";
+const SECONDS_PER_TICK: f64 = 0.002;
+
+/// Ranks of one thread. `step` gives what a rank does in one of the steps.
+fn ranks(count: u64, steps: u64, step: impl Fn(u64, u64) -> Vec<(&'static str, u64)>) -> Profile {
+    let scripts: Vec<Vec<_>> =
+        (0..count).map(|rank| (0..steps).flat_map(|at| step(rank, at)).collect()).collect();
+    let threads: Vec<[Script; 1]> = scripts.iter().map(|script| [&script[..]]).collect();
+    job(&threads.iter().map(|rank| &rank[..]).collect::<Vec<_>>())
+}
+
+fn judged(profile: &Profile) -> Diagnosis {
+    diagnose(&Selection::default().apply(profile).unwrap(), None)
+}
+
+fn kinds(verdict: &Verdict) -> Vec<&'static str> {
+    verdict.findings.iter().map(|finding| finding.kind).collect()
+}
+
+/// Its line, its ticks and its ranks.
+fn first_cause(verdict: &Verdict) -> (u32, f64, Vec<u32>) {
+    let Cause { site, seconds, ranks } = &verdict.causes[0];
+    (
+        site.line.unwrap().number,
+        (seconds / SECONDS_PER_TICK).round(),
+        ranks.iter().map(|rank| rank.0).collect(),
+    )
+}
+
+/// Noise that is the same in every run.
+fn draw(rank: u64, step: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&(rank << 32 | step).to_le_bytes()) % 100
+}
+
+#[test]
+fn the_cause_is_the_extra_line_even_if_the_wait_comes_later() {
+    let profile = ranks(64, 20, |rank, _| match rank {
+        5 | 6 => vec![(EXTRA, 10), (COMMON, 30)],
+        _ => vec![(COMMON, 30), (ALLREDUCE, 10)],
+    });
+    let verdict = judged(&profile).verdict.unwrap();
+    assert_eq!(first_cause(&verdict), (20, 62.0 * 200.0, vec![5, 6]));
+    assert_eq!((kinds(&verdict), verdict.causes.len()), (vec!["imbalance"], 1));
+    let Efficiency { load_balance, communication, .. } = verdict.efficiency;
+    assert!((load_balance - (62.0 * 30.0 + 80.0) / 64.0 / 40.0).abs() + 1.0 - communication < 1e-9);
+    assert!(
+        verdict.findings[0].text.contains("ranks 0-4,7-63 waited 24.80 s"),
+        "{:?}",
+        verdict.findings
+    );
+    assert!((verdict.busy_cores[2] - 0.4).abs() + (verdict.busy_cores[64] - 1.2).abs() < 1e-9);
+}
+
+#[test]
+fn imbalance_that_rotates_is_found_although_the_totals_are_equal() {
+    let profile = ranks(16, 32, |rank, step| {
+        vec![(COMMON, 10), (if rank == step % 16 { EXTRA } else { ALLREDUCE }, 10)]
+    });
+    let verdict = judged(&profile).verdict.unwrap();
+    assert!(kinds(&verdict) == ["moving_imbalance"] && verdict.efficiency.load_balance > 0.999);
+    assert_eq!(first_cause(&verdict), (20, 15.0 * 320.0, (0..16).collect()));
+}
+
+#[test]
+fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
+    let profile = ranks(32, 50, |rank, step| {
+        let shift = draw(rank, step) % 2;
+        vec![(COMMON, 8 + shift), ("main:4 mpi/MPI_Alltoall", 8), (COMMON, 1 - shift)]
+    });
+    let verdict = judged(&profile).verdict.unwrap();
+    assert!(
+        kinds(&verdict) == ["communication"] && verdict.causes.is_empty(),
+        "{:?}",
+        verdict.findings
+    );
+}
+
+#[test]
+fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
+    let sampled = |slow_rank| {
+        ranks(8, 2000, move |rank, step| match draw(rank, step) {
+            ..60 => vec![(COMMON, 1)],
+            _ => vec![(if Some(rank) == slow_rank { EXTRA } else { ALLREDUCE }, 1)],
+        })
+    };
+    let unequal = judged(&sampled(Some(3))).verdict.unwrap();
+    let (line, ticks, late) = first_cause(&unequal);
+    assert_eq!((kinds(&unequal), line, late), (vec!["imbalance"], 20, vec![3]));
+    assert!((ticks / (7.0 * 800.0) - 1.0).abs() < 0.1, "{ticks}");
+    let equal = judged(&sampled(None)).verdict.unwrap();
+    assert!(
+        kinds(&equal) == ["communication"] && equal.findings[0].text.contains("too brief"),
+        "{:?}",
+        equal.findings
+    );
+}
+
+#[test]
+fn a_hybrid_job_has_an_mpi_part_and_an_openmp_part() {
+    let (region, idle) = ("main:1 omp/GOMP_parallel region:30", "c/clone [OpenMP_idle]");
+    let quick: &[Script] =
+        &[&[(region, 100), (EXTRA, 100), (ALLREDUCE, 200)], &[(region, 100), (idle, 300)]];
+    let slow: &[Script] = &[&[(region, 300), (EXTRA, 100)], &[(region, 300), (idle, 100)]];
+    let verdict = judged(&job(&[quick, slow])).verdict.unwrap();
+    let [mpi, openmp] = verdict.parts.unwrap();
+    assert_eq!(
+        (mpi.load_balance, mpi.communication, verdict.efficiency.parallel),
+        (0.75, 1.0, 0.625)
+    );
+    assert!((openmp.parallel - 5.0 / 6.0).abs() < 1e-9, "{openmp:?}");
+    assert_eq!(
+        (kinds(&verdict), first_cause(&verdict)),
+        (vec!["imbalance", "serial"], (30, 400.0, vec![1]))
+    );
+    assert_eq!(verdict.serial[0].site.line.unwrap().number, 20);
+}
+
+/// Four ranks on each of three hosts.
+fn spread(mut profile: Profile, cores: u32, clock_error_nanos: Option<u64>) -> Profile {
+    let host =
+        |number| Host { name: format!("n{number}"), cores, clock_error_nanos, ..Host::default() };
+    profile.hosts = (0..3).map(host).collect();
+    profile.threads.iter_mut().for_each(|thread| thread.host = HostId(thread.rank.0 / 4));
+    profile
+}
+
+#[test]
+fn a_host_is_slow_only_if_all_its_lines_are() {
+    let with_last_host = |slow: [u64; 2]| {
+        let step = move |rank, _| match rank {
+            8.. => vec![(COMMON, slow[0]), (EXTRA, slow[1])],
+            _ => vec![(COMMON, 20), (EXTRA, 10), (ALLREDUCE, 15)],
+        };
+        judged(&spread(ranks(12, 10, step), 4, Some(0))).verdict.unwrap()
+    };
+    let slow = with_last_host([30, 15]);
+    assert!(
+        kinds(&slow) == ["slow_host"]
+            && slow.findings[0].text.contains("on n2, ranks 8-11 take 50%"),
+        "{:?}",
+        slow.findings
+    );
+    assert_eq!(kinds(&with_last_host([20, 25])), ["imbalance"]);
+}
+
+#[test]
+fn idle_and_crowded_cores_are_told_apart() {
+    let idle =
+        judged(&spread(ranks(12, 1, |_, _| vec![(COMMON, 200)]), 16, Some(0))).verdict.unwrap();
+    assert!(kinds(&idle) == ["idle_cores"] && idle.findings[0].text.contains("12 of the 48"));
+    let mut crowded = spread(
+        ranks(12, 10, |_, _| vec![(COMMON, 10), ("main:1 common:10 [runnable]", 10)]),
+        2,
+        Some(0),
+    );
+    crowded.threads.iter_mut().for_each(|thread| thread.cpus = (0..2).collect());
+    assert_eq!(kinds(&judged(&crowded).verdict.unwrap()), ["oversubscription"]);
+    crowded.hosts.iter_mut().for_each(|host| host.cores = 4);
+    assert_eq!(kinds(&judged(&crowded).verdict.unwrap()), ["binding"]);
+}
+
+#[test]
+fn missing_ranks_and_clocks_apart_are_stated() {
+    let balanced = || ranks(12, 1, |_, _| vec![(COMMON, 200)]);
+    let notes = |profile: Profile| judged(&profile).notes.concat();
+    assert_eq!(notes(spread(balanced(), 4, Some(100_000))), "");
+    assert!(notes(spread(balanced(), 4, Some(30_000_000))).contains("60 ms apart"));
+    assert!(notes(spread(balanced(), 4, None)).contains("not synchronised"));
+    let mut short_of_one = spread(balanced(), 4, Some(0));
+    short_of_one.run.missing_ranks = vec![Rank(12)];
+    assert!(notes(short_of_one).contains("lacks rank 12"));
+}
+
+#[test]
+fn a_run_that_is_mostly_its_start_gets_no_verdict() {
+    let brief = judged(&ranks(2, 1, |_, _| vec![("main:1 mpi/MPI_Init", 300), (COMMON, 50)]));
+    assert!(brief.verdict.is_none() && brief.notes[0].contains("too short"));
+}

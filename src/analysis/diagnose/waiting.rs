@@ -1,5 +1,7 @@
 //! Who waits for whom: ranks in MPI, and each rank's threads in OpenMP.
 
+use std::collections::BTreeMap;
+
 use super::blame::{Blame, Delay, Party, Sums, Turn};
 use super::lanes::{Cell, Doing, Job, RankLanes, SiteId};
 use crate::analysis::category::Detail;
@@ -11,6 +13,8 @@ pub struct Waiting {
     pub barriers: Blame,
     pub serial: Delay,
     pub locks: Delay,
+    /// At barriers, for threads that a lock has held up.
+    pub behind_locks: Delay,
     /// In `MPI_Init` and `MPI_Finalize`.
     pub starting: f64,
     /// Each rank's ticks outside MPI.
@@ -28,10 +32,10 @@ fn rank_turn(rank: &RankLanes, tick: usize) -> Turn {
         Turn::Busy(cell.site)
     } else if let Some(cell) = with(|doing| matches!(doing, Doing::Mpi(_))).next() {
         Turn::Waiting(cell.site)
-    } else if with(|doing| doing == Doing::Starting).next().is_some() {
+    } else if matches!(rank.lanes[0].cells[tick].doing, Doing::Starting | Doing::Unknown) {
         Turn::Absent
     } else {
-        with(|doing| doing != Doing::Absent)
+        with(|doing| !matches!(doing, Doing::Absent | Doing::Unknown))
             .next()
             .map_or(Turn::Absent, |cell| Turn::Busy(cell.site))
     }
@@ -60,14 +64,22 @@ impl Waiting {
             ranks.push(Party { who: (rank.rank, 0), weight, turns });
         }
         waiting.mpi.add(&ranks);
-        let is_ending = |site: &SiteId| job.site(*site).doing == Doing::Mpi(Detail::StartUp);
-        waiting.starting += waiting
-            .mpi
-            .shared
-            .0
-            .extract_if(.., |site, _| is_ending(site))
-            .map(|one| one.1)
-            .sum::<f64>();
+        // Whoever has left a critical section waits at the next barrier for those still queueing.
+        let (held, queueing) =
+            (waiting.locks.causes().first().map(|cause| cause.0), waiting.locks.total());
+        let is_for_lock = |delay: &Delay| {
+            delay.causes().first().map(|cause| cause.0) == held && delay.total() < 2.0 * queueing
+        };
+        let (behind, rest): (BTreeMap<_, _>, _) = std::mem::take(&mut waiting.barriers.delays)
+            .into_iter()
+            .partition(|(_, delay)| is_for_lock(delay));
+        behind.values().for_each(|delay| waiting.behind_locks.absorb(delay));
+        waiting.barriers.delays = rest;
+        waiting.mpi.shared.0.retain(|&site, ticks| {
+            let is_ending = job.site(site).doing == Doing::Mpi(Detail::StartUp);
+            waiting.starting += if is_ending { *ticks } else { 0.0 };
+            !is_ending
+        });
         waiting
     }
 
@@ -105,7 +117,7 @@ impl Waiting {
                         Turn::Absent
                     }
                     Doing::OpenMp(_) => Turn::Waiting(cell.site),
-                    Doing::Absent => Turn::Absent,
+                    Doing::Absent | Doing::Unknown => Turn::Absent,
                     _ => Turn::Busy(cell.site),
                 };
             }
@@ -115,6 +127,6 @@ impl Waiting {
 
     pub fn delays(&self) -> impl Iterator<Item = &Delay> {
         let blamed = self.mpi.delays.values().chain(self.barriers.delays.values());
-        blamed.chain([&self.serial, &self.locks])
+        blamed.chain([&self.serial, &self.locks, &self.behind_locks])
     }
 }

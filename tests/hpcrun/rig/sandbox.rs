@@ -59,7 +59,8 @@ fn source_root() -> &'static Path {
 /// The number of the line that says `LINE mark`.
 pub fn marked_line(workload: &str, mark: &str) -> usize {
     let text = fs::read_to_string(source_root().join("tests/workloads").join(workload)).unwrap();
-    let is_marked = |line: &str| line.trim_end_matches(" */").ends_with(&format!("LINE {mark}"));
+    let is_marked =
+        |line: &str| line.trim_end_matches([' ', '*', '/', '}']).ends_with(&format!("LINE {mark}"));
     1 + text.lines().position(is_marked).unwrap()
 }
 

@@ -12,7 +12,7 @@ use crate::arch::{InstructionSet, Target};
 const SEARCH_LIMIT: usize = 64;
 
 /// What the machine code says of a call.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(super) enum Call {
     Impossible,
     /// It goes through a pointer, so it could lead anywhere.

@@ -142,7 +142,7 @@ impl Walker<'_> {
     }
 
     /// Records the frame at the current position, and moves to its caller.
-    fn step(
+    pub fn step(
         &self,
         progress: &mut Progress,
         read: &mut impl FnMut(u64) -> Option<u64>,

@@ -1,7 +1,13 @@
 //! The two sources of stack words: the copy in a sample, and the running process.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+
+use rustc_hash::FxHashMap;
+
+/// No page is smaller.
+pub(super) const BLOCK: u64 = 4 << 10;
 
 /// The memory of a running process.
 pub trait LiveMemory {
@@ -64,5 +70,34 @@ impl<'a> LiveStack<'a> {
 
     fn held(&self, address: u64) -> Option<u64> {
         Window { start: self.start, bytes: &self.block }.word(address)
+    }
+}
+
+/// Reads each block of a process once, for a search that looks at the same words again and again.
+pub(super) struct Remembered<'a> {
+    memory: &'a dyn LiveMemory,
+    blocks: RefCell<FxHashMap<u64, Vec<u8>>>,
+}
+
+impl<'a> Remembered<'a> {
+    pub fn new(memory: &'a dyn LiveMemory) -> Self {
+        Self { memory, blocks: RefCell::default() }
+    }
+}
+
+/// A read ends where its first block does.
+impl LiveMemory for Remembered<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut blocks = self.blocks.borrow_mut();
+        let block = blocks.entry(address / BLOCK).or_insert_with(|| {
+            let mut bytes = vec![0; BLOCK as usize];
+            let count = self.memory.read(address / BLOCK * BLOCK, &mut bytes);
+            bytes.truncate(count);
+            bytes
+        });
+        let held = block.get((address % BLOCK) as usize..).unwrap_or_default();
+        let count = held.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&held[..count]);
+        count
     }
 }

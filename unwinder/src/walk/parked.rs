@@ -3,7 +3,7 @@
 
 use super::call_check::Call;
 use super::careful::{Position, Progress, Stop, Walker};
-use super::memory::LiveStack;
+use super::memory::{BLOCK, LiveStack, Remembered};
 use super::{Break, Ending, LiveMemory, Process, Trust, Unwinder};
 use crate::Frame;
 use crate::arch::native::{self, FP, LINK};
@@ -11,9 +11,11 @@ use crate::rule::Registers;
 
 /// How far a search reaches from the stack pointer that it starts at.
 const REACH: u64 = 16 << 10;
-const BLOCK: u64 = 4 << 10;
-/// Walks that one search may try.
-const ATTEMPTS: usize = 96;
+
+/// Up to this many are only libc starting the thread.
+const START_UP_FRAMES: usize = 3;
+/// Return addresses that a search for a frame pointer walks on from.
+const ATTEMPTS: usize = 48;
 
 impl Unwinder {
     /// Replaces `frames` with the stack of a thread that sleeps at `pc`, innermost first.
@@ -38,29 +40,39 @@ impl Unwinder {
         near: u64,
         frames: &mut Vec<Frame>,
     ) -> bool {
-        let (walker, Some(memory)) = (Walker { unwinder: self, process }, process.memory) else {
-            return false;
-        };
-        let lowest = near.saturating_sub(REACH) & !(BLOCK - 1);
-        let found = code_addresses(walker, memory, lowest, 2 * REACH);
-        let calls = found.filter(|&(_, word)| walker.call_before(word).is_some());
-        let starts = calls.flat_map(|(slot, word)| {
-            let unknown = Registers::only(0, lowest);
-            let rules = native::guesses(Some(slot), lowest, None, |at| memory.word(at));
-            rules.into_iter().filter_map(move |rule| {
-                let caller = rule.apply(&unknown, &mut |at| memory.word(at)).ok()?;
-                let mut registers = caller.registers;
-                registers.pc = word;
-                Some(Position { registers, interrupted: false })
-            })
-        });
-        starts.take(ATTEMPTS).any(|start| {
-            frames.clear();
-            let callee = walker.callee_before(start.registers.pc);
-            frames.extend(callee.and_then(|at| Some(self.frame(process.space.find(at)?, at))));
-            walker.without_frame_pointer(start, memory, frames) == Ending::Whole(Trust::Recovered)
-        })
+        let Some(memory) = process.memory else { return false };
+        let lowest = near.saturating_sub(REACH);
+        let copy = Remembered::new(memory);
+        let walker = Walker { unwinder: self, process: Process { memory: Some(&copy), ..process } };
+        let found: Vec<_> = code_addresses(walker, &copy, lowest, 2 * REACH).collect();
+        let mut live = Vec::<Link>::new();
+        for &(slot, word) in
+            found.iter().rev().filter(|(_, word)| walker.call_before(*word).is_some())
+        {
+            let caller = walker.caller_among(&live, (slot, word), lowest, &copy);
+            live.extend(caller.map(|caller| Link { slot, word, caller }));
+        }
+        let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
+        let deepest =
+            live.iter().rev().find_map(|link| Some((link, walker.callee_before(link.word)?)));
+        frames.clear();
+        if let Some((link, callee)) = deepest {
+            let links =
+                std::iter::successors(Some(link), |link| link.caller.map(|index| &live[index]));
+            frames.extend(
+                [callee].into_iter().chain(links.map(|link| link.word - 1)).filter_map(frame),
+            );
+        }
+        frames.len() > START_UP_FRAMES
     }
+}
+
+/// A return address that leads to the root.
+struct Link {
+    slot: u64,
+    word: u64,
+    /// By position. The root has none.
+    caller: Option<usize>,
 }
 
 /// The slots in a stretch of stack whose words point into code, with those words.
@@ -70,16 +82,63 @@ fn code_addresses<'a>(
     start: u64,
     length: u64,
 ) -> impl Iterator<Item = (u64, u64)> + 'a {
-    (start..start.saturating_add(length)).step_by(BLOCK as usize).flat_map(move |block| {
-        let mut bytes = [0; BLOCK as usize];
-        let count = memory.read(block, &mut bytes);
-        let words = bytes[..count].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let words = (block..).step_by(8).zip(words.map(|word| walker.unsigned(word)));
-        words.filter(|&(_, word)| walker.process.space.holds(word)).collect::<Vec<_>>()
-    })
+    (start / BLOCK * BLOCK..start.saturating_add(length)).step_by(BLOCK as usize).flat_map(
+        move |block| {
+            let mut bytes = [0; BLOCK as usize];
+            let count = memory.read(block, &mut bytes);
+            let words = bytes[..count].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            let words = (block..).step_by(8).zip(words.map(|word| walker.unsigned(word)));
+            words
+                .filter(|&(slot, word)| slot >= start && walker.process.space.holds(word))
+                .collect::<Vec<_>>()
+        },
+    )
 }
 
 impl Walker<'_> {
+    /// Which of the `live` links the frame that `word` returns to is called from. `Some(None)` if
+    /// that frame is the root.
+    fn caller_among(
+        &self,
+        live: &[Link],
+        (slot, word): (u64, u64),
+        lowest: u64,
+        memory: &dyn LiveMemory,
+    ) -> Option<Option<usize>> {
+        let (mut read, mut frames) = (|at| memory.word(at), Vec::new());
+        let rules = native::guesses(Some(slot), lowest, None, read);
+        rules.iter().find_map(|rule| {
+            let mut registers = rule.apply(&Registers::only(0, lowest), &mut read).ok()?.registers;
+            registers.pc = word;
+            let mut step = |registers| {
+                let mut progress =
+                    Progress::new(Position { registers, interrupted: false }, &mut frames, false);
+                self.step(&mut progress, &mut read)
+                    .map(|()| progress.slots.first().map(|found| found.0))
+            };
+            let (found, least) = match step(registers) {
+                Err(Stop::Root) => return live.is_empty().then_some(None),
+                Ok(found) => (found?, Call::Possible),
+                // It may need its frame pointer, which lies beside the latest link if it is live.
+                Err(_) => {
+                    let pointer = live.last()?.slot - 8;
+                    registers.set(FP, Ok(pointer));
+                    let found = step(registers).ok()??;
+                    // `main` is called by pointer, over the remains of the loader's frames.
+                    let elf = self
+                        .process
+                        .space
+                        .find(word - 1)
+                        .and_then(|at| self.unwinder.elf(at.image));
+                    let is_likely = memory.word(slot - 8) == Some(pointer) || elf?.is_program();
+                    (found, if is_likely { Call::Possible } else { Call::Shown })
+                }
+            };
+            let index = live.iter().rposition(|link| link.slot == found)?;
+            (self.check_call(word - 1, live[index].word) >= least).then_some(Some(index))
+        })
+    }
+
     /// Where a frame needs a frame pointer that no callee has saved, that is found from the return
     /// address that lies beside its saved one.
     fn without_frame_pointer(

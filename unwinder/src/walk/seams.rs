@@ -144,9 +144,10 @@ impl<T> Seams<T> {
             pace = pace.max(Pace::Steady);
         }
         let is_restless = |open: &OpenSeam<T>| {
+            let is_new = open.witness.has_only_brief_pointer_calls()
+                || open.has_missed && !open.witness.has_enough_reads();
             open.idle == 0 && open.witness.changes_often()
-                || open.wants_read() && open.witness.has_only_brief_pointer_calls()
-                || open.wants_read() && open.has_missed && !open.witness.has_enough_reads()
+                || is_new && open.wants_read() && open.failure != Break::LiveReadForbidden
         };
         if self.hurried_rounds < HURRIED_ROUNDS && self.open.values().any(is_restless) {
             self.hurried_rounds += 1;
@@ -190,7 +191,8 @@ impl<T> OpenSeam<T> {
 
     fn read(&mut self, walker: Walker, whereabouts: Whereabouts, frames: &mut Vec<Frame>) {
         let Some(memory) = walker.process.memory else {
-            (self.failure, self.tries) = (Break::LiveReadForbidden, RETRIES);
+            // Under Yama, the memory may still be on its way from the rank's wrapper.
+            self.failure = Break::LiveReadForbidden;
             return;
         };
 

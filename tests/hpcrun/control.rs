@@ -1,0 +1,84 @@
+//! Measuring only part of a run.
+
+use crate::rig::{Profile, Sandbox};
+
+fn seconds_in(profile: &Profile, options: &str, function: &str) -> f64 {
+    profile.seconds(&format!("--by function {options}"), function, "total")
+}
+
+#[test]
+fn pcontrol_pauses_time_and_counters_and_starts_phases() {
+    for (mpi, options, argument) in [("openmpi", "", ""), ("mpich", "--start-paused", "paused")] {
+        let sandbox = Sandbox::alone(&format!("mpicc.{mpi} -O2 -g src/control.c -o control"));
+        let (ran, profile) = sandbox
+            .record(&format!("{options} -e page-faults mpiexec.{mpi} -n 2 ./control {argument}"));
+        let parts = |options| {
+            ["before", "wanted", "second_phase", "after"]
+                .map(|part| (seconds_in(&profile, options, part) / 0.6).round())
+        };
+        assert_eq!(
+            [parts(""), parts("--phase 1"), parts("--phase 2")],
+            [[0., 1., 1., 0.], [0., 1., 0., 0.], [0., 0., 1., 0.]]
+        );
+        assert_eq!(seconds_in(&profile, "", "before") + seconds_in(&profile, "", "after"), 0.0);
+        assert!(
+            ran.stderr.contains("phase 2")
+                && (profile.number("/paused_cpu_seconds") - 1.3).abs() < 0.3,
+            "{ran:#?}"
+        );
+        let faults = seconds_in(&profile, "--metric page-faults --phase 2", "second_phase");
+        assert!((faults / 6000.0 - 1.0).abs() < 0.2, "{faults}");
+        if !options.is_empty() {
+            assert!((profile.number("/counters/page-faults") / 12_000.0 - 1.0).abs() < 0.01);
+            assert!((profile.number("/cpu_seconds") / 1.2 - 1.0).abs() < 0.15);
+        }
+        sandbox.fails("hpcrun-rs report --phase 3", 1, "Choose from 1-2");
+    }
+}
+
+#[test]
+fn pcontrol_is_seen_from_fortran() {
+    for mpi in ["openmpi", "mpich"] {
+        let sandbox = Sandbox::alone(&format!("mpif90.{mpi} -O0 -g src/control.f90 -o control"));
+        let (_, profile) = sandbox.record(&format!("mpiexec.{mpi} -n 2 ./control"));
+        let [wanted, unwanted] =
+            ["control::wanted", "control::unwanted"].map(|part| seconds_in(&profile, "", part));
+        assert!(wanted > 0.02 && unwanted == 0.0, "{}", profile.show("tree"));
+    }
+}
+
+#[test]
+fn a_window_is_measured_and_the_program_runs_on() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
+    let (ran, profile) = sandbox.record("--delay 300ms --duration 0.4s ./shares 1");
+    let wall = |options: &str| {
+        profile.json(&format!("report --metric wall {options}"))["total"].as_f64().unwrap()
+    };
+    assert!((wall("") - 0.4).abs() < 0.03 && wall("--time ..0.28") == 0.0, "{}", ran.stderr);
+    let all = profile.number("/cpu_seconds") + profile.number("/paused_cpu_seconds");
+    assert!(
+        all >= 0.95 * (ran.truth("major") + ran.truth("minor")) && ran.stderr.contains("Left out")
+    );
+    sandbox.record("--delay 1h ./shares 0.05").1.assert_warns("before --delay had passed");
+}
+
+#[test]
+fn a_pause_that_nothing_can_end_is_explained() {
+    let sandbox = Sandbox::with(
+        "gcc -O2 -g src/shares.c -o shares; gcc -O2 src/debugged.c -o debugged; mpicc.mpich -O2 -g src/control.c -o control",
+    );
+    sandbox
+        .record("--start-paused ./shares 0.05")
+        .1
+        .assert_warns("no call of MPI_Pcontrol(1) was seen");
+    sandbox.fails(
+        "./debugged hpcrun-rs --start-paused touch ran",
+        125,
+        "MPI_Pcontrol cannot be watched",
+    );
+    assert!(!sandbox.path("ran").exists());
+    let (_, profile) =
+        sandbox.record("--start-paused mpiexec.mpich -n 1 ./debugged ./control paused");
+    profile.assert_warns("MPI_Pcontrol cannot be watched");
+    assert!(seconds_in(&profile, "", "before") > 0.1);
+}

@@ -1,0 +1,146 @@
+//! One planted fault at a time, which the first finding has to name.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Profile, Sandbox, marked_line};
+
+const MPIS: [&str; 2] = ["openmpi", "mpich"];
+const POLICIES: [&str; 2] = ["active", "passive"];
+
+#[track_caller]
+fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32])>) -> Value {
+    let (diagnosis, shown) = (profile.json("diagnose"), profile.show("diagnose"));
+    assert_eq!(diagnosis["findings"][0]["kind"], kind, "{shown}");
+    if let Some((file, mark, ranks)) = cause {
+        let first = &diagnosis["causes"][0];
+        assert_eq!(
+            json!([first["line"], first["ranks"]]),
+            json!([marked_line(file, mark), ranks]),
+            "{shown}"
+        );
+        assert!(first["file"].as_str().unwrap().ends_with(file), "{first}");
+    }
+    diagnosis
+}
+
+#[track_caller]
+fn assert_no_finding(profile: &Profile, options: &str) {
+    let diagnosis = profile.json(&format!("diagnose {options}"));
+    assert_eq!(
+        json!([diagnosis["judged"], diagnosis["findings"]]),
+        json!([true, []]),
+        "{diagnosis:#}"
+    );
+}
+
+fn late(mpi: &str) -> (Sandbox, String) {
+    let sandbox = Sandbox::alone(&format!("mpicc.{mpi} -O2 -g src/late.c -o late"));
+    (sandbox, format!("mpiexec.{mpi} -bind-to core -n 2 ./late"))
+}
+
+#[test]
+fn a_late_rank_is_charged_with_the_line_that_made_it_late() {
+    for mpi in MPIS {
+        let (sandbox, run) = late(mpi);
+        for (fault, kind, mark, ranks) in [
+            ("sender", "late_sender", "extra", &[1][..]),
+            ("collective", "imbalance", "extra", &[1]),
+            ("rotating", "moving_imbalance", "extra", &[0, 1]),
+            ("output", "io", "output", &[0]),
+            ("dump", "io", "dump", &[0]),
+        ] {
+            let (ran, profile) = sandbox.record(&format!("{run} {fault}"));
+            let diagnosis = assert_finds(&profile, kind, Some(("late.c", mark, ranks)));
+            let charged = diagnosis["findings"][0]["seconds"].as_f64().unwrap();
+            let waited = ran.truth("waited0") + ran.truth("waited1");
+            assert!((charged / waited - 1.0).abs() < 0.25, "{mpi} {fault}: {charged} of {waited}");
+            assert!(ran.stderr.contains(diagnosis["findings"][0]["text"].as_str().unwrap()));
+        }
+    }
+}
+
+#[test]
+fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
+    for mpi in MPIS {
+        let (sandbox, run) = late(mpi);
+        assert_finds(&sandbox.record(&format!("{run} exchange")).1, "communication", None);
+        assert_no_finding(&sandbox.record(&format!("{run} balanced")).1, "");
+    }
+}
+
+#[test]
+fn a_coordinator_can_be_left_out() {
+    let (sandbox, run) = late("mpich");
+    let (_, profile) = sandbox.record(&format!("{run} coordinator"));
+    let balance = |options| profile.json(options)["efficiency"]["load_balance"].as_f64().unwrap();
+    assert!(balance("diagnose") < 0.55 && balance("diagnose --coordinators 0") == 1.0);
+    assert_no_finding(&profile, "--coordinators 0");
+    sandbox.fails("hpcrun-rs diagnose --coordinators 0-1", 1, "no rank to judge");
+    sandbox.fails("hpcrun-rs diagnose --coordinators 2", 1, "no rank 2");
+}
+
+#[test]
+fn openmp_faults_are_named_under_both_runtimes() {
+    for (compiler, policies) in [("gcc", POLICIES), ("clang", [POLICIES[1], POLICIES[0]])] {
+        let sandbox = Sandbox::alone(&format!("{compiler} -O2 -g -fopenmp src/team.c -o team"));
+        let faults = [("unequal", "openmp_imbalance"), ("serial", "serial"), ("critical", "lock")];
+        let record = |policy, places, fault| {
+            let settings =
+                format!("OMP_WAIT_POLICY={policy} OMP_PROC_BIND=true OMP_PLACES='{places}'");
+            sandbox.record(&format!("env {settings} ./team {fault}")).1
+        };
+        for ((fault, kind), policy) in faults.into_iter().zip(policies.into_iter().cycle()) {
+            assert_finds(&record(policy, "threads", fault), kind, Some(("team.c", "extra", &[0])));
+        }
+        let crowded = assert_finds(&record(policies[1], "{0},{0}", "crowded"), "binding", None);
+        assert!(crowded["findings"][0]["text"].as_str().unwrap().contains("bound to CPU 0"));
+        assert_no_finding(&record(policies[0], "threads", "balanced"), "");
+    }
+}
+
+#[test]
+fn load_balance_and_the_spread_agree_with_the_programs_own_clocks() {
+    for mpi in MPIS {
+        let sandbox =
+            Sandbox::alone(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"));
+        let (ran, profile) =
+            sandbox.record(&format!("mpiexec.{mpi} -n 2 env OMP_NUM_THREADS=1 ./hybrid 30"));
+        let [light, heavy] = [0, 1].map(|rank| {
+            ran.truth(&format!("heavy_part.{rank}")) + ran.truth(&format!("inlined_part.{rank}"))
+        });
+        let measured = profile.json("diagnose")["efficiency"]["load_balance"].as_f64().unwrap();
+        assert!(
+            (measured - (light + heavy) / 2.0 / heavy).abs() < 0.04,
+            "{measured}: {light}, {heavy}"
+        );
+
+        let (rows, line) =
+            (profile.json("balance")["rows"].take(), marked_line("hybrid.c", "heavy_part"));
+        let row = rows
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["name"] == format!("hybrid.c:{line}"))
+            .unwrap();
+        assert_eq!(json!([row["min_at"], row["max_at"]]), json!(["0", "1"]));
+        for (key, rank) in [("min", 0), ("max", 1)] {
+            let truth = ran.truth(&format!("heavy_part.{rank}"));
+            assert!((row[key].as_f64().unwrap() / truth - 1.0).abs() < 0.1, "{row}: {truth}");
+        }
+        assert_eq!(profile.json("diagnose")["workers"], 2, "MPI's own threads are no workers");
+    }
+}
+
+#[test]
+fn a_serial_program_gets_an_answer_and_a_short_one_no_verdict() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
+    let serial = sandbox.record("./shares 0.5").1.json("diagnose");
+    assert_eq!(
+        json!([serial["efficiency"]["load_balance"], serial["causes"], serial["findings"]]),
+        json!([1.0, [], []])
+    );
+    let (_, short) = sandbox.record("-F 49 ./shares 0.02");
+    let diagnosis = short.json("diagnose");
+    assert!(diagnosis["efficiency"]["parallel"].is_null() && diagnosis["findings"] == json!([]));
+    assert!(short.show("diagnose").contains("too short to judge"));
+}
