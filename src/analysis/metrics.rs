@@ -4,6 +4,8 @@ use anyhow::bail;
 
 use crate::model::{Count, Counter, NodeId, Profile, Thread};
 
+const FEW_SAMPLES: u64 = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
     Cpu,
@@ -113,8 +115,11 @@ pub struct Coverage {
     /// The amount that one sample stands for, on average.
     pub grain: f64,
     pub samples: u64,
+    /// The share on threads with so few samples that those say little of their lines.
+    pub barely_sampled: f64,
     enabled: u64,
     running: u64,
+    sampling: u64,
 }
 
 impl Coverage {
@@ -132,18 +137,32 @@ impl Coverage {
                     let Some(count) = &thread.counts[index] else { continue };
                     coverage.enabled += count.enabled;
                     coverage.running += count.running;
-                    coverage.apportioned += count.apportioned as f64;
+                    if count.has_run() {
+                        coverage.sampling += count.sampling;
+                        coverage.apportioned += count.apportioned as f64;
+                        coverage.barely_sampled += if count.samples < FEW_SAMPLES {
+                            sum(metric, thread) as f64
+                        } else {
+                            0.0
+                        };
+                    }
                     samples += count.samples;
                 }
                 _ => samples += thread.stacks.samples(),
             }
         }
         Self {
+            barely_sampled: coverage.barely_sampled / amount.max(1) as f64,
             apportioned: coverage.apportioned / amount.max(1) as f64,
             grain: amount.max(1) as f64 / samples.max(1) as f64,
             samples,
             ..coverage
         }
+    }
+
+    /// The part of the time in which it could give samples, unless that is most of it.
+    pub fn sampling_share(&self) -> Option<f64> {
+        Some(self.sampling as f64 / self.enabled as f64).filter(|&share| share < 0.9)
     }
 
     /// The part of the time in which it had a counter, unless that is all of it.

@@ -108,7 +108,14 @@ pub fn add_counter(profile: &mut Profile, name: &str, costs: &[u64], samples: u6
     profile.counters.push(Counter { name, canonical, is_sampled: true, ..Counter::default() });
     let thread = &mut profile.threads[0];
     let costs = thread.costs.iter().zip(costs).map(|(cost, &count)| (cost.0, count)).collect();
-    thread.counts.push(Some(Count { enabled: 1, running: 1, samples, costs, ..Count::default() }));
+    thread.counts.push(Some(Count {
+        enabled: 1,
+        running: 1,
+        sampling: 1,
+        samples,
+        costs,
+        ..Count::default()
+    }));
 }
 
 /// The shown stacks that have time of their own.

@@ -104,13 +104,8 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
         hosts,
         warnings: Vec::new(),
     };
-    summary.warnings = [
-        ending(selected),
-        profile.warnings.clone(),
-        counting(selected),
-        advice(selected, &summary),
-    ]
-    .concat();
+    summary.warnings =
+        [ending(selected), profile.warnings.clone(), advice(selected, &summary)].concat();
     summary
 }
 
@@ -128,19 +123,6 @@ fn ending(selected: &Selected) -> Vec<String> {
     let unfinished =
         listed(&run.unfinished_ranks, "did not finish, so the profile is of part of the run");
     missing.into_iter().chain(unfinished).collect()
-}
-
-fn counting(selected: &Selected) -> Vec<String> {
-    let share =
-        selected.series.iter().map(|series| series.coverage.apportioned).fold(0.0, f64::max);
-    let warning = || {
-        format!(
-            "{:.0}% of the counts are from threads too new or brief to have their own counters, \
-             so each one's part is an estimate.",
-            100.0 * share
-        )
-    };
-    (share >= ADVICE_SHARE).then(warning).into_iter().collect()
 }
 
 fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {

@@ -59,6 +59,33 @@ pub fn to_stdout(
     Ok(out.flush()?)
 }
 
+/// For output that has no place of its own to say which counts are estimates.
+fn note_estimates(selected: &Selected, scope: Scope) {
+    view::estimates(selected, scope)
+        .iter()
+        .for_each(|note| console::complain(&format!("an estimate: {note}")));
+}
+
+fn to_rows(
+    selected: &Selected,
+    (format, scope): (Format, Scope),
+    write: impl FnOnce(&mut Sink) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    if format == Format::Csv {
+        note_estimates(selected, scope);
+    }
+    to_stdout(format, write)
+}
+
+/// A view of one metric at a time.
+fn check_one_metric(selected: &Selected) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        selected.series.iter().filter(|series| series.is_chosen).count() < 2,
+        "this takes one --metric at a time"
+    );
+    Ok(())
+}
+
 /// `-` is standard output.
 fn to_file(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     if path == Path::new("-") {
@@ -107,13 +134,19 @@ pub fn report(ReportArguments { by, limit, table }: ReportArguments) -> anyhow::
     with_selected(table.source, true, |_, selected| {
         let mut rows = analysis::rank_by(selected, by);
         rows.truncate(limit);
-        to_stdout(table.format, |sink| view::report(sink, selected, by, &rows))
+        to_rows(selected, (table.format, by.scope()), |sink| {
+            view::report(sink, selected, by, &rows)
+        })
     })
 }
 
 pub fn balance(BalanceArguments { across, rows }: BalanceArguments) -> anyhow::Result<()> {
     let ReportArguments { by, limit, table } = rows;
     with_selected(table.source, true, |_, selected| {
+        check_one_metric(selected)?;
+        if !selected.metric().is_time() {
+            note_estimates(selected, Scope::Code);
+        }
         let mut balance = analysis::balance(selected, by, across)?;
         balance.rows.truncate(limit);
         to_stdout(table.format, |sink| view::balance(sink, selected, by, &balance))
@@ -154,7 +187,7 @@ pub fn tree(TreeArguments { callers, min_percent, table }: TreeArguments) -> any
         branches.retain(|branch| {
             100.0 * branch.total as f64 >= min_percent.unwrap_or(default) * shown as f64
         });
-        to_stdout(table.format, |sink| view::tree(sink, selected, &branches))
+        to_rows(selected, (table.format, Scope::Code), |sink| view::tree(sink, selected, &branches))
     })
 }
 
@@ -166,7 +199,9 @@ pub fn annotate(
             function.map(|name| analysis::find_functions(selected.code, &name)).transpose()?;
         let files = file.map(|name| analysis::find_files(selected.code, &name)).transpose()?;
         let annotated = analysis::annotate(selected, functions, files)?;
-        to_stdout(table.format, |sink| view::annotate(sink, selected, &annotated))
+        to_rows(selected, (table.format, Scope::Code), |sink| {
+            view::annotate(sink, selected, &annotated)
+        })
     })
 }
 
@@ -174,6 +209,7 @@ pub fn flame(
     FlameArguments { output, split, reverse, lines, source }: FlameArguments,
 ) -> anyhow::Result<()> {
     with_selected(source, true, |directory, selected| {
+        check_one_metric(selected)?;
         let branches = analysis::calls(selected, Shape { split, reverse, lines }, Order::Name);
         let svg = view::flame_graph(selected, &branches, reverse)?;
         let svg = svg.with_context(|| {
@@ -205,6 +241,10 @@ pub fn flame(
 
 pub fn export(ExportArguments { format, output, source }: ExportArguments) -> anyhow::Result<()> {
     with_selected(source, true, |_, selected| {
+        check_one_metric(selected)?;
+        if !selected.metric().is_time() {
+            note_estimates(selected, Scope::Code);
+        }
         let mut bytes = Vec::new();
         match format {
             ExportFormat::Folded => export::folded(&mut bytes, selected)?,

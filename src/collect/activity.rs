@@ -17,6 +17,7 @@ use crate::model::{Marker, NodeId};
 const DRAW_LIFE: u64 = 1_000_000_000;
 /// Periods without a sample after which a thread is taken to be in one long system call.
 const SILENT_PERIODS: u64 = 3;
+const TICKS_PER_DRAW: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -83,12 +84,14 @@ pub struct Activity {
     pub mode: Mode,
     state: State,
     settled: u64,
-    /// Measured CPU time since the last sample.
+    /// CPU time since the last sample.
     silence: u64,
     /// Ticks at which it ran, each with the `silence` then. The next sample tells where it was.
     unexplained: Vec<(Tick, u64)>,
     sleep: Absence,
     call: Absence,
+    /// Those that no look has answered for yet.
+    kernel_ticks: u32,
     /// CPU time while measuring, and while that was paused.
     pub measured_nanos: u64,
     pub paused_nanos: u64,
@@ -111,6 +114,7 @@ impl Activity {
             unexplained: Vec::new(),
             sleep,
             call,
+            kernel_ticks: 0,
             measured_nanos: 0,
             paused_nanos: 0,
             preempted_nanos: 0,
@@ -140,6 +144,19 @@ impl Activity {
                 }
                 State::Ended => false,
             }
+    }
+
+    /// Much of its time goes to system calls that are too brief to catch one by one.
+    pub fn wants_draw(&self) -> bool {
+        self.kernel_ticks >= TICKS_PER_DRAW
+            && matches!(self.state, State::Running | State::Runnable)
+    }
+
+    /// `None` if the look did not find it in a system call.
+    pub fn note_draw(&mut self, sighting: Option<Sighting>) {
+        self.kernel_ticks =
+            if sighting.is_some() { 0 } else { self.kernel_ticks.min(2 * TICKS_PER_DRAW) - 1 };
+        self.call.draw = sighting.or(self.call.draw);
     }
 
     pub fn note_look(&mut self, sighting: Option<Sighting>) {
@@ -185,22 +202,31 @@ impl Activity {
         self.settled = time;
         let (marker, stack) = match self.state {
             State::Ended => return,
-            State::Running if !self.mode.is_measuring => return self.paused_nanos += nanos,
+
             State::Running => {
                 let (timeline, silence) = (&tally.timeline, self.silence);
                 let (ticks, stride) = (timeline.ticks(since..time), timeline.stride());
                 self.unexplained.extend(ticks.step_by(stride as usize).map(|first| {
                     (
-                        Tick { first, count: stride as u32, phase },
+                        Tick {
+                            first,
+                            count: stride as u32,
+                            phase: self.mode.is_measuring.then_some(phase),
+                        },
                         silence + first * timeline.period - since,
                     )
                 }));
-                self.measured_nanos += nanos;
+                *if self.mode.is_measuring {
+                    &mut self.measured_nanos
+                } else {
+                    &mut self.paused_nanos
+                } += nanos;
                 return self.silence += nanos;
             }
             State::Runnable => {
                 self.preempted_nanos += nanos;
-                (Marker::Runnable, self.unsampled_stack(time, tally))
+                let in_call = self.is_in_long_call(tally).then(|| self.call.stack(time));
+                (Marker::Runnable, in_call.unwrap_or(tally.latest_node(self.thread)))
             }
             State::Blocked => {
                 self.unseen_nanos += if self.sleep.has_been_looked_at { 0 } else { nanos };
@@ -229,13 +255,10 @@ impl Activity {
         self.silence > SILENT_PERIODS * tally.timeline.period && !self.is_faulting
     }
 
-    /// Where it probably is, between two samples.
-    fn unsampled_stack(&self, time: u64, tally: &Tally) -> Option<NodeId> {
-        if self.is_in_long_call(tally) {
-            self.call.stack(time)
-        } else {
-            tally.latest_node(self.thread)
-        }
+    /// Where it probably went into the kernel.
+    fn kernel_stack(&self, time: u64, tally: &Tally) -> Option<NodeId> {
+        let before = tally.latest_node(self.thread).filter(|_| !self.is_in_long_call(tally));
+        self.call.stack(time).filter(|_| !self.is_faulting).or(before)
     }
 
     /// Ticks that are more than a period before the next sample were spent in the kernel.
@@ -250,17 +273,15 @@ impl Activity {
         if count == 0 {
             return;
         }
-        if self.is_in_long_call(tally) && !self.call.has_been_looked_at {
-            self.unseen_nanos += self.silence;
-        }
         let node =
-            self.unsampled_stack(time, tally).unwrap_or_else(|| tally.under(None, Marker::Kernel));
+            self.kernel_stack(time, tally).unwrap_or_else(|| tally.under(None, Marker::Kernel));
         for (tick, _) in self.unexplained.drain(..count) {
-            tally.timeline.mark(
-                self.thread,
-                tick.range(),
-                Doing { node, phase: tick.phase, in_kernel: true },
-            );
+            let Some(phase) = tick.phase else { continue };
+            tally.timeline.mark(self.thread, tick.range(), Doing { node, phase, in_kernel: true });
+            if !self.call.has_been_looked_at && !self.is_faulting {
+                self.unseen_nanos += tally.timeline.period;
+            }
+            self.kernel_ticks += u32::from(!self.call.has_been_looked_at);
         }
     }
 }
@@ -340,5 +361,17 @@ mod tests {
         tally.fill(&mut batch, 0);
         let shape = batch.tracks[0].stretches.iter().map(|s| (s.gap, s.ticks, s.in_kernel));
         assert_eq!(shape.collect::<Vec<_>>(), [(0, 6, false), (1, 3, true)]);
+    }
+
+    #[test]
+    fn a_pause_shorter_than_a_period_gives_no_sample_more_than_its_tick() {
+        let (mut activity, mut tally, _) = started(State::Running);
+        for period in 0..100 {
+            for (after, is_measuring) in [(100 + 7 * period, false), (850, true)] {
+                activity.settle(period * PERIOD + after, &mut tally);
+                activity.mode.is_measuring = is_measuring;
+            }
+            assert_eq!(activity.sample((period + 1) * PERIOD - 10, &mut tally).len(), 1);
+        }
     }
 }

@@ -4,7 +4,7 @@ use hpcrun_sampler::{Counter, Sampler, Start, TargetId, ThreadCounts};
 use rustc_hash::FxHashMap;
 
 use super::activity::State;
-use super::tally::Tally;
+
 use super::tasks::Tasks;
 use crate::store::{Batch, CounterRecord, Owner, Reading};
 
@@ -27,23 +27,20 @@ impl Counting {
     }
 
     /// Gives the threads that are new their own events, as far as descriptors allow.
-    pub fn adopt(&mut self, tasks: &mut Tasks, sampler: &Sampler, tally: &mut Tally, now: u64) {
+    pub fn adopt(&mut self, tasks: &mut Tasks, sampler: &Sampler) {
         for tid in std::mem::take(&mut tasks.born) {
             let Some(thread) = tasks.threads.get_mut(&tid) else { continue };
-            let (activity, record) = (&mut thread.activity, &mut thread.record);
+            let (activity, record) = (&thread.activity, &mut thread.record);
             if let Some(counts) = self.waiting.remove(&tid) {
                 counts.switch(activity.mode.is_measuring);
-                record.uncounted_nanos = Some(0);
+                record.is_counted_from_start = true;
                 self.threads.insert(record.id, counts);
             } else if activity.state() != State::Ended {
                 let start = if activity.mode.is_measuring { Start::Now } else { Start::Later };
                 let Some(counts) = sampler.count_thread(tid, start, self.threads.len()) else {
                     continue;
                 };
-                if activity.state() == State::Running {
-                    activity.settle(now, tally);
-                }
-                record.uncounted_nanos = Some(activity.measured_nanos.max(1));
+
                 self.threads.insert(record.id, counts);
             }
         }

@@ -75,7 +75,8 @@ impl Lookout {
                 self.busy_until = now + BUSY_SPELL;
             }
             wanted.extend(
-                thread.activity.wants_look(now, period).then_some((thread.record.pid, tid)),
+                (thread.activity.wants_look(now, period) || thread.activity.wants_draw())
+                    .then_some((thread.record.pid, tid)),
             );
         }
         let before = cpu_time::of_this_thread();
@@ -106,14 +107,25 @@ impl Lookout {
         }
         // The stack below a faulting line is that of some earlier call.
         thread.activity.is_faulting = is_faulting(thread, self.last_round);
-        if !thread.activity.is_faulting {
-            let is_found = scene.unwinder.walk_in_system_call(
+        let is_long = thread.activity.wants_look(self.last_round, scene.tally.timeline.period);
+        let is_found = !thread.activity.is_faulting
+            && scene.unwinder.walk_in_system_call(
                 process.for_walk(),
                 thread.stack_pointer,
                 &mut self.frames,
             );
-            self.note(tid, is_found.then_some(Ending::Whole(Trust::Recovered)), false, scene);
-        }
+        // Otherwise it may be anywhere, but a brief system call ends in libc.
+        let is_found = is_found && (is_long || process.libc == Some(self.frames[0].image));
+        let (is_faulting, ending) =
+            (thread.activity.is_faulting, is_found.then_some(Ending::Whole(Trust::Recovered)));
+        let sighting = self.sighting(ending, false, scene);
+        scene.tasks.threads.entry(tid).and_modify(|Thread { activity, .. }| {
+            if is_long && !is_faulting {
+                activity.note_look(sighting);
+            } else if activity.wants_draw() {
+                activity.note_draw(sighting);
+            }
+        });
     }
 
     /// What a wrapper saw when it was `asked`.
@@ -133,23 +145,19 @@ impl Lookout {
         if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
             let ending = scene.unwinder.walk_asleep(process, [sp, pc], &mut self.frames);
             let is_confirmed = where_asleep(pid, tid).is_ok_and(|again| again == Some(sleeper));
-            self.note(tid, Some(ending), is_confirmed, scene);
+            let sighting = self.sighting(Some(ending), is_confirmed, scene);
+            scene.tasks.threads.entry(tid).and_modify(|thread| thread.activity.note_look(sighting));
         }
     }
 
-    fn note(&mut self, tid: i32, ending: Option<Ending>, is_confirmed: bool, scene: &mut Scene) {
-        let node = ending.and_then(|ending| {
-            self.frames.iter().for_each(|frame| scene.images.mark_sampled(frame.image));
-            scene.tally.path(&self.frames, ending)
-        });
-        if let Some(thread) = scene.tasks.threads.get_mut(&tid) {
-            let (time, interval) = (scene.clock.unix_now(), self.interval);
-            thread.activity.note_look(node.map(|node| Sighting {
-                node,
-                time,
-                is_confirmed,
-                interval,
-            }));
-        }
+    fn sighting(
+        &self,
+        ending: Option<Ending>,
+        is_confirmed: bool,
+        scene: &mut Scene,
+    ) -> Option<Sighting> {
+        let node = scene.tally.path(&self.frames, ending?)?;
+        self.frames.iter().for_each(|frame| scene.images.mark_sampled(frame.image));
+        Some(Sighting { node, time: scene.clock.unix_now(), is_confirmed, interval: self.interval })
     }
 }

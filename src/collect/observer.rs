@@ -174,6 +174,9 @@ impl Observer {
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_mpi = name.starts_with(b"libmpi");
         process.record.loads_mpi |= is_mpi;
+        if name.starts_with(b"libc.so") || name.starts_with(b"libc-") {
+            process.libc = Some(image);
+        }
         self.has_mapped = true;
         let place = |own: hpcrun_unwinder::ImageAddress| {
             Some(own.0.wrapping_add(bias)).filter(|at| addresses.contains(at))
@@ -212,10 +215,13 @@ impl Observer {
         let (slot, mode, cause) = (thread.slot, thread.activity.mode, sample.cause);
         let ticks = match cause {
             Cause::Breakpoint => return self.hear_pcontrol((pid, slot), sample, time),
-            _ if !mode.is_measuring => return self.seams.moved_on(tid),
+
             Cause::Clock => thread.activity.sample(time, &mut self.tally),
             Cause::Overflow { .. } => Vec::new(),
         };
+        if !mode.is_measuring {
+            return self.seams.moved_on(tid);
+        }
         thread.stack_pointer = sample.registers.map_or(0, |registers| registers.stack_pointer());
         let kernel = sample.kernel_addresses().collect();
         let taken =

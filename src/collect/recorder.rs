@@ -132,12 +132,7 @@ impl Recorder {
 
         self.sampler.drain(|record| observer.handle(record, clock));
         self.births += u32::from(!observer.tasks.born.is_empty());
-        self.counting.adopt(
-            &mut observer.tasks,
-            &self.sampler,
-            &mut observer.tally,
-            clock.unix_now(),
-        );
+        self.counting.adopt(&mut observer.tasks, &self.sampler);
         observer.pass_edges(before);
         self.control(clock);
         let Observer { tasks: Tasks { processes, threads, .. }, seams, unwinder, .. } =

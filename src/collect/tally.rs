@@ -15,7 +15,8 @@ use crate::store::{Batch, Cost, Overflows, Pulse, Step, Wait};
 pub struct Tick {
     pub first: u64,
     pub count: u32,
-    pub phase: u32,
+    /// `None` during a pause.
+    pub phase: Option<u32>,
 }
 
 impl Tick {

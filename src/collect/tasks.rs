@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use hpcrun_sampler::TargetId;
-use hpcrun_unwinder::{AddressSpace, LiveMemory};
+use hpcrun_unwinder::{AddressSpace, ImageId, LiveMemory};
 use rustc_hash::FxHashMap;
 
 use super::activity::{Activity, State};
@@ -41,6 +41,7 @@ pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
     pub watch: Watch,
+    pub libc: Option<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,
     maps_read_at: Option<Instant>,
@@ -133,6 +134,7 @@ impl Tasks {
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
+                libc: forked.and_then(|parent| parent.libc),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,

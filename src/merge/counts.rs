@@ -65,7 +65,11 @@ impl<'a> Counts<'a> {
             };
             let member = |thread: &&ThreadRecord| {
                 let own = readings(Owner::Thread(thread.id));
-                let uncounted = thread.uncounted_nanos.filter(|_| own.is_some());
+                let counted = own.iter().flatten().flatten().map(|reading| reading.enabled).max();
+                let uncounted_nanos = match counted {
+                    Some(_) if thread.is_counted_from_start => 0,
+                    _ => thread.measured_nanos.saturating_sub(counted.unwrap_or(0)).max(1),
+                };
                 let samples = |term: &(u32, u32)| {
                     counts.overflows.get(&(thread.id, term.1)).into_iter().flatten()
                 };
@@ -74,11 +78,7 @@ impl<'a> Counts<'a> {
                     .iter()
                     .flatten()
                     .map(|term| samples(term).map(|own| own.weight).sum());
-                Member {
-                    own,
-                    uncounted_nanos: uncounted.unwrap_or(thread.measured_nanos),
-                    sampled: sampled.collect(),
-                }
+                Member { own, uncounted_nanos, sampled: sampled.collect() }
             };
             for (&target, threads) in &families {
                 let (members, family): (Vec<_>, _) =
@@ -104,9 +104,17 @@ impl<'a> Counts<'a> {
         tick: impl Fn(u64) -> u32,
     ) -> Option<Count> {
         let index = self.journal.counters.iter().position(|counter| counter.name == name)?;
-        let Total { enabled, running, ref counts } = *self.totals.get(&(thread, index))?;
-        let (mut count, mut costs) =
-            (Count { enabled, running, ..Count::default() }, BTreeMap::<NodeId, u64>::new());
+        let Total { enabled, running, sampled_share, ref counts } =
+            *self.totals.get(&(thread, index))?;
+        let (mut count, mut costs) = (
+            Count {
+                enabled,
+                running,
+                sampling: (enabled as f64 * sampled_share) as u64,
+                ..Count::default()
+            },
+            BTreeMap::<NodeId, u64>::new(),
+        );
         for (&(weight, event), &(total, apportioned)) in
             self.journal.counters[index].sums.iter().flatten().zip(counts)
         {
@@ -114,7 +122,16 @@ impl<'a> Counts<'a> {
             count.apportioned += apportioned.saturating_mul(weight.into());
             let overflows = self.overflows.get(&(thread, event)).map_or(&[][..], Vec::as_slice);
             let mut weights: Vec<_> = overflows.iter().map(|own| own.weight).collect();
-            weights.push(weights.iter().all(|&weight| weight == 0).into());
+            // A clock also counts in the kernel, where it gives no samples to scale up.
+            let (sampled, is_clock) = (
+                weights.iter().sum::<u64>(),
+                self.journal.counters[index].canonical.ends_with("-clock"),
+            );
+            weights.push(if is_clock {
+                total.saturating_sub(sampled)
+            } else {
+                (sampled == 0).into()
+            });
             let nodes = overflows.iter().map(|own| Some(own.node)).chain([None]);
             nodes
                 .zip(shares(total, &weights))
@@ -145,7 +162,9 @@ mod tests {
     #[test]
     fn a_weighted_sum_follows_the_samples_of_each_term() {
         let mut journal = Journal::default();
-        journal.threads.insert(0, ThreadRecord { uncounted_nanos: Some(0), ..Default::default() });
+        journal
+            .threads
+            .insert(0, ThreadRecord { is_counted_from_start: true, ..Default::default() });
         journal
             .counters
             .push(CounterRecord { sums: vec![vec![(1, 0), (4, 1), (8, 2)]], ..Default::default() });

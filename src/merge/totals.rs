@@ -22,6 +22,8 @@ pub struct Member {
 pub struct Total {
     pub enabled: u64,
     pub running: u64,
+    /// The part of the time in which the events that are sampled had a counter.
+    pub sampled_share: f64,
     /// For each event: all of its count, and the part of that which is apportioned.
     pub counts: Vec<(u64, u64)>,
 }
@@ -35,6 +37,7 @@ impl Total {
         Some(Self {
             enabled,
             running,
+            sampled_share: 1.0,
             counts: readings.iter().flatten().zip(scales).map(scaled).collect(),
         })
     }
@@ -48,7 +51,8 @@ pub fn totals(
     events: usize,
     skips_cores: bool,
 ) -> Vec<Total> {
-    let nothing = || Total { enabled: 0, running: 0, counts: vec![(0, 0); events] };
+    let nothing =
+        || Total { enabled: 0, running: 0, sampled_share: 1.0, counts: vec![(0, 0); events] };
     let own = |member: &Member| Total::of(member.own.as_ref()?, skips_cores);
     let mut totals: Vec<_> =
         members.iter().map(|member| own(member).unwrap_or_else(nothing)).collect();
@@ -81,6 +85,7 @@ pub fn totals(
         }
     }
     let share = known.running as f64 / known.enabled.max(1) as f64;
+    totals.iter_mut().for_each(|total| total.sampled_share = share);
     for (total, gap) in totals.iter_mut().zip(gaps).filter(|(total, _)| total.enabled == 0) {
         (total.enabled, total.running) = (gap, (gap as f64 * share).ceil() as u64);
     }

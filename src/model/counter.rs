@@ -25,6 +25,8 @@ pub struct Count {
     pub enabled: u64,
     /// The part of that in which it did. The costs are scaled up to the whole.
     pub running: u64,
+    /// The part in which it could give samples.
+    pub sampling: u64,
     pub samples: u64,
     /// The events that are an estimate, for the time before the thread had counters of its own.
     pub apportioned: u64,

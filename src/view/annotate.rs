@@ -27,7 +27,7 @@ pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -
             rows.collect(),
         );
     }
-    let main = Unit::main(selected).heading();
+    let main = figures.main_heading();
     let mut columns = Vec::from(["Self", &main, "Total"].map(Column::Number));
     columns.extend(figures.columns().chain([Column::Number("Line"), Column::Detail("Source")]));
     for (index, file) in files.iter().enumerate() {

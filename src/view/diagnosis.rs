@@ -69,7 +69,13 @@ pub fn diagnosis(
     match sink.format {
         Format::Csv => {
             let columns = ["function", "file", "line", "callee", "seconds", "ranks"];
-            write_csv(sink.out, &columns, &list(&|verdict| cause_records(code, &verdict.causes)))
+            let mut rows = list(&|verdict| cause_records(code, &verdict.causes));
+            for (row, cause) in
+                rows.iter_mut().zip(verdict.into_iter().flat_map(|verdict| &verdict.causes))
+            {
+                row["ranks"] = ranges(cause.ranks.iter().map(|rank| rank.0)).into();
+            }
+            write_csv(sink.out, &columns, &rows)
         }
         Format::Json => {
             let mut efficiency = efficiency_record(verdict.map(|verdict| verdict.efficiency));
@@ -128,7 +134,11 @@ fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
         format!("{kind} {seconds:.2} s")
     });
     let waiting = Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty());
-    sink.screen.paragraph(sink.out, "Waiting  ", waiting.as_deref().unwrap_or("none"))?;
+    sink.screen.paragraph(
+        sink.out,
+        "Waiting  ",
+        waiting.as_deref().unwrap_or("no worker waits for another"),
+    )?;
     if verdict.findings.is_empty() {
         sink.screen.paragraph(
             sink.out,
@@ -192,7 +202,10 @@ fn histogram(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
     let rows = bins.scan(0, |next, bin| {
         let (first, seconds) =
             (std::mem::replace(next, *next + bin.len() as u32), bin.iter().sum::<f64>());
-        let bar = "#".repeat((BAR_WIDTH * seconds / verdict.elapsed).round() as usize);
+        let bar =
+            "#".repeat(
+                (BAR_WIDTH * seconds / verdict.busy_cores.iter().sum::<f64>()).round() as usize
+            );
         Some(vec![ranges(first..*next), format!("{seconds:.2}"), bar])
     });
     writeln!(sink.out, "\nCores doing useful work at once")?;

@@ -51,6 +51,9 @@ pub fn events(
     }
     sink.screen.paragraph(sink.out, "Hardware ", hardware)?;
     sink.screen.paragraph(sink.out, "libpfm   ", natives)?;
+    if rows.is_empty() {
+        writeln!(sink.out, "\nNo event matches. --all adds those that this host lacks.")?;
+    }
     for (kind, heading) in KINDS {
         let rows: Vec<_> = rows.iter().filter(|row| row.kind == kind).collect();
         let Some(width) = rows.iter().map(|row| row.name.len()).max() else { continue };

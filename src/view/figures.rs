@@ -12,11 +12,17 @@ use crate::analysis::{Amount, Ratio, Scope, Selected, Series};
 
 pub struct Figures<'a> {
     selected: &'a Selected<'a>,
+    scope: Scope,
     beside: Vec<usize>,
     ratios: Vec<Ratio>,
     /// Which of a row's amounts its cells and ratios show.
     pick: fn(Amount) -> u64,
     headings: Vec<String>,
+}
+
+fn heading(selected: &Selected, series: &Series, scope: Scope) -> String {
+    let mark = if row_caveat(selected, series, scope).is_some() { "~" } else { "" };
+    format!("{mark}{}", Unit::of(selected, series).heading())
 }
 
 pub fn ratio_text(ratio: &Ratio, value: f64) -> String {
@@ -40,6 +46,34 @@ pub fn caveat(selected: &Selected, series: &Series) -> Option<String> {
     (!caveats.is_empty() && coverage.counted_threads > 0).then(|| caveats.join(", and "))
 }
 
+/// Likewise for the rows of a table, which can be estimates where their sum is exact.
+pub fn row_caveat(selected: &Selected, series: &Series, scope: Scope) -> Option<String> {
+    let (counter, coverage) = (series.metric.counter(selected.profile)?, series.coverage);
+    let has_lines = scope == Scope::Code && counter.is_sampled && coverage.counted_threads > 0;
+    let percent = |share: f64| format!("{:.0}%", 100.0 * share);
+    let notable = |share: f64, least| (share >= least).then(|| percent(share));
+    let caveats = [
+  caveat(selected, series),
+  coverage.sampling_share().filter(|_| has_lines && !counter.skips_cores).map(|share| format!("sampled for only {} of the time, so brief stretches can be missed", percent(share))),
+  notable(coverage.barely_sampled, 0.25).filter(|_| has_lines).map(|share| format!("{share} is on threads with too few samples to tell their lines")),
+  notable(coverage.apportioned, 0.01).filter(|_| scope == Scope::Threads).map(|share| format!("{share} is from threads too new to have their own counters, and is shared among them")),
+ ];
+    caveats.into_iter().flatten().reduce(|all, one| format!("{all}; {one}"))
+}
+
+/// A sentence for each of the shown series whose rows are estimates.
+pub fn estimates(selected: &Selected, scope: Scope) -> Vec<String> {
+    let shown = [0].into_iter().chain(selected.beside(scope)).map(|index| &selected.series[index]);
+    let note = |series: &Series| {
+        Some(format!(
+            "{}: {}.",
+            series.metric.name(selected.profile),
+            row_caveat(selected, series, scope)?
+        ))
+    };
+    shown.filter_map(note).collect()
+}
+
 /// A series as JSON describes it.
 pub fn described(selected: &Selected, series: &Series) -> Value {
     let (unit, coverage) = (Unit::of(selected, series), series.coverage);
@@ -59,10 +93,9 @@ pub fn described(selected: &Selected, series: &Series) -> Value {
 impl<'a> Figures<'a> {
     pub fn new(selected: &'a Selected, scope: Scope, pick: fn(Amount) -> u64) -> Self {
         let (beside, ratios) = (selected.beside(scope), selected.ratios(scope));
-        let counts =
-            beside.iter().map(|&index| Unit::of(selected, &selected.series[index]).heading());
+        let counts = beside.iter().map(|&index| heading(selected, &selected.series[index], scope));
         let headings = ratios.iter().map(|ratio| ratio.heading.clone()).chain(counts).collect();
-        Self { selected, beside, ratios, pick, headings }
+        Self { selected, scope, beside, ratios, pick, headings }
     }
 
     fn series(&self) -> impl Iterator<Item = (usize, &Series)> {
@@ -91,13 +124,14 @@ impl<'a> Figures<'a> {
 
     /// Explains each `~` under a table.
     pub fn write_notes(&self, sink: &mut Sink) -> io::Result<()> {
-        for series in &self.selected.series {
-            if let Some(caveat) = caveat(self.selected, series) {
-                let name = series.metric.name(self.selected.profile);
-                sink.screen.paragraph(sink.out, "~ ", &format!("{name}: {caveat}."))?;
-            }
-        }
-        Ok(())
+        estimates(self.selected, self.scope)
+            .iter()
+            .try_for_each(|note| sink.screen.paragraph(sink.out, "~ ", note))
+    }
+
+    /// The heading of the main metric.
+    pub fn main_heading(&self) -> String {
+        heading(self.selected, &self.selected.series[0], self.scope)
     }
 
     /// A row for JSON or CSV: its name, its amounts, and the `facts` that apply.
@@ -140,7 +174,8 @@ impl<'a> Figures<'a> {
             let metrics: Map<_, _> = shown.map(|s| (name(s), described(selected, s))).collect();
             let own = described(selected, first);
             let fields = json!({
-                "metric": name(first), "unit": own["unit"], "total": own["total"], "metrics": metrics, "rows": rows,
+                "metric": name(first), "unit": own["unit"], "total": own["total"], "metrics": metrics,
+                "estimates": estimates(selected, self.scope), "rows": rows,
             });
             return write_json(sink.out, fields);
         }

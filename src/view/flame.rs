@@ -12,9 +12,9 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor
 use inferno::flamegraph::{self, Direction, Options};
 use rustc_hash::FxBuildHasher;
 
-use super::figures::caveat;
+use super::figures::row_caveat;
 use super::units::Unit;
-use crate::analysis::{Branch, Selected};
+use crate::analysis::{Branch, Scope, Selected};
 use crate::model::{Origin, escaped};
 use crate::store::shell_words;
 
@@ -74,7 +74,7 @@ pub fn flame_graph(
         "{}{}{} of {}",
         if selected.is_narrowed { "Selected " } else { "" },
         escaped(Unit::main(selected).title(), is_reserved),
-        caveat(selected, &selected.series[0])
+        row_caveat(selected, &selected.series[0], Scope::Code)
             .map(|caveat| format!(" ({caveat})"))
             .unwrap_or_default(),
         escaped(&title, is_reserved)

@@ -19,6 +19,7 @@ pub use annotate::annotate;
 pub use balance::balance;
 pub use diagnosis::diagnosis;
 pub use events::{EventRow, events};
+pub use figures::estimates;
 pub use flame::flame_graph;
 pub use report::report;
 pub use summary::summary;

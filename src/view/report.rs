@@ -97,8 +97,7 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
 
 pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io::Result<()> {
     if sink.format == Format::Table {
-        table(sink, selected, by, rows, true)?;
-        return figures(selected, by).write_notes(sink);
+        return table(sink, selected, by, rows, true);
     }
     let details: &[&str] = match by {
         By::Line => &["function", "file", "line", "module", "callee", "source"],
@@ -149,7 +148,7 @@ pub fn table(
     let shows_totals =
         shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
     let (figures, unit) = (figures(selected, by), Unit::main(selected));
-    let main = unit.heading();
+    let main = figures.main_heading();
     let mut columns = vec![Column::Number("Self"), Column::Number(&main)];
     columns.extend(shows_totals.then_some(Column::Number("Total")));
     columns.extend(figures.columns());
@@ -188,5 +187,6 @@ pub fn table(
         cells.truncate(columns.len());
         cells
     });
-    write_table(sink.out, sink.screen, &columns, &cells.collect::<Vec<_>>())
+    write_table(sink.out, sink.screen, &columns, &cells.collect::<Vec<_>>())?;
+    figures.write_notes(sink)
 }

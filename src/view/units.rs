@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::figures::caveat;
 use crate::analysis::{Metric, Selected, Series};
 
 /// How the amounts of one series are written.
@@ -10,13 +9,12 @@ pub struct Unit<'a> {
     metric: Metric,
     name: &'a str,
     total: u64,
-    is_estimate: bool,
 }
 
 impl<'a> Unit<'a> {
     pub fn of(selected: &Selected<'a>, series: &Series) -> Self {
-        let (metric, is_estimate) = (series.metric, caveat(selected, series).is_some());
-        Self { metric, name: metric.name(selected.profile), total: series.total, is_estimate }
+        let metric = series.metric;
+        Self { metric, name: metric.name(selected.profile), total: series.total }
     }
 
     pub fn main(selected: &Selected<'a>) -> Self {
@@ -42,8 +40,7 @@ impl<'a> Unit<'a> {
             Metric::Wall => "Wall s".into(),
             Metric::Counter(_) => {
                 let is_preset = self.name.to_uppercase().starts_with("PAPI_");
-                let name = self.name.get(if is_preset { 5 } else { 0 }..).unwrap_or(self.name);
-                format!("{}{name}", if self.is_estimate { "~" } else { "" })
+                self.name.get(if is_preset { 5 } else { 0 }..).unwrap_or(self.name).into()
             }
         }
     }

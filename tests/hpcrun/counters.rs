@@ -100,7 +100,6 @@ fn each_thread_has_its_own_count_even_on_one_core() {
             assert_faults(&ran, &profile, &format!("--thread {}", first + own), own)
         });
         assert!(profile.number("/counters/major-faults") < 100.0);
-        assert!(!profile.warnings().concat().contains("their own counters"));
     }
 }
 
@@ -172,4 +171,19 @@ fn hardware_totals_agree_with_perf_stat() {
     assert_within("by default", plain.number("/counters/instructions"), truth, 0.02);
     let (_, sampled) = sandbox.record("-e PAPI_TOT_INS ./faults");
     assert_within("sampled", sampled.number("/counters/PAPI_TOT_INS"), truth, 0.02);
+}
+
+#[test]
+fn lines_that_the_samples_cannot_tell_are_marked_and_a_clock_keeps_kernel_time_off_them() {
+    let sandbox = built("gcc");
+    let (ran, brief) =
+        sandbox.record("-e page-faults sh -c 'for i in $(seq 40); do /bin/true; done'");
+    assert!(ran.stderr.contains("page-faults") && brief.show("report").contains("too few samples"));
+    let export =
+        sandbox.run(&format!("hpcrun-rs export --format folded {FAULTS} {}", brief.directory));
+    assert!(export.stderr.contains("an estimate"), "{export:#?}");
+    let (_, timed) = sandbox.record("-e task-clock ./faults");
+    let [cpu, clock] = ["cpu", "task-clock"]
+        .map(|metric| timed.seconds(&format!("--by function --metric {metric}"), "work", "self"));
+    assert_within("work", clock / 1e9, cpu, 0.3);
 }

@@ -63,13 +63,15 @@ fn a_late_rank_is_charged_with_the_line_that_made_it_late() {
 fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
     for mpi in MPIS {
         let (sandbox, run) = late(mpi);
-        assert_finds(&sandbox.record(&format!("{run} exchange")).1, "communication", None);
+        for sizes in ["exchange", "messages"] {
+            assert_finds(&sandbox.record(&format!("{run} {sizes}")).1, "communication", None);
+        }
         assert_no_finding(&sandbox.record(&format!("{run} balanced")).1, "");
     }
 }
 
 #[test]
-fn a_coordinator_can_be_left_out() {
+fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdict() {
     let (sandbox, run) = late("mpich");
     let (_, profile) = sandbox.record(&format!("{run} coordinator"));
     let balance = |options| profile.json(options)["efficiency"]["load_balance"].as_f64().unwrap();
@@ -77,6 +79,8 @@ fn a_coordinator_can_be_left_out() {
     assert_no_finding(&profile, "--coordinators 0");
     sandbox.fails("hpcrun-rs diagnose --coordinators 0-1", 1, "no rank to judge");
     sandbox.fails("hpcrun-rs diagnose --coordinators 2", 1, "no rank 2");
+    let hidden = sandbox.record(&format!("env {run} collective")).1.json("diagnose");
+    assert!(hidden["judged"] == false && hidden["warnings"].to_string().contains("not told apart"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 /* Two ranks with one planted reason to wait. All work is timed by the wall clock, so a noisy machine
  * adds no imbalance of its own.
- * Usage: late balanced|sender|collective|early|rotating|exchange|output|dump|coordinator */
+ * Usage: late balanced|sender|collective|early|rotating|exchange|messages|output|dump|coordinator */
 #include "truth.h"
 #include <fcntl.h>
 #include <mpi.h>
@@ -28,6 +28,15 @@ NOINLINE int dump(int file) {
     return failures;
 }
 
+/* The kernel copies each of these in much less than a sampling period. */
+NOINLINE void messages(int other) {
+    for (int i = 0; i < 128; i++) {
+        BURN_WALL(UNIT / 100);
+        char *out = outgoing + (i % 32 << 20), *in = incoming + (i % 32 << 20);
+        MPI_Sendrecv(out, 1 << 20, MPI_CHAR, other, 0, in, 1 << 20, MPI_CHAR, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 int main(int argc, char **argv) {
     int rank, token = 0, failures = 0;
     MPI_Init(&argc, &argv);
@@ -35,11 +44,12 @@ int main(int argc, char **argv) {
     const char *fault = argv[1];
 #define IS(name) (strcmp(fault, name) == 0)
     FILE *file = rank == 0 ? tmpfile() : NULL;
-    if (IS("exchange") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
+    if (IS("exchange") || IS("messages") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
     double waited = 0;
     for (int step = 0; step < STEPS; step++) {
         if (IS("early") && rank == 1) extra();
-        if (!IS("coordinator") || rank == 1) common();
+        if (IS("messages")) messages(1 - rank);
+        else if (!IS("coordinator") || rank == 1) common();
         if (IS("balanced") || IS("early") || IS("coordinator")) for (int i = 0; i < 2 * (rank || !IS("coordinator")); i++) common();
         if ((IS("sender") || IS("collective")) && rank == 1) extra();
         if (IS("rotating") && rank == step % 2) extra();

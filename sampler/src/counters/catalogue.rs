@@ -113,6 +113,9 @@ impl Catalogue {
             .or_else(|| self.by_fields(name))
             .or_else(|| self.named(name))
             .or_else(|| self.native(&lower))
+            .or_else(|| {
+                presets::is_an_event_somewhere(&name.to_uppercase()).then(|| self.vendors(name))
+            })
             .ok_or_else(|| CounterError::Unknown(self.suggest(typed)))?;
         let mut definition = found.map_err(|refusal| match refusal {
             Refusal::Malformed(why) => CounterError::Unknown(format!("in event `{typed}`: {why}.")),
@@ -244,14 +247,19 @@ impl Catalogue {
         Ok(self.on_one_unit(name, &formula, pmu.encode(fields).map_err(Refusal::Malformed)?))
     }
 
+    fn vendors(&self, name: &str) -> Found {
+        let name = name.to_uppercase();
+        self.on_every_core(&name, |pmu, family| {
+            let encoding = self.term(pmu, family, &name)?;
+            Ok((format!("{:#x}", encoding.config[0]), vec![(1, encoding)]))
+        })
+    }
+
     /// An event that sysfs names, or that a preset is made of.
     fn named(&self, name: &str) -> Option<Found> {
         let vendors = name.to_uppercase();
         if self.cores.iter().any(|(_, family)| family.events.contains_key(&vendors)) {
-            return Some(self.on_every_core(&vendors, |pmu, family| {
-                let encoding = self.term(pmu, family, &vendors)?;
-                Ok((format!("{:#x}", encoding.config[0]), vec![(1, encoding)]))
-            }));
+            return Some(self.vendors(name));
         }
         let owner = self.pmus.iter().find(|pmu| pmu.named_events().contains_key(name))?;
         if !owner.is_core() {

@@ -52,6 +52,12 @@ pub(super) fn meanings() -> BTreeMap<String, String> {
     parse(include_str!("../../presets/meanings.toml"))
 }
 
+/// Whether any family has an event of this name, in upper case.
+pub(super) fn is_an_event_somewhere(name: &str) -> bool {
+    let entry = format!("\n\"{name}\" = ");
+    TABLES.iter().any(|(_, text)| text.contains(&entry))
+}
+
 impl Family {
     pub fn of(cpu: &str, pmu: &str) -> Self {
         let serves = |text: &str| {

@@ -182,16 +182,22 @@ impl Blame {
     fn add_resolved(&mut self, parties: &[Party], resolved: &[Vec<bool>], ticks: usize) {
         let (mut episode, mut start, mut peak) = (Episode::default(), 0, 0);
         let (mut waiting, mut late) = (Vec::new(), Vec::new());
+        let is_common = |tick: usize| {
+            parties.iter().any(|party| party.is_waiting(tick))
+                && !parties.iter().any(|party| matches!(party.turns[tick], Turn::Busy(_)))
+        };
+        let common: Vec<_> = (0..ticks).map(is_common).collect();
+        let are_common =
+            |first: usize| common.get(first..first.saturating_add(2)) == Some(&[true; 2]);
         for tick in 0..ticks {
+            // Samples are up to a tick apart, so at the edge of a common wait some only seem to be busy.
+            let is_edge = are_common(tick + 1) || are_common(tick.wrapping_sub(2));
             waiting.clear();
             late.clear();
             for (index, (party, resolved)) in parties.iter().zip(resolved).enumerate() {
-                // One that waits a tick before or after may have been sampled just outside that wait.
-                let is_near_wait =
-                    || party.is_waiting(tick.wrapping_sub(1)) || party.is_waiting(tick + 1);
                 match party.turns[tick] {
                     Turn::Waiting(site) if resolved[tick] => waiting.push((index, site)),
-                    Turn::Busy(site) if !is_near_wait() => late.push((index, site)),
+                    Turn::Busy(site) if !is_edge => late.push((index, site)),
                     _ => {}
                 }
             }

@@ -30,6 +30,8 @@ pub struct Writer<'a> {
     pub capacity: f64,
     /// Below 1 on crowded CPUs: a thread that waits for a CPU in a barrier loses that time only once.
     pub discount: f64,
+    /// Ranks are missing, left out or paused while others run, so a late one may be unseen.
+    pub is_partial: bool,
     pub findings: Vec<Finding>,
 }
 
@@ -154,7 +156,9 @@ impl Writer<'_> {
         let total = blame.shared.total();
         // Where threads take turns on a CPU, all wait at once for that reason.
         if self.is_notable(total) && self.discount == 1.0 {
-            let doubt = if 2.0 * blame.unresolved > total {
+            let doubt = if self.is_partial {
+                "Not all ranks are in view, so one of the others may be late."
+            } else if 2.0 * blame.unresolved > total {
                 "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
             } else {
                 advice
@@ -163,7 +167,10 @@ impl Writer<'_> {
             self.add(
                 kind,
                 total,
-                format!("{title} {} in {places}, with nobody late. {doubt}", self.amount(total)),
+                format!(
+                    "{title} {} in {places}, with nobody seen to be late. {doubt}",
+                    self.amount(total)
+                ),
             );
         }
     }
@@ -186,9 +193,15 @@ impl Writer<'_> {
                 self.threads(&delay.late),
                 self.amount(delay.total()),
             );
-            let text = format!(
-                "Unequal OpenMP work: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
-            );
+            let text = if steady_share(&delay) < 0.5 {
+                format!(
+                    "Unequal OpenMP work: {late} are late in turn, in {causes}. The others wait {amount} in {waits}."
+                )
+            } else {
+                format!(
+                    "Unequal OpenMP work: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
+                )
+            };
             self.add("openmp_imbalance", delay.total(), text);
         }
         let (serial, locks) = (&waiting.serial, &waiting.locks);

@@ -25,6 +25,8 @@ use crate::model::Rank;
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
+/// Ranks that were each measured for this share of the time were measured together.
+const TOGETHER: f64 = 0.9;
 /// A cause with fewer is a stray sample or two.
 const LEAST_CAUSE_TICKS: f64 = 3.0;
 
@@ -114,7 +116,10 @@ fn doubts(job: &Job) -> Vec<String> {
 pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagnosis {
     let job = &Job::new(selected, |rank| coordinators.is_none_or(|set| !set.contains(rank.0)));
     let mut notes = doubts(job);
-    let count = |census: Vec<u32>| census.iter().filter(|&&lanes| lanes > 0).count();
+    if job.ranks.iter().any(|rank| rank.holds_several_ranks()) {
+        notes.push("The command started a launcher itself, so its ranks are not told apart, and there is no verdict. Put hpcrun-rs right before the launcher.".into());
+        return Diagnosis { verdict: None, notes };
+    }
     let is_starting = job.census(|cell| {
         matches!(cell.doing, Doing::Starting | Doing::Mpi(super::category::Detail::StartUp))
     });
@@ -134,7 +139,20 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
     (0..job.ticks)
         .filter(|&tick| present[tick] > 0)
         .for_each(|tick| busy_cores[working[tick] as usize] += job.tick_seconds);
-    let elapsed = count(present) as f64;
+    let presence: Vec<_> = job.ranks.iter().map(|rank| rank.presence() as f64).collect();
+    let (elapsed, together) = (
+        presence.iter().copied().fold(0.0, f64::max),
+        present.iter().filter(|&&lanes| lanes > 0).count() as f64,
+    );
+    let run = &selected.profile.run;
+    let is_staggered = (run.paused_nanos > 0 || selected.is_timed)
+        && presence.iter().any(|&own| own < TOGETHER * together);
+    if is_staggered {
+        notes.push("The ranks were measured at different times. So their work is not comparable, and waiting for a rank that was not being measured has no cause.".into());
+    }
+    let is_partial = is_staggered
+        || !run.missing_ranks.is_empty()
+        || selected.threads.chunk_by(|a, b| a.rank == b.rank).count() < run.ranks.len();
     let efficiency =
         Efficiency::of(job.lanes().map(|lane| lane.work / 1e9), elapsed * job.tick_seconds);
     let mpi = Efficiency::of(waiting.outside_mpi.iter().copied(), elapsed);
@@ -153,8 +171,13 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
     let (all_causes, serial) =
         (causes(job, waiting.delays()), causes(job, [&waiting.serial].into_iter()));
 
-    let mut writer =
-        Writer { job, capacity: elapsed * workers as f64, discount: 1.0, findings: Vec::new() };
+    let mut writer = Writer {
+        job,
+        capacity: elapsed * workers as f64,
+        discount: 1.0,
+        is_partial,
+        findings: Vec::new(),
+    };
     let crowding = writer.crowded_cpus(elapsed);
     if selected.threads.len() == selected.profile.threads.len() && coordinators.is_none() {
         notes.extend(writer.idle_cores(elapsed));
@@ -171,7 +194,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
     writer.slow_host(&mut waiting.mpi);
     let told = writer.late_ranks(&waiting.mpi);
     writer.others(&waiting, told);
-    if workers == 1 {
+    if workers == 1 && run.ranks.len() <= 1 {
         notes.push("There is one worker, so it waits for no other. `hpcrun-rs report --metric wall` shows where its time went.".into());
     }
     writer.findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));

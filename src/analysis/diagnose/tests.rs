@@ -185,3 +185,30 @@ fn a_run_that_is_mostly_its_start_gets_no_verdict() {
     let brief = judged(&ranks(2, 1, |_, _| vec![("main:1 mpi/MPI_Init", 300), (COMMON, 50)]));
     assert!(brief.verdict.is_none() && brief.notes[0].contains("too short"));
 }
+
+#[test]
+fn ranks_that_take_brief_turns_wait_for_each_other_and_not_for_the_network() {
+    let receive = "main:5 mpi/MPI_Recv";
+    let profile =
+        ranks(2, 100, |rank, step| vec![(if rank == step % 2 { COMMON } else { receive }, 4)]);
+    let verdict = judged(&profile).verdict.unwrap();
+    assert_eq!(
+        (kinds(&verdict), first_cause(&verdict)),
+        (vec!["moving_imbalance"], (10, 400.0, vec![0, 1]))
+    );
+}
+
+#[test]
+fn a_worker_sampled_a_tick_after_its_master_is_not_late_or_early() {
+    let (region, idle) = ("main:1 omp/GOMP_parallel region:30", "main:1 omp/GOMP_parallel");
+    let master = [(region, 2), (EXTRA, 2)].repeat(100);
+    let worker = [(idle, 1), (region, 2), (idle, 1)].repeat(100);
+    assert_eq!(kinds(&judged(&job(&[&[&master, &worker]])).verdict.unwrap()), ["serial"]);
+}
+
+#[test]
+fn waiting_is_not_called_the_networks_while_a_rank_is_out_of_view() {
+    let mut profile = ranks(1, 10, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10)]);
+    profile.run.ranks = vec![Rank(0), Rank(1)];
+    assert!(judged(&profile).verdict.unwrap().findings[0].text.contains("Not all ranks"));
+}

@@ -91,13 +91,17 @@ impl Waiting {
             turns: vec![Turn::Absent; rank_turns.len()],
         };
         let mut parties: Vec<_> = (0..rank.lanes.len()).map(party).collect();
+        // A worker's sample can be from the region just before or after a brief serial stretch. For
+        // each such, one of its waits during a region is really from the stretch.
+        let mut misplaced = vec![Vec::<SiteId>::new(); rank.lanes.len()];
         for tick in (0..rank_turns.len()).filter(|&tick| matches!(rank_turns[tick], Turn::Busy(_)))
         {
             let (master, cells) = (rank.lanes[0].cells[tick], rank.at(tick).enumerate());
             // The master's own sample decides, so this holds for stretches of any length.
             if master.doing.is_busy() && !master.is_in_region {
                 let is_own_thread = |cell: &Cell| cell.doing.is_busy() && !cell.is_in_region;
-                for (lane, _) in cells.skip(1).filter(|(_, cell)| !is_own_thread(cell)) {
+                for (lane, cell) in cells.skip(1).filter(|(_, cell)| !is_own_thread(cell)) {
+                    misplaced[lane].extend(cell.doing.is_busy().then_some(cell.site));
                     self.serial.waited.add(who(lane), 1.0);
                     self.serial.waited_at.add(master.site, 1.0);
                     self.serial.charge(master.site, who(0), 1.0);
@@ -116,7 +120,9 @@ impl Waiting {
                         });
                         Turn::Absent
                     }
-                    Doing::OpenMp(_) => Turn::Waiting(cell.site),
+                    Doing::OpenMp(_) => {
+                        misplaced[lane].pop().map_or(Turn::Waiting(cell.site), Turn::Busy)
+                    }
                     Doing::Absent | Doing::Unknown => Turn::Absent,
                     _ => Turn::Busy(cell.site),
                 };

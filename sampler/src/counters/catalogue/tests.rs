@@ -96,6 +96,8 @@ fn a_refusal_names_its_cause() {
         (&zen, "PAPI_DP_OPS", false, "on this CPU (AMD Zen 3)"),
         (&zen, "amd_l3/config=1/", false, "whole socket"),
         (&guest, "PAPI_TOT_CYC", false, "virtual machine"),
+        (&guest, "l2_rqsts.miss", false, "virtual machine"),
+        (&zen, "l1d_cache_refill", false, "does not have the event"),
         (&guest, "cpu/event=1/", false, "virtual machine"),
     ] {
         let found = refusal(catalogue, name);
