@@ -17,7 +17,9 @@ use crate::model::{Marker, NodeId};
 const DRAW_LIFE: u64 = 1_000_000_000;
 /// Periods without a sample after which a thread is taken to be in one long system call.
 const SILENT_PERIODS: u64 = 3;
-const TICKS_PER_DRAW: u32 = 4;
+/// Ticks in brief system calls that are worth a first look, and each further one.
+const TICKS_BEFORE_DRAW: u32 = 4;
+const TICKS_PER_DRAW: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -148,14 +150,18 @@ impl Activity {
 
     /// Much of its time goes to system calls that are too brief to catch one by one.
     pub fn wants_draw(&self) -> bool {
-        self.kernel_ticks >= TICKS_PER_DRAW
+        self.kernel_ticks
+            >= if self.call.draw.is_some() { TICKS_PER_DRAW } else { TICKS_BEFORE_DRAW }
             && matches!(self.state, State::Running | State::Runnable)
     }
 
     /// `None` if the look did not find it in a system call.
     pub fn note_draw(&mut self, sighting: Option<Sighting>) {
-        self.kernel_ticks =
-            if sighting.is_some() { 0 } else { self.kernel_ticks.min(2 * TICKS_PER_DRAW) - 1 };
+        self.kernel_ticks = if sighting.is_some() {
+            0
+        } else {
+            self.kernel_ticks.min(TICKS_PER_DRAW + TICKS_BEFORE_DRAW) - 1
+        };
         self.call.draw = sighting.or(self.call.draw);
     }
 
@@ -273,12 +279,13 @@ impl Activity {
         if count == 0 {
             return;
         }
+        let has_stack = self.call.stack(time).is_some();
         let node =
             self.kernel_stack(time, tally).unwrap_or_else(|| tally.under(None, Marker::Kernel));
         for (tick, _) in self.unexplained.drain(..count) {
             let Some(phase) = tick.phase else { continue };
             tally.timeline.mark(self.thread, tick.range(), Doing { node, phase, in_kernel: true });
-            if !self.call.has_been_looked_at && !self.is_faulting {
+            if !has_stack && !self.is_faulting {
                 self.unseen_nanos += tally.timeline.period;
             }
             self.kernel_ticks += u32::from(!self.call.has_been_looked_at);

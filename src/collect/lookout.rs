@@ -111,16 +111,13 @@ impl Lookout {
         let is_found = !thread.activity.is_faulting
             && scene.unwinder.walk_in_system_call(
                 process.for_walk(),
-                thread.stack_pointer,
+                (thread.stack_pointer, &process.gateways),
                 &mut self.frames,
             );
-        // Otherwise it may be anywhere, but a brief system call ends in libc.
-        let is_found = is_found && (is_long || process.libc == Some(self.frames[0].image));
-        let (is_faulting, ending) =
-            (thread.activity.is_faulting, is_found.then_some(Ending::Whole(Trust::Recovered)));
+        let ending = is_found.then_some(Ending::Whole(Trust::Recovered));
         let sighting = self.sighting(ending, false, scene);
         scene.tasks.threads.entry(tid).and_modify(|Thread { activity, .. }| {
-            if is_long && !is_faulting {
+            if is_long && is_found {
                 activity.note_look(sighting);
             } else if activity.wants_draw() {
                 activity.note_draw(sighting);

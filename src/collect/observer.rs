@@ -174,8 +174,9 @@ impl Observer {
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_mpi = name.starts_with(b"libmpi");
         process.record.loads_mpi |= is_mpi;
-        if name.starts_with(b"libc.so") || name.starts_with(b"libc-") {
-            process.libc = Some(image);
+        let is_gateway = is_mpi || name.starts_with(b"libc.so") || name.starts_with(b"libc-");
+        if is_gateway && !process.gateways.contains(&image) {
+            process.gateways.push(image);
         }
         self.has_mapped = true;
         let place = |own: hpcrun_unwinder::ImageAddress| {

@@ -41,7 +41,9 @@ pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
     pub watch: Watch,
-    pub libc: Option<ImageId>,
+
+    /// libc and MPI, through which it makes its system calls.
+    pub gateways: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,
     maps_read_at: Option<Instant>,
@@ -110,7 +112,7 @@ impl Process {
     }
 
     pub fn exec(&mut self) {
-        (self.space, self.needs_maps) = (AddressSpace::default(), false);
+        (self.space, self.gateways, self.needs_maps) = (AddressSpace::default(), Vec::new(), false);
         (self.memory, self.has_tried_memory, self.watch) = (None, false, Watch::default());
     }
 }
@@ -134,7 +136,7 @@ impl Tasks {
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
-                libc: forked.and_then(|parent| parent.libc),
+                gateways: forked.map(|parent| parent.gateways.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,

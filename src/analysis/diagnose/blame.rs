@@ -12,6 +12,7 @@ use crate::model::Rank;
 
 /// Waits that are too brief for the timeline are compared in blocks of this many ticks.
 const BLOCK: usize = 2048;
+const LONGEST_BEAT: f64 = 8.0;
 
 /// A rank, and the number of a thread.
 pub type Who = (Rank, u32);
@@ -74,6 +75,8 @@ pub struct Delay {
     pub waited: Sums<Who>,
     pub waited_at: Sums<SiteId>,
     pub late: Sums<Who>,
+    /// The single waits that it is made of, each by its weight.
+    waits: f64,
     /// Of any sign, and to be scaled.
     excess: Sums<SiteId>,
     pub runners: BTreeMap<SiteId, Sums<Who>>,
@@ -82,6 +85,13 @@ pub struct Delay {
 impl Delay {
     pub fn total(&self) -> f64 {
         self.waited_at.total()
+    }
+
+    /// Whether most of it cancels out when each party's lateness is set against its waiting.
+    pub fn moves(&self) -> bool {
+        let net =
+            |(who, waited): (&Who, &f64)| (waited - self.late.0.get(who).unwrap_or(&0.0)).max(0.0);
+        self.waited.0.iter().map(net).sum::<f64>() < 0.5 * self.total()
     }
 
     pub fn charge(&mut self, site: SiteId, who: Who, amount: f64) {
@@ -100,6 +110,7 @@ impl Delay {
         self.waited.absorb(&other.waited);
         self.waited_at.absorb(&other.waited_at);
         self.late.absorb(&other.late);
+        self.waits += other.waits;
         self.excess.absorb(&other.excess);
         other
             .runners
@@ -177,6 +188,21 @@ impl Blame {
                 block * ticks / blocks..(block + 1) * ticks / blocks,
             );
         }
+    }
+
+    /// Steps of about a sampling period beat against it, on each party at its own time. That looks
+    /// like brief turns at being late, except that all parties are often seen to wait at once too.
+    pub fn discard_beats(&mut self) {
+        self.delays.retain(|site, delay| {
+            let is_beat = delay.moves()
+                && delay.total() < LONGEST_BEAT * delay.waits
+                && 2.0 * self.shared.0.get(site).unwrap_or(&0.0) > delay.total();
+            if is_beat {
+                self.shared.absorb(&delay.waited_at);
+                self.unresolved += delay.total();
+            }
+            !is_beat
+        });
     }
 
     fn add_resolved(&mut self, parties: &[Party], resolved: &[Vec<bool>], ticks: usize) {
@@ -273,6 +299,7 @@ impl Blame {
         let mut usual = Sums::default();
         for &(index, waited) in &waiters {
             delay.waited.add(parties[index].who, waited);
+            delay.waits += parties[index].weight;
             profile(index)
                 .0
                 .into_iter()

@@ -51,13 +51,6 @@ fn ranks(who: &Sums<Who>) -> String {
     listed("rank", who.leaders().iter().map(|who| who.0.0))
 }
 
-/// How much of the waiting would remain if each party's lateness and waiting cancelled.
-fn steady_share(delay: &Delay) -> f64 {
-    let net =
-        |(who, waited): (&Who, &f64)| (waited - delay.late.0.get(who).unwrap_or(&0.0)).max(0.0);
-    delay.waited.0.iter().map(net).sum::<f64>() / delay.total()
-}
-
 impl Writer<'_> {
     pub fn is_notable(&self, ticks: f64) -> bool {
         ticks * self.discount >= NOTABLE_SHARE * self.capacity
@@ -129,9 +122,7 @@ impl Writer<'_> {
             let is_sending = callee.is_some_and(|name| name.ends_with("send"));
             let (kind, title) = match wait.doing {
                 _ if cause.doing == Doing::Io => ("io", "Serial I/O"),
-                _ if steady_share(&delay) < 0.5 => {
-                    ("moving_imbalance", "Imbalance that moves between ranks")
-                }
+                _ if delay.moves() => ("moving_imbalance", "Imbalance that moves between ranks"),
                 Doing::Mpi(Detail::PointToPoint) if is_sending => {
                     ("late_receiver", "Late receiver")
                 }
@@ -193,7 +184,7 @@ impl Writer<'_> {
                 self.threads(&delay.late),
                 self.amount(delay.total()),
             );
-            let text = if steady_share(&delay) < 0.5 {
+            let text = if delay.moves() {
                 format!(
                     "Unequal OpenMP work: {late} are late in turn, in {causes}. The others wait {amount} in {waits}."
                 )

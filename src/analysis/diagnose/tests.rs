@@ -212,3 +212,12 @@ fn waiting_is_not_called_the_networks_while_a_rank_is_out_of_view() {
     profile.run.ranks = vec![Rank(0), Rank(1)];
     assert!(judged(&profile).verdict.unwrap().findings[0].text.contains("Not all ranks"));
 }
+
+#[test]
+fn a_step_that_beats_against_the_samples_is_no_imbalance() {
+    let profile = ranks(2, 1000, |rank, tick| {
+        let place_in_step = (tick * 83 + rank * 30) % 100;
+        vec![(if place_in_step < 45 { COMMON } else { ALLREDUCE }, 1)]
+    });
+    assert_eq!(kinds(&judged(&profile).verdict.unwrap()), ["communication"]);
+}

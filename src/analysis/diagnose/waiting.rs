@@ -64,6 +64,8 @@ impl Waiting {
             ranks.push(Party { who: (rank.rank, 0), weight, turns });
         }
         waiting.mpi.add(&ranks);
+        waiting.mpi.discard_beats();
+        waiting.barriers.discard_beats();
         // Whoever has left a critical section waits at the next barrier for those still queueing.
         let (held, queueing) =
             (waiting.locks.causes().first().map(|cause| cause.0), waiting.locks.total());

@@ -5,9 +5,9 @@ use super::call_check::Call;
 use super::careful::{Position, Progress, Stop, Walker};
 use super::memory::{BLOCK, LiveStack, Remembered};
 use super::{Break, Ending, LiveMemory, Process, Trust, Unwinder};
-use crate::Frame;
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::Registers;
+use crate::{Frame, ImageId};
 
 /// How far a search reaches from the stack pointer that it starts at.
 const REACH: u64 = 16 << 10;
@@ -33,11 +33,13 @@ impl Unwinder {
 
     /// Likewise for a thread that runs in a system call, whose stack pointer was lately `near` and
     /// is not known now. Of the return addresses there, the deepest that leads to the root is the
-    /// present one: a call overwrites that of the call before. Returns whether there is one.
+    /// present one: a call overwrites that of the call before. It has to be of a call into one
+    /// of the `gateways`, if any are known, as the thread may be between system calls. Returns whether
+    /// there is one.
     pub fn walk_in_system_call(
         &self,
         process: Process,
-        near: u64,
+        (near, gateways): (u64, &[ImageId]),
         frames: &mut Vec<Frame>,
     ) -> bool {
         let Some(memory) = process.memory else { return false };
@@ -53,8 +55,14 @@ impl Unwinder {
             live.extend(caller.map(|caller| Link { slot, word, caller }));
         }
         let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
-        let deepest =
-            live.iter().rev().find_map(|link| Some((link, walker.callee_before(link.word)?)));
+        let is_gateway = |callee: &u64| {
+            gateways.is_empty()
+                || frame(*callee).is_some_and(|frame| gateways.contains(&frame.image))
+        };
+        let deepest = live
+            .iter()
+            .rev()
+            .find_map(|link| Some((link, walker.callee_before(link.word).filter(is_gateway)?)));
         frames.clear();
         if let Some((link, callee)) = deepest {
             let links =
