@@ -1,6 +1,6 @@
 //! Findings on where the workers ran: crowded CPUs, idle cores and a slow host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::blame::{Blame, Sums};
 use super::findings::{Writer, listed};
@@ -68,6 +68,9 @@ impl<'a> Writer<'a> {
                 (rest.len(), rest.iter().filter_map(bound).collect::<Vec<&Cpus>>());
             sets.sort_by_key(|cpus| (cpus.count(), *cpus));
             sets.dedup();
+            let usable: BTreeSet<_> = sets.iter().flat_map(|cpus| cpus.iter()).collect();
+            let is_binding =
+                workers.min(host.cores as usize) > usable.len() || workers <= host.cores as usize;
             for cpus in sets {
                 let is_inside =
                     |demand: &Demand<'a>| bound(demand).is_some_and(|own| own.is_within(cpus));
@@ -82,8 +85,6 @@ impl<'a> Writer<'a> {
                 }
                 let crowd: Vec<_> = rest.extract_if(.., |one| is_inside(one)).collect();
                 let ticks: f64 = crowd.iter().map(|one| one.runnable).sum();
-                let is_binding = workers <= host.cores as usize
-                    || cpus.count() < host.cores as usize && count < workers;
                 let text = if is_binding {
                     let names =
                         crowd.iter().take(NAMED_THREADS).map(|one| one.lane.threads[0].label());
@@ -119,7 +120,7 @@ impl<'a> Writer<'a> {
             let worst = all.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
             if let Some((_, case)) = worst.filter(|_| self.is_notable(ticks)) {
                 let others = if cases > 1 {
-                    format!(", and {} more such groups", cases - 1)
+                    format!(", the worst of {cases} such groups")
                 } else {
                     String::new()
                 };
