@@ -205,6 +205,7 @@ impl Recorder {
         observer.tally.keep(observer.tasks.threads.values().map(|thread| thread.record.id));
         self.counting.fill(batch, &self.sampler, &observer.tasks, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
+        batch.host.has_inner_launcher = observer.inner_launcher.is_some();
         batch.host.lost_samples = observer.lost;
         batch.host.throttled_samples = observer.throttled_nanos / period;
         flush.images = observer.images.take_newly_sampled();

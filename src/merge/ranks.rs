@@ -143,6 +143,7 @@ impl Numbering {
                 .flat_map(|host| host.journal.threads.values())
                 .map(|thread| thread.paused_nanos)
                 .sum(),
+            has_inner_launcher: journals.iter().any(|journal| journal.host.has_inner_launcher),
             is_damaged: journals.iter().any(|host| host.journal.damaged_bytes > 0),
             ranks: ranks.into_iter().collect(),
             missing_ranks: missing.into_iter().collect(),

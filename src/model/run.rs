@@ -52,6 +52,8 @@ pub struct Run {
     pub unfinished_ranks: Vec<Rank>,
     /// CPU time that `--delay`, `--duration` or a pause left out.
     pub paused_nanos: u64,
+    /// The command started a launcher itself, so one rank here holds all of that job's.
+    pub has_inner_launcher: bool,
     /// Part of a journal could not be read.
     pub is_damaged: bool,
     /// Every rank ran to its own end, and all that was recorded is here.

@@ -41,6 +41,7 @@ pub struct HostRecord {
     pub name: String,
     pub frequency: u32,
     pub samples_kernel: bool,
+    pub has_inner_launcher: bool,
     /// The physical cores that the job may use.
     pub cores: u32,
     pub has_other_cores: bool,

@@ -216,18 +216,6 @@ impl RankLanes<'_> {
             .count()
     }
 
-    /// Whether its command has started a whole job itself.
-    pub fn holds_several_ranks(&self) -> bool {
-        let in_mpi = self
-            .lanes
-            .iter()
-            .filter(|lane| lane.cells.iter().any(|cell| matches!(cell.doing, Doing::Mpi(_))));
-        let processes = in_mpi.filter_map(|lane| {
-            Some(lane.threads.iter().max_by_key(|thread| thread.stacks.samples())?.pid)
-        });
-        processes.collect::<std::collections::BTreeSet<_>>().len() > 1
-    }
-
     pub fn uses_openmp(&self) -> bool {
         let shows_it = |cell: &Cell| cell.is_in_region || matches!(cell.doing, Doing::OpenMp(_));
         self.lanes[1..].iter().any(|lane| lane.cells.iter().any(shows_it))

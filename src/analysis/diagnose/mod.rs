@@ -116,7 +116,7 @@ fn doubts(job: &Job) -> Vec<String> {
 pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagnosis {
     let job = &Job::new(selected, |rank| coordinators.is_none_or(|set| !set.contains(rank.0)));
     let mut notes = doubts(job);
-    if job.ranks.iter().any(|rank| rank.holds_several_ranks()) {
+    if selected.profile.run.has_inner_launcher {
         notes.push("The command started a launcher itself, so its ranks are not told apart, and there is no verdict. Put hpcrun-rs right before the launcher.".into());
         return Diagnosis { verdict: None, notes };
     }
