@@ -6,8 +6,7 @@ use crate::rig::{assert_share, marked_line};
 
 fn booted(script: &str) -> Guest {
     let guest = Guest::with(Cpu::Plain, "$GCC -pthread src/arm64/counted.c -o counted");
-    // An emulated counter also counts the instructions of the other CPU.
-    guest.boot(&format!("echo 0 >/sys/devices/system/cpu/cpu1/online\n{script}"));
+    guest.boot(script);
     guest
 }
 

@@ -69,7 +69,7 @@ fn prologues_epilogues_and_veneers_lose_no_caller(cpu: Cpu) {
         $GCC -DFAR -Wl,--section-start=.far=0x10000000 src/arm64/edges.c -o far",
     );
     let builds = ["gcc", "clang", "static", "bare", "far"];
-    guest.boot(&builds.map(|build| format!("record {build} -F 4999 ./{build} 0.06\n")).concat());
+    guest.boot(&builds.map(|build| format!("record {build} -F 4999 ./{build} 0.2\n")).concat());
     let chain = "outer(;middle(;relay|;__inner_veneer|;inner(;leaf|;__leaf_veneer)?)?)?";
     for build in builds {
         let profile = guest.profile(build);
