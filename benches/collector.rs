@@ -4,13 +4,15 @@
 //! It drives the real binary on `chain.c`, and fails if a figure misses its target. Run it as an
 //! ordinary user: root also samples the kernel. `docs/performance.md` has the results.
 
+mod figures;
+
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 
+use figures::{PROFILER, report, stdout_of};
 use serde_json::Value;
 
-const PROFILER: &str = env!("CARGO_BIN_EXE_hpcrun-rs");
 const WORKLOADS: [(&str, &str); 2] =
     [("chain", include_str!("chain.c")), ("switching", include_str!("switching.c"))];
 const SWITCHES_PER_SECOND: f64 = 100_000.0;
@@ -26,12 +28,6 @@ struct Figures {
     micros_per_sample: f64,
     megabytes: f64,
     seconds_to_summary: f64,
-}
-
-fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().expect("the command starts");
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into()
 }
 
 /// Finds numbers in the summary by their JSON pointers.
@@ -96,16 +92,6 @@ fn measure(directory: &Path, frequency: &str) -> Figures {
         megabytes: number("/collector/peak_bytes") / 1e6,
         seconds_to_summary: now - ended,
     }
-}
-
-/// Prints the median and range, and returns whether the median is within `limit`.
-fn report<T>(name: &str, runs: &[T], figure: impl Fn(&T) -> f64, limit: Option<f64>) -> bool {
-    let mut values: Vec<_> = runs.iter().map(figure).collect();
-    values.sort_by(f64::total_cmp);
-    let (median, least, most) = (values[values.len() / 2], values[0], values[values.len() - 1]);
-    let target = limit.map(|limit| format!("  target {limit}")).unwrap_or_default();
-    println!("  {name:<30} {median:>10.2}  ({least:.2} to {most:.2}){target}");
-    limit.is_none_or(|limit| median <= limit)
 }
 
 fn main() -> ExitCode {

@@ -123,14 +123,27 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub fn of(metric: Metric, threads: &[&Thread]) -> Self {
-        let sum = |metric: Metric, thread| metric.costs(thread).map(|cost| cost.1).sum::<u64>();
+    /// For each thread. Only ratios need it, so without counters it is not added up.
+    pub fn cpu_nanos(profile: &Profile, threads: &[&Thread]) -> Vec<u64> {
+        let sum = |thread: &&Thread| thread.costs.iter().map(|cost| cost.1).sum();
+        threads
+            .iter()
+            .map(|thread| if profile.counters.is_empty() { 0 } else { sum(thread) })
+            .collect()
+    }
+
+    pub fn of(metric: Metric, threads: &[&Thread], cpu_nanos: &[u64]) -> Self {
         let (mut coverage, mut amount, mut samples) = (Self::default(), 0, 0);
-        for thread in threads {
+        for (thread, &cpu_nanos) in threads.iter().zip(cpu_nanos) {
+            let sum = if metric.is_time() {
+                cpu_nanos
+            } else {
+                metric.costs(thread).map(|cost| cost.1).sum()
+            };
             if metric.is_counted(thread) {
                 coverage.counted_threads += 1;
-                coverage.counted_nanos += sum(Metric::Cpu, thread);
-                amount += sum(metric, thread);
+                coverage.counted_nanos += cpu_nanos;
+                amount += sum;
             }
             match metric {
                 Metric::Counter(index) => {
@@ -140,11 +153,8 @@ impl Coverage {
                     if count.has_run() {
                         coverage.sampling += count.sampling;
                         coverage.apportioned += count.apportioned as f64;
-                        coverage.barely_sampled += if count.samples < FEW_SAMPLES {
-                            sum(metric, thread) as f64
-                        } else {
-                            0.0
-                        };
+                        coverage.barely_sampled +=
+                            if count.samples < FEW_SAMPLES { sum as f64 } else { 0.0 };
                     }
                     samples += count.samples;
                 }

@@ -7,6 +7,7 @@ mod category;
 mod diagnose;
 mod figures;
 mod fold;
+mod heat;
 mod lines;
 mod lookup;
 mod metrics;
@@ -15,10 +16,12 @@ mod ranking;
 mod selection;
 mod summary;
 mod totals;
+mod trend;
+mod whereabouts;
 mod window;
 
 #[cfg(test)]
-mod sketch;
+pub mod sketch;
 
 pub use annotate::{AnnotatedFile, annotate};
 pub use balance::{Balance, balance};
@@ -26,9 +29,12 @@ pub use calls::{Branch, Order, Shape, Split, callers, calls};
 pub use category::{Category, Detail};
 pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose};
 pub use figures::{Amount, Amounts, Ratio, Scope};
+pub use heat::{Heat, HeatMap, Scale, heat_map};
 pub use lookup::{find_files, find_functions};
 pub use metrics::{Metric, Series};
 pub use numbers::NumberSet;
 pub use ranking::{By, Row, Subject, details, rank_by};
 pub use selection::{Selected, Selection, check_exist};
-pub use summary::{Part, Summary, summarise};
+pub use summary::{Part, Summary, summarise, wall_by_category};
+pub use trend::trends;
+pub use whereabouts::{Doing, Group, LONGEST_STAY, Stay, whereabouts};

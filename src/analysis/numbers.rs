@@ -1,5 +1,6 @@
 //! Sets of ranks or threads, written as `0,4-7,12-`.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -18,6 +19,25 @@ impl NumberSet {
             numbers.get(from).is_some_and(|number| range.contains(number))
         };
         self.0.iter().find(|range| !is_matched(range)).map(|range| *range.start())
+    }
+}
+
+/// The numbers must ascend.
+impl FromIterator<u32> for NumberSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(numbers: I) -> Self {
+        let numbers: Vec<_> = numbers.into_iter().collect();
+        Self(numbers.chunk_by(|a, b| b - a <= 1).map(|run| run[0]..=run[run.len() - 1]).collect())
+    }
+}
+
+impl fmt::Display for NumberSet {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let parts = self.0.iter().map(|range| match (*range.start(), *range.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, u32::MAX) => format!("{first}-"),
+            (first, last) => format!("{first}-{last}"),
+        });
+        parts.collect::<Vec<_>>().join(",").fmt(formatter)
     }
 }
 

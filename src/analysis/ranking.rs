@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::category::{Category, Detail};
+use super::category::{Category, Class, Detail};
 use super::figures::first;
 use super::lines::{Charge, charges};
 use super::totals::amounts_by;
-use super::{Amount, Amounts, Scope, Selected};
+use super::{Amount, Amounts, Metric, Scope, Selected};
 use crate::model::{
     Code, FileId, FunctionId, HostId, Id, ModuleId, NodeId, Origin, Rank, SourceLine, Thread,
 };
@@ -113,15 +113,20 @@ fn module_or_marker(code: &Code, function: FunctionId) -> Subject {
     code.function(function).module.map_or(Subject::Function(function), Subject::Module)
 }
 
-fn by_category(selected: &Selected) -> Vec<Row> {
-    let mut sums = vec![[0; Category::ALL.len()]; selected.series.len()];
-    for (series, sums) in selected.series.iter().zip(&mut sums) {
-        for (node, cost) in
-            selected.threads.iter().flat_map(|thread| selected.path_costs(series.metric, thread))
-        {
-            sums[selected.classes[node.index()].category() as usize] += cost;
-        }
+/// In the order of [`Category::ALL`].
+pub fn category_sums(selected: &Selected, metric: Metric) -> [u64; Category::ALL.len()] {
+    let categories: Vec<_> = selected.classes.iter().map(Class::category).collect();
+    let mut sums = [0; Category::ALL.len()];
+    for thread in &selected.threads {
+        let costs = selected.path_costs(metric, thread);
+        costs.for_each(|(node, cost)| sums[categories[node.index()] as usize] += cost);
     }
+    sums
+}
+
+fn by_category(selected: &Selected) -> Vec<Row> {
+    let sums: Vec<_> =
+        selected.series.iter().map(|series| category_sums(selected, series.metric)).collect();
     let row = |category: Category| {
         let amount = |series: usize| {
             let own = sums[series][category as usize];
@@ -129,9 +134,8 @@ fn by_category(selected: &Selected) -> Vec<Row> {
         };
         Row::new(Subject::Category(category), selected.amounts(amount), None, None)
     };
-    let can_occur = |&category: &Category| {
-        category != Category::Runnable || selected.metric() == super::Metric::Wall
-    };
+    let can_occur =
+        |&category: &Category| category != Category::Runnable || selected.metric() == Metric::Wall;
     Category::ALL.into_iter().filter(can_occur).map(row).collect()
 }
 

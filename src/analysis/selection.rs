@@ -6,13 +6,13 @@ use anyhow::bail;
 use regex::Regex;
 
 use super::NumberSet;
-use super::category::{Class, State, classify};
+use super::category::{Class, classify};
 use super::fold::{Placed, fold};
 use super::metrics::{Coverage, Metric, Series};
 use super::window::Window;
 use crate::model::{Code, Id, LocationId, Marker, Node, NodeId, Profile, Thread, ranges};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub ranks: Option<NumberSet>,
     pub threads: Option<NumberSet>,
@@ -91,7 +91,7 @@ impl Selection {
             threads,
             nodes,
             series: Vec::new(),
-            has_whole_threads: self.focus.is_none() && !is_timed,
+            has_whole_threads: self.focus.is_none() && (!is_timed || profile.is_live),
             classes: classify(profile),
             kernel_node: profile.nodes.iter().position(is_kernel).map(NodeId::from_index),
             window: Window::new(profile, self.time.clone(), self.phases.clone())?,
@@ -103,13 +103,23 @@ impl Selection {
         };
         let chosen = self.metrics.iter().map(|name| Metric::find(profile, name));
         let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
+        let cpu_nanos = Coverage::cpu_nanos(profile, &selected.threads);
         for metric in chosen.iter().copied().chain(Metric::all(profile)) {
             if selected.series.iter().all(|series| series.metric != metric) {
-                selected.series.push(selected.measure(metric, chosen.contains(&metric)));
+                selected.series.push(selected.measure(
+                    metric,
+                    chosen.contains(&metric),
+                    &cpu_nanos,
+                ));
             }
         }
         if selected.series[0].coverage.counted_threads == 0 && !selected.metric().is_time() {
             let name = selected.metric().name(profile);
+            if !selected.can_narrow(selected.metric()) {
+                bail!(
+                    "{name} has only whole threads' totals. To select by code or time, record with `-e {name}`."
+                );
+            }
             bail!("{name} was not counted on these threads. `hpcrun-rs summary` says why.");
         }
         Ok(selected)
@@ -166,29 +176,29 @@ impl Selected<'_> {
         metric: Metric,
         thread: &Thread,
     ) -> impl Iterator<Item = (NodeId, u64)> {
-        let is_left_out = metric == Metric::Wall && thread.is_helper && !self.has_helpers;
-        let whole = (!self.is_timed && !is_left_out).then(|| metric.costs(thread));
-        let part = (self.is_timed && !is_left_out).then(|| self.timed_costs(metric, thread));
-        let costs = whole.into_iter().flatten().chain(part.into_iter().flatten());
-        costs.filter(|(node, _)| self.placed[node.index()].is_some())
+        let ticks = self.is_timed.then(|| self.window.ticks.clone());
+        self.unfocused_costs(metric, thread, ticks)
+            .filter(|(node, _)| self.placed[node.index()].is_some())
     }
 
-    fn timed_costs(&self, metric: Metric, thread: &Thread) -> Vec<(NodeId, u64)> {
-        if let Metric::Counter(index) = metric {
-            let bursts = thread.counts[index].iter().flat_map(|count| &count.bursts);
-            let last = self.profile.grid.ticks.saturating_sub(1);
-            let inside =
-                bursts.filter(|burst| self.window.holds(burst.tick.min(last), burst.phase));
-            return inside.map(|burst| (burst.node, burst.events)).collect();
-        }
-        let spans = self.window.spans(thread).filter(|span| {
-            metric == Metric::Wall || self.classes[span.node.index()].state == State::Running
-        });
-        let costs = spans.map(|span| {
-            let node = self.kernel_node.filter(|_| span.in_kernel).unwrap_or(span.node);
-            (node, u64::from(span.length).saturating_mul(self.profile.grid.tick_nanos))
-        });
-        costs.collect()
+    /// On all paths, in `ticks` or else the whole run.
+    pub(super) fn unfocused_costs(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+        ticks: Option<Range<u32>>,
+    ) -> impl Iterator<Item = (NodeId, u64)> {
+        let is_shown = metric != Metric::Wall || !thread.is_helper || self.has_helpers;
+        let whole = (is_shown && ticks.is_none()).then(|| metric.costs(thread));
+        let part =
+            ticks.filter(|_| is_shown).map(|ticks| self.costs_between(metric, thread, ticks));
+        whole.into_iter().flatten().chain(part.into_iter().flatten())
+    }
+
+    /// Without samples, a total cannot be split by code or time.
+    fn can_narrow(&self, metric: Metric) -> bool {
+        self.has_whole_threads
+            || metric.counter(self.profile).is_none_or(|counter| counter.is_sampled)
     }
 
     /// Likewise on the shown tree.
@@ -203,12 +213,13 @@ impl Selected<'_> {
         parent.filter(|_| self.code.function_at(label).is_state()).unwrap_or(node)
     }
 
-    fn measure(&self, metric: Metric, is_chosen: bool) -> Series {
+    fn measure(&self, metric: Metric, is_chosen: bool, cpu_nanos: &[u64]) -> Series {
         let mut own = vec![0; self.nodes.len()];
-        for (node, cost) in self.threads.iter().flat_map(|thread| self.costs(metric, thread)) {
-            own[node.index()] += cost;
+        let threads = if self.can_narrow(metric) { &self.threads[..] } else { &[] };
+        for thread in threads {
+            self.costs(metric, thread).for_each(|(node, cost)| own[node.index()] += cost);
         }
-        let coverage = Coverage::of(metric, &self.threads);
+        let coverage = Coverage::of(metric, threads, cpu_nanos);
         Series { metric, total: own.iter().sum(), own, coverage, is_chosen }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hpcrun_unwinder::DEPTH_LIMIT;
 
 use super::lines::charges;
+use super::ranking::category_sums;
 use super::window::phases;
 use super::{Category, Metric, Selected};
 use crate::model::{Host, Id, Marker, ModuleId, Origin, StackCounts, ranges};
@@ -49,6 +50,12 @@ fn largest_first<K>(sums: BTreeMap<K, u64>) -> Vec<(K, u64)> {
     sums
 }
 
+/// The workers' wall time, largest first.
+pub fn wall_by_category(selected: &Selected) -> Vec<(Category, u64)> {
+    let sums = Category::ALL.into_iter().zip(category_sums(selected, Metric::Wall));
+    largest_first(sums.filter(|sum| sum.1 > 0).collect())
+}
+
 pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
     let (profile, code) = (selected.profile, selected.code);
     let is_everything = selected.threads.len() == profile.threads.len();
@@ -69,12 +76,8 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
     }
     let (mut parts, mut breaks, mut stacks) =
         (BTreeMap::new(), BTreeMap::new(), StackCounts::default());
-    let mut categories = BTreeMap::new();
     for thread in &selected.threads {
         stacks += thread.stacks;
-        for (node, nanos) in selected.path_costs(Metric::Wall, thread) {
-            *categories.entry(selected.classes[node.index()].category()).or_default() += nanos;
-        }
         for (node, nanos) in selected.path_costs(Metric::Cpu, thread) {
             let Some(placed) = selected.placed[node.index()] else { continue };
             let is_unsampled =
@@ -91,7 +94,7 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
         ranks: if is_everything { profile.run.ranks.len() } else { ranks },
         cpu_nanos: parts.values().sum(),
         parts: largest_first(parts),
-        categories: largest_first(categories),
+        categories: wall_by_category(selected),
         phases: phases(selected.threads.iter().copied())
             .into_iter()
             .map(|(phase, ticks)| (phase, ticks.saturating_mul(profile.grid.tick_nanos)))

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use anyhow::ensure;
 
-use super::NumberSet;
-use crate::model::{Profile, Span, Thread, ranges};
+use super::category::State;
+use super::{Metric, NumberSet, Selected};
+use crate::model::{Id, NodeId, Profile, Span, Thread, ranges};
 
 #[derive(Clone, Debug)]
 pub struct Window {
@@ -54,20 +55,68 @@ impl Window {
         Ok(Self { ticks, phases: wanted })
     }
 
-    pub fn holds(&self, tick: u32, phase: u32) -> bool {
-        self.ticks.contains(&tick) && self.phases.as_ref().is_none_or(|set| set.contains(phase))
+    pub fn has_phase(&self, phase: u32) -> bool {
+        self.phases.as_ref().is_none_or(|set| set.contains(phase))
     }
 
     /// The parts of a thread's timeline that are inside.
     pub fn spans<'a>(&'a self, thread: &'a Thread) -> impl Iterator<Item = Span> + 'a {
-        thread.timeline.iter().filter_map(|span| {
-            let (start, end) =
-                (span.start.max(self.ticks.start), span.ticks().end.min(self.ticks.end));
-            (start < end && self.holds(start, span.phase)).then(|| Span {
+        self.spans_between(thread, self.ticks.clone())
+    }
+
+    fn spans_between(&self, thread: &Thread, ticks: Range<u32>) -> impl Iterator<Item = Span> {
+        let first = thread.timeline.partition_point(|span| span.ticks().end <= ticks.start);
+        let spans = thread.timeline[first..].iter().take_while(move |span| span.start < ticks.end);
+        spans.filter_map(move |span| {
+            let (start, end) = (span.start.max(ticks.start), span.ticks().end.min(ticks.end));
+            (start < end && self.has_phase(span.phase)).then(|| Span {
                 start,
                 length: end - start,
                 ..*span
             })
         })
+    }
+}
+
+impl Selected<'_> {
+    /// A thread's wall time by path, and whether it was then in the kernel below that path.
+    pub(super) fn times_between(
+        &self,
+        thread: &Thread,
+        ticks: Range<u32>,
+    ) -> impl Iterator<Item = (NodeId, u64, bool)> {
+        let [first, end] = [ticks.start, ticks.end]
+            .map(|tick| thread.recent.partition_point(|burst| burst.tick < tick));
+        let recent = thread
+            .recent
+            .range(first..end.max(first))
+            .map(|burst| (burst.node, burst.events, false));
+        let nanos =
+            |span: Span| u64::from(span.length).saturating_mul(self.profile.grid.tick_nanos);
+        let spans = self.window.spans_between(thread, ticks);
+        recent.chain(spans.map(move |span| (span.node, nanos(span), span.in_kernel)))
+    }
+
+    pub(super) fn costs_between(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+        ticks: Range<u32>,
+    ) -> impl Iterator<Item = (NodeId, u64)> {
+        let times = self.times_between(thread, if metric.is_time() { ticks.clone() } else { 0..0 });
+        let times = times.filter(move |(node, ..)| {
+            metric == Metric::Wall || self.classes[node.index()].state == State::Running
+        });
+        let times = times.map(|(node, nanos, in_kernel)| {
+            (self.kernel_node.filter(|_| in_kernel).unwrap_or(node), nanos)
+        });
+        let count =
+            if let Metric::Counter(index) = metric { thread.counts[index].as_ref() } else { None };
+        let last = self.profile.grid.ticks.saturating_sub(1);
+        let bursts = count.map_or(&[][..], |count| &count.bursts).iter();
+        let bursts = bursts.filter(move |burst| {
+            ticks.contains(&burst.tick.min(last)) && self.window.has_phase(burst.phase)
+        });
+        times.chain(bursts.map(|burst| (burst.node, burst.events)))
     }
 }

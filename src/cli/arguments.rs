@@ -12,6 +12,7 @@ use super::values;
 use crate::analysis::{By, NumberSet, Selection, Split};
 use crate::store::{NameSettings, SourceMap};
 use crate::view::Format;
+use crate::view::top::{Tab, Window};
 
 /// A sampling profiler for MPI and OpenMP programs. It needs no rebuild and no root.
 #[derive(Parser)]
@@ -32,6 +33,8 @@ pub struct Cli {
 pub enum Command {
     /// Profile a program (the default command)
     Run(RunArguments),
+    /// Watch a job live, on all of its hosts
+    Top(Box<TopArguments>),
     /// Show the run, where its time went, and how far to trust that
     Summary(SummaryArguments),
     /// Rank lines, functions, files, modules, ranks, threads, hosts or categories
@@ -58,6 +61,57 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct RunArguments {
+    #[command(flatten)]
+    pub options: RecordArguments,
+    /// Show `top` during the run
+    #[arg(long, env = "HPCRUN_RS_LIVE", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub live: bool,
+    /// The launcher or program, with its arguments
+    #[arg(trailing_var_arg = true, required_unless_present = "pid")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(override_usage = "\
+hpcrun-rs top [OPTIONS] -- mpiexec -n 4 ./app  Launch a job and watch it
+       hpcrun-rs top [OPTIONS] [PROFILE]              Follow a running job, or browse a finished one
+       hpcrun-rs top [OPTIONS] -p PID                 Attach")]
+pub struct TopArguments {
+    #[command(flatten)]
+    pub display: DisplayArguments,
+    #[command(flatten)]
+    pub source: ProfileArguments,
+    /// The launcher or program, with its arguments
+    #[arg(last = true, conflicts_with = "profile", value_name = "COMMAND")]
+    pub program: Vec<OsString>,
+    #[command(flatten, next_help_heading = "Recording, with a command or -p")]
+    pub options: RecordArguments,
+}
+
+#[derive(Args)]
+pub struct DisplayArguments {
+    /// Print frames as text [default without a terminal]
+    #[arg(short, long)]
+    pub batch: bool,
+    /// Open on lines, functions, tree, flame, ranks or hang; --batch prints each one listed
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::screen, default_value = "lines")]
+    pub screen: Vec<Tab>,
+    /// What the figures cover [default: recent, or whole once the job has ended]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub window: Option<Window>,
+    /// The time between refreshes
+    #[arg(long, value_name = "TIME", value_parser = values::interval, default_value = "1s")]
+    pub interval: Duration,
+    /// With --batch: how many rows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "10")]
+    pub limit: usize,
+    /// With --batch: stop after this many frames; 0 is when the job ends
+    #[arg(long, value_name = "N", value_parser = values::limit, default_value = "0", hide_default_value = true)]
+    pub frames: usize,
+}
+
+#[derive(Args)]
+pub struct RecordArguments {
     /// Where to put the profile [default: hpcrun-PROGRAM-ID]
     #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
     pub output: Option<OsString>,
@@ -83,9 +137,6 @@ pub struct RunArguments {
     /// Measure nothing until the program calls MPI_Pcontrol(1)
     #[arg(long, env = "HPCRUN_RS_START_PAUSED", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
     pub start_paused: bool,
-    /// The launcher or program, with its arguments
-    #[arg(trailing_var_arg = true, required_unless_present = "pid")]
-    pub program: Vec<OsString>,
 }
 
 #[derive(Args)]

@@ -6,21 +6,31 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::model::inert;
 use crate::view::Screen;
 
 const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn is_capable(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && variable("TERM").as_deref() != Some("dumb")
+}
+
+pub fn has_unicode() -> bool {
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
+    locale.is_some_and(|locale| locale.to_lowercase().replace('-', "").contains("utf8"))
+}
+
 pub fn screen_of(stream: impl AsFd + IsTerminal) -> Screen {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let stated = variable("COLUMNS")
         .and_then(|columns| columns.trim().parse().ok())
         .filter(|&width| width > 0);
-    let has_colour = stream.is_terminal()
-        && variable("NO_COLOR").is_none()
-        && variable("TERM").as_deref() != Some("dumb");
+    let has_colour = is_capable(&stream) && variable("NO_COLOR").is_none();
     let measured = terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
     Screen { width: measured.or(stated), has_colour }
 }
@@ -34,15 +44,18 @@ pub fn complain(message: &str) {
     say(&format!("hpcrun-rs: {}\n", inert(message)));
 }
 
-/// Runs a merge on `threads` threads, or as few as the limits allow. Shows a bar on a terminal once
-/// it has taken a second.
+/// 0 is one for each CPU. Where limits forbid that many, it has only this thread.
+pub fn pool_of(threads: usize) -> anyhow::Result<ThreadPool> {
+    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    Ok(pool.or_else(|_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build())?)
+}
+
+/// Runs a merge on `threads` threads. Shows a bar on a terminal once it has taken a second.
 pub fn merging<T: Send>(
     threads: Option<u16>,
     work: impl FnOnce(&ProgressBar) -> anyhow::Result<T> + Send,
 ) -> anyhow::Result<T> {
-    let pool = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).into()).build();
-    let pool =
-        pool.or_else(|_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build())?;
+    let pool = pool_of(threads.unwrap_or(0).into())?;
     let style = ProgressStyle::with_template("Merging: {msg} {wide_bar} {pos}/{len} {elapsed}");
     let bar =
         ProgressBar::hidden().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));

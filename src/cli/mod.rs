@@ -7,6 +7,7 @@ mod events;
 mod finish;
 mod read;
 mod record;
+mod top;
 mod values;
 
 use std::ffi::OsString;
@@ -23,7 +24,7 @@ use crate::model::Exit;
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 /// Kept for commands to come, so that `hpcrun-rs diff a b` never changes its meaning.
-const RESERVED: [&str; 6] = ["top", "html", "diff", "scaling", "list", "completions"];
+const RESERVED: [&str; 5] = ["html", "diff", "scaling", "list", "completions"];
 
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -62,13 +63,24 @@ fn run(words: &[OsString]) -> Exit {
         Ok(cli) => cli.command,
         Err(error) => {
             error.print().ok();
+            let launches =
+                words[1] == "run" || words[1] == "top" && words.iter().any(|word| word == "--");
+            if words[1] == "top"
+                && !launches
+                && error.kind() == clap::error::ErrorKind::UnknownArgument
+            {
+                console::complain(
+                    "to launch a job, put `--` before it: `hpcrun-rs top -- mpiexec ./app`.",
+                );
+            }
             // Status 2 could be the program's own.
-            let usage = if words[1] == "run" { LaunchError::OURS } else { USAGE_ERROR };
+            let usage = if launches { LaunchError::OURS } else { USAGE_ERROR };
             return Exit::Code(if error.use_stderr() { usage } else { 0 });
         }
     };
     conclude(match command {
         Command::Run(arguments) => return record::run(arguments),
+        Command::Top(arguments) => return top::top(*arguments),
         Command::Summary(arguments) => read::summary(arguments),
         Command::Report(arguments) => read::report(arguments),
         Command::Tree(arguments) => read::tree(arguments),

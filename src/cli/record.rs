@@ -1,14 +1,22 @@
 //! `run`: record, then summarise, and end as the program ended.
 
-use super::arguments::RunArguments;
+use std::cell::RefCell;
+use std::ffi::OsString;
+
+use super::arguments::{RecordArguments, RunArguments};
+use super::top::Viewer;
 use super::values::nanos;
 use super::{console, finish};
-use crate::launch::{self, Duty, Finished, LaunchError, Settings};
+use crate::launch::{self, Duty, Finished, LaunchError, News, Settings};
 use crate::model::Exit;
 use crate::store::Measure;
 
-pub fn run(arguments: RunArguments) -> Exit {
-    let RunArguments {
+pub fn run(RunArguments { options, live, program }: RunArguments) -> Exit {
+    record(options, &program, live.then(Viewer::default))
+}
+
+pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Viewer>) -> Exit {
+    let RecordArguments {
         output,
         rate,
         event,
@@ -18,8 +26,7 @@ pub fn run(arguments: RunArguments) -> Exit {
         delay,
         duration,
         start_paused,
-        program,
-    } = arguments;
+    } = options;
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
         Ok(events) => events,
@@ -38,15 +45,38 @@ pub fn run(arguments: RunArguments) -> Exit {
     };
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));
-    let result = if pid.is_empty() {
-        launch::record(&program, &settings, &|news| {
-            if !quiet {
-                console::complain(news)
-            }
-        })
-    } else {
-        launch::attach(&pid, duration.map(|duration| duration.saturating_add(delay)), &settings)
+    let (viewer, watch) = (RefCell::new(viewer), RefCell::new(None));
+    let announce = |news: News| match news {
+        News::Starting(directory) => {
+            *watch.borrow_mut() =
+                viewer.take().and_then(|viewer| viewer.start(directory, !pid.is_empty()))
+        }
+        News::Caveat(caveat) => {
+            viewer.borrow_mut().iter_mut().for_each(|viewer| viewer.notices.push(caveat.into()))
+        }
+        News::Joined(directory) if viewer.borrow().is_some() => {
+            let directory = directory.quoted();
+            console::complain(&format!(
+                "a rank has no terminal to draw on. Watch with `hpcrun-rs top {directory}`."
+            ))
+        }
+        _ if quiet => {}
+        News::Joined(directory) => {
+            console::complain(&format!("recording to {}", directory.quoted()))
+        }
+        News::Notice(notice) => console::complain(notice),
     };
+    let result = if pid.is_empty() {
+        launch::record(program, &settings, &announce)
+    } else {
+        launch::attach(
+            &pid,
+            duration.map(|duration| duration.saturating_add(delay)),
+            &settings,
+            &announce,
+        )
+    };
+    watch.take().into_iter().for_each(launch::Watch::finish);
     conclude(result, quiet)
 }
 

@@ -4,9 +4,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use regex::Regex;
 
 use crate::store::SourceMap;
+use crate::view::top::Tab;
 
 pub const DEFAULT_FREQUENCY: u32 = 499;
 /// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
@@ -61,6 +63,18 @@ pub fn duration(text: &str) -> Result<Option<Duration>, String> {
     } else {
         Ok(duration)
     }
+}
+
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(86_400);
+    Some(delay(text)?)
+        .filter(|time| allowed.contains(time))
+        .ok_or("give a time from 100ms to 24h".into())
+}
+
+pub fn screen(text: &str) -> Result<Tab, String> {
+    Tab::from_str(text.trim(), true)
+        .map_err(|_| "choose from lines, functions, tree, flame, ranks and hang".into())
 }
 
 pub fn nanos(duration: Duration) -> u64 {

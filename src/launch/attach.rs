@@ -11,7 +11,7 @@ use super::identity::Identity;
 use super::output::Output;
 use super::session::Session;
 use super::signals::Signals;
-use super::{Duty, Finished, LaunchError, Settings, stored_command};
+use super::{Announce, Duty, Finished, LaunchError, News, Settings, stored_command};
 use crate::link::{Farewell, Registration};
 use crate::model::{Exit, Rank};
 use crate::store::{Outcome, RankKey};
@@ -68,6 +68,7 @@ pub fn attach(
     pids: &[i32],
     duration: Option<Duration>,
     settings: &Settings,
+    announce: Announce,
 ) -> Result<Finished, LaunchError> {
     check_this_host(settings)?;
     let processes = pids.iter().map(|&pid| open(pid)).collect::<anyhow::Result<Vec<_>>>()?;
@@ -88,6 +89,10 @@ pub fn attach(
         sessions.push(Session::open(&output.ticket, registration));
     }
     let refusal = sessions.iter().find_map(|session| session.refusal.clone());
+    if refusal.is_none() {
+        notices.iter().for_each(|notice| announce(News::Caveat(notice)));
+        announce(News::Starting(&output.directory));
+    }
     let is_stop =
         |number| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&number);
     while refusal.is_none()
@@ -101,7 +106,6 @@ pub fn attach(
     let wall = started.elapsed();
     sessions.iter().for_each(|session| session.report_end(DETACHED));
     // Only the last to register can be told that it is the last, once all have ended.
-
     for mut session in sessions.into_iter().rev() {
         if let Some(Farewell::Last { failure }) = session.await_farewell() {
             notices.extend(

@@ -12,7 +12,7 @@ use super::launcher::{Launcher, Plan, per_rank_form};
 use super::output::Output;
 use super::signals::Signals;
 use super::wrapper::{RANK_ROLE, RankOrder};
-use super::{Duty, Finished, LaunchError, Settings, hydra};
+use super::{Announce, Duty, Finished, LaunchError, News, Settings, hydra};
 use crate::link::to_word;
 use crate::model::Exit;
 use crate::store::{Directory, Journal, RankRecord};
@@ -26,16 +26,18 @@ pub fn run(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
-    announce: &dyn Fn(&str),
+    announce: Announce,
 ) -> Result<Finished, LaunchError> {
     let plan = launcher.plan(path, command)?;
     // A login node may refuse what the compute nodes allow.
     if plan.is_local() {
         check_this_host(settings)?;
     } else if let Some(lack) = first_lack(settings)? {
-        announce(&format!("this host {lack} The job starts, since its own hosts may differ."));
+        let notice = format!("this host {lack} The job starts, since its own hosts may differ.");
+        announce(News::Notice(&notice));
     }
     let output = Output::create(command, plan.program().unwrap_or(&command[0]), settings)?;
+    announce(News::Starting(&output.directory));
     let started = Instant::now();
     let order = RankOrder { ticket: output.ticket.clone(), family: launcher.family() };
     let exit = launch(&*plan, path, &order).inspect_err(|_| output.discard())?;

@@ -13,9 +13,11 @@ mod launcher;
 mod open_mpi;
 mod output;
 mod program;
+mod relay;
 mod session;
 mod signals;
 mod srun;
+mod watch;
 mod witness;
 mod wrapper;
 
@@ -27,6 +29,7 @@ pub use child::in_own_process;
 pub use doctor::{Check, Verdict, examine};
 pub use error::LaunchError;
 pub use signals::exit_like;
+pub use watch::{Sharing, Watch};
 pub use wrapper::{RANK_ROLE, run_launched_rank};
 
 use crate::link::Link;
@@ -39,6 +42,19 @@ pub struct Settings {
     pub measure: Measure,
     pub names: NameSettings,
 }
+
+/// What the user should hear before the program starts.
+pub enum News<'a> {
+    Notice(&'a str),
+    /// The summary will have it too, so only a live view needs it now.
+    Caveat(&'a str),
+    /// The job's first rank says where all of them record to. It has no terminal of its own.
+    Joined(&'a Directory),
+    /// A front end is about to start the job. It has one thread.
+    Starting(&'a Directory),
+}
+
+pub type Announce<'a> = &'a dyn Fn(News);
 
 /// What is left to do once the command has ended.
 pub enum Duty {
@@ -58,11 +74,10 @@ pub struct Finished {
 }
 
 /// Runs `command` under the profiler: as a launcher, as one rank of a job, or on its own.
-/// `announce` takes what the user should hear before the program starts.
 pub fn record(
     command: &[OsString],
     settings: &Settings,
-    announce: &dyn Fn(&str),
+    announce: Announce,
 ) -> Result<Finished, LaunchError> {
     let identity = identity::Identity::of_this_process(None);
     let identity = identity.filter(|identity| identity.world_size != Some(1));
@@ -72,7 +87,7 @@ pub fn record(
     match (launcher::Launcher::identify(&path, command)?, identity) {
         (Some(launcher), _) => front::run(launcher, &path, command, settings, announce),
         (None, Some(identity)) => wrapper::run_rank(identity, &path, command, settings, announce),
-        (None, None) => wrapper::run_alone(&path, command, settings),
+        (None, None) => wrapper::run_alone(&path, command, settings, announce),
     }
 }
 

@@ -16,7 +16,7 @@ use super::output::{self, Output};
 use super::program::{self, Search};
 use super::session::Session;
 use super::signals::Signals;
-use super::{Duty, Finished, LaunchError, Settings, open_mpi, stored_command};
+use super::{Announce, Duty, Finished, LaunchError, News, Settings, open_mpi, stored_command};
 use crate::link::{Farewell, Registration, Ticket, from_word, host_name};
 use crate::model::Exit;
 
@@ -54,9 +54,11 @@ pub fn run_alone(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
+    announce: Announce,
 ) -> Result<Finished, LaunchError> {
     check_this_host(settings)?;
     let output = Output::create(command, &command[0], settings)?;
+    announce(News::Starting(&output.directory));
     let (identity, ticket) = (&Identity::alone(), &output.ticket);
     let rank = Rank {
         identity,
@@ -80,7 +82,7 @@ pub fn run_rank(
     path: &Path,
     command: &[OsString],
     settings: &Settings,
-    announce: &dyn Fn(&str),
+    announce: Announce,
 ) -> Result<Finished, LaunchError> {
     // One host's refusal is no reason to lose a job that other hosts can profile.
     let is_local = identity.local_size.is_some() && identity.local_size == identity.world_size;
@@ -97,7 +99,7 @@ pub fn run_rank(
     };
     // A launcher that kills the job leaves nobody to say this at the end.
     if identity.key.rank.0 == 0 {
-        announce(&format!("recording to {}", output.directory.quoted()));
+        announce(News::Joined(&output.directory));
     }
     let (identity, ticket) = (&identity, &output.ticket);
     let rank = Rank {

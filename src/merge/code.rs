@@ -5,53 +5,57 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::naming::ImageNames;
+use super::naming::Names;
 use super::origin;
 use super::sources::Build;
 use crate::model::{
-    CallTree, Code, FileId, Function, FunctionId, Interner, Location, LocationId, Marker, Module,
-    ModuleId, Node, NodeId, Origin, SourceFile, SourceLine,
+    CallTree, Code, FileId, Function, FunctionId, Id, Interner, Location, LocationId, Marker,
+    Module, ModuleId, Node, NodeId, Origin, SourceFile, SourceLine,
 };
 use crate::store::{ImageRecord, Journal, NamedPlace, SourceMap, Step};
 
+/// More paths than damage could take out of a journal. It keeps a wild id from taking all memory.
+const LARGEST_GAP: usize = 1 << 24;
+
 /// What one machine frame becomes.
-struct Expansion<'a> {
+struct Expansion {
     locations: Vec<LocationId>,
     module: Option<(ModuleId, Origin)>,
     /// The name says little: it is an address, or one of libc's variants of a routine.
     is_obscure: bool,
-    imported_callee: Option<&'a str>,
+    imported_callee: Option<String>,
 }
 
-pub struct CodeBuilder<'a> {
-    names: &'a [ImageNames],
-    source_maps: &'a [SourceMap],
+/// Where one journal's call paths are in the job's tree.
+#[derive(Default)]
+pub struct JournalPaths {
+    /// By the journal's id. Each comes with what its last frame became.
+    placed: Vec<Option<(NodeId, Rc<Expansion>)>>,
+}
+
+impl JournalPaths {
+    /// By the journal's id. `None` for a path that was lost to damage.
+    pub fn places(&self, from: usize) -> impl Iterator<Item = Option<NodeId>> {
+        self.placed[from..].iter().map(|placed| Some(placed.as_ref()?.0))
+    }
+}
+
+#[derive(Default)]
+pub struct CodeBuilder {
+    source_maps: Vec<SourceMap>,
     modules: Interner<Module, ModuleId>,
     functions: Interner<Function, FunctionId>,
     files: Interner<String, FileId>,
-    file_ids: FxHashMap<&'a str, FileId>,
-    builds: Vec<Build>,
+    file_ids: FxHashMap<String, FileId>,
+    pub builds: Vec<Build>,
     locations: Interner<Location, LocationId>,
-    places: FxHashMap<(usize, ModuleId, u64), Rc<Expansion<'a>>>,
-    tree: CallTree<LocationId>,
+    places: FxHashMap<(usize, ModuleId, u64), Rc<Expansion>>,
+    pub tree: CallTree<LocationId>,
 }
 
-impl<'a> CodeBuilder<'a> {
-    pub fn new(names: &'a [ImageNames], source_maps: &'a [SourceMap]) -> Self {
-        let (modules, functions, files, file_ids, builds, locations, places, tree) =
-            Default::default();
-        let mut builder = Self {
-            names,
-            source_maps,
-            modules,
-            functions,
-            files,
-            file_ids,
-            builds,
-            locations,
-            places,
-            tree,
-        };
+impl CodeBuilder {
+    pub fn new(source_maps: &[SourceMap]) -> Self {
+        let mut builder = Self { source_maps: source_maps.into(), ..Self::default() };
         for marker in
             [Marker::Hidden, Marker::UncertainCaller, Marker::OpenMpIdle, Marker::UnknownCaller]
         {
@@ -83,33 +87,42 @@ impl<'a> CodeBuilder<'a> {
         self.locations.id(Location { function, line: None, is_inlined: false })
     }
 
-    /// Returns where each of the journal's paths is in the job's tree.
-    pub fn add_paths(&mut self, journal: &Journal) -> FxHashMap<NodeId, NodeId> {
+    /// Adds the `nodes` of `journal`, which follow those that `paths` has.
+    pub fn add_paths(
+        &mut self,
+        names: &mut impl Names,
+        journal: &Journal,
+        nodes: &[(NodeId, Node<Step>)],
+        paths: &mut JournalPaths,
+    ) {
         let mut expansions = FxHashMap::<Step, Option<Rc<Expansion>>>::default();
-        let mut placed = FxHashMap::<NodeId, (NodeId, Option<&str>, Option<ModuleId>)>::default();
-        for &(id, Node { parent, label }) in &journal.nodes {
-            let expansion = expansions.entry(label).or_insert_with(|| self.expand(label, journal));
+        for &(id, Node { parent, label }) in nodes {
+            let expansion =
+                expansions.entry(label).or_insert_with(|| self.expand(names, label, journal));
+            let placed = |parent: NodeId| paths.placed.get(parent.index())?.as_ref();
             let (Some(expansion), Some(caller)) =
-                (expansion, parent.map_or(Some(None), |p| placed.get(&p).map(Some)))
+                (expansion, parent.map_or(Some(None), |parent| placed(parent).map(Some)))
             else {
                 continue;
             };
             let mut node = caller.map(|caller| caller.0);
             // `exp` jumps to a variant that has no exported name, but its caller asked for `exp`.
-            if let (Some(&(_, Some(import), from)), Some((module, origin))) =
-                (caller, expansion.module)
+            if let (Some((_, caller)), Some((module, origin))) = (caller, expansion.module)
+                && let Some(import) = &caller.imported_callee
                 && (expansion.is_obscure || origin == Origin::Mpi && import.starts_with("MPI_"))
-                && from != Some(module)
+                && caller.module.is_none_or(|(from, _)| from != module)
                 && self.name_at(expansion.locations[0]) != import
             {
                 let entry = self.lineless(import, Some(module), origin);
                 node = Some(self.tree.child(node, entry));
             }
-            if let Some(node) = self.tree.path(node, expansion.locations.iter().copied()) {
-                placed.insert(id, (node, expansion.imported_callee, expansion.module.map(|m| m.0)));
+            if let Some(node) = self.tree.path(node, expansion.locations.iter().copied())
+                && id.index() < paths.placed.len() + LARGEST_GAP
+            {
+                paths.placed.resize(paths.placed.len().max(id.index() + 1), None);
+                paths.placed[id.index()] = Some((node, expansion.clone()));
             }
         }
-        placed.into_iter().map(|(own, (node, ..))| (own, node)).collect()
     }
 
     fn name_at(&self, location: LocationId) -> &str {
@@ -117,7 +130,12 @@ impl<'a> CodeBuilder<'a> {
     }
 
     /// `None` if the step's image was described in a damaged chunk.
-    fn expand(&mut self, step: Step, journal: &Journal) -> Option<Rc<Expansion<'a>>> {
+    fn expand(
+        &mut self,
+        names: &mut impl Names,
+        step: Step,
+        journal: &Journal,
+    ) -> Option<Rc<Expansion>> {
         let location = match step {
             Step::Marker(marker) => self.marker_location(marker),
             Step::Kernel(address) => match journal.kernel_names.get(&address) {
@@ -128,7 +146,7 @@ impl<'a> CodeBuilder<'a> {
                 None => self.marker_location(Marker::Kernel),
             },
             Step::Code { image, address } => {
-                return Some(self.expand_code(journal.images.get(&image)?, address));
+                return Some(self.expand_code(names, journal.images.get(&image)?, address));
             }
         };
         let locations = vec![location];
@@ -140,15 +158,17 @@ impl<'a> CodeBuilder<'a> {
         }))
     }
 
-    fn expand_code(&mut self, image: &ImageRecord, address: u64) -> Rc<Expansion<'a>> {
+    fn expand_code(
+        &mut self,
+        names: &mut impl Names,
+        image: &ImageRecord,
+        address: u64,
+    ) -> Rc<Expansion> {
         let described = Module { path: image.path().to_string_lossy().into() };
         let name = described.name().to_owned();
         let (module, origin) =
             (self.modules.id(described), origin::of_module(&name, image.is_program));
-        let names = self.names;
-        let index =
-            names.binary_search_by_key(&image.content.as_ref(), |names| Some(&names.named.content));
-        let found = index.ok().and_then(|index| Some((index, names[index].named.place(address)?)));
+        let found = names.place(image, address);
         let Some((index, place)) = found.filter(|(_, place)| !place.frames.is_empty()) else {
             let locations = vec![self.lineless(&format!("[{name}]"), Some(module), origin)];
             let module = Some((module, origin));
@@ -168,7 +188,7 @@ impl<'a> CodeBuilder<'a> {
             module: Some((module, origin)),
             // The loader runs in between when it binds a function on its first call.
             is_obscure: (!place.is_named || is_variant) && !name.starts_with("ld-"),
-            imported_callee: place.imported_callee.as_deref(),
+            imported_callee: place.imported_callee.clone(),
         });
         self.places.insert((index, module, address), expansion.clone());
         expansion
@@ -176,7 +196,7 @@ impl<'a> CodeBuilder<'a> {
 
     fn locations_of(
         &mut self,
-        place: &'a NamedPlace,
+        place: &NamedPlace,
         module: ModuleId,
         origin: Origin,
         image: &ImageRecord,
@@ -197,30 +217,28 @@ impl<'a> CodeBuilder<'a> {
         locations.collect()
     }
 
-    fn file(&mut self, recorded: &'a str, image: &ImageRecord) -> FileId {
-        *self.file_ids.entry(recorded).or_insert_with(|| {
-            let path = normalised(Path::new(recorded));
-            let program = image.path().to_owned();
-            let mut maps = self.source_maps.iter();
-            let moved = maps
-                .find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
-            let build = Build { program, modified: moved.is_none().then_some(image.modified) };
-            let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
-            self.builds.resize(self.files.values().len(), build);
-            id
-        })
+    fn file(&mut self, recorded: &str, image: &ImageRecord) -> FileId {
+        if let Some(&known) = self.file_ids.get(recorded) {
+            return known;
+        }
+        let (path, program) = (normalised(Path::new(recorded)), image.path().to_owned());
+        let mut maps = self.source_maps.iter();
+        let moved =
+            maps.find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
+        let build = Build { program, modified: moved.is_none().then_some(image.modified) };
+        let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
+        self.builds.resize(self.files.values().len(), build);
+        self.file_ids.insert(recorded.into(), id);
+        id
     }
 
-    pub fn finish(self) -> (Code, CallTree<LocationId>, Vec<Build>) {
-        let files =
-            self.files.into_values().into_iter().map(|path| SourceFile { path, text: None });
-        let code = Code {
-            modules: self.modules.into_values(),
-            functions: self.functions.into_values(),
-            files: files.collect(),
-            locations: self.locations.into_values(),
-        };
-        (code, self.tree, self.builds)
+    /// Appends what `code` does not have yet. Files come without their text.
+    pub fn update(&self, code: &mut Code) {
+        code.modules.extend_from_slice(&self.modules.values()[code.modules.len()..]);
+        code.functions.extend_from_slice(&self.functions.values()[code.functions.len()..]);
+        code.locations.extend_from_slice(&self.locations.values()[code.locations.len()..]);
+        let files = self.files.values()[code.files.len()..].iter().cloned();
+        code.files.extend(files.map(|path| SourceFile { path, text: None }));
     }
 }
 

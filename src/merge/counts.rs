@@ -8,7 +8,7 @@ use super::HostJournal;
 use super::ranks::some_of;
 use super::totals::{Member, Readings, Total, shares, totals};
 use crate::model::{Burst, Count, Counter, NodeId};
-use crate::store::{Journal, Overflows, Owner, ThreadRecord};
+use crate::store::{CounterRecord, Journal, Overflows, Owner, Reading, ThreadRecord};
 
 /// The counters of all hosts, and what there is to say about the hosts that lack one.
 pub fn counters_of(journals: &[HostJournal]) -> (Vec<Counter>, Vec<String>) {
@@ -37,6 +37,15 @@ pub fn counters_of(journals: &[HostJournal]) -> (Vec<Counter>, Vec<String>) {
     (counters, lacks.into_iter().map(warn).collect())
 }
 
+pub fn readings_of(
+    all: &BTreeMap<(Owner, u32), Reading>,
+    counter: &CounterRecord,
+    owner: Owner,
+) -> Option<Readings> {
+    let read = |term: &(u32, u32)| all.get(&(owner, term.1)).copied();
+    counter.sums.iter().map(|sum| sum.iter().map(read).collect()).collect()
+}
+
 /// One journal's counts.
 pub struct Counts<'a> {
     journal: &'a Journal,
@@ -59,10 +68,7 @@ impl<'a> Counts<'a> {
         for (index, counter) in
             journal.counters.iter().enumerate().filter(|(_, counter)| counter.lack.is_none())
         {
-            let readings = |owner| -> Option<Readings> {
-                let read = |term: &(u32, u32)| journal.readings.get(&(owner, term.1)).copied();
-                counter.sums.iter().map(|sum| sum.iter().map(read).collect()).collect()
-            };
+            let readings = |owner| readings_of(&journal.readings, counter, owner);
             let member = |thread: &&ThreadRecord| {
                 let own = readings(Owner::Thread(thread.id));
                 let counted = own.iter().flatten().flatten().map(|reading| reading.enabled).max();
@@ -157,7 +163,6 @@ impl<'a> Counts<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::{CounterRecord, Reading};
 
     #[test]
     fn a_weighted_sum_follows_the_samples_of_each_term() {

@@ -4,6 +4,7 @@ mod accounting;
 mod clocks;
 mod code;
 mod counts;
+mod live;
 mod naming;
 mod openmp;
 mod origin;
@@ -17,9 +18,10 @@ mod totals;
 use anyhow::{Context, bail};
 use code::CodeBuilder;
 use indicatif::ProgressBar;
+pub use live::{Follower, has_ended};
 use rayon::prelude::*;
 
-use crate::model::{Host, Profile};
+use crate::model::{Code, Host, Profile};
 use crate::store::{Directory, HostRecord, Journal, JournalFile, Manifest, Merged, NameSettings};
 
 /// A journal with at least one intact chunk.
@@ -72,8 +74,10 @@ pub fn merge(
     let axis = clocks::Axis::of(&journals);
     let numbering = ranks::Numbering::of(&journals, &axis);
     let run = numbering.describe_run(&journals, &axis, manifest.as_ref(), &mut warnings);
+    warnings.extend(ranks::nothing_measured(&journals, manifest.as_ref()));
+    warnings.extend(ranks::open_journals(&journals, &axis, run.started_unix_nanos));
     let hosts = hosts_of(&journals, &axis);
-    let mut builder = CodeBuilder::new(&names, &settings.source_maps);
+    let mut builder = CodeBuilder::new(&settings.source_maps);
     let (counters, lacks) = counts::counters_of(&journals);
     warnings.extend(lacks);
     let thinning = timeline::Thinning::of(&journals, &axis, &run);
@@ -83,8 +87,10 @@ pub fn merge(
         numbering: &numbering,
         thinning: &thinning,
     };
-    let mut threads = threads::combine(&journals, job, &mut builder, progress);
-    let (mut code, mut tree, builds) = builder.finish();
+    let mut threads = threads::combine(&journals, job, &names, &mut builder, progress);
+    let mut code = Code::default();
+    builder.update(&mut code);
+    let CodeBuilder { mut tree, builds, .. } = builder;
     openmp::place_workers(&mut threads, &code, &mut tree);
     let nodes = tree.into_values();
     roles::mark(&mut threads, &code, &nodes);
@@ -94,12 +100,26 @@ pub fn merge(
     warnings.extend(names.iter().filter_map(|image| image.problem.clone()));
     warnings.extend(numbering.missed_spawn(&code));
     warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
-    let mut seen = rustc_hash::FxHashSet::default();
-    warnings.retain(|warning| seen.insert(warning.clone()));
-    let profile =
-        Profile { run, hosts, counters, grid: thinning.grid, threads, code, nodes, warnings };
+    let warnings = without_repeats(warnings);
+    let profile = Profile {
+        run,
+        hosts,
+        counters,
+        grid: thinning.grid,
+        threads,
+        code,
+        nodes,
+        warnings,
+        is_live: false,
+    };
     let images = names.into_iter().map(|image| image.named).collect();
     Ok(Merged { journals: files, settings, profile, images })
+}
+
+fn without_repeats(mut warnings: Vec<String>) -> Vec<String> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    warnings.retain(|warning| seen.insert(warning.clone()));
+    warnings
 }
 
 fn read_journals(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::PathBuf;
 
-use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Place, Subject, symbolize};
+use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Place, Symbolizer};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 
@@ -16,6 +16,21 @@ use crate::store::{
 pub struct ImageNames {
     pub named: NamedImage,
     pub problem: Option<String>,
+}
+
+/// Where the job's call tree gets its names from.
+pub trait Names {
+    /// Also gives a number that tells the build from all others.
+    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<(usize, &NamedPlace)>;
+}
+
+impl Names for &[ImageNames] {
+    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<(usize, &NamedPlace)> {
+        let index = self
+            .binary_search_by_key(&image.content.as_ref()?, |names| &names.named.content)
+            .ok()?;
+        Some((index, self[index].named.place(address)?))
+    }
 }
 
 /// One build, wherever the hosts had it.
@@ -52,10 +67,7 @@ pub fn name_all(
             image.addresses.extend(addresses);
         }
     }
-    let search = DebugSearch {
-        directories: settings.debug_dirs.clone(),
-        debuginfod_caches: debuginfod_caches(),
-    };
+    let search = debug_search(settings);
     stage(progress, "naming addresses", wanted.len());
     let wanted: Vec<_> = wanted.into_iter().collect();
     let named = wanted.into_par_iter().with_max_len(1).map(|(content, wanted)| {
@@ -65,7 +77,7 @@ pub fn name_all(
     named.inspect(|_| progress.inc(1)).collect()
 }
 
-fn debuginfod_caches() -> Vec<PathBuf> {
+pub fn debug_search(settings: &NameSettings) -> DebugSearch {
     let under = |variable, name| env::var_os(variable).map(|path| PathBuf::from(path).join(name));
     let places = [
         under("DEBUGINFOD_CACHE_PATH", ""),
@@ -73,7 +85,35 @@ fn debuginfod_caches() -> Vec<PathBuf> {
         under("HOME", ".cache/debuginfod_client"),
         under("HOME", ".debuginfod_client_cache"),
     ];
-    places.into_iter().flatten().collect()
+    DebugSearch {
+        directories: settings.debug_dirs.clone(),
+        debuginfod_caches: places.into_iter().flatten().collect(),
+    }
+}
+
+/// `records` are the places at which the hosts had this build.
+pub fn open(
+    directory: &Directory,
+    content: &Content,
+    records: &[&ImageRecord],
+    search: &DebugSearch,
+) -> Symbolizer {
+    let path = records[0].path();
+    let file_name = path.file_name().unwrap_or_default();
+    let mut places = (records.iter().map(|record| record.path().to_owned()))
+        .chain([directory.saved_image(content)])
+        .chain(search.directories.iter().map(|directory| directory.join(file_name)));
+    let is_this_build =
+        |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
+    let elf = match &records[0].embedded {
+        Some(bytes) => ElfFile::from_bytes(bytes).ok(),
+        None => places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build)),
+    };
+    let build_id = match content {
+        Content::BuildId(id) => Some(id.as_slice()),
+        Content::Hash(_) => None,
+    };
+    Symbolizer::new(path, build_id, elf, search)
 }
 
 fn name_one(
@@ -83,32 +123,16 @@ fn name_one(
     search: &DebugSearch,
     earlier: Option<&NamedImage>,
 ) -> ImageNames {
-    let path = wanted.records[0].path();
-    let file_name = path.file_name().unwrap_or_default();
-    let mut places = (wanted.records.iter().map(|record| record.path().to_owned()))
-        .chain([directory.saved_image(content)])
-        .chain(search.directories.iter().map(|directory| directory.join(file_name)));
-    let is_this_build =
-        |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
-    let elf = match &wanted.records[0].embedded {
-        Some(bytes) => ElfFile::from_bytes(bytes).ok(),
-        None => places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build)),
-    };
-    let build_id = match content {
-        Content::BuildId(id) => Some(id.as_slice()),
-        Content::Hash(_) => None,
-    };
-    let addresses: Vec<_> = wanted.addresses.iter().copied().map(ImageAddress).collect();
-    let found = symbolize(Subject { path, build_id, elf: elf.as_ref() }, &addresses, search);
-    let (mut is_nameless, mut is_all_kept) = (false, true);
-    let places = wanted.addresses.iter().zip(found.places).map(|(&address, place)| {
-        let place = stored(place);
+    let mut symbolizer = open(directory, content, &wanted.records, search);
+    let (is_gone, mut is_nameless, mut is_all_kept) = (symbolizer.image().is_none(), false, true);
+    let places = wanted.addresses.iter().map(|&address| {
+        let place = stored(symbolizer.place(ImageAddress(address)));
         let kept = earlier.and_then(|earlier| earlier.place(address)).filter(|kept| {
-            detail(kept) > detail(&place) || elf.is_none() && detail(kept) == detail(&place)
+            detail(kept) > detail(&place) || is_gone && detail(kept) == detail(&place)
         });
         is_all_kept &= kept.is_some();
         let place = kept.cloned().unwrap_or(place);
-        is_nameless |= elf.is_none() && kept.is_none() && !place.is_named;
+        is_nameless |= is_gone && kept.is_none() && !place.is_named;
         (address, place)
     });
     let named = NamedImage { content: content.clone(), places: places.collect() };
@@ -116,17 +140,18 @@ fn name_one(
         format!(
             "{} was deleted or rebuilt after it ran, so it has no names. If you have that build, \
              give its directory to `hpcrun-rs merge --debug-dir`.",
-            path.display()
+            wanted.records[0].path().display()
         )
     };
-    ImageNames { named, problem: is_nameless.then(gone).or(found.problem.filter(|_| !is_all_kept)) }
+    let problem = symbolizer.problem().filter(|_| !is_all_kept).map(Into::into);
+    ImageNames { named, problem: is_nameless.then(gone).or(problem) }
 }
 
 fn detail(place: &NamedPlace) -> (bool, bool, usize) {
     (place.is_named, place.frames.iter().any(|frame| frame.line.is_some()), place.frames.len())
 }
 
-fn stored(place: Place) -> NamedPlace {
+pub fn stored(place: Place) -> NamedPlace {
     let frames = place.frames.into_iter().map(|frame| NamedFrame {
         function: frame.function,
         variant: frame.variant,

@@ -104,17 +104,6 @@ impl Numbering {
         if !repeated.is_empty() {
             warnings.push(format!("more than one command was recorded as rank {}, so runs are mixed here. Give each its own -o.", ranges(repeated)));
         }
-        let mut threads = journals.iter().flat_map(|host| host.journal.threads.values()).peekable();
-        if threads.peek().is_some()
-            && threads.all(|thread| thread.measured_nanos == 0 && thread.paused_nanos > 0)
-        {
-            warnings.push(match manifest.is_some_and(|manifest| manifest.measure.starts_paused) {
-   true => "nothing was measured: the run started paused, and no call of MPI_Pcontrol(1) was seen. \
- The program must make one, with an MPI whose MPI_Pcontrol has a symbol.",
-   false => "nothing was measured: the run ended before --delay had passed.",
-  }.into());
-        }
-        warnings.extend(open_journals(journals, axis, started));
         let is_whole =
             |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;
         Run {
@@ -173,7 +162,18 @@ fn exit_of<'a>(ranks: impl Iterator<Item = &'a RankRecord> + Clone) -> Option<Ex
         .or_else(|| ranks.map(RankRecord::exit).reduce(Option::and).flatten())
 }
 
-fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<String> {
+pub fn nothing_measured(journals: &[HostJournal], manifest: Option<&Manifest>) -> Option<String> {
+    const NO_CALL: &str = "the run started paused, and no call of MPI_Pcontrol(1) was seen. The \
+                           program must make one, with an MPI whose MPI_Pcontrol has a symbol";
+    let mut threads = journals.iter().flat_map(|host| host.journal.threads.values()).peekable();
+    threads.peek()?;
+    let starts_paused = manifest.is_some_and(|manifest| manifest.measure.starts_paused);
+    let cause = if starts_paused { NO_CALL } else { "the run ended before --delay had passed" };
+    let is_all_paused = threads.all(|thread| thread.measured_nanos == 0 && thread.paused_nanos > 0);
+    is_all_paused.then(|| format!("nothing was measured: {cause}."))
+}
+
+pub fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<String> {
     let open = journals.iter().filter(|host| !host.journal.is_closed);
     let until = open.clone().map(|host| axis.place(&host.host, host.host.now)).min()?;
     Some(format!(

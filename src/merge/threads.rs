@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accounting::{Account, Measured};
-use super::code::CodeBuilder;
+use super::code::{CodeBuilder, JournalPaths};
 use super::counts::Counts;
+use super::naming::ImageNames;
 use super::ranks::Numbering;
 use super::timeline::Thinning;
 use super::{HostJournal, stage};
@@ -17,10 +18,16 @@ use crate::store::{Cost, RankKey, ThreadRecord};
 
 /// Where one journal's call paths are in the job's tree.
 struct Paths {
-    of_journal: FxHashMap<NodeId, NodeId>,
+    of_journal: Vec<Option<NodeId>>,
     damaged: NodeId,
     kernel: NodeId,
     unsampled: NodeId,
+}
+
+impl Paths {
+    fn get(&self, own: NodeId) -> Option<NodeId> {
+        *self.of_journal.get(own.index())?
+    }
 }
 
 /// What all journals share.
@@ -36,14 +43,21 @@ pub struct Job<'a> {
 pub fn combine(
     journals: &[HostJournal],
     job: Job,
+    mut names: &[ImageNames],
     builder: &mut CodeBuilder,
     progress: &ProgressBar,
 ) -> Vec<Thread> {
     stage(progress, "joining call trees", 2 * journals.len());
     let (kernel, unsampled) = (builder.marker(Marker::Kernel), builder.marker(Marker::Unsampled));
     let paths = journals.iter().inspect(|_| progress.inc(1)).map(|host| {
-        let of_journal = builder.add_paths(&host.journal);
-        Paths { of_journal, damaged: builder.damaged(), kernel, unsampled }
+        let mut paths = JournalPaths::default();
+        builder.add_paths(&mut names, &host.journal, &host.journal.nodes, &mut paths);
+        Paths {
+            of_journal: paths.places(0).collect(),
+            damaged: builder.damaged(),
+            kernel,
+            unsampled,
+        }
     });
     let paths: Vec<_> = paths.collect();
     let per_journal = journals.par_iter().zip(&paths).flat_map_iter(|(journal, paths)| {
@@ -60,7 +74,7 @@ pub fn combine(
 }
 
 /// Each rank's threads in order: those of its main process, then the rest, as created.
-fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
+pub fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
     let mut by_rank = FxHashMap::<&RankKey, Vec<_>>::default();
     for thread in host.journal.threads.values() {
         by_rank.entry(&thread.rank).or_default().push(thread);
@@ -139,12 +153,12 @@ fn threads_of(
 
     let counts = Counts::of(&journal.journal);
     let place = |node: Option<NodeId>| {
-        node.map_or(paths.unsampled, |node| *paths.of_journal.get(&node).unwrap_or(&paths.damaged))
+        node.map_or(paths.unsampled, |node| paths.get(node).unwrap_or(paths.damaged))
     };
     let mut waits = FxHashMap::<u32, BTreeMap<NodeId, u64>>::default();
     // Without its path, a wait's state is unknown too.
     for (&(thread, node), &nanos) in &journal.journal.waits {
-        if let Some(&node) = paths.of_journal.get(&node) {
+        if let Some(node) = paths.get(node) {
             *waits.entry(thread).or_default().entry(node).or_default() += nanos;
         }
     }
@@ -154,10 +168,10 @@ fn threads_of(
             let mut stacks = StackCounts::default();
             let mut sums = FxHashMap::<NodeId, u64>::default();
             for cost in costs.get(&record.id).into_iter().flatten() {
-                let node = paths.of_journal.get(&cost.node);
+                let node = paths.get(cost.node);
                 let lost = StackCounts { broken: cost.stacks.samples(), ..StackCounts::default() };
                 stacks += if node.is_some() { cost.stacks } else { lost };
-                *sums.entry(*node.unwrap_or(&paths.damaged)).or_default() +=
+                *sums.entry(node.unwrap_or(paths.damaged)).or_default() +=
                     (cost.nanos as f64 * account.sample_scale) as u64;
             }
             *sums.entry(paths.kernel).or_default() += unseen.kernel as u64;

@@ -29,7 +29,7 @@ pub struct Total {
 }
 
 impl Total {
-    fn of(readings: &Readings, skips_cores: bool) -> Option<Self> {
+    pub fn of(readings: &Readings, skips_cores: bool) -> Option<Self> {
         let Turns { enabled, running, scales } = Turns::of(readings, skips_cores)?;
         let scaled = |(reading, scale): (&Reading, f64)| {
             (if scale == 1.0 { reading.count } else { (reading.count as f64 * scale) as u64 }, 0)

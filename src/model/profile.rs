@@ -1,11 +1,12 @@
 //! A whole job's measurements.
 
+use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Run, Span,
+    Burst, Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Run, Span,
 };
 
 /// Samples by how far their stacks can be trusted.
@@ -69,6 +70,9 @@ pub struct Thread {
     pub waits: Vec<(NodeId, u64)>,
     /// Ascending, with gaps where it was not measured.
     pub timeline: Vec<Span>,
+    /// In place of that while the job is followed: the nanoseconds of its last ticks, ascending.
+    #[serde(skip)]
+    pub recent: VecDeque<Burst>,
     /// For each of the profile's counters. `None` where its host lacks that.
     pub counts: Vec<Option<Count>>,
 }
@@ -92,6 +96,9 @@ pub struct Profile {
     pub nodes: Vec<Node<LocationId>>,
     /// What went wrong while recording or merging.
     pub warnings: Vec<String>,
+    /// It is of a job that is being followed, and has only the last ticks of the grid.
+    #[serde(skip)]
+    pub is_live: bool,
 }
 
 impl Profile {

@@ -1,6 +1,7 @@
 //! What was run, and how it ended.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,22 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(formatter, "killed by signal {signal}"),
         }
     }
+}
+
+/// How far a job that is being watched has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    /// Its output directory is not there.
+    Absent,
+    NotStarted,
+    /// This share of its journals has been read.
+    Reading(f64),
+    /// `silent` has the hosts that have stopped writing, and since how long.
+    Running {
+        silent: Vec<(String, Duration)>,
+        is_all_silent: bool,
+    },
+    Ended,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

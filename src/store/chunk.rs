@@ -26,12 +26,16 @@ pub fn body<'a>(bytes: &'a [u8], magic: &[u8; 8], path: &Path) -> anyhow::Result
     Ok(Some(body))
 }
 
-pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+/// One part of a payload.
+pub fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let plain = postcard::to_stdvec(value).map_err(io::Error::other)?;
-    let packed = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?;
-    let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
-    let checksum = crc32fast::hash(&packed);
-    Ok([SYNC.as_slice(), &length.to_le_bytes(), &checksum.to_le_bytes(), &packed].concat())
+    zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)
+}
+
+pub fn frame(payload: &[u8]) -> io::Result<Vec<u8>> {
+    let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
+    let checksum = crc32fast::hash(payload);
+    Ok([SYNC.as_slice(), &length.to_le_bytes(), &checksum.to_le_bytes(), payload].concat())
 }
 
 /// Splits off the first chunk's payload, if that chunk is intact.
@@ -48,8 +52,9 @@ pub fn resynchronise(bytes: &[u8]) -> &[u8] {
     later.windows(SYNC.len()).position(|window| window == SYNC).map_or(&[], |at| &later[at..])
 }
 
-pub fn decode<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
-    let mut plain = Vec::new();
-    zstd::Decoder::with_buffer(payload).ok()?.take(UNPACKED_LIMIT).read_to_end(&mut plain).ok()?;
-    postcard::from_bytes(&plain).ok()
+/// The first part of a payload, and the bytes of the others.
+pub fn unpack<T: DeserializeOwned>(mut payload: &[u8]) -> Option<(T, &[u8])> {
+    let (mut plain, part) = (Vec::new(), zstd::Decoder::with_buffer(&mut payload).ok()?);
+    part.single_frame().take(UNPACKED_LIMIT).read_to_end(&mut plain).ok()?;
+    Some((postcard::from_bytes(&plain).ok()?, payload))
 }

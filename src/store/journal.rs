@@ -15,9 +15,21 @@ use super::{
 };
 use crate::model::{Node, NodeId};
 
-const MAGIC: &[u8; 8] = b"HPCRSJNL";
+pub(super) const MAGIC: &[u8; 8] = b"HPCRSJNL";
 /// Ends a journal whose collector is done.
-const CLOSED: &[u8; 8] = b"\xf1closed\n";
+pub(super) const CLOSED: &[u8; 8] = b"\xf1closed\n";
+
+impl Batch {
+    /// Its bytes in a journal.
+    pub fn to_chunk(&self) -> io::Result<Vec<u8>> {
+        chunk::frame(&[chunk::pack(self)?, chunk::pack(&self.tracks)?].concat())
+    }
+
+    fn from_payload(payload: &[u8]) -> Option<Self> {
+        let (totals, rest) = chunk::unpack(payload)?;
+        Some(Self { tracks: chunk::unpack(rest)?.0, ..totals })
+    }
+}
 
 pub struct JournalWriter {
     file: File,
@@ -37,7 +49,7 @@ impl JournalWriter {
 
     /// Synced, because a network file system otherwise keeps it on this host for a long time.
     pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
-        self.file.write_all(&chunk::encode(batch)?)?;
+        self.file.write_all(&batch.to_chunk()?)?;
         self.sync_if_remote()
     }
 
@@ -56,6 +68,7 @@ impl JournalWriter {
 pub struct Journal {
     /// `None` if no chunk is intact.
     pub host: Option<HostRecord>,
+    /// As they started.
     pub ranks: Vec<RankRecord>,
     pub processes: FxHashMap<u32, ProcessRecord>,
     pub threads: BTreeMap<u32, ThreadRecord>,
@@ -89,14 +102,12 @@ impl Journal {
         let is_closed = body.ends_with(CLOSED);
         let mut rest = body.strip_suffix(CLOSED).unwrap_or(body);
         let mut journal = Self { bytes: bytes.len() as u64, is_closed, ..Self::default() };
-        let mut ranks = FxHashMap::default();
         while !rest.is_empty() {
             let intact = chunk::split(rest);
-            rest = match intact.and_then(|(payload, rest)| Some((chunk::decode(payload)?, rest))) {
+            rest = match intact
+                .and_then(|(payload, rest)| Some((Batch::from_payload(payload)?, rest)))
+            {
                 Some((batch, rest)) => {
-                    let mut batch: Batch = batch;
-                    let keyed = |rank: RankRecord| ((rank.key.clone(), rank.started), rank);
-                    ranks.extend(batch.ranks.drain(..).map(keyed));
                     journal.add(batch);
                     rest
                 }
@@ -107,13 +118,18 @@ impl Journal {
                 }
             };
         }
-        journal.ranks = ranks.into_values().collect();
-        journal.ranks.sort_by_key(|rank| (rank.started, rank.key.rank));
         Ok(journal)
     }
 
-    fn add(&mut self, batch: Batch) {
+    pub fn add(&mut self, batch: Batch) {
         self.host = Some(batch.host);
+        for rank in batch.ranks {
+            let order = |rank: &RankRecord| (rank.started, rank.key.rank, rank.key.world.clone());
+            match self.ranks.binary_search_by_key(&order(&rank), order) {
+                Ok(known) => self.ranks[known] = rank,
+                Err(place) => self.ranks.insert(place, rank),
+            }
+        }
         self.processes.extend(batch.processes.into_iter().map(|process| (process.id, process)));
         self.threads.extend(batch.threads.into_iter().map(|thread| (thread.id, thread)));
         self.images.extend(batch.images.into_iter().map(|image| (image.id, image)));
@@ -156,16 +172,16 @@ impl Journal {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     /// A journal whose chunk `n` costs `1 << n`, and where each chunk ends.
-    fn journal_of(chunks: u32) -> (Vec<u8>, Vec<usize>) {
+    pub fn journal_of(chunks: u32) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (chunk::header(MAGIC), Vec::new());
         for number in 0..chunks {
             let cost =
                 Cost { thread: 0, node: NodeId(0), stacks: Default::default(), nanos: 1 << number };
-            bytes.extend(chunk::encode(&Batch { costs: vec![cost], ..Batch::default() }).unwrap());
+            bytes.extend(Batch { costs: vec![cost], ..Batch::default() }.to_chunk().unwrap());
             ends.push(bytes.len());
         }
         (bytes, ends)

@@ -57,7 +57,7 @@ impl Merged {
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
         let payload = chunk::body(&bytes, MAGIC, &path)?.and_then(chunk::split);
-        let merged = payload.and_then(|(payload, _)| chunk::decode::<Self>(payload));
+        let merged = payload.and_then(|(payload, _)| Some(chunk::unpack::<Self>(payload)?.0));
         Ok(Some(merged.filter(|merged| merged.profile.is_consistent()).with_context(|| {
             let (path, directory) = (path.display(), directory.quoted());
             format!("{path} is cut or damaged. Run `hpcrun-rs merge {directory}` to rebuild it.")
@@ -76,6 +76,6 @@ impl Merged {
     }
 
     fn to_bytes(&self) -> io::Result<Vec<u8>> {
-        Ok([chunk::header(MAGIC), chunk::encode(self)?].concat())
+        Ok([chunk::header(MAGIC), chunk::frame(&chunk::pack(self)?)?].concat())
     }
 }

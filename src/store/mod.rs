@@ -6,6 +6,7 @@ mod journal;
 mod manifest;
 mod merged;
 mod records;
+mod tail;
 
 pub use directory::{
     Directory, JournalFile, is_on_network, is_record, shell_words, write_atomically,
@@ -14,6 +15,7 @@ pub use journal::{Journal, JournalWriter};
 pub use manifest::{Manifest, Measure, NameSettings, RunEnd, RunId, SourceMap};
 pub use merged::{Merged, NamedFrame, NamedImage, NamedPlace};
 pub use records::*;
+pub use tail::JournalTail;
 
 /// The version of every file's layout.
 const FORMAT_VERSION: u32 = 1;

@@ -27,6 +27,8 @@ pub struct Batch {
     pub costs: Vec<Cost>,
     pub waits: Vec<Wait>,
     pub overflows: Vec<Overflows>,
+    /// Packed apart, so that a live view can skip them.
+    #[serde(skip)]
     pub tracks: Vec<Track>,
     /// In the first chunk and the last.
     pub counters: Vec<CounterRecord>,

@@ -27,9 +27,7 @@ pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -
             rows.collect(),
         );
     }
-    let main = figures.main_heading();
-    let mut columns = Vec::from(["Self", &main, "Total"].map(Column::Number));
-    columns.extend(figures.columns().chain([Column::Number("Line"), Column::Detail("Source")]));
+    let columns = columns(&figures);
     for (index, file) in files.iter().enumerate() {
         let source = code.file(file.file);
         let function =
@@ -51,7 +49,14 @@ pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -
     figures.write_notes(sink)
 }
 
-fn rows_of(selected: &Selected, figures: &Figures, file: &AnnotatedFile) -> Vec<Vec<String>> {
+pub fn columns<'a>(figures: &'a Figures) -> Vec<Column<'a>> {
+    let mut columns = Vec::from(["Self", &figures.main_heading, "Total"].map(Column::Number));
+    columns.extend(figures.columns().chain([Column::Number("Line"), Column::Detail("Source")]));
+    columns
+}
+
+/// The last cell but one has the line's number.
+pub fn rows_of(selected: &Selected, figures: &Figures, file: &AnnotatedFile) -> Vec<Vec<String>> {
     let (total, unit, mut rows) = (selected.total(), Unit::main(selected), Vec::new());
     let blanks = |count| vec![String::new(); count + figures.columns().count()];
     for run in file.lines.chunk_by(|a, b| b.number - a.number == 1) {

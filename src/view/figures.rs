@@ -18,6 +18,7 @@ pub struct Figures<'a> {
     /// Which of a row's amounts its cells and ratios show.
     pick: fn(Amount) -> u64,
     headings: Vec<String>,
+    pub main_heading: String,
 }
 
 fn heading(selected: &Selected, series: &Series, scope: Scope) -> String {
@@ -52,12 +53,20 @@ pub fn row_caveat(selected: &Selected, series: &Series, scope: Scope) -> Option<
     let has_lines = scope == Scope::Code && counter.is_sampled && coverage.counted_threads > 0;
     let percent = |share: f64| format!("{:.0}%", 100.0 * share);
     let notable = |share: f64, least| (share >= least).then(|| percent(share));
-    let caveats = [
-  caveat(selected, series),
-  coverage.sampling_share().filter(|_| has_lines && !counter.skips_cores).map(|share| format!("sampled for only {} of the time, so brief stretches can be missed", percent(share))),
-  notable(coverage.barely_sampled, 0.25).filter(|_| has_lines).map(|share| format!("{share} is on threads with too few samples to tell their lines")),
-  notable(coverage.apportioned, 0.01).filter(|_| scope == Scope::Threads).map(|share| format!("{share} is from threads too new to have their own counters, and is shared among them")),
- ];
+    let in_turns = coverage.sampling_share().filter(|_| has_lines && !counter.skips_cores);
+    let in_turns = in_turns.map(percent).map(|share| {
+        format!("sampled for only {share} of the time, so brief stretches can be missed")
+    });
+    let barely = notable(coverage.barely_sampled, 0.25).filter(|_| has_lines);
+    let barely = barely
+        .map(|share| format!("{share} is on threads with too few samples to tell their lines"));
+    let shared = notable(coverage.apportioned, 0.01).filter(|_| scope == Scope::Threads);
+    let shared = shared.map(|share| {
+        format!(
+            "{share} is from threads too new to have their own counters, and is shared among them"
+        )
+    });
+    let caveats = [caveat(selected, series), in_turns, barely, shared];
     caveats.into_iter().flatten().reduce(|all, one| format!("{all}; {one}"))
 }
 
@@ -95,7 +104,15 @@ impl<'a> Figures<'a> {
         let (beside, ratios) = (selected.beside(scope), selected.ratios(scope));
         let counts = beside.iter().map(|&index| heading(selected, &selected.series[index], scope));
         let headings = ratios.iter().map(|ratio| ratio.heading.clone()).chain(counts).collect();
-        Self { selected, scope, beside, ratios, pick, headings }
+        Self {
+            selected,
+            scope,
+            beside,
+            ratios,
+            pick,
+            headings,
+            main_heading: heading(selected, &selected.series[0], scope),
+        }
     }
 
     fn series(&self) -> impl Iterator<Item = (usize, &Series)> {
@@ -127,11 +144,6 @@ impl<'a> Figures<'a> {
         estimates(self.selected, self.scope)
             .iter()
             .try_for_each(|note| sink.screen.paragraph(sink.out, "~ ", note))
-    }
-
-    /// The heading of the main metric.
-    pub fn main_heading(&self) -> String {
-        heading(self.selected, &self.selected.series[0], self.scope)
     }
 
     /// A row for JSON or CSV: its name, its amounts, and the `facts` that apply.

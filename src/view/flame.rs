@@ -4,30 +4,19 @@
 //! character that gives its origin, and keeps a name such as `loop 7` from being read as a count.
 //! Another stands in for `;`. Both are taken out of the finished SVG.
 
-use std::hash::BuildHasher;
 use std::io;
 
 use hpcrun_unwinder::short_name;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options};
-use rustc_hash::FxBuildHasher;
 
 use super::figures::row_caveat;
+use super::palette::{self, ORIGINS};
 use super::units::Unit;
 use crate::analysis::{Branch, Scope, Selected};
 use crate::model::{Origin, escaped};
 use crate::store::shell_words;
 
-/// From Okabe and Ito's palette for colour-blind readers, lightened to carry black text.
-const LEGEND: [(Origin, &str, [u8; 3]); 7] = [
-    (Origin::Program, "program", [242, 166, 64]),
-    (Origin::Library, "libraries", [238, 222, 100]),
-    (Origin::Mpi, "MPI", [106, 180, 234]),
-    (Origin::OpenMp, "OpenMP runtime", [88, 196, 160]),
-    (Origin::Libc, "libc", [206, 198, 186]),
-    (Origin::Kernel, "kernel", [216, 146, 188]),
-    (Origin::Marker, "not code", [228, 228, 232]),
-];
 const WHITE: Color = Color { r: 255, g: 255, b: 255 };
 /// inferno all but hides its search button, and its outlines cover narrow frames.
 const STYLE: &str = "#search { opacity:0.7; } #frames > g > rect { stroke-width:0.4; }</style>";
@@ -42,10 +31,8 @@ fn is_reserved(character: char) -> bool {
     ('\u{e000}'..='\u{e011}').contains(&character)
 }
 
-/// Neighbours differ a little, so that they can be told apart.
-fn shade([r, g, b]: [u8; 3], name: &str) -> Color {
-    let change = (FxBuildHasher.hash_one(name) % 21) as i8 - 10;
-    let [r, g, b] = [r, g, b].map(|channel| channel.saturating_add_signed(change));
+fn shade(colour: [u8; 3], name: &str) -> Color {
+    let [r, g, b] = palette::shade(colour, name);
     Color { r, g, b }
 }
 
@@ -65,7 +52,7 @@ pub fn flame_graph(
     if lines.is_empty() {
         return Ok(None);
     }
-    palette.insert("", shade(LEGEND[LEGEND.len() - 1].2, ""));
+    palette.insert("", shade(ORIGINS[ORIGINS.len() - 1].2, ""));
     let command = shell_words(&selected.profile.run.command);
     let mut title: String = command.chars().take(LONGEST_TITLE).collect();
     title.extend((title.len() < command.len()).then_some('…'));
@@ -115,7 +102,7 @@ fn folded_lines(
     };
     for branch in branches.iter().filter(|branch| branch.total >= selected.total() / NARROWEST) {
         close_to(branch.depth, &mut path, &mut open);
-        let origin = LEGEND
+        let origin = ORIGINS
             .iter()
             .position(|entry| entry.0 == branch.label.origin(selected.code))
             .unwrap_or(0);
@@ -127,7 +114,7 @@ fn folded_lines(
             frame.insert(0, mark);
         }
         frame.push(mark);
-        palette.insert(&frame, shade(LEGEND[origin].2, &name));
+        palette.insert(&frame, shade(ORIGINS[origin].2, &name));
         open.last_mut().into_iter().for_each(|(_, cost)| *cost -= branch.total);
         path.extend([";", &frame]);
         open.push((path.len(), branch.total));
@@ -140,7 +127,7 @@ fn legend(selected: &Selected, branches: &[Branch]) -> String {
     let is_drawn =
         |origin| branches.iter().any(|branch| branch.label.origin(selected.code) == origin);
     let is_basic = |origin| origin <= Origin::OpenMp;
-    let entries = LEGEND.iter().filter(|(origin, ..)| is_basic(*origin) || is_drawn(*origin));
+    let entries = ORIGINS.iter().filter(|(origin, ..)| is_basic(*origin) || is_drawn(*origin));
     let entries = entries.map(|(_, name, [r, g, b])| {
         format!(r#"<tspan dx="14" fill="rgb({r},{g},{b})" font-size="18">■</tspan><tspan dx="4">{name}</tspan>"#)
     });

@@ -1,4 +1,4 @@
-//! Drawing the results of `analysis`: as tables, CSV, JSON and flame graphs.
+//! Drawing the results of `analysis`: as tables, CSV, JSON, flame graphs and the live view.
 
 mod annotate;
 mod balance;
@@ -7,9 +7,11 @@ mod diagnosis;
 mod events;
 mod figures;
 mod flame;
+mod palette;
 mod report;
 mod summary;
 mod table;
+pub mod top;
 mod tree;
 mod units;
 

@@ -63,7 +63,7 @@ fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
     rows.iter().map(facts_of).collect()
 }
 
-fn figures<'a>(selected: &'a Selected, by: By) -> Figures<'a> {
+pub fn figures<'a>(selected: &'a Selected, by: By) -> Figures<'a> {
     Figures::new(selected, by.scope(), |amount| amount.own)
 }
 
@@ -136,6 +136,20 @@ pub fn table(
     if selected.total() == 0 {
         return writeln!(sink.out, "{}", nothing_matches(selected));
     }
+    let figures = figures(selected, by);
+    let (columns, cells) = grid(selected, &figures, by, rows, shows_totals);
+    write_table(sink.out, sink.screen, &columns, &cells)?;
+    figures.write_notes(sink)
+}
+
+/// The columns start with the share and the amount.
+pub fn grid<'a>(
+    selected: &Selected,
+    figures: &'a Figures,
+    by: By,
+    rows: &[Row],
+    shows_totals: bool,
+) -> (Vec<Column<'a>>, Vec<Vec<String>>) {
     let details: &[_] = match by {
         By::Line => &["Function", "Source"],
         By::Function => &["Module"],
@@ -147,9 +161,8 @@ pub fn table(
     };
     let shows_totals =
         shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
-    let (figures, unit) = (figures(selected, by), Unit::main(selected));
-    let main = figures.main_heading();
-    let mut columns = vec![Column::Number("Self"), Column::Number(&main)];
+    let (unit, main) = (Unit::main(selected), &figures.main_heading);
+    let mut columns = vec![Column::Number("Self"), Column::Number(main)];
     columns.extend(shows_totals.then_some(Column::Number("Total")));
     columns.extend(figures.columns());
     columns.push(Column::Name(heading(by)));
@@ -187,6 +200,6 @@ pub fn table(
         cells.truncate(columns.len());
         cells
     });
-    write_table(sink.out, sink.screen, &columns, &cells.collect::<Vec<_>>())?;
-    figures.write_notes(sink)
+    let cells = cells.collect();
+    (columns, cells)
 }

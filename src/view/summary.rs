@@ -192,7 +192,7 @@ fn ratios(selected: &Selected) -> impl Iterator<Item = (Ratio, f64)> {
     })
 }
 
-fn counters_line(selected: &Selected) -> String {
+pub fn counters_line(selected: &Selected) -> String {
     let ratios = ratios(selected).map(|(ratio, value)| {
         let scope = if ratio.heading.ends_with("FLOP/s") { " for each busy core" } else { "" };
         format!("{} {}{scope}", ratio.heading, ratio_text(&ratio, value))

@@ -8,6 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::model::inert;
 
 const GAP: usize = 2;
+const GOOD_NAME: usize = 36;
 /// Without a terminal, only a cell that no reader wants whole is cut.
 const WIDEST_CELL: usize = 240;
 
@@ -63,6 +64,33 @@ pub fn write_table(
     columns: &[Column],
     rows: &[Vec<String>],
 ) -> io::Result<()> {
+    let table = lay_out(columns, rows, screen.width.unwrap_or(usize::MAX), GOOD_NAME);
+    writeln!(out, "{}", screen.bold(&table.heading))?;
+    table.lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    if table.dropped.is_empty() {
+        return Ok(());
+    }
+    screen.paragraph(
+        out,
+        "",
+        &format!("No room for {}. Choose with --metric.", table.dropped.join(", ")),
+    )
+}
+
+pub struct LaidOut<'a> {
+    pub heading: String,
+    pub lines: Vec<String>,
+    /// The headings of the numbers that were left out.
+    pub dropped: Vec<&'a str>,
+}
+
+/// Names are cut to `good_name` before any detail is left out.
+pub fn lay_out<'a>(
+    columns: &[Column<'a>],
+    rows: &[Vec<String>],
+    room: usize,
+    good_name: usize,
+) -> LaidOut<'a> {
     let rows: Vec<Vec<_>> =
         rows.iter().map(|row| row.iter().map(|cell| inert(cell)).collect()).collect();
     let natural = columns.iter().enumerate().map(|(index, column)| {
@@ -71,27 +99,23 @@ pub fn write_table(
             widest => widest.max(column.heading().width()).min(WIDEST_CELL),
         }
     });
-    let widths = fit(columns, natural.collect(), screen.width.unwrap_or(usize::MAX));
+    let widths = fit(columns, natural.collect(), room, good_name);
     let line = |cells: &mut dyn Iterator<Item = &str>| {
         let shown = cells.zip(columns).zip(&widths).filter(|(_, width)| **width > 0);
         let padded = shown.map(|((cell, column), &width)| pad(cell, *column, width));
         padded.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end().to_owned()
     };
     let headings: Vec<_> = columns.iter().map(|column| inert(column.heading())).collect();
-    writeln!(out, "{}", screen.bold(&line(&mut headings.iter().map(|heading| &**heading))))?;
-    rows.iter()
-        .try_for_each(|row| writeln!(out, "{}", line(&mut row.iter().map(|cell| &**cell))))?;
     let dropped = columns.iter().zip(&widths).filter(|pair| matches!(pair, (Column::Extra(_), 0)));
-    let dropped: Vec<_> = dropped.map(|(column, _)| column.heading()).collect();
-    if dropped.is_empty() {
-        return Ok(());
+    LaidOut {
+        heading: line(&mut headings.iter().map(|heading| &**heading)),
+        lines: rows.iter().map(|row| line(&mut row.iter().map(|cell| &**cell))).collect(),
+        dropped: dropped.map(|(column, _)| column.heading()).collect(),
     }
-    screen.paragraph(out, "", &format!("No room for {}. Choose with --metric.", dropped.join(", ")))
 }
 
-fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize) -> Vec<usize> {
+fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize, good_name: usize) -> Vec<usize> {
     const LEAST_DETAIL: usize = 14;
-    const GOOD_NAME: usize = 36;
     const LEAST_NAME: usize = 10;
     let is_too_wide = |widths: &[usize]| {
         widths.iter().filter(|&&w| w > 0).map(|w| w + GAP).sum::<usize>() > room.saturating_add(GAP)
@@ -110,7 +134,7 @@ fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize) -> Vec<usize> {
         }
     };
     narrow(&mut widths, true, LEAST_DETAIL);
-    narrow(&mut widths, false, GOOD_NAME);
+    narrow(&mut widths, false, good_name);
     narrow(&mut widths, true, 0);
     for (index, column) in columns.iter().enumerate().rev() {
         if matches!(column, Column::Extra(_)) && is_too_wide(&widths) {
@@ -130,7 +154,8 @@ fn fitting(characters: impl Iterator<Item = char>, mut width: usize) -> Vec<char
         .collect()
 }
 
-fn pad(cell: &str, column: Column, width: usize) -> String {
+/// `width` must not be 0.
+pub fn pad(cell: &str, column: Column, width: usize) -> String {
     let tail_width = if matches!(column, Column::Name(_)) { width / 2 } else { 0 };
     let cell: String = if cell.width() > width {
         let tail = fitting(cell.chars().rev(), tail_width).into_iter().rev();

@@ -53,8 +53,8 @@ pub fn tree(sink: &mut Sink, selected: &Selected, branches: &[Branch]) -> io::Re
         ]
         .concat()
     });
-    let main = figures.main_heading();
-    let mut columns = Vec::from(["Total", &main, "Self"].map(Column::Number));
+    let main = &figures.main_heading;
+    let mut columns = Vec::from(["Total", main, "Self"].map(Column::Number));
     columns.extend(figures.columns().chain([Column::Name("Function"), Column::Detail("Module")]));
     write_table(sink.out, sink.screen, &columns, &rows.collect::<Vec<_>>())?;
     figures.write_notes(sink)

@@ -17,5 +17,6 @@ mod production;
 mod recording;
 mod rig;
 mod stacks;
+mod top;
 mod views;
 mod wall;

@@ -12,7 +12,7 @@ mod walk;
 
 pub use address::{Frame, ImageAddress, ImageId};
 pub use elf::{ContentId, ElfError, ElfFile};
-pub use symbols::{DebugSearch, ImageNames, Place, SourceFrame, Subject, short_name, symbolize};
+pub use symbols::{DebugSearch, Place, SourceFrame, Symbolizer, short_name};
 pub use walk::{
     AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Pace, Process, Seam, Seams, ThreadState,
     Trust, Unwinder, Walk,

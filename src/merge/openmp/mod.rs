@@ -4,11 +4,13 @@
 //! path, at the same moment. So each tick of a worker goes under the nearest tick at which some
 //! thread had that very region open, and its exact costs are split as its ticks are.
 
+mod by_shares;
 mod paths;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub use by_shares::{OpenRegions, Placer};
 use paths::{Paths, Place};
 use rustc_hash::FxHashMap;
 

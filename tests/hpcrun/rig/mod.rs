@@ -3,7 +3,9 @@
 mod hosts;
 mod profile;
 mod sandbox;
+mod tmux;
 
 pub use hosts::Hosts;
 pub use profile::{Profile, assert_share};
 pub use sandbox::{Job, Ran, Sandbox, marked_line, needs_root, unpacked, wait_until};
+pub use tmux::Tmux;

@@ -18,7 +18,7 @@ use super::Profile;
 
 const NOBODY: u32 = 65534;
 /// Far beyond any healthy run: it only keeps a hang from stalling all tests.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub const PATIENCE: Duration = Duration::from_secs(150);
 const ENVIRONMENT: [(&str, &str); 7] = [
     ("OMPI_MCA_btl", "self,vader"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),

@@ -36,12 +36,12 @@ struct RawFrame {
     line: Option<u32>,
 }
 
-pub(super) struct DebugInfo<'a> {
+pub(super) struct DebugInfo {
     context: Context<Reader>,
     declarations: Declarations,
     unchecked: Option<Arc<Dwarf<Reader>>>,
-    split: SplitFiles<'a>,
-    path: &'a Path,
+    split: SplitFiles,
+    path: PathBuf,
     pub problem: Option<String>,
 }
 
@@ -88,13 +88,13 @@ fn damaged(path: &Path, error: impl std::fmt::Display) -> String {
     format!("the debug information in {} is damaged ({error})", path.display())
 }
 
-impl<'a> DebugInfo<'a> {
+impl DebugInfo {
     /// Reads the DWARF in `elf`, which is at `path` and describes `image`.
     pub fn read(
         elf: &ElfFile,
-        path: &'a Path,
-        image: &'a Path,
-        search: &'a DebugSearch,
+        path: &Path,
+        image: &Path,
+        search: &DebugSearch,
     ) -> Result<Option<Self>, String> {
         if !elf.has_section(".debug_info") {
             return Ok(None);
@@ -109,15 +109,19 @@ impl<'a> DebugInfo<'a> {
         }
         let dwarf = Arc::new(dwarf);
         let context = Context::from_arc_dwarf(dwarf.clone()).map_err(|e| damaged(path, e))?;
-        let split =
-            SplitFiles { image, search, package: OnceCell::new(), missing: OnceCell::new() };
+        let split = SplitFiles {
+            image: image.into(),
+            search: search.clone(),
+            package: OnceCell::new(),
+            missing: OnceCell::new(),
+        };
         let problem = supplement.as_ref().err().cloned();
         Ok(Some(Self {
             context,
             declarations: Declarations::new(dwarf.clone()),
             unchecked: Some(dwarf),
             split,
-            path,
+            path: path.into(),
             problem,
         }))
     }
@@ -125,7 +129,7 @@ impl<'a> DebugInfo<'a> {
     /// `symbol` is what the symbol table has at `address`.
     pub fn frames(&mut self, address: u64, symbol: Option<&Symbol>) -> Described {
         let described = self.try_frames(address, symbol).unwrap_or_else(|error| {
-            self.problem.get_or_insert_with(|| damaged(self.path, error));
+            self.problem.get_or_insert_with(|| damaged(&self.path, error));
             Described::default()
         });
         // addr2line passes over units that it cannot parse without a word.
@@ -133,7 +137,7 @@ impl<'a> DebugInfo<'a> {
             && let Some(dwarf) = self.unchecked.take()
             && let Err(error) = parse_units(&dwarf)
         {
-            self.problem.get_or_insert_with(|| damaged(self.path, error));
+            self.problem.get_or_insert_with(|| damaged(&self.path, error));
         }
         if let Some(missing) = self.split.missing.get() {
             self.problem.get_or_insert_with(|| missing.clone());
@@ -254,14 +258,14 @@ fn choose_name(declaration: &Declaration, symbol: Option<&Symbol>) -> Option<Nam
 }
 
 /// The `.dwo` files, or `.dwp` package, of an image built with `-gsplit-dwarf`.
-struct SplitFiles<'a> {
-    image: &'a Path,
-    search: &'a DebugSearch,
+struct SplitFiles {
+    image: PathBuf,
+    search: DebugSearch,
     package: OnceCell<Option<DwarfPackage<Reader>>>,
     missing: OnceCell<String>,
 }
 
-impl SplitFiles<'_> {
+impl SplitFiles {
     fn finish<L: LookupContinuation<Buf = Reader>>(
         &self,
         mut lookup: LookupResult<L>,
@@ -283,7 +287,7 @@ impl SplitFiles<'_> {
         }
         let parts = [&wanted.comp_dir, &wanted.path].into_iter().flatten();
         let name: PathBuf = parts.map(|part| OsStr::from_bytes(part.bytes())).collect();
-        let found = self.search.split_files(self.image, &name).into_iter().find_map(|path| {
+        let found = self.search.split_files(&self.image, &name).into_iter().find_map(|path| {
             let elf = ElfFile::open(&path).ok()?;
             let mut dwarf = Dwarf::load(|id| load(&elf, id, id.dwo_name())).ok()?;
             dwarf.make_dwo(&wanted.parent);
@@ -300,7 +304,7 @@ impl SplitFiles<'_> {
     }
 
     fn read_package(&self) -> Option<DwarfPackage<Reader>> {
-        self.search.packages(self.image).into_iter().find_map(|path| {
+        self.search.packages(&self.image).into_iter().find_map(|path| {
             let elf = ElfFile::open(&path).ok()?;
             let section =
                 |id: SectionId| load(&elf, id, id.dwo_name()).map_err(|_| gimli::Error::Io);

@@ -7,7 +7,8 @@ mod names;
 mod short;
 mod table;
 
-use std::path::Path;
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 
 pub use debug_files::DebugSearch;
 use dwarf::DebugInfo;
@@ -20,13 +21,10 @@ use crate::{ElfFile, ImageAddress};
 
 /// An image whose addresses are to be named.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    /// Where it was when it ran. Debug files are looked for beside it.
-    pub path: &'a Path,
-    /// Its build id, which can find a debug file when the image itself is gone.
-    pub build_id: Option<&'a [u8]>,
-    /// The very build that ran, if it is still to be had.
-    pub elf: Option<&'a ElfFile>,
+struct Subject<'a> {
+    path: &'a Path,
+    build_id: Option<&'a [u8]>,
+    elf: Option<&'a ElfFile>,
 }
 
 /// One function, real or inlined, and the place in it.
@@ -51,43 +49,66 @@ pub struct Place {
     pub imported_callee: Option<String>,
 }
 
-/// The result of naming one image's addresses.
-#[derive(Debug)]
-pub struct ImageNames {
-    /// One for each address, in order.
-    pub places: Vec<Place>,
-    /// What could not be read, as a sentence that names the file.
-    pub problem: Option<String>,
+/// Names the addresses of one image. Damage costs names, and is reported; it is never an error.
+pub struct Symbolizer {
+    namer: Namer,
+    debug: Option<DebugInfo>,
+    problem: Option<String>,
 }
 
-/// Names `addresses`. Damage costs names, and is reported; it is never an error.
-pub fn symbolize(subject: Subject, addresses: &[ImageAddress], search: &DebugSearch) -> ImageNames {
-    let mut problems = Vec::new();
-    let separate = search.separate_file(subject, &mut problems);
-    let separate_elf = separate.as_ref().map(|(_, elf)| elf);
-    let table = SymbolTable::read(subject, separate_elf, &mut problems);
-    let holder = separate.as_ref().map(|(path, elf)| (path.as_path(), elf));
-    let holder = holder.or(subject.elf.map(|elf| (subject.path, elf)));
-    let mut debug = holder.and_then(|(path, elf)| {
-        DebugInfo::read(elf, path, subject.path, search).map_err(|text| problems.push(text)).ok()?
-    });
-    let code = subject.elf.or(separate_elf);
-    let namer = Namer { subject, table, code, cfi: std::cell::OnceCell::new() };
-    let places = addresses.iter().map(|address| namer.place(address.0, debug.as_mut())).collect();
-    problems.extend(debug.and_then(|debug| debug.problem));
-    ImageNames { places, problem: problems.into_iter().next() }
+impl Symbolizer {
+    /// `path` is where the image was when it ran, and `elf` that very build, if it is still to be
+    /// had. Without it, the `build_id` can still find a debug file.
+    pub fn new(
+        path: &Path,
+        build_id: Option<&[u8]>,
+        elf: Option<ElfFile>,
+        search: &DebugSearch,
+    ) -> Self {
+        let (subject, mut problems) = (Subject { path, build_id, elf: elf.as_ref() }, Vec::new());
+        let separate = search.separate_file(subject, &mut problems);
+        let table =
+            SymbolTable::read(subject, separate.as_ref().map(|(_, elf)| elf), &mut problems);
+        let holder = separate.as_ref().map(|(path, elf)| (path.as_path(), elf));
+        let debug = holder.or(subject.elf.map(|elf| (path, elf))).and_then(|(holder, elf)| {
+            DebugInfo::read(elf, holder, path, search).map_err(|text| problems.push(text)).ok()?
+        });
+        let separate = separate.map(|(_, elf)| elf);
+        let namer = Namer { path: path.into(), elf, separate, table, cfi: OnceCell::new() };
+        Self { namer, debug, problem: problems.into_iter().next() }
+    }
+
+    /// What `address` is.
+    pub fn place(&mut self, address: ImageAddress) -> Place {
+        self.namer.place(address.0, self.debug.as_mut())
+    }
+
+    /// The build that ran, if it was to be had.
+    pub fn image(&self) -> Option<&ElfFile> {
+        self.namer.elf.as_ref()
+    }
+
+    /// What could not be read so far, as a sentence that names the file.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref().or_else(|| self.debug.as_ref()?.problem.as_deref())
+    }
 }
 
-struct Namer<'a> {
-    subject: Subject<'a>,
+struct Namer {
+    path: PathBuf,
+    elf: Option<ElfFile>,
+    separate: Option<ElfFile>,
     table: SymbolTable,
-    code: Option<&'a ElfFile>,
-    cfi: std::cell::OnceCell<CallFrameInfo>,
+    cfi: OnceCell<CallFrameInfo>,
 }
 
-impl Namer<'_> {
+impl Namer {
+    fn code(&self) -> Option<&ElfFile> {
+        self.elf.as_ref().or(self.separate.as_ref())
+    }
+
     fn cfi(&self) -> &CallFrameInfo {
-        self.cfi.get_or_init(|| self.code.map(CallFrameInfo::read).unwrap_or_default())
+        self.cfi.get_or_init(|| self.code().map(CallFrameInfo::read).unwrap_or_default())
     }
 
     fn place(&self, address: u64, debug: Option<&mut DebugInfo>) -> Place {
@@ -95,9 +116,9 @@ impl Namer<'_> {
         let symbol = self.table.covering(address, extent);
         let described = debug.map(|debug| debug.frames(address, symbol)).unwrap_or_default();
         let mut frames = described.frames;
-        let stub = || self.table.stub_name(self.subject.elf?, address);
+        let stub = || self.table.stub_name(self.elf.as_ref()?, address);
         let start =
-            || self.code?.is_entry_code(address, extent()).then(|| Name::plain("_start".into()));
+            || self.code()?.is_entry_code(address, extent()).then(|| Name::plain("_start".into()));
         let mut is_named = true;
         if frames.is_empty() {
             let name = symbol.map(|symbol| self.table.name_of(symbol)).or_else(stub).or_else(start);
@@ -106,14 +127,14 @@ impl Namer<'_> {
             let (variant, line) = (name.variant, described.line_only);
             frames.push(SourceFrame { function: name.without_lines(), variant, line });
         }
-        let imported_callee = self.subject.elf.and_then(|elf| self.table.called(elf, address));
+        let imported_callee = self.elf.as_ref().and_then(|elf| self.table.called(elf, address));
         Place { frames, is_named, imported_callee }
     }
 
     /// The nearest symbol would be a lie: it is usually some other, exported function.
     fn stripped_name(&self, address: u64) -> String {
-        let file = self.subject.path.file_name().unwrap_or_default().to_string_lossy();
-        match self.code.and_then(|elf| elf.code_around(address)) {
+        let file = self.path.file_name().unwrap_or_default().to_string_lossy();
+        match self.code().and_then(|elf| elf.code_around(address)) {
             Some(code) => format!("{file}+{:#x}", self.cfi().extent(address).start.max(code.start)),
             None => format!("[{file}]"),
         }

@@ -38,7 +38,11 @@ pub(super) struct SymbolTable {
 }
 
 impl SymbolTable {
-    pub fn read(subject: Subject, separate: Option<&ElfFile>, problems: &mut Vec<String>) -> Self {
+    pub(super) fn read(
+        subject: Subject,
+        separate: Option<&ElfFile>,
+        problems: &mut Vec<String>,
+    ) -> Self {
         let mut table = Self::default();
         let embedded = subject.elf.map(mini_debug_info).transpose().unwrap_or_else(|error| {
             problems.push(format!("{}: its MiniDebugInfo is {error}", subject.path.display()));

@@ -1,0 +1,186 @@
+//! The process between a watched job and its terminal. It loses nothing that the program writes.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeWriter, Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::pty::Winsize;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::termios::{SetArg, Termios, tcsetattr};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+
+use super::signals::Signals;
+
+/// Back from the alternate screen, with the cursor and plain text.
+const LEAVE_SCREEN: &[u8] = b"\x1b[0m\x1b[?1049l\x1b[?25h";
+const VIEWER_PATIENCE: Duration = Duration::from_secs(2);
+/// How often to look whether the job is in the foreground again, in milliseconds.
+const LOOK_AGAIN: u16 = 500;
+/// More reads than empty a pseudo-terminal. A child that outlives the job may never stop writing.
+const LAST_READS: usize = 64;
+
+pub struct Capture {
+    pub terminal: File,
+    /// As they were before the view.
+    pub settings: Termios,
+    /// These two are `None` once the program's end is closed.
+    pub output: Option<File>,
+    pub input: Option<PipeWriter>,
+    /// `None` once the view is gone.
+    pub spool: Option<File>,
+}
+
+pub struct Relay {
+    pub capture: Option<Capture>,
+    pub viewer: Option<Pid>,
+    /// It hangs up when the job has ended, and we do when the terminal has all output.
+    pub front_end: Option<UnixStream>,
+    /// The front end, if the recording ends with the view.
+    pub stops: Option<Pid>,
+}
+
+pub fn window_size(terminal: &File) -> Winsize {
+    let mut size = Winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the request writes one `winsize`.
+    unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &mut size) };
+    size
+}
+
+impl Capture {
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        let files = [Some(&self.terminal), self.output.as_ref(), self.spool.as_ref()];
+        let files = files.into_iter().flatten().map(File::as_raw_fd);
+        files.chain(self.input.iter().map(PipeWriter::as_raw_fd)).collect()
+    }
+
+    fn pass_on_size(&self) {
+        let (size, Some(output)) = (window_size(&self.terminal), &self.output) else { return };
+        // SAFETY: the request reads one `winsize`.
+        unsafe { libc::ioctl(output.as_raw_fd(), libc::TIOCSWINSZ, &size) };
+    }
+
+    fn takes_input(&self) -> bool {
+        let is_in_foreground = tcgetpgrp(io::stdin()).ok().is_none_or(|group| group == getpgrp());
+        self.input.is_some() && self.spool.is_none() && is_in_foreground
+    }
+
+    /// What a program that has stopped reading has no room for is dropped, as by a terminal.
+    fn pass_on_input(&mut self) {
+        let mut typed = [0; 4096];
+        match (nix::unistd::read(io::stdin(), &mut typed), &mut self.input) {
+            (Ok(count @ 1..), Some(input)) => drop(input.write(&typed[..count])),
+            _ => self.input = None,
+        }
+    }
+}
+
+impl Relay {
+    pub fn serve(mut self, signals: &Signals) {
+        SigSet::from_iter([Signal::SIGTTIN, Signal::SIGTTOU]).thread_block().ok();
+        if self.viewer.is_none() {
+            self.take_terminal_back(false);
+        }
+        while self.front_end.is_some() || self.capture.as_ref().is_some_and(|c| c.output.is_some())
+        {
+            let [is_signalled, has_job_ended, has_output, has_input] = self.wait(signals);
+            if is_signalled {
+                while signals.next().is_some() {}
+                self.capture.iter().for_each(Capture::pass_on_size);
+                self.reap_viewer();
+            }
+            if has_output {
+                self.pass_on_output();
+            }
+            if let Some(capture) = self.capture.as_mut().filter(|_| has_input) {
+                capture.pass_on_input();
+            }
+            if has_job_ended {
+                self.stops = None;
+                self.end_viewer();
+                self.capture.iter_mut().for_each(|capture| capture.input = None);
+                (0..LAST_READS).take_while(|_| self.pass_on_output()).for_each(drop);
+                self.front_end = None;
+            }
+        }
+    }
+
+    fn wait(&self, signals: &Signals) -> [bool; 4] {
+        let (capture, stdin) = (self.capture.as_ref(), io::stdin());
+        let sources = [
+            Some(signals.as_fd()),
+            self.front_end.as_ref().map(AsFd::as_fd),
+            capture.and_then(|capture| capture.output.as_ref()).map(AsFd::as_fd),
+            capture.filter(|capture| capture.takes_input()).map(|_| stdin.as_fd()),
+        ];
+        let watched =
+            sources.iter().flatten().map(|&source| PollFd::new(source, PollFlags::POLLIN));
+        let mut watched: Vec<_> = watched.collect();
+        poll(&mut watched, LOOK_AGAIN).ok();
+        let mut ready = watched.iter().map(|source| source.any() == Some(true));
+        sources.map(|source| source.and_then(|_| ready.next()).unwrap_or(false))
+    }
+
+    /// Returns whether there was any.
+    fn pass_on_output(&mut self) -> bool {
+        let (mut bytes, Some(capture)) = ([0; 16 << 10], &mut self.capture) else { return false };
+        let mut unwritten = match capture.output.as_mut().map(|output| output.read(&mut bytes)) {
+            Some(Ok(count @ 1..)) => &bytes[..count],
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return false,
+            _ => return capture.output.take().is_some(),
+        };
+        while let Some(Ok(count @ 1..)) = capture.spool.as_mut().map(|spool| spool.write(unwritten))
+        {
+            unwritten = &unwritten[count..];
+        }
+        if !unwritten.is_empty() {
+            // If there is a view still, the disk is full, and the output matters more.
+            self.end_viewer();
+            self.capture.as_mut().map(|capture| capture.terminal.write_all(unwritten));
+        }
+        true
+    }
+
+    fn reap_viewer(&mut self) {
+        match self.viewer.map(|viewer| waitpid(viewer, Some(WaitPidFlag::WNOHANG))) {
+            None | Some(Ok(WaitStatus::StillAlive)) => {}
+            Some(ended) => {
+                self.viewer = None;
+                // It handles all other signals itself, from before it takes the terminal.
+                let fatal = [
+                    Signal::SIGKILL,
+                    Signal::SIGSEGV,
+                    Signal::SIGBUS,
+                    Signal::SIGABRT,
+                    Signal::SIGILL,
+                ];
+                self.take_terminal_back(matches!(ended, Ok(WaitStatus::Signaled(_, signal, _)) if fatal.contains(&signal)));
+            }
+        }
+    }
+
+    fn end_viewer(&mut self) {
+        let asked = Instant::now();
+        while let Some(viewer) = self.viewer {
+            let signal =
+                if asked.elapsed() < VIEWER_PATIENCE { Signal::SIGTERM } else { Signal::SIGKILL };
+            kill(viewer, signal).and_then(|()| kill(viewer, Signal::SIGCONT)).ok();
+            std::thread::sleep(Duration::from_millis(5));
+            self.reap_viewer();
+        }
+    }
+
+    fn take_terminal_back(&mut self, has_crashed: bool) {
+        self.stops.take().map(|front_end| kill(front_end, Signal::SIGTERM));
+        let Some(Capture { terminal, settings, spool, .. }) = &mut self.capture else { return };
+        if has_crashed {
+            tcsetattr(&*terminal, SetArg::TCSANOW, settings).ok();
+            terminal.write_all(LEAVE_SCREEN).ok();
+        }
+        spool.take().map(|mut spool| spool.rewind().and_then(|()| io::copy(&mut spool, terminal)));
+    }
+}

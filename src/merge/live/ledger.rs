@@ -1,0 +1,200 @@
+//! From one journal's new chunks to what each thread did in each second, on the job's call tree.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::merge::counts::readings_of;
+use crate::merge::totals::{Total, shares};
+use crate::model::{Id, NodeId, StackCounts};
+use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, ThreadRecord};
+
+pub const TICK_NANOS: u64 = 1_000_000_000;
+
+pub type Costs = Vec<(NodeId, u64)>;
+
+/// By thread and event.
+type SamplesByEvent = FxHashMap<(u32, u32), Vec<Overflows>>;
+
+/// What a thread did in one tick, as far as that has been read.
+#[derive(Default)]
+pub struct Slice {
+    pub thread: u32,
+    /// Ticks since 1970.
+    pub tick: u64,
+    pub stacks: StackCounts,
+    pub costs: Costs,
+    pub waits: Costs,
+    /// By position among the journal's counters.
+    pub counts: BTreeMap<usize, Counted>,
+}
+
+#[derive(Default)]
+pub struct Counted {
+    /// These two are of the run so far.
+    pub enabled: u64,
+    pub running: u64,
+    pub samples: u64,
+    pub costs: Costs,
+}
+
+/// The paths of time that has none of its own.
+#[derive(Clone, Copy)]
+pub struct Markers {
+    pub kernel: NodeId,
+    pub unsampled: NodeId,
+    pub damaged: NodeId,
+}
+
+/// How much of a thread's running totals has been handed out.
+#[derive(Default)]
+struct Settled {
+    cpu_nanos: u64,
+    leftover_nanos: u64,
+    /// By counter and term.
+    events: FxHashMap<(usize, usize), u64>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Where each of the journal's paths is in the job's tree.
+    pub places: Vec<Option<NodeId>>,
+    settled: FxHashMap<u32, Settled>,
+    /// As they were at the latest tick that has been handed out.
+    readings: BTreeMap<(Owner, u32), Reading>,
+    missed_samples: u64,
+    /// For adding up by path. All are 0 between uses.
+    sums: Vec<u64>,
+}
+
+/// The part of a batch that is added up, and is not kept in the journal.
+pub struct Measured {
+    pub tick: u64,
+    pub batch: Batch,
+}
+
+impl Ledger {
+    /// `batches` are all of one tick.
+    pub fn slices(
+        &mut self,
+        batches: &[Measured],
+        counters: &[CounterRecord],
+        markers: Markers,
+    ) -> Vec<Slice> {
+        let mut slices = FxHashMap::<u32, Slice>::default();
+        let mut records = FxHashMap::<u32, &ThreadRecord>::default();
+        let mut overflows = SamplesByEvent::default();
+        let place = |node: NodeId| *self.places.get(node.index())?;
+        for Measured { batch, .. } in batches {
+            for costs in batch.costs.chunk_by(|a, b| a.thread == b.thread) {
+                let slice = slices.entry(costs[0].thread).or_default();
+                costs.iter().for_each(|cost| slice.stacks += cost.stacks);
+                slice.costs.extend(
+                    costs
+                        .iter()
+                        .map(|cost| (place(cost.node).unwrap_or(markers.damaged), cost.nanos)),
+                );
+            }
+            for waits in batch.waits.chunk_by(|a, b| a.thread == b.thread) {
+                let placed = waits.iter().filter_map(|wait| Some((place(wait.node)?, wait.nanos)));
+                slices.entry(waits[0].thread).or_default().waits.extend(placed);
+            }
+            for &own in &batch.overflows {
+                let node = place(own.node).unwrap_or(markers.damaged);
+                overflows
+                    .entry((own.thread, own.event))
+                    .or_default()
+                    .push(Overflows { node, ..own });
+                slices.entry(own.thread).or_default();
+            }
+            self.readings.extend(batch.readings.iter().copied());
+            for record in &batch.threads {
+                records.insert(record.id, record);
+                slices.entry(record.id).or_default();
+            }
+        }
+        let Some(Measured { tick, batch: Batch { host, .. } }) = batches.last() else {
+            return Vec::new();
+        };
+        let missed = host.lost_samples + host.throttled_samples;
+        let has_missed = missed > std::mem::replace(&mut self.missed_samples, missed);
+        // As in the merge, time without samples is the kernel's only if nothing else explains it.
+        let unseen =
+            if host.samples_kernel || has_missed { markers.unsampled } else { markers.kernel };
+        let period = TICK_NANOS / u64::from(host.frequency.max(1));
+        let finish = |(thread, mut slice): (u32, Slice)| {
+            (slice.thread, slice.tick) = (thread, *tick);
+            self.add_up(&mut slice.costs);
+            self.add_up(&mut slice.waits);
+            let settled = self.settled.entry(thread).or_default();
+            settled.cpu_nanos += slice.costs.iter().map(|cost| cost.1).sum::<u64>();
+            if let Some(record) = records.get(&thread) {
+                // The period that is under way will still give its sample.
+                let gap = record.measured_nanos.saturating_sub(settled.cpu_nanos + period);
+                let leftover =
+                    record.leftover_nanos.saturating_sub(settled.leftover_nanos).min(gap);
+                settled.cpu_nanos += gap;
+                settled.leftover_nanos += leftover;
+                let parts = [(markers.unsampled, leftover), (unseen, gap - leftover)];
+                slice.costs.extend(parts.into_iter().filter(|part| part.1 > 0));
+            }
+            slice.counts =
+                count(thread, settled, counters, (&self.readings, &overflows), markers.unsampled);
+            slice
+        };
+        slices.into_iter().map(finish).collect()
+    }
+
+    /// Leaves each path once.
+    fn add_up(&mut self, costs: &mut Costs) {
+        let highest = costs.iter().map(|cost| cost.0.index()).max().unwrap_or(0);
+        self.sums.resize(self.sums.len().max(highest + 1), 0);
+        costs.iter().for_each(|&(node, cost)| self.sums[node.index()] += cost);
+        costs.retain_mut(|(node, cost)| {
+            *cost = std::mem::take(&mut self.sums[node.index()]);
+            *cost > 0
+        });
+    }
+}
+
+/// Shares what each event has counted among its new samples. Without any, it waits for the next.
+fn count(
+    thread: u32,
+    settled: &mut Settled,
+    counters: &[CounterRecord],
+    (readings, overflows): (&BTreeMap<(Owner, u32), Reading>, &SamplesByEvent),
+    unsampled: NodeId,
+) -> BTreeMap<usize, Counted> {
+    let counters = counters.iter().enumerate().filter(|(_, counter)| counter.lack.is_none());
+    let counts = counters.filter_map(|(index, counter)| {
+        let readings = readings_of(readings, counter, Owner::Thread(thread));
+        let total = readings.and_then(|readings| Total::of(&readings, counter.skips_cores));
+        let (enabled, running) =
+            total.as_ref().map_or((0, 0), |total| (total.enabled, total.running));
+        let mut counted = Counted { enabled, running, ..Counted::default() };
+        for (term, &(weight, event)) in counter.sums.iter().flatten().enumerate() {
+            let samples = overflows.get(&(thread, event)).map_or(&[][..], Vec::as_slice);
+            if counter.is_sampled && samples.is_empty() {
+                continue;
+            }
+            let mut weights: Vec<_> = samples.iter().map(|own| own.weight).collect();
+            let (sampled, given) =
+                (weights.iter().sum(), settled.events.entry((index, term)).or_default());
+            let new =
+                total.as_ref().map_or(sampled, |total| total.counts[term].0.saturating_sub(*given));
+            *given += new;
+            let is_clock = counter.canonical.ends_with("-clock");
+            weights.push(if is_clock {
+                new.saturating_sub(sampled)
+            } else {
+                (sampled == 0).into()
+            });
+            let nodes = samples.iter().map(|own| own.node).chain([unsampled]);
+            let parts = nodes.zip(shares(new.saturating_mul(weight.into()), &weights));
+            counted.costs.extend(parts.filter(|part| part.1 > 0));
+            counted.samples += samples.iter().map(|own| own.samples).sum::<u64>();
+        }
+        (total.is_some() || counted.samples > 0).then_some((index, counted))
+    });
+    counts.collect()
+}

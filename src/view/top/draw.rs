@@ -1,0 +1,146 @@
+//! Putting the header, the page and the output on the terminal, or into text.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+
+use super::page::{fitting, text};
+use super::{Look, Prompt, Screen, Tab, Top};
+
+/// With its title.
+const OUTPUT_ROWS: usize = 4;
+/// In a small window, the header and the output give way to this much of the page.
+const LEAST_PAGE_ROWS: usize = 6;
+/// The tabs and the last line.
+const BAR_ROWS: usize = 2;
+
+/// For a terminal without Unicode, which could show anything for other characters.
+fn in_ascii(symbol: &str) -> &str {
+    match symbol {
+        "…" => "~",
+        _ if symbol.is_ascii() => symbol,
+        _ => "?",
+    }
+}
+
+impl Top {
+    fn header_rows(&self, height: usize) -> usize {
+        self.header.len().min(height.saturating_sub(BAR_ROWS + LEAST_PAGE_ROWS).max(1))
+    }
+
+    fn output_rows(&self, height: usize) -> usize {
+        let is_elsewhere = matches!(self.visit.screen, Screen::Tab(Tab::Output) | Screen::Help);
+        let has_room = height >= self.header.len() + BAR_ROWS + LEAST_PAGE_ROWS + OUTPUT_ROWS;
+        let has_output = self.output.as_ref().is_some_and(|lines| !lines.is_empty());
+        if has_output && has_room && !is_elsewhere { OUTPUT_ROWS } else { 0 }
+    }
+
+    pub(super) fn page_height(&self, height: usize) -> usize {
+        height.saturating_sub(self.header_rows(height) + BAR_ROWS + self.output_rows(height))
+    }
+
+    fn tabs(&self) -> Line<'static> {
+        let tab = |(number, tab): (usize, Tab)| match tab == self.tab {
+            true => format!("[{number} {tab:?}]").bold().reversed(),
+            false => format!(" {number} {tab:?} ").into(),
+        };
+        (1..).zip(Tab::ALL).map(tab).collect()
+    }
+
+    fn last_line(&self, width: usize) -> Line<'static> {
+        let pick = if self.selection.ranks.is_some() || self.selection.threads.is_some() {
+            "x all ranks"
+        } else {
+            "r rank"
+        };
+        match (&self.prompt, &self.message) {
+            (Some(Prompt::Filter), _) => text(&format!("Filter: {}_", self.filter)).bold(),
+            (Some(Prompt::Pick(typed)), _) => {
+                text(&format!("Pick rank or rank.thread: {typed}_")).bold()
+            }
+            (None, Some(message)) => text(message).bold(),
+            (None, None) => {
+                let own = self.page.hint.split("  ").filter(|hint| !hint.is_empty());
+                let general = ["/ filter", pick, "m metric", "w window", "p pause", "s save"];
+                let hints = ["q quit", "? help"].into_iter().chain(own).chain(general);
+                fitting(hints.map(|hint| vec![format!("{hint}  ").dim()]), width + 2)
+            }
+        }
+    }
+
+    fn output_pane(&self, rows: usize, look: Look) -> impl Iterator<Item = Line<'static>> {
+        let (lines, rule) =
+            (self.output.as_deref().unwrap_or_default(), if look.has_unicode { "─" } else { "-" });
+        let title =
+            Line::from(format!("{} Output {}", rule.repeat(2), rule.repeat(look.width))).dim();
+        let last =
+            lines[lines.len().saturating_sub(OUTPUT_ROWS - 1)..].iter().map(|line| text(line));
+        [title].into_iter().chain(last).chain(std::iter::repeat_with(Line::default)).take(rows)
+    }
+
+    pub fn draw(&mut self, buffer: &mut Buffer, look: Look) {
+        let (cursor, height, page) = (self.cursor(), self.page_height(look.height), &self.page);
+        let spot = cursor.map(|at| &page.spots[at]);
+        let note = spot.filter(|spot| !spot.note.is_empty()).map(|spot| text(&spot.note).bold());
+        let head = &page.head[page.head.len().saturating_sub(height / 2)..];
+        let foot: Vec<_> = note.iter().chain(&page.foot).take(height / 2).collect();
+        let room = height - head.len() - foot.len();
+        // A few rows stay visible on each side of the cursor.
+        let (row, margin) = (spot.map_or(0, |spot| spot.row), (room.saturating_sub(1) / 2).min(3));
+        let scroll = self
+            .visit
+            .scroll
+            .min(row.saturating_sub(margin))
+            .max((row + margin + 1).saturating_sub(room));
+        let scroll = scroll.min(page.lines.len().saturating_sub(room));
+
+        let (tabs, last, blank) = (self.tabs(), self.last_line(look.width), Line::default());
+        let output: Vec<_> = self.output_pane(self.output_rows(look.height), look).collect();
+        let above: Vec<_> = self.header[..self.header_rows(look.height)]
+            .iter()
+            .chain([&tabs])
+            .chain(head)
+            .collect();
+        let body = page.lines[scroll..].iter().chain(std::iter::repeat(&blank)).take(room);
+        let lines = above.iter().copied().chain(body).chain(foot).chain(&output).chain([&last]);
+        for (y, line) in (0..buffer.area.height).zip(lines) {
+            buffer.set_line(0, y, line, buffer.area.width);
+        }
+        if let Some(spot) = spot.filter(|spot| (scroll..scroll + room).contains(&spot.row)) {
+            let (y, columns) =
+                (above.len() + spot.row - scroll, spot.columns.clone().unwrap_or(0..look.width));
+            let area = Rect::new(columns.start as u16, y as u16, columns.len() as u16, 1);
+            buffer.set_style(area.intersection(buffer.area), Style::new().reversed());
+            if let Some(cell) = buffer.cell_mut((0, y as u16)).filter(|_| spot.columns.is_none()) {
+                cell.set_char('>');
+            }
+        }
+        for cell in &mut buffer.content {
+            if !look.has_colour {
+                (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
+            }
+            if !look.has_unicode && !cell.symbol().is_ascii() {
+                let symbol = in_ascii(cell.symbol()).to_owned();
+                cell.set_symbol(&symbol);
+            }
+        }
+        self.visit.scroll = scroll;
+    }
+
+    /// The page, with at most `rows` of its rows, and the header if it is `with_header`.
+    pub fn text(&self, rows: usize, with_header: bool, look: Look) -> String {
+        let page = &self.page;
+        let is_table = page.spots.first().is_some_and(|spot| spot.columns.is_none());
+        let end =
+            page.spots.get(rows).filter(|_| is_table).map_or(page.lines.len(), |spot| spot.row);
+        let more = (end < page.lines.len())
+            .then(|| text(&format!("  and {} more", page.spots.len() - rows)));
+        let header = self.header.iter().filter(|_| with_header);
+        let lines =
+            header.chain(&page.head).chain(&page.lines[..end]).chain(&more).chain(&page.foot);
+        let all: String = lines.map(|line| line.to_string().trim_end().to_owned() + "\n").collect();
+        let plain = |character: char| in_ascii(character.encode_utf8(&mut [0; 4])).to_owned();
+        if look.has_unicode { all } else { all.chars().map(plain).collect() }
+    }
+}
