@@ -1,7 +1,7 @@
 //! How soon `top` shows its first lines, and what a refresh costs for small, old and large jobs.
 //!
 //! It drives the real binary on LAMMPS, and fails if a figure misses its target. Run it as an
-//! ordinary user. `docs/performance.md` has the results.
+//! ordinary user. Arguments choose cases by words in their names. `docs/performance.md` has the results.
 
 mod figures;
 #[allow(dead_code, unused_imports)]
@@ -123,11 +123,14 @@ fn follow(directory: &Path, replay: &Replay, age: usize, options: &str) -> Vec<[
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
     let directory = directory.path();
-    let runs: Vec<_> = (0..3).map(|number| watch(directory, number)).collect();
-    println!("Launching LAMMPS on 2 ranks, median of 3:");
-    let mut is_met = report("first rows, s", &runs, |run| run[0], Some(2.0));
-    is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
-
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let (is_wanted, mut is_met) = (|job: &str| words.iter().all(|word| job.contains(word)), true);
+    if is_wanted("Launching") {
+        let runs: Vec<_> = (0..3).map(|number| watch(directory, number)).collect();
+        println!("Launching LAMMPS on 2 ranks, median of 3:");
+        is_met &= report("first rows, s", &runs, |run| run[0], Some(2.0));
+        is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
+    }
     let record = format!("{PROFILER} -qo real {}", lammps(directory, 12_000));
     stdout_of(Command::new("sh").current_dir(directory).args(["-c", &record]));
     let [small, large] = [(1, 2), (100, 100)]
@@ -139,7 +142,10 @@ fn main() -> ExitCode {
         ("10,000 ranks, lines of the whole run", &large, 30, "--window whole"),
         ("10,000 ranks, heat map", &large, 30, "--screen ranks"),
         ("10,000 ranks, hang view", &large, 30, "--screen hang"),
-    ] {
+    ]
+    .into_iter()
+    .filter(|case| is_wanted(case.0))
+    {
         let refreshes = follow(directory, replay, age, options);
         println!("{job}, median of {} refreshes:", refreshes.len());
         is_met &= report("elapsed, ms", &refreshes, |refresh| refresh[0], Some(100.0));

@@ -70,10 +70,12 @@ impl Replay {
             }
             for thread in &mut own.threads {
                 thread.rank = key(&thread.rank);
-                [&mut thread.id, &mut thread.process, &mut thread.target].map(|id| *id += shift);
+                for id in [&mut thread.id, &mut thread.process, &mut thread.target] {
+                    *id += shift;
+                }
             }
             own.processes.iter_mut().for_each(|process| process.id += shift);
-            own.costs.iter_mut().for_each(|cost| cost.thread += shift);
+            own.samples.iter_mut().for_each(|samples| samples.thread += shift);
             own.waits.iter_mut().for_each(|wait| wait.thread += shift);
             own.tracks.iter_mut().for_each(|track| {
                 (track.thread, track.start) = (track.thread + shift, track.start + later_ticks)
@@ -85,7 +87,7 @@ impl Replay {
             batch.ranks.append(&mut own.ranks);
             batch.processes.append(&mut own.processes);
             batch.threads.append(&mut own.threads);
-            batch.costs.append(&mut own.costs);
+            batch.samples.append(&mut own.samples);
             batch.waits.append(&mut own.waits);
             batch.tracks.append(&mut own.tracks);
             batch.readings.append(&mut own.readings);

@@ -140,9 +140,17 @@ pub fn calls(selected: &Selected, shape: Shape, order: Order) -> Vec<Branch> {
         let root = tree.path(None, root_of(group[0]));
         let mut placed = FxHashMap::<NodeId, Option<NodeId>>::default();
         for (index, series) in selected.series.iter().enumerate() {
-            for (leaf, cost) in
-                group.iter().flat_map(|thread| selected.costs(series.metric, thread))
-            {
+            let costs: Vec<_> = match shape.split {
+                None => (0..)
+                    .map(NodeId)
+                    .zip(series.own.iter().copied())
+                    .filter(|own| own.1 > 0)
+                    .collect(),
+                Some(_) => {
+                    group.iter().flat_map(|thread| selected.costs(series.metric, thread)).collect()
+                }
+            };
+            for (leaf, cost) in costs {
                 if shape.reverse {
                     placed
                         .entry(leaf)

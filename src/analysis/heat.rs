@@ -1,5 +1,7 @@
 //! One number for each rank or thread, and which of them stand out.
 
+use rayon::prelude::*;
+
 use super::category::{Class, State};
 use super::{Category, Metric, Selected, Split};
 use crate::model::{Id, NodeId, Rank, Thread};
@@ -83,8 +85,7 @@ pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
     let value = |threads: &[&Thread]| {
         let (mut part, mut whole, mut all) = (0, 0, 0);
         for thread in threads {
-            let ticks = selected.is_timed.then(|| selected.window.ticks.clone());
-            selected.unfocused_costs(metric, thread, ticks).for_each(|(node, cost)| {
+            selected.visit_costs(metric, thread, selected.ticks(), |node, cost| {
                 let [in_part, in_whole] =
                     weights[node.index()].map(|counts| cost * u64::from(counts));
                 (part, whole, all) = (part + in_part, whole + in_whole, all + cost);
@@ -103,7 +104,7 @@ pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
     };
     let mut threads = selected.threads.clone();
     threads.retain(|thread| selected.has_helpers || !thread.is_helper);
-    let parties = threads.chunk_by(|a, b| across == Split::Rank && a.rank == b.rank);
+    let parties = threads.par_chunk_by(|a, b| across == Split::Rank && a.rank == b.rank);
     let cell = |threads: &[&'a Thread]| Heat {
         rank: threads[0].rank,
         thread: Some(threads[0]),

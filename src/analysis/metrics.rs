@@ -186,6 +186,8 @@ pub struct Series {
     pub metric: Metric,
     /// For each shown node, without its children.
     pub own: Vec<u64>,
+    /// For each of the profile's nodes. 0 if it is out of focus.
+    pub(super) by_path: Vec<u64>,
     pub total: u64,
     pub coverage: Coverage,
     /// It was asked for by name.

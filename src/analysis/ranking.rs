@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::category::{Category, Class, Detail};
+use super::category::{Category, Detail};
 use super::figures::first;
 use super::lines::{Charge, charges};
 use super::totals::amounts_by;
@@ -115,11 +115,9 @@ fn module_or_marker(code: &Code, function: FunctionId) -> Subject {
 
 /// In the order of [`Category::ALL`].
 pub fn category_sums(selected: &Selected, metric: Metric) -> [u64; Category::ALL.len()] {
-    let categories: Vec<_> = selected.classes.iter().map(Class::category).collect();
     let mut sums = [0; Category::ALL.len()];
-    for thread in &selected.threads {
-        let costs = selected.path_costs(metric, thread);
-        costs.for_each(|(node, cost)| sums[categories[node.index()] as usize] += cost);
+    for (node, cost) in selected.path_sums(metric) {
+        sums[selected.classes[node.index()].category() as usize] += cost;
     }
     sums
 }
@@ -142,9 +140,7 @@ fn by_category(selected: &Selected) -> Vec<Row> {
 /// The parts of a category in the main metric, largest first.
 pub fn details(selected: &Selected, category: Category) -> Vec<(Detail, u64)> {
     let mut sums = BTreeMap::<Detail, u64>::new();
-    for (node, cost) in
-        selected.threads.iter().flat_map(|thread| selected.path_costs(selected.metric(), thread))
-    {
+    for (node, cost) in selected.path_sums(selected.metric()) {
         let class = selected.classes[node.index()];
         if let Some(detail) = class.detail.filter(|_| class.category() == category) {
             *sums.entry(detail).or_default() += cost;

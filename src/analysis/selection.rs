@@ -176,29 +176,11 @@ impl Selected<'_> {
         metric: Metric,
         thread: &Thread,
     ) -> impl Iterator<Item = (NodeId, u64)> {
-        let ticks = self.is_timed.then(|| self.window.ticks.clone());
-        self.unfocused_costs(metric, thread, ticks)
-            .filter(|(node, _)| self.placed[node.index()].is_some())
-    }
-
-    /// On all paths, in `ticks` or else the whole run.
-    pub(super) fn unfocused_costs(
-        &self,
-        metric: Metric,
-        thread: &Thread,
-        ticks: Option<Range<u32>>,
-    ) -> impl Iterator<Item = (NodeId, u64)> {
-        let is_shown = metric != Metric::Wall || !thread.is_helper || self.has_helpers;
-        let whole = (is_shown && ticks.is_none()).then(|| metric.costs(thread));
-        let part =
-            ticks.filter(|_| is_shown).map(|ticks| self.costs_between(metric, thread, ticks));
-        whole.into_iter().flatten().chain(part.into_iter().flatten())
-    }
-
-    /// Without samples, a total cannot be split by code or time.
-    fn can_narrow(&self, metric: Metric) -> bool {
-        self.has_whole_threads
-            || metric.counter(self.profile).is_none_or(|counter| counter.is_sampled)
+        let mut costs = Vec::new();
+        self.visit_costs(metric, thread, self.ticks(), |node, cost| {
+            costs.extend(self.placed[node.index()].map(|_| (node, cost)));
+        });
+        costs.into_iter()
     }
 
     /// Likewise on the shown tree.
@@ -213,13 +195,48 @@ impl Selected<'_> {
         parent.filter(|_| self.code.function_at(label).is_state()).unwrap_or(node)
     }
 
+    /// Without samples, a total cannot be split by code or time.
+    fn can_narrow(&self, metric: Metric) -> bool {
+        self.has_whole_threads
+            || metric.counter(self.profile).is_none_or(|counter| counter.is_sampled)
+    }
+
+    /// The selected threads, or fewer that have the same sums.
+    pub(super) fn pooled(&self, metric: Metric) -> Vec<&Thread> {
+        let Profile { threads, pooled, .. } = self.profile;
+        let is_everything = self.threads.len() == threads.len() && !pooled.is_empty();
+        if is_everything && metric.is_time() {
+            pooled.iter().collect()
+        } else {
+            self.threads.clone()
+        }
+    }
+
     fn measure(&self, metric: Metric, is_chosen: bool, cpu_nanos: &[u64]) -> Series {
-        let mut own = vec![0; self.nodes.len()];
         let threads = if self.can_narrow(metric) { &self.threads[..] } else { &[] };
-        for thread in threads {
-            self.costs(metric, thread).for_each(|(node, cost)| own[node.index()] += cost);
+        let (mut by_path, mut own) = (vec![0; self.placed.len()], vec![0; self.nodes.len()]);
+        for thread in self.pooled(metric).into_iter().filter(|_| !threads.is_empty()) {
+            self.visit_costs(metric, thread, self.ticks(), |node, cost| {
+                by_path[node.index()] += cost
+            });
+        }
+        for (placed, cost) in self.placed.iter().zip(&mut by_path) {
+            match placed {
+                Some(placed) => own[placed.node.index()] += *cost,
+                None => *cost = 0,
+            }
         }
         let coverage = Coverage::of(metric, threads, cpu_nanos);
-        Series { metric, total: own.iter().sum(), own, coverage, is_chosen }
+        Series { metric, total: own.iter().sum(), own, by_path, coverage, is_chosen }
+    }
+
+    /// The selected threads' sum on each of the profile's paths that has any.
+    pub(super) fn path_sums(&self, metric: Metric) -> impl Iterator<Item = (NodeId, u64)> {
+        let sums = self
+            .series
+            .iter()
+            .filter(move |series| series.metric == metric)
+            .flat_map(|series| &series.by_path);
+        (0..).map(NodeId).zip(sums.copied()).filter(|sum| sum.1 > 0)
     }
 }

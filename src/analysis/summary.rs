@@ -76,19 +76,17 @@ pub fn summarise<'a>(selected: &Selected<'a>) -> Summary<'a> {
     }
     let (mut parts, mut breaks, mut stacks) =
         (BTreeMap::new(), BTreeMap::new(), StackCounts::default());
-    for thread in &selected.threads {
-        stacks += thread.stacks;
-        for (node, nanos) in selected.path_costs(Metric::Cpu, thread) {
-            let Some(placed) = selected.placed[node.index()] else { continue };
-            let is_unsampled =
-                code.function_at(profile.nodes[node.index()].label).is(Marker::Unsampled);
-            *parts
-                .entry(if is_unsampled { Part::Unsampled } else { Part::Code(placed.owner) })
-                .or_default() += nanos;
-            reasons[node.index()]
-                .into_iter()
-                .for_each(|reason| *breaks.entry(reason).or_default() += nanos);
-        }
+    selected.threads.iter().for_each(|thread| stacks += thread.stacks);
+    for (node, nanos) in selected.path_sums(Metric::Cpu) {
+        let Some(placed) = selected.placed[node.index()] else { continue };
+        let is_unsampled =
+            code.function_at(profile.nodes[node.index()].label).is(Marker::Unsampled);
+        *parts
+            .entry(if is_unsampled { Part::Unsampled } else { Part::Code(placed.owner) })
+            .or_default() += nanos;
+        reasons[node.index()]
+            .into_iter()
+            .for_each(|reason| *breaks.entry(reason).or_default() += nanos);
     }
     let mut summary = Summary {
         ranks: if is_everything { profile.run.ranks.len() } else { ranks },

@@ -25,11 +25,12 @@ pub fn trends(selected: &Selected, by: By, rows: &[Row]) -> Vec<Vec<Option<f64>>
         false => (u64::from(ticks) * u64::from(period) / u64::from(PERIODS)) as u32,
     };
     let mut sums = vec![vec![0; rows.len() + 2]; PERIODS as usize];
-    for thread in &selected.threads {
+    for thread in selected.pooled(selected.metric()) {
         for (period, sums) in (0..).zip(&mut sums) {
             let ticks = Some(edge(period)..edge(period + 1));
-            let costs = selected.unfocused_costs(selected.metric(), thread, ticks);
-            costs.for_each(|(node, cost)| sums[slots[node.index()]] += cost);
+            selected.visit_costs(selected.metric(), thread, ticks, |node, cost| {
+                sums[slots[node.index()]] += cost
+            });
         }
     }
     let totals: Vec<u64> = sums.iter().map(|sums| sums[..out_of_focus].iter().sum()).collect();

@@ -107,7 +107,7 @@ impl<'a> Finder<'a> {
 
     /// The tick after the last at which it was measured.
     fn end_of(&self, thread: &Thread) -> Option<u32> {
-        let last = thread.recent.back().map(|burst| burst.tick + 1);
+        let last = thread.recent.last_tick().map(|tick| tick + 1);
         let end = last.or(thread.timeline.last().map(|span| span.ticks().end))?;
         Some(end.min(self.selected.window.ticks.end))
     }
@@ -115,10 +115,14 @@ impl<'a> Finder<'a> {
     /// Where it mostly was in the second before `end`. Time without a stack counts only if all is such.
     fn sight(&mut self, thread: &Thread, end: u32) -> Option<Sighting> {
         let selected = self.selected;
-        let times = selected.times_between(thread, end.saturating_sub(self.ticks_per_second)..end);
-        let times =
-            times.filter_map(|(node, nanos, _)| Some((self.place_of[node.index()]?, node, nanos)));
-        let mut times: Vec<_> = times.collect();
+        let mut times = Vec::new();
+        selected.visit_times(
+            thread,
+            end.saturating_sub(self.ticks_per_second)..end,
+            |node, nanos, _| {
+                times.extend(self.place_of[node.index()].map(|place| (place, node, nanos)));
+            },
+        );
         let has_stack = |time: &(usize, NodeId, u64)| {
             let node = selected.profile.nodes[time.1.index()];
             node.parent.is_some() || selected.code.function_at(node.label).module.is_some()

@@ -79,44 +79,53 @@ impl Window {
 }
 
 impl Selected<'_> {
-    /// A thread's wall time by path, and whether it was then in the kernel below that path.
-    pub(super) fn times_between(
+    /// Visits a thread's wall time by path, with whether it was then in the kernel below that path.
+    pub(super) fn visit_times(
         &self,
         thread: &Thread,
         ticks: Range<u32>,
-    ) -> impl Iterator<Item = (NodeId, u64, bool)> {
-        let [first, end] = [ticks.start, ticks.end]
-            .map(|tick| thread.recent.partition_point(|burst| burst.tick < tick));
-        let recent = thread
-            .recent
-            .range(first..end.max(first))
-            .map(|burst| (burst.node, burst.events, false));
-        let nanos =
-            |span: Span| u64::from(span.length).saturating_mul(self.profile.grid.tick_nanos);
-        let spans = self.window.spans_between(thread, ticks);
-        recent.chain(spans.map(move |span| (span.node, nanos(span), span.in_kernel)))
+        mut visit: impl FnMut(NodeId, u64, bool),
+    ) {
+        for piece in thread.recent.between(ticks.clone()) {
+            for &(node, nanos) in piece {
+                visit(node, nanos, false);
+            }
+        }
+        for Span { node, length, in_kernel, .. } in self.window.spans_between(thread, ticks) {
+            visit(node, u64::from(length).saturating_mul(self.profile.grid.tick_nanos), in_kernel);
+        }
     }
 
-    pub(super) fn costs_between(
+    /// Visits a thread's costs on all paths, in focus or not, in `ticks` or else the whole run.
+    /// A visitor and not an iterator, since large jobs have millions.
+    pub(super) fn visit_costs(
         &self,
         metric: Metric,
         thread: &Thread,
-        ticks: Range<u32>,
-    ) -> impl Iterator<Item = (NodeId, u64)> {
-        let times = self.times_between(thread, if metric.is_time() { ticks.clone() } else { 0..0 });
-        let times = times.filter(move |(node, ..)| {
-            metric == Metric::Wall || self.classes[node.index()].state == State::Running
-        });
-        let times = times.map(|(node, nanos, in_kernel)| {
-            (self.kernel_node.filter(|_| in_kernel).unwrap_or(node), nanos)
-        });
-        let count =
-            if let Metric::Counter(index) = metric { thread.counts[index].as_ref() } else { None };
-        let last = self.profile.grid.ticks.saturating_sub(1);
-        let bursts = count.map_or(&[][..], |count| &count.bursts).iter();
-        let bursts = bursts.filter(move |burst| {
-            ticks.contains(&burst.tick.min(last)) && self.window.has_phase(burst.phase)
-        });
-        times.chain(bursts.map(|burst| (burst.node, burst.events)))
+        ticks: Option<Range<u32>>,
+        mut visit: impl FnMut(NodeId, u64),
+    ) {
+        match (metric, ticks) {
+            (Metric::Wall, _) if thread.is_helper && !self.has_helpers => {}
+            (_, None) => metric.costs(thread).for_each(|(node, cost)| visit(node, cost)),
+            (Metric::Counter(index), Some(ticks)) => {
+                let last = self.profile.grid.ticks.saturating_sub(1);
+                for burst in thread.counts[index].iter().flat_map(|count| &count.bursts) {
+                    if ticks.contains(&burst.tick.min(last)) && self.window.has_phase(burst.phase) {
+                        visit(burst.node, burst.events);
+                    }
+                }
+            }
+            (_, Some(ticks)) => self.visit_times(thread, ticks, |node, nanos, in_kernel| {
+                if metric == Metric::Wall || self.classes[node.index()].state == State::Running {
+                    visit(self.kernel_node.filter(|_| in_kernel).unwrap_or(node), nanos);
+                }
+            }),
+        }
+    }
+
+    /// `None` for the whole run, whose totals are exact.
+    pub(super) fn ticks(&self) -> Option<Range<u32>> {
+        self.is_timed.then(|| self.window.ticks.clone())
     }
 }

@@ -7,8 +7,8 @@ use hpcrun_unwinder::{Break, Ending, Frame, Trust};
 use rustc_hash::FxHashMap;
 
 use super::timeline::{Doing, Timeline};
-use crate::model::{CallTree, Marker, NodeId, StackCounts};
-use crate::store::{Batch, Cost, Overflows, Pulse, Step, Wait};
+use crate::model::{CallTree, Marker, NodeId};
+use crate::store::{Batch, Overflows, Pulse, Samples, StackKind, Step, Wait};
 
 /// One instant of the timeline, and the ticks that it stands for.
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ pub struct Tally {
     pub timeline: Timeline,
     tree: CallTree<Step>,
     nodes_flushed: usize,
-    stacks: FxHashMap<(u32, NodeId), StackCounts>,
+    stacks: FxHashMap<(u32, StackKind, NodeId), u32>,
     overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     threads: FxHashMap<u32, OfThread>,
 }
@@ -143,13 +143,13 @@ impl Tally {
         for tick in &taken.ticks {
             self.timeline.mark(thread, tick.range(), Doing { node, phase, in_kernel: false });
         }
-        let counts = self.stacks.entry((thread, node)).or_default();
-        *match trust {
-            Some(Trust::Exact) => &mut counts.exact,
-            Some(Trust::Recovered) => &mut counts.recovered,
-            Some(Trust::Uncertain) => &mut counts.uncertain,
-            None => &mut counts.broken,
-        } += 1;
+        let kind = match trust {
+            Some(Trust::Exact) => StackKind::Exact,
+            Some(Trust::Recovered) => StackKind::Recovered,
+            Some(Trust::Uncertain) => StackKind::Uncertain,
+            None => StackKind::Broken,
+        };
+        *self.stacks.entry((thread, kind, node)).or_default() += 1;
     }
 
     pub fn add_wait(
@@ -204,13 +204,13 @@ impl Tally {
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
-        batch.costs.extend(self.stacks.drain().map(|((thread, node), stacks)| Cost {
-            thread,
-            node,
-            stacks,
-            nanos: stacks.samples() * self.timeline.period,
-        }));
-        batch.costs.sort_unstable_by_key(|cost| (cost.thread, cost.node));
+        let mut stacks: Vec<_> = self.stacks.drain().collect();
+        stacks.sort_unstable();
+        for alike in stacks.chunk_by(|(a, _), (b, _)| (a.0, a.1) == (b.0, b.1)) {
+            let ((thread, kind, _), _) = alike[0];
+            let counts = alike.iter().map(|&((.., node), count)| (node, count));
+            batch.samples.push(Samples::new(thread, kind, self.timeline.period, counts));
+        }
         batch.overflows.extend(self.overflows.drain().map(|(_, overflows)| overflows));
         batch.overflows.sort_unstable_by_key(|sum| (sum.thread, sum.event, sum.node));
         for (&thread, own) in &mut self.threads {

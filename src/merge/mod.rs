@@ -110,7 +110,7 @@ pub fn merge(
         code,
         nodes,
         warnings,
-        is_live: false,
+        ..Profile::default()
     };
     let images = names.into_iter().map(|image| image.named).collect();
     Ok(Merged { journals: files, settings, profile, images })

@@ -1,12 +1,11 @@
 //! A whole job's measurements.
 
-use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Burst, Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Run, Span,
+    Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Recent, Run, Span,
 };
 
 /// Samples by how far their stacks can be trusted.
@@ -70,9 +69,9 @@ pub struct Thread {
     pub waits: Vec<(NodeId, u64)>,
     /// Ascending, with gaps where it was not measured.
     pub timeline: Vec<Span>,
-    /// In place of that while the job is followed: the nanoseconds of its last ticks, ascending.
+    /// In place of that while the job is followed.
     #[serde(skip)]
-    pub recent: VecDeque<Burst>,
+    pub recent: Recent,
     /// For each of the profile's counters. `None` where its host lacks that.
     pub counts: Vec<Option<Count>>,
 }
@@ -99,6 +98,9 @@ pub struct Profile {
     /// It is of a job that is being followed, and has only the last ticks of the grid.
     #[serde(skip)]
     pub is_live: bool,
+    /// In a live profile, the time of all workers as one thread, and of all helpers as another.
+    #[serde(skip)]
+    pub pooled: Vec<Thread>,
 }
 
 impl Profile {

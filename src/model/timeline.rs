@@ -41,7 +41,7 @@ pub fn extend_timeline(spans: &mut Vec<Span>, span: Span) {
     }
 }
 
-/// Events of a counter, at the tick of their sample. In a live profile, also nanoseconds.
+/// Events of a counter, at the tick of their sample.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Burst {
     pub tick: u32,

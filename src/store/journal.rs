@@ -10,10 +10,10 @@ use anyhow::Context;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Batch, Cost, CounterRecord, HostRecord, ImageRecord, Overflows, Owner, ProcessRecord,
-    RankRecord, Reading, Step, ThreadRecord, Track, chunk,
+    Batch, CounterRecord, HostRecord, ImageRecord, Overflows, Owner, ProcessRecord, RankRecord,
+    Reading, Samples, Step, ThreadRecord, Track, chunk,
 };
-use crate::model::{Node, NodeId};
+use crate::model::{Node, NodeId, StackCounts};
 
 pub(super) const MAGIC: &[u8; 8] = b"HPCRSJNL";
 /// Ends a journal whose collector is done.
@@ -61,6 +61,15 @@ impl JournalWriter {
     fn sync_if_remote(&self) -> io::Result<()> {
         if super::is_on_network(&self.file) { self.file.sync_data() } else { Ok(()) }
     }
+}
+
+/// All of a thread's samples on one call path.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub thread: u32,
+    pub node: NodeId,
+    pub stacks: StackCounts,
+    pub nanos: u64,
 }
 
 /// All that the intact chunks of a journal say.
@@ -152,11 +161,13 @@ impl Journal {
             sum.samples += more.samples;
             sum.weight += more.weight;
         }
-        for cost in batch.costs {
-            let nothing = Cost { stacks: Default::default(), nanos: 0, ..cost };
-            let sum = self.costs.entry((cost.thread, cost.node)).or_insert(nothing);
-            sum.stacks += cost.stacks;
-            sum.nanos += cost.nanos;
+        for samples @ &Samples { thread, nanos_each, .. } in &batch.samples {
+            for (node, count) in samples.counts() {
+                let nothing = Cost { thread, node, stacks: StackCounts::default(), nanos: 0 };
+                let sum = self.costs.entry((thread, node)).or_insert(nothing);
+                samples.add_to(&mut sum.stacks, count);
+                sum.nanos += count * nanos_each;
+            }
         }
     }
 
@@ -174,14 +185,15 @@ impl Journal {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
+    use crate::store::StackKind;
 
     /// A journal whose chunk `n` costs `1 << n`, and where each chunk ends.
     pub fn journal_of(chunks: u32) -> (Vec<u8>, Vec<usize>) {
         let (mut bytes, mut ends) = (chunk::header(MAGIC), Vec::new());
         for number in 0..chunks {
-            let cost =
-                Cost { thread: 0, node: NodeId(0), stacks: Default::default(), nanos: 1 << number };
-            bytes.extend(Batch { costs: vec![cost], ..Batch::default() }.to_chunk().unwrap());
+            let samples =
+                Samples::new(0, StackKind::Exact, 1 << number, [(NodeId(0), 1)].into_iter());
+            bytes.extend(Batch { samples: vec![samples], ..Batch::default() }.to_chunk().unwrap());
             ends.push(bytes.len());
         }
         (bytes, ends)

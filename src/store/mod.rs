@@ -11,7 +11,7 @@ mod tail;
 pub use directory::{
     Directory, JournalFile, is_on_network, is_record, shell_words, write_atomically,
 };
-pub use journal::{Journal, JournalWriter};
+pub use journal::{Cost, Journal, JournalWriter};
 pub use manifest::{Manifest, Measure, NameSettings, RunEnd, RunId, SourceMap};
 pub use merged::{Merged, NamedFrame, NamedImage, NamedPlace};
 pub use records::*;

@@ -24,7 +24,7 @@ pub struct Batch {
     pub first_node: u32,
     pub nodes: Vec<Node<Step>>,
     /// To be added up.
-    pub costs: Vec<Cost>,
+    pub samples: Vec<Samples>,
     pub waits: Vec<Wait>,
     pub overflows: Vec<Overflows>,
     /// Packed apart, so that a live view can skip them.
@@ -193,12 +193,53 @@ pub enum Step {
     Marker(Marker),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cost {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StackKind {
+    Exact,
+    Recovered,
+    Uncertain,
+    Broken,
+}
+
+/// A thread's samples of the clock that have one kind of stack, and one weight.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
     pub thread: u32,
-    pub node: NodeId,
-    pub stacks: StackCounts,
-    pub nanos: u64,
+    pub kind: StackKind,
+    pub nanos_each: u64,
+    /// Each path's id less that of the one before, which packs well, and its samples.
+    steps: Vec<(u32, u32)>,
+}
+
+impl Samples {
+    /// `counts` must ascend by path.
+    pub fn new(
+        thread: u32,
+        kind: StackKind,
+        nanos_each: u64,
+        counts: impl Iterator<Item = (NodeId, u32)>,
+    ) -> Self {
+        let steps = counts
+            .scan(0, |last, (node, count)| Some((node.0 - std::mem::replace(last, node.0), count)));
+        Self { thread, kind, nanos_each, steps: steps.collect() }
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = (NodeId, u64)> {
+        let mut node = 0u32;
+        self.steps.iter().map(move |&(step, count)| {
+            node = node.wrapping_add(step);
+            (NodeId(node), count.into())
+        })
+    }
+
+    pub fn add_to(&self, stacks: &mut StackCounts, count: u64) {
+        *match self.kind {
+            StackKind::Exact => &mut stacks.exact,
+            StackKind::Recovered => &mut stacks.recovered,
+            StackKind::Uncertain => &mut stacks.uncertain,
+            StackKind::Broken => &mut stacks.broken,
+        } += count;
+    }
 }
 
 /// Time off the CPU, on a path that ends in the marker for its state.

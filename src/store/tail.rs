@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     fn chunks_read(tail: &mut JournalTail, limit: u64) -> u64 {
-        tail.read(limit).unwrap().iter().map(|batch| batch.costs[0].nanos).sum()
+        tail.read(limit).unwrap().iter().map(|batch| batch.samples[0].nanos_each).sum()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::merge::counts::readings_of;
 use crate::merge::totals::{Total, shares};
 use crate::model::{Id, NodeId, StackCounts};
-use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, ThreadRecord};
+use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, ThreadRecord, Wait};
 
 pub const TICK_NANOS: u64 = 1_000_000_000;
 
@@ -17,7 +17,6 @@ pub type Costs = Vec<(NodeId, u64)>;
 type SamplesByEvent = FxHashMap<(u32, u32), Vec<Overflows>>;
 
 /// What a thread did in one tick, as far as that has been read.
-#[derive(Default)]
 pub struct Slice {
     pub thread: u32,
     /// Ticks since 1970.
@@ -63,14 +62,49 @@ pub struct Ledger {
     /// As they were at the latest tick that has been handed out.
     readings: BTreeMap<(Owner, u32), Reading>,
     missed_samples: u64,
-    /// For adding up by path. All are 0 between uses.
-    sums: Vec<u64>,
+    sums: Sums,
 }
 
 /// The part of a batch that is added up, and is not kept in the journal.
 pub struct Measured {
     pub tick: u64,
     pub batch: Batch,
+}
+
+/// Adds costs up by path, without hashing.
+#[derive(Default)]
+pub struct Sums {
+    by_path: Vec<u64>,
+    touched: Vec<NodeId>,
+}
+
+impl Sums {
+    pub fn add(&mut self, node: NodeId, cost: u64) {
+        if node.index() >= self.by_path.len() {
+            self.by_path.resize(node.index() + 1, 0);
+        }
+        if self.by_path[node.index()] == 0 && cost > 0 {
+            self.touched.push(node);
+        }
+        self.by_path[node.index()] += cost;
+    }
+
+    /// By path.
+    pub fn take(&mut self) -> Costs {
+        self.touched.sort_unstable();
+        self.touched
+            .drain(..)
+            .map(|node| (node, std::mem::take(&mut self.by_path[node.index()])))
+            .collect()
+    }
+}
+
+/// What some batches say of one thread.
+#[derive(Default)]
+struct Said<'a> {
+    samples: Vec<&'a Samples>,
+    waits: Vec<&'a [Wait]>,
+    record: Option<&'a ThreadRecord>,
 }
 
 impl Ledger {
@@ -81,23 +115,16 @@ impl Ledger {
         counters: &[CounterRecord],
         markers: Markers,
     ) -> Vec<Slice> {
-        let mut slices = FxHashMap::<u32, Slice>::default();
-        let mut records = FxHashMap::<u32, &ThreadRecord>::default();
-        let mut overflows = SamplesByEvent::default();
-        let place = |node: NodeId| *self.places.get(node.index())?;
+        let Self { places, settled, readings, missed_samples, sums } = self;
+        let (mut threads, mut overflows) =
+            (FxHashMap::<u32, Said>::default(), SamplesByEvent::default());
+        let place = |node: NodeId| *places.get(node.index())?;
         for Measured { batch, .. } in batches {
-            for costs in batch.costs.chunk_by(|a, b| a.thread == b.thread) {
-                let slice = slices.entry(costs[0].thread).or_default();
-                costs.iter().for_each(|cost| slice.stacks += cost.stacks);
-                slice.costs.extend(
-                    costs
-                        .iter()
-                        .map(|cost| (place(cost.node).unwrap_or(markers.damaged), cost.nanos)),
-                );
+            for samples in &batch.samples {
+                threads.entry(samples.thread).or_default().samples.push(samples);
             }
             for waits in batch.waits.chunk_by(|a, b| a.thread == b.thread) {
-                let placed = waits.iter().filter_map(|wait| Some((place(wait.node)?, wait.nanos)));
-                slices.entry(waits[0].thread).or_default().waits.extend(placed);
+                threads.entry(waits[0].thread).or_default().waits.push(waits);
             }
             for &own in &batch.overflows {
                 let node = place(own.node).unwrap_or(markers.damaged);
@@ -105,55 +132,53 @@ impl Ledger {
                     .entry((own.thread, own.event))
                     .or_default()
                     .push(Overflows { node, ..own });
-                slices.entry(own.thread).or_default();
+                threads.entry(own.thread).or_default();
             }
-            self.readings.extend(batch.readings.iter().copied());
             for record in &batch.threads {
-                records.insert(record.id, record);
-                slices.entry(record.id).or_default();
+                threads.entry(record.id).or_default().record = Some(record);
             }
+            readings.extend(batch.readings.iter().copied());
         }
-        let Some(Measured { tick, batch: Batch { host, .. } }) = batches.last() else {
+        let Some(&Measured { tick, batch: Batch { ref host, .. } }) = batches.last() else {
             return Vec::new();
         };
         let missed = host.lost_samples + host.throttled_samples;
-        let has_missed = missed > std::mem::replace(&mut self.missed_samples, missed);
+        let has_missed = missed > std::mem::replace(missed_samples, missed);
         // As in the merge, time without samples is the kernel's only if nothing else explains it.
         let unseen =
             if host.samples_kernel || has_missed { markers.unsampled } else { markers.kernel };
         let period = TICK_NANOS / u64::from(host.frequency.max(1));
-        let finish = |(thread, mut slice): (u32, Slice)| {
-            (slice.thread, slice.tick) = (thread, *tick);
-            self.add_up(&mut slice.costs);
-            self.add_up(&mut slice.waits);
-            let settled = self.settled.entry(thread).or_default();
-            settled.cpu_nanos += slice.costs.iter().map(|cost| cost.1).sum::<u64>();
-            if let Some(record) = records.get(&thread) {
+        let slice = |(thread, said): (u32, Said)| {
+            let (settled, mut stacks) =
+                (settled.entry(thread).or_default(), StackCounts::default());
+            for samples in said.samples {
+                let mut all = 0;
+                for (node, count) in samples.counts() {
+                    sums.add(place(node).unwrap_or(markers.damaged), count * samples.nanos_each);
+                    all += count;
+                }
+                samples.add_to(&mut stacks, all);
+                settled.cpu_nanos += all * samples.nanos_each;
+            }
+            if let Some(record) = said.record {
                 // The period that is under way will still give its sample.
                 let gap = record.measured_nanos.saturating_sub(settled.cpu_nanos + period);
                 let leftover =
                     record.leftover_nanos.saturating_sub(settled.leftover_nanos).min(gap);
                 settled.cpu_nanos += gap;
                 settled.leftover_nanos += leftover;
-                let parts = [(markers.unsampled, leftover), (unseen, gap - leftover)];
-                slice.costs.extend(parts.into_iter().filter(|part| part.1 > 0));
+                sums.add(markers.unsampled, leftover);
+                sums.add(unseen, gap - leftover);
             }
-            slice.counts =
-                count(thread, settled, counters, (&self.readings, &overflows), markers.unsampled);
-            slice
+            let costs = sums.take();
+            for wait in said.waits.into_iter().flatten() {
+                place(wait.node).inspect(|&node| sums.add(node, wait.nanos));
+            }
+            let counts =
+                count(thread, settled, counters, (readings, &overflows), markers.unsampled);
+            Slice { thread, tick, stacks, costs, waits: sums.take(), counts }
         };
-        slices.into_iter().map(finish).collect()
-    }
-
-    /// Leaves each path once.
-    fn add_up(&mut self, costs: &mut Costs) {
-        let highest = costs.iter().map(|cost| cost.0.index()).max().unwrap_or(0);
-        self.sums.resize(self.sums.len().max(highest + 1), 0);
-        costs.iter().for_each(|&(node, cost)| self.sums[node.index()] += cost);
-        costs.retain_mut(|(node, cost)| {
-            *cost = std::mem::take(&mut self.sums[node.index()]);
-            *cost > 0
-        });
+        threads.into_iter().map(slice).collect()
     }
 }
 

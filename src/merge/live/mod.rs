@@ -25,6 +25,8 @@ use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, NameSetting
 /// One step reads about this much of all journals together, so that an old job opens in steps.
 const STEP_BYTES: u64 = 64 << 20;
 const LARGEST_READ: u64 = 2 << 20;
+/// A thread seldom changes its role, and finding that takes all of its totals.
+const ROLE_TICKS: u32 = 10;
 /// A collector writes every 0.4 s.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -57,6 +59,8 @@ pub struct Follower {
     /// The grid's tick 0, in ticks since 1970.
     first_tick: Option<u64>,
     has_new_members: bool,
+    /// The tick at which to tell helpers from workers again.
+    roles_are_due: Option<u32>,
     run_warnings: Vec<String>,
     source_warning: Option<String>,
 }
@@ -69,7 +73,11 @@ fn time_of(host: &crate::store::HostRecord) -> u64 {
 impl Follower {
     pub fn new(directory: &Directory, settings: NameSettings) -> Self {
         Self {
-            profile: Profile { is_live: true, ..Profile::default() },
+            profile: Profile {
+                is_live: true,
+                pooled: threads::pool_afresh(&[], 0),
+                ..Profile::default()
+            },
             generation: 0,
             directory: directory.clone(),
             settings,
@@ -82,6 +90,7 @@ impl Follower {
             naming: None,
             first_tick: None,
             has_new_members: true,
+            roles_are_due: None,
             run_warnings: Vec::new(),
             source_warning: None,
         }
@@ -171,7 +180,7 @@ impl Follower {
         let measured = Batch {
             host: batch.host.clone(),
             threads: batch.threads.clone(),
-            costs: take(&mut batch.costs),
+            samples: take(&mut batch.samples),
             waits: take(&mut batch.waits),
             overflows: take(&mut batch.overflows),
             readings: take(&mut batch.readings),
@@ -207,6 +216,7 @@ impl Follower {
                 manifest,
                 &mut self.run_warnings,
             );
+            self.roles_are_due = None;
             self.positions = threads::arrange(profile, journals, &numbering, &self.positions);
         }
         let Some(now) = journals.iter().map(|journal| time_of(&journal.host)).max() else { return };
@@ -246,21 +256,36 @@ impl Follower {
         }
         profile.nodes.extend_from_slice(&builder.tree.values()[profile.nodes.len()..]);
 
-        let mut news = vec![Vec::new(); profile.threads.len()];
+        let ticks = [self.first_tick.unwrap_or(0), profile.grid.ticks.saturating_sub(1).into()];
+        let mut news = Vec::new();
         for ((slices, positions), journal) in slices.iter().zip(&self.positions).zip(&self.journals)
         {
-            for slice in slices {
-                positions.get(&slice.thread).inspect(|&&at| news[at].push((slice, journal)));
-            }
+            news.extend(slices.iter().filter_map(|slice| {
+                let tick = slice.tick.saturating_sub(ticks[0]).min(ticks[1]) as u32;
+                Some(threads::News {
+                    position: *positions.get(&slice.thread)?,
+                    tick,
+                    slice,
+                    journal,
+                })
+            }));
         }
-        let (first, latest) = (self.first_tick.unwrap_or(0), profile.grid.ticks.saturating_sub(1));
-        profile.threads.par_iter_mut().zip(news).for_each(|(thread, news)| {
-            for (slice, journal) in news {
-                let tick = slice.tick.saturating_sub(first) as u32;
-                threads::add(thread, slice, [tick, latest], (journal, &profile.counters));
-            }
-        });
-        roles::mark(&mut profile.threads, &profile.code, &profile.nodes);
+        threads::add_all(profile, news);
+        self.mark_roles();
+    }
+
+    fn mark_roles(&mut self) {
+        let Profile { threads, code, nodes, grid, pooled, .. } = &mut self.profile;
+        let latest = grid.ticks.saturating_sub(1);
+        if self.roles_are_due.is_some_and(|due| latest < due) {
+            return;
+        }
+        let before: Vec<_> = threads.iter().map(|thread| thread.is_helper).collect();
+        roles::mark(threads, code, nodes);
+        if threads.iter().map(|thread| thread.is_helper).ne(before) {
+            *pooled = threads::pool_afresh(threads, latest);
+        }
+        self.roles_are_due = Some(latest + (latest / 2).min(ROLE_TICKS));
     }
 
     fn gather_warnings(&mut self, unreadable: Option<anyhow::Error>) {

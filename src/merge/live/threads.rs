@@ -1,8 +1,11 @@
 //! The threads of a live profile: their order, their totals, and their last ticks.
 
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Costs, Slice};
+use super::ledger::{Costs, Slice, Sums};
 use crate::merge::HostJournal;
 use crate::merge::openmp::{OpenRegions, Placer};
 use crate::merge::ranks::Numbering;
@@ -67,32 +70,70 @@ pub fn place_workers(slices: &mut [Slice], journal: &HostJournal, placer: &mut P
     }
 }
 
+/// It is quickest if `more` ascends too.
 fn add_to(totals: &mut Costs, more: &Costs) {
+    let mut at = 0;
     for &(node, cost) in more {
-        match totals.binary_search_by_key(&node, |total| total.0) {
-            Ok(known) => totals[known].1 += cost,
-            Err(place) => totals.insert(place, (node, cost)),
+        if at > 0 && totals[at - 1].0 >= node {
+            at = totals.partition_point(|total| total.0 < node);
+        }
+        at += totals[at..].iter().take_while(|total| total.0 < node).count();
+        match totals.get_mut(at).filter(|total| total.0 == node) {
+            Some(total) => total.1 += cost,
+            None => totals.insert(at, (node, cost)),
         }
     }
 }
 
-/// `tick` is the slice's on the profile's grid, and `latest` the grid's last.
-pub fn add(
+fn add_time(thread: &mut Thread, [costs, waits]: [&Costs; 2], [tick, latest]: [u32; 2]) {
+    add_to(&mut thread.costs, costs);
+    add_to(&mut thread.waits, waits);
+    thread.recent.forget_before((latest + 1).saturating_sub(KEPT_TICKS));
+    if tick + KEPT_TICKS > latest {
+        thread.recent.add(tick, [&costs[..], waits].concat());
+    }
+}
+
+/// A slice, with its thread's position and its tick in the profile.
+pub struct News<'a> {
+    pub position: usize,
+    pub tick: u32,
+    pub slice: &'a Slice,
+    pub journal: &'a HostJournal,
+}
+
+pub fn add_all(profile: &mut Profile, mut news: Vec<News>) {
+    let Profile { threads, counters, pooled, grid, .. } = profile;
+    let latest = grid.ticks.saturating_sub(1);
+    news.sort_by_key(|news| news.position);
+    let are_helpers: Vec<_> = threads.iter().map(|thread| thread.is_helper).collect();
+    let add_own = |(position, thread): (usize, &mut Thread)| {
+        let own = news[news.partition_point(|news| news.position < position)..].iter();
+        own.take_while(|news| news.position == position)
+            .for_each(|news| add(thread, news, latest, counters));
+    };
+    rayon::join(
+        || {
+            pool(
+                pooled,
+                news.iter().map(|news| (news.slice, news.tick, are_helpers[news.position])),
+                latest,
+            )
+        },
+        || threads.par_iter_mut().enumerate().for_each(add_own),
+    );
+}
+
+fn add(
     thread: &mut Thread,
-    slice: &Slice,
-    [tick, latest]: [u32; 2],
-    (journal, counters): (&HostJournal, &[Counter]),
+    &News { tick, slice, journal, .. }: &News,
+    latest: u32,
+    counters: &[Counter],
 ) {
     let burst = |&(node, events): &(NodeId, u64)| Burst { tick, node, phase: 1, events };
     let is_kept = |tick: u32| tick + KEPT_TICKS > latest;
     thread.stacks += slice.stacks;
-    add_to(&mut thread.costs, &slice.costs);
-    add_to(&mut thread.waits, &slice.waits);
-    thread.recent.drain(..thread.recent.partition_point(|burst| !is_kept(burst.tick)));
-    // A clock can be set back.
-    if is_kept(tick) && thread.recent.back().is_none_or(|last| last.tick <= tick) {
-        thread.recent.extend(slice.costs.iter().chain(&slice.waits).map(burst));
-    }
+    add_time(thread, [&slice.costs, &slice.waits], [tick, latest]);
     for (&own, counted) in &slice.counts {
         let name = &journal.journal.counters[own].name;
         let Some(index) = counters.iter().position(|counter| counter.name == *name) else {
@@ -106,4 +147,47 @@ pub fn add(
         count.bursts.extend(counted.costs.iter().map(burst));
         count.bursts.retain(|burst| is_kept(burst.tick));
     }
+}
+
+/// Adds to the pooled threads. Each slice comes with its tick, and whether it is a helper's.
+fn pool<'a>(
+    pooled: &mut [Thread],
+    slices: impl Iterator<Item = (&'a Slice, u32, bool)>,
+    latest: u32,
+) {
+    let mut sums = BTreeMap::<(u32, bool), [Sums; 2]>::new();
+    for (slice, tick, is_helper) in slices {
+        // All that is too old to keep needs no tick of its own.
+        let sums =
+            sums.entry((tick.max(latest.saturating_sub(KEPT_TICKS)), is_helper)).or_default();
+        for (sums, costs) in sums.iter_mut().zip([&slice.costs, &slice.waits]) {
+            costs.iter().for_each(|&(node, cost)| sums.add(node, cost));
+        }
+    }
+    for ((tick, is_helper), sums) in sums {
+        add_time(
+            &mut pooled[usize::from(is_helper)],
+            sums.map(|mut sums| sums.take()).each_ref(),
+            [tick, latest],
+        );
+    }
+}
+
+/// For when threads have changed their roles.
+pub fn pool_afresh(threads: &[Thread], latest: u32) -> Vec<Thread> {
+    let pool = |is_helper: bool| {
+        let (mut pooled, mut sums) = (Thread { is_helper, ..Thread::default() }, Sums::default());
+        let mut sum = |costs_of: &dyn Fn(&Thread) -> Vec<&[(NodeId, u64)]>| {
+            let own = threads.iter().filter(|thread| thread.is_helper == is_helper);
+            own.flat_map(costs_of).flatten().for_each(|&(node, cost)| sums.add(node, cost));
+            sums.take()
+        };
+        pooled.costs = sum(&|thread| vec![&thread.costs]);
+        pooled.waits = sum(&|thread| vec![&thread.waits]);
+        for tick in (latest + 1).saturating_sub(KEPT_TICKS)..=latest {
+            pooled.recent.add(tick, sum(&|thread| thread.recent.between(tick..tick + 1).collect()));
+        }
+        pooled
+    };
+    [false, true].map(pool).into()
 }
