@@ -23,7 +23,9 @@ use rayon::prelude::*;
 use replay::Replay;
 
 const INPUT: &str = "/usr/share/lammps/examples/melt/in.melt";
-const FRAMES: usize = 16;
+/// Refreshes until the seconds that are kept have all been read one by one, and those measured.
+const WARMING: usize = 13;
+const MEASURED: usize = 11;
 const FLUSHES_IN_AN_HOUR: usize = 9000;
 const WATCHED: Duration = Duration::from_secs(15);
 
@@ -75,7 +77,7 @@ fn watch(directory: &Path, number: usize) -> [f64; 2] {
     [first_rows, 100.0 * share]
 }
 
-/// For each refresh after the first few: the milliseconds from its start to its frame, and those of CPU.
+/// For each refresh that is measured: the milliseconds from its start to its frame, and those of CPU.
 fn follow(directory: &Path, replay: &Replay, age: usize, options: &str) -> Vec<[f64; 2]> {
     let output = tempfile::tempdir_in(directory).expect("a directory can be made");
     let mut journals = replay.start(output.path());
@@ -115,7 +117,7 @@ fn follow(directory: &Path, replay: &Replay, age: usize, options: &str) -> Vec<[
         await_frame();
         [began.elapsed().as_secs_f64(), cpu_seconds(pid) - before].map(|seconds| 1e3 * seconds)
     };
-    let refreshes = (0..FRAMES).map(refresh).skip(FRAMES / 4).collect();
+    let refreshes = (0..WARMING + MEASURED).map(refresh).skip(WARMING).collect();
     top.kill().and_then(|()| top.wait()).expect("it ends");
     refreshes
 }

@@ -18,7 +18,7 @@ pub use cpus::Cpus;
 pub use ids::{FileId, FunctionId, HostId, Id, LocationId, ModuleId, NodeId, Rank, ranges};
 pub use interner::Interner;
 pub use profile::{Host, Profile, StackCounts, Thread};
-pub use recent::Recent;
+pub use recent::{Block, Recent};
 pub use run::{Exit, Run, Stage};
 pub use text::{escaped, inert, is_active};
 pub use timeline::{Burst, Grid, Span, extend_timeline};

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::merge::counts::readings_of;
 use crate::merge::totals::{Total, shares};
-use crate::model::{Id, NodeId, StackCounts};
-use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, ThreadRecord, Wait};
+use crate::model::{Block, Id, NodeId, StackCounts};
+use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, Wait};
 
 pub const TICK_NANOS: u64 = 1_000_000_000;
 
@@ -19,13 +19,20 @@ type SamplesByEvent = FxHashMap<(u32, u32), Vec<Overflows>>;
 /// What a thread did in one tick, as far as that has been read.
 pub struct Slice {
     pub thread: u32,
-    /// Ticks since 1970.
-    pub tick: u64,
     pub stacks: StackCounts,
-    pub costs: Costs,
-    pub waits: Costs,
+    /// Where its costs start in the block, where its waits do, and where those end.
+    pub bounds: [usize; 3],
     /// By position among the journal's counters.
     pub counts: BTreeMap<usize, Counted>,
+}
+
+/// Those of one journal and one tick.
+pub struct Slices {
+    /// Ticks since 1970.
+    pub tick: u64,
+    pub block: Block,
+    /// By thread.
+    pub each: Vec<Slice>,
 }
 
 #[derive(Default)]
@@ -63,12 +70,22 @@ pub struct Ledger {
     readings: BTreeMap<(Owner, u32), Reading>,
     missed_samples: u64,
     sums: Sums,
+    /// The last one, which is a good guess at the next.
+    block_length: usize,
 }
 
 /// The part of a batch that is added up, and is not kept in the journal.
 pub struct Measured {
     pub tick: u64,
     pub batch: Batch,
+    pub clocks: Vec<Clock>,
+}
+
+/// A thread's running totals.
+pub struct Clock {
+    pub thread: u32,
+    pub measured_nanos: u64,
+    pub leftover_nanos: u64,
 }
 
 /// Adds costs up by path, without hashing.
@@ -89,69 +106,72 @@ impl Sums {
         self.by_path[node.index()] += cost;
     }
 
-    /// By path.
-    pub fn take(&mut self) -> Costs {
+    /// Moves them to the end of `costs`, by path, and returns where they end.
+    pub fn move_to(&mut self, costs: &mut Costs) -> usize {
         self.touched.sort_unstable();
-        self.touched
-            .drain(..)
-            .map(|node| (node, std::mem::take(&mut self.by_path[node.index()])))
-            .collect()
+        costs.extend(
+            self.touched
+                .drain(..)
+                .map(|node| (node, std::mem::take(&mut self.by_path[node.index()]))),
+        );
+        costs.len()
     }
 }
 
-/// What some batches say of one thread.
-#[derive(Default)]
-struct Said<'a> {
-    samples: Vec<&'a Samples>,
-    waits: Vec<&'a [Wait]>,
-    record: Option<&'a ThreadRecord>,
+/// One thing that a batch says of a thread.
+enum Said<'a> {
+    Samples(&'a Samples),
+    Waits(&'a [Wait]),
+    Clock(&'a Clock),
+    Overflows,
 }
 
 impl Ledger {
-    /// `batches` are all of one tick.
+    /// `batches` are all of one tick, and there is at least one.
     pub fn slices(
         &mut self,
         batches: &[Measured],
         counters: &[CounterRecord],
         markers: Markers,
-    ) -> Vec<Slice> {
-        let Self { places, settled, readings, missed_samples, sums } = self;
-        let (mut threads, mut overflows) =
-            (FxHashMap::<u32, Said>::default(), SamplesByEvent::default());
+    ) -> Slices {
+        let Self { places, settled, readings, missed_samples, sums, .. } = self;
+        let (mut said, mut overflows) = (Vec::new(), SamplesByEvent::default());
         let place = |node: NodeId| *places.get(node.index())?;
-        for Measured { batch, .. } in batches {
-            for samples in &batch.samples {
-                threads.entry(samples.thread).or_default().samples.push(samples);
-            }
-            for waits in batch.waits.chunk_by(|a, b| a.thread == b.thread) {
-                threads.entry(waits[0].thread).or_default().waits.push(waits);
-            }
+        for Measured { batch, clocks, .. } in batches {
+            said.extend(
+                batch.samples.iter().map(|samples| (samples.thread, Said::Samples(samples))),
+            );
+            let waits = batch.waits.chunk_by(|a, b| a.thread == b.thread);
+            said.extend(waits.map(|waits| (waits[0].thread, Said::Waits(waits))));
+            said.extend(clocks.iter().map(|clock| (clock.thread, Said::Clock(clock))));
             for &own in &batch.overflows {
                 let node = place(own.node).unwrap_or(markers.damaged);
                 overflows
                     .entry((own.thread, own.event))
                     .or_default()
                     .push(Overflows { node, ..own });
-                threads.entry(own.thread).or_default();
-            }
-            for record in &batch.threads {
-                threads.entry(record.id).or_default().record = Some(record);
             }
             readings.extend(batch.readings.iter().copied());
         }
-        let Some(&Measured { tick, batch: Batch { ref host, .. } }) = batches.last() else {
-            return Vec::new();
-        };
+        said.extend(overflows.keys().map(|&(thread, _)| (thread, Said::Overflows)));
+        said.sort_by_key(|said| said.0);
+        let Measured { tick, batch: Batch { host, .. }, .. } = &batches[batches.len() - 1];
+        let mut block = Vec::with_capacity(self.block_length);
         let missed = host.lost_samples + host.throttled_samples;
         let has_missed = missed > std::mem::replace(missed_samples, missed);
         // As in the merge, time without samples is the kernel's only if nothing else explains it.
         let unseen =
             if host.samples_kernel || has_missed { markers.unsampled } else { markers.kernel };
         let period = TICK_NANOS / u64::from(host.frequency.max(1));
-        let slice = |(thread, said): (u32, Said)| {
+        let slice = |said: &[(u32, Said)]| {
+            let (thread, mut clock) = (said[0].0, None);
             let (settled, mut stacks) =
                 (settled.entry(thread).or_default(), StackCounts::default());
-            for samples in said.samples {
+            for (_, said) in said {
+                if let Said::Clock(later) = said {
+                    clock = Some(later);
+                }
+                let Said::Samples(samples) = said else { continue };
                 let mut all = 0;
                 for (node, count) in samples.counts() {
                     sums.add(place(node).unwrap_or(markers.damaged), count * samples.nanos_each);
@@ -160,25 +180,30 @@ impl Ledger {
                 samples.add_to(&mut stacks, all);
                 settled.cpu_nanos += all * samples.nanos_each;
             }
-            if let Some(record) = said.record {
+            if let Some(clock) = clock {
                 // The period that is under way will still give its sample.
-                let gap = record.measured_nanos.saturating_sub(settled.cpu_nanos + period);
-                let leftover =
-                    record.leftover_nanos.saturating_sub(settled.leftover_nanos).min(gap);
+                let gap = clock.measured_nanos.saturating_sub(settled.cpu_nanos + period);
+                let leftover = clock.leftover_nanos.saturating_sub(settled.leftover_nanos).min(gap);
                 settled.cpu_nanos += gap;
                 settled.leftover_nanos += leftover;
                 sums.add(markers.unsampled, leftover);
                 sums.add(unseen, gap - leftover);
             }
-            let costs = sums.take();
-            for wait in said.waits.into_iter().flatten() {
+            let [start, middle] = [block.len(), sums.move_to(&mut block)];
+            for wait in said
+                .iter()
+                .flat_map(|said| if let Said::Waits(waits) = said.1 { waits } else { &[] })
+            {
                 place(wait.node).inspect(|&node| sums.add(node, wait.nanos));
             }
             let counts =
                 count(thread, settled, counters, (readings, &overflows), markers.unsampled);
-            Slice { thread, tick, stacks, costs, waits: sums.take(), counts }
+            Slice { thread, stacks, bounds: [start, middle, sums.move_to(&mut block)], counts }
         };
-        threads.into_iter().map(slice).collect()
+        let each = said.chunk_by(|a, b| a.0 == b.0).map(slice).collect();
+        self.block_length = block.len();
+        block.shrink_to_fit();
+        Slices { tick: *tick, block: block.into(), each }
     }
 }
 

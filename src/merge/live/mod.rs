@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ledger::{Ledger, Markers, Measured, Slice, TICK_NANOS};
+use ledger::{Clock, Ledger, Markers, Measured, Slices, TICK_NANOS};
 use names::LiveNames;
 use rayon::prelude::*;
+use threads::News;
 
 use super::clocks::Axis;
 use super::code::{CodeBuilder, JournalPaths};
@@ -20,7 +21,7 @@ use super::openmp::Placer;
 use super::ranks::Numbering;
 use super::{HostJournal, counts, hosts_of, roles, sources};
 use crate::model::{Grid, Marker, Origin, Profile, Stage};
-use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, NameSettings};
+use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, NameSettings, ThreadRecord};
 
 /// One step reads about this much of all journals together, so that an old job opens in steps.
 const STEP_BYTES: u64 = 64 << 20;
@@ -179,13 +180,20 @@ impl Follower {
             });
         let measured = Batch {
             host: batch.host.clone(),
-            threads: batch.threads.clone(),
             samples: take(&mut batch.samples),
             waits: take(&mut batch.waits),
             overflows: take(&mut batch.overflows),
             readings: take(&mut batch.readings),
             ..Batch::default()
         };
+        let clocks = batch.threads.iter().map(
+            |&ThreadRecord { id, measured_nanos, leftover_nanos, .. }| Clock {
+                thread: id,
+                measured_nanos,
+                leftover_nanos,
+            },
+        );
+        let clocks = clocks.collect();
         host.clone_from(&batch.host);
         journal.add(batch);
         let (names, builder, _) = self.naming.get_or_insert_with(|| {
@@ -200,7 +208,7 @@ impl Follower {
         let (nodes, places) = (take(&mut journal.nodes), &mut self.ledgers[index].places);
         builder.add_paths(names, journal, &nodes, &mut self.paths[index]);
         places.extend(self.paths[index].places(places.len()));
-        Measured { tick: time_of(host) / TICK_NANOS, batch: measured }
+        Measured { tick: time_of(host) / TICK_NANOS, batch: measured, clocks }
     }
 
     fn describe_job(&mut self) {
@@ -244,14 +252,16 @@ impl Follower {
         let slices = each.map(|((measured, ledger), journal)| {
             let ticks = measured.chunk_by(|a, b| a.tick == b.tick);
             ticks
-                .flat_map(|batches| ledger.slices(batches, &journal.journal.counters, *markers))
+                .map(|batches| ledger.slices(batches, &journal.journal.counters, *markers))
                 .collect()
         });
-        let mut slices: Vec<Vec<Slice>> = slices.collect();
+        let mut slices: Vec<Vec<Slices>> = slices.collect();
         if profile.code.functions.iter().any(|f| f.origin == Origin::OpenMp && f.module.is_some()) {
             let mut placer = Placer::new(&profile.code, &mut builder.tree);
             for (slices, journal) in slices.iter_mut().zip(&self.journals) {
-                threads::place_workers(slices, journal, &mut placer);
+                slices
+                    .iter_mut()
+                    .for_each(|slices| threads::place_workers(slices, journal, &mut placer));
             }
         }
         profile.nodes.extend_from_slice(&builder.tree.values()[profile.nodes.len()..]);
@@ -260,15 +270,18 @@ impl Follower {
         let mut news = Vec::new();
         for ((slices, positions), journal) in slices.iter().zip(&self.positions).zip(&self.journals)
         {
-            news.extend(slices.iter().filter_map(|slice| {
-                let tick = slice.tick.saturating_sub(ticks[0]).min(ticks[1]) as u32;
-                Some(threads::News {
-                    position: *positions.get(&slice.thread)?,
+            for Slices { tick, block, each } in slices {
+                let tick = tick.saturating_sub(ticks[0]).min(ticks[1]) as u32;
+                let placed =
+                    each.iter().filter_map(|slice| Some((*positions.get(&slice.thread)?, slice)));
+                news.extend(placed.map(|(position, slice)| News {
+                    position,
                     tick,
                     slice,
+                    block,
                     journal,
-                })
-            }));
+                }));
+            }
         }
         threads::add_all(profile, news);
         self.mark_roles();

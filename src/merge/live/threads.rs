@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Costs, Slice, Sums};
+use super::ledger::{Costs, Slice, Slices, Sums};
 use crate::merge::HostJournal;
 use crate::merge::openmp::{OpenRegions, Placer};
 use crate::merge::ranks::Numbering;
 use crate::merge::threads::ranks_of;
-use crate::model::{Burst, Count, Counter, HostId, Id, NodeId, Profile, Thread};
+use crate::model::{Block, Burst, Count, Counter, HostId, Id, NodeId, Profile, Thread};
 
 /// The longest that any view looks back.
 const KEPT_TICKS: u32 = 12;
@@ -52,26 +52,31 @@ pub fn arrange(
     positions
 }
 
-/// `slices` are those of one journal.
-pub fn place_workers(slices: &mut [Slice], journal: &HostJournal, placer: &mut Placer) {
+pub fn place_workers(slices: &mut Slices, journal: &HostJournal, placer: &mut Placer) {
     let process = |slice: &Slice| journal.journal.threads.get(&slice.thread).map(|t| t.process);
-    slices.sort_by_cached_key(|slice| (slice.tick, process(slice), slice.thread));
-    for team in slices.chunk_by_mut(|a, b| (a.tick, process(a)) == (b.tick, process(b))) {
-        let mut openings = OpenRegions::default();
+    slices.each.sort_by_cached_key(process);
+    let (mut block, mut own) = (Vec::with_capacity(slices.block.len()), [Vec::new(), Vec::new()]);
+    for team in slices.each.chunk_by_mut(|a, b| process(a) == process(b)) {
+        let mut open = OpenRegions::default();
         for (index, slice) in team.iter_mut().enumerate() {
-            let counts = slice.counts.values_mut().map(|counted| &mut counted.costs);
-            for costs in [&mut slice.costs, &mut slice.waits].into_iter().chain(counts) {
-                placer.place(costs, &openings);
+            slice.counts.values_mut().for_each(|counted| placer.place(&mut counted.costs, &open));
+            for (costs, bounds) in own.iter_mut().zip(slice.bounds.windows(2)) {
+                costs.extend_from_slice(&slices.block[bounds[0]..bounds[1]]);
+                placer.place(costs, &open);
             }
-            for costs in [&slice.costs, &slice.waits] {
-                placer.learn(costs, index == 0, &mut openings);
+            slice.bounds[0] = block.len();
+            for (costs, end) in own.iter_mut().zip(&mut slice.bounds[1..]) {
+                placer.learn(costs, index == 0, &mut open);
+                block.append(costs);
+                *end = block.len();
             }
         }
     }
+    slices.block = block.into();
 }
 
 /// It is quickest if `more` ascends too.
-fn add_to(totals: &mut Costs, more: &Costs) {
+fn add_to(totals: &mut Costs, more: &[(NodeId, u64)]) {
     let mut at = 0;
     for &(node, cost) in more {
         if at > 0 && totals[at - 1].0 >= node {
@@ -85,12 +90,18 @@ fn add_to(totals: &mut Costs, more: &Costs) {
     }
 }
 
-fn add_time(thread: &mut Thread, [costs, waits]: [&Costs; 2], [tick, latest]: [u32; 2]) {
-    add_to(&mut thread.costs, costs);
-    add_to(&mut thread.waits, waits);
+/// `bounds` are as in a slice.
+fn add_time(
+    thread: &mut Thread,
+    block: &Block,
+    [start, middle, end]: [usize; 3],
+    [tick, latest]: [u32; 2],
+) {
+    add_to(&mut thread.costs, &block[start..middle]);
+    add_to(&mut thread.waits, &block[middle..end]);
     thread.recent.forget_before((latest + 1).saturating_sub(KEPT_TICKS));
     if tick + KEPT_TICKS > latest {
-        thread.recent.add(tick, [&costs[..], waits].concat());
+        thread.recent.add(tick, block, start..end);
     }
 }
 
@@ -99,41 +110,30 @@ pub struct News<'a> {
     pub position: usize,
     pub tick: u32,
     pub slice: &'a Slice,
+    pub block: &'a Block,
     pub journal: &'a HostJournal,
 }
 
 pub fn add_all(profile: &mut Profile, mut news: Vec<News>) {
     let Profile { threads, counters, pooled, grid, .. } = profile;
     let latest = grid.ticks.saturating_sub(1);
-    news.sort_by_key(|news| news.position);
     let are_helpers: Vec<_> = threads.iter().map(|thread| thread.is_helper).collect();
+    news.sort_by_key(|news| news.position);
     let add_own = |(position, thread): (usize, &mut Thread)| {
         let own = news[news.partition_point(|news| news.position < position)..].iter();
         own.take_while(|news| news.position == position)
             .for_each(|news| add(thread, news, latest, counters));
     };
     rayon::join(
-        || {
-            pool(
-                pooled,
-                news.iter().map(|news| (news.slice, news.tick, are_helpers[news.position])),
-                latest,
-            )
-        },
+        || pool(pooled, &news, &are_helpers, latest),
         || threads.par_iter_mut().enumerate().for_each(add_own),
     );
 }
 
-fn add(
-    thread: &mut Thread,
-    &News { tick, slice, journal, .. }: &News,
-    latest: u32,
-    counters: &[Counter],
-) {
-    let burst = |&(node, events): &(NodeId, u64)| Burst { tick, node, phase: 1, events };
-    let is_kept = |tick: u32| tick + KEPT_TICKS > latest;
+fn add(thread: &mut Thread, news: &News, latest: u32, counters: &[Counter]) {
+    let &News { tick, slice, block, journal, .. } = news;
     thread.stacks += slice.stacks;
-    add_time(thread, [&slice.costs, &slice.waits], [tick, latest]);
+    add_time(thread, block, slice.bounds, [tick, latest]);
     for (&own, counted) in &slice.counts {
         let name = &journal.journal.counters[own].name;
         let Some(index) = counters.iter().position(|counter| counter.name == *name) else {
@@ -144,32 +144,29 @@ fn add(
             (counted.enabled, counted.running, counted.running);
         count.samples += counted.samples;
         add_to(&mut count.costs, &counted.costs);
-        count.bursts.extend(counted.costs.iter().map(burst));
-        count.bursts.retain(|burst| is_kept(burst.tick));
+        count.bursts.extend(counted.costs.iter().map(|&(node, events)| Burst {
+            tick,
+            node,
+            phase: 1,
+            events,
+        }));
+        count.bursts.retain(|burst| burst.tick + KEPT_TICKS > latest);
     }
 }
 
-/// Adds to the pooled threads. Each slice comes with its tick, and whether it is a helper's.
-fn pool<'a>(
-    pooled: &mut [Thread],
-    slices: impl Iterator<Item = (&'a Slice, u32, bool)>,
-    latest: u32,
-) {
+fn pool(pooled: &mut [Thread], news: &[News], are_helpers: &[bool], latest: u32) {
     let mut sums = BTreeMap::<(u32, bool), [Sums; 2]>::new();
-    for (slice, tick, is_helper) in slices {
+    for &News { position, tick, slice, block, .. } in news {
         // All that is too old to keep needs no tick of its own.
-        let sums =
-            sums.entry((tick.max(latest.saturating_sub(KEPT_TICKS)), is_helper)).or_default();
-        for (sums, costs) in sums.iter_mut().zip([&slice.costs, &slice.waits]) {
-            costs.iter().for_each(|&(node, cost)| sums.add(node, cost));
+        let key = (tick.max(latest.saturating_sub(KEPT_TICKS)), are_helpers[position]);
+        for (sums, bounds) in sums.entry(key).or_default().iter_mut().zip(slice.bounds.windows(2)) {
+            block[bounds[0]..bounds[1]].iter().for_each(|&(node, cost)| sums.add(node, cost));
         }
     }
-    for ((tick, is_helper), sums) in sums {
-        add_time(
-            &mut pooled[usize::from(is_helper)],
-            sums.map(|mut sums| sums.take()).each_ref(),
-            [tick, latest],
-        );
+    for ((tick, is_helper), [mut costs, mut waits]) in sums {
+        let mut block = Vec::new();
+        let bounds = [0, costs.move_to(&mut block), waits.move_to(&mut block)];
+        add_time(&mut pooled[usize::from(is_helper)], &block.into(), bounds, [tick, latest]);
     }
 }
 
@@ -180,12 +177,15 @@ pub fn pool_afresh(threads: &[Thread], latest: u32) -> Vec<Thread> {
         let mut sum = |costs_of: &dyn Fn(&Thread) -> Vec<&[(NodeId, u64)]>| {
             let own = threads.iter().filter(|thread| thread.is_helper == is_helper);
             own.flat_map(costs_of).flatten().for_each(|&(node, cost)| sums.add(node, cost));
-            sums.take()
+            let mut costs = Vec::new();
+            sums.move_to(&mut costs);
+            costs
         };
         pooled.costs = sum(&|thread| vec![&thread.costs]);
         pooled.waits = sum(&|thread| vec![&thread.waits]);
         for tick in (latest + 1).saturating_sub(KEPT_TICKS)..=latest {
-            pooled.recent.add(tick, sum(&|thread| thread.recent.between(tick..tick + 1).collect()));
+            let block = Block::from(sum(&|thread| thread.recent.between(tick..tick + 1).collect()));
+            pooled.recent.add(tick, &block, 0..block.len());
         }
         pooled
     };
