@@ -20,21 +20,13 @@ use std::time::{Duration, Instant};
 
 use figures::{PROFILER, report, stdout_of};
 use rayon::prelude::*;
-use replay::Replay;
+use replay::{Replay, lammps, record_lammps};
 
-const INPUT: &str = "/usr/share/lammps/examples/melt/in.melt";
 /// Refreshes until the seconds that are kept have all been read one by one, and those measured.
 const WARMING: usize = 13;
 const MEASURED: usize = 11;
 const FLUSHES_IN_AN_HOUR: usize = 9000;
 const WATCHED: Duration = Duration::from_secs(15);
-
-fn lammps(directory: &Path, steps: u32) -> String {
-    let input = fs::read_to_string(INPUT).expect("lammps-examples is installed");
-    let name = format!("in.{steps}");
-    fs::write(directory.join(&name), format!("{input}\nrun {steps}\n")).expect("it is writable");
-    format!("mpiexec.openmpi --oversubscribe -n 2 lmp -in {name} -log none")
-}
 
 fn cpu_seconds(pid: u32) -> f64 {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32));
@@ -133,10 +125,9 @@ fn main() -> ExitCode {
         is_met &= report("first rows, s", &runs, |run| run[0], Some(2.0));
         is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
     }
-    let record = format!("{PROFILER} -qo real {}", lammps(directory, 12_000));
-    stdout_of(Command::new("sh").current_dir(directory).args(["-c", &record]));
+    let real = record_lammps(directory);
     let [small, large] = [(1, 2), (100, 100)]
-        .map(|(hosts, ranks)| Replay::of(&directory.join("real"), hosts, ranks));
+        .map(|(hosts, ranks)| Replay::of(&real, hosts, ranks));
     for (job, replay, age, options) in [
         ("2 ranks, new", &small, 30, ""),
         ("2 ranks, an hour old", &small, FLUSHES_IN_AN_HOUR, ""),

@@ -1,15 +1,34 @@
 //! Large jobs, made by repeating a real one's journal on many hosts and for a long time.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use crate::figures::{PROFILER, stdout_of};
 use crate::model::Rank;
 use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey};
 
+const INPUT: &str = "/usr/share/lammps/examples/melt/in.melt";
 const FLUSH_NANOS: u64 = 400_000_000;
 /// The batches of a run's start and of its end, which are not repeated.
 const UNSTEADY: usize = 3;
 /// More threads and processes than the real run has.
 const ID_SPACE: u32 = 64;
+
+/// The command for that many steps on 2 ranks.
+pub fn lammps(directory: &Path, steps: u32) -> String {
+    let input = fs::read_to_string(INPUT).expect("lammps-examples is installed");
+    let name = format!("in.{steps}");
+    fs::write(directory.join(&name), format!("{input}\nrun {steps}\n")).expect("it is writable");
+    format!("mpiexec.openmpi --oversubscribe -n 2 lmp -in {name} -log none")
+}
+
+/// Returns the profile.
+pub fn record_lammps(directory: &Path) -> PathBuf {
+    let record = format!("{PROFILER} -qo real {}", lammps(directory, 12_000));
+    stdout_of(Command::new("sh").current_dir(directory).args(["-c", &record]));
+    directory.join("real")
+}
 
 pub struct Replay {
     manifest: Manifest,
@@ -36,6 +55,26 @@ impl Replay {
         let mut manifest = Manifest::read(&directory).ok().flatten().expect("it is there");
         manifest.end = None;
         Self { manifest, batches, real_ranks: journal.ranks.len() as u32, hosts, ranks_per_host }
+    }
+
+    /// Keeps one tick of the timelines in `stride`, as the collector does in a long run.
+    #[allow(dead_code)]
+    pub fn thin(&mut self, stride: u32) {
+        for batch in &mut self.batches {
+            batch.host.stride = stride;
+            for track in &mut batch.tracks {
+                let (mut end, mut kept_end) = (0u32, 0);
+                track.stretches.retain_mut(|stretch| {
+                    let start = end + stretch.gap;
+                    end = start + stretch.ticks;
+                    let [start, end] = [start, end].map(|tick| tick.next_multiple_of(stride));
+                    if start < end {
+                        (stretch.gap, stretch.ticks) = (start - std::mem::replace(&mut kept_end, end), end - start);
+                    }
+                    start < end
+                });
+            }
+        }
     }
 
     /// Returns each host's journal, with no chunk yet.

@@ -116,11 +116,6 @@ fn branches(
     preorder(nodes, &totals[0], sort).into_iter().map(branch).collect()
 }
 
-/// A node and its callers, innermost first.
-fn upwards<'a>(selected: &'a Selected, node: NodeId) -> impl Iterator<Item = NodeId> + 'a {
-    std::iter::successors(Some(node), |node| selected.nodes[node.index()].parent)
-}
-
 fn label_of(selected: &Selected, node: NodeId, lines: bool) -> Label {
     let location = selected.code.location(selected.nodes[node.index()].label);
     let shows_line = lines
@@ -154,10 +149,10 @@ pub fn calls(selected: &Selected, shape: Shape, order: Order) -> Vec<Branch> {
                 if shape.reverse {
                     placed
                         .entry(leaf)
-                        .or_insert_with(|| tree.path(root, upwards(selected, leaf).map(label)));
+                        .or_insert_with(|| tree.path(root, selected.upwards(leaf).map(label)));
                 }
                 unplaced
-                    .extend(upwards(selected, leaf).take_while(|node| !placed.contains_key(node)));
+                    .extend(selected.upwards(leaf).take_while(|node| !placed.contains_key(node)));
                 while let Some(node) = unplaced.pop() {
                     let parent =
                         selected.nodes[node.index()].parent.map_or(root, |parent| placed[&parent]);
@@ -182,7 +177,8 @@ pub fn callers(selected: &Selected, functions: &[FunctionId]) -> Vec<Branch> {
         let is_wanted = functions.contains(&selected.code.location(node.label).function);
         let above = node.parent.and_then(|parent| outermost[parent.index()]);
         let path = above.or_else(|| {
-            let labels = upwards(selected, NodeId::from_index(index))
+            let labels = selected
+                .upwards(NodeId::from_index(index))
                 .map(|node| label_of(selected, node, false));
             (is_wanted && totals[index] > 0).then(|| tree.path(None, labels)).flatten()
         });

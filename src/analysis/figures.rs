@@ -37,8 +37,8 @@ pub struct Ratio {
     pub heading: String,
     pub is_share: bool,
     /// Positions among the series, each with the least amount that is evidence enough.
-    parts: [(usize, f64); 2],
-    factor: f64,
+    pub parts: [(usize, f64); 2],
+    pub factor: f64,
 }
 
 impl Ratio {
@@ -52,7 +52,8 @@ impl Ratio {
 }
 
 impl Selected<'_> {
-    fn serves(&self, series: usize, scope: Scope) -> bool {
+    /// Whether rows of this kind can have a figure of that series.
+    pub fn serves(&self, series: usize, scope: Scope) -> bool {
         let counter = self.series[series].metric.counter(self.profile);
         scope == Scope::Threads && self.has_whole_threads
             || counter.is_none_or(|counter| counter.is_sampled)

@@ -14,8 +14,8 @@ const USUAL_GAPS: f64 = 6.0;
 /// What the numbers are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scale {
-    /// The share of wall time outside MPI, for the rank's thread that is there most. A straggler has
-    /// the most, whether its other threads work or idle.
+    /// The share of wall time outside MPI, for the rank's first worker. A straggler has the most,
+    /// whether its other threads work, idle or listen.
     NotInMpi,
     /// For threads, which also wait in the OpenMP runtime.
     NotWaiting,
@@ -99,7 +99,7 @@ pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
         }
     };
     let value = |threads: &[&Thread]| match scale {
-        Scale::NotInMpi => threads.chunks(1).filter_map(value).reduce(f64::min),
+        Scale::NotInMpi => threads.chunks(1).find_map(value),
         _ => value(threads),
     };
     let mut threads = selected.threads.clone();
@@ -140,8 +140,9 @@ mod tests {
     fn the_rank_that_others_wait_for_stands_out_even_if_it_sleeps() {
         let usual: &[Script] = &[&[("main:1", 40), ("main:2 mpi/MPI_Barrier", 60)]];
         let close: &[Script] = &[&[("main:1", 43), ("main:2 mpi/MPI_Barrier [blocked]", 57)]];
+        let listener: Script = &[("c/clone listen mpi/MPI_Recv", 100)];
         let idle: Script = &[("c/clone [OpenMP_idle] omp/spin", 100)];
-        let late: &[Script] = &[&[("main:1", 40), ("main:3 c/read [blocked]", 60)], idle];
+        let late: &[Script] = &[&[("main:1", 40), ("main:3 c/read [blocked]", 60)], idle, listener];
         let mut profile = job(&[usual, close, late, usual]);
         profile.run.missing_ranks = vec![Rank(4)];
         let map = heat_map(&Selection::default().apply(&profile).unwrap(), Split::Rank);

@@ -185,6 +185,15 @@ pub fn subjects(selected: &Selected, by: By) -> Vec<Option<Subject>> {
     subjects.collect()
 }
 
+/// Likewise for each shown node, with the function that a row of lines names.
+pub fn shown_subjects(selected: &Selected, by: By) -> Vec<Option<(Subject, Option<FunctionId>)>> {
+    let charges = charges(selected);
+    let subject = |index: usize| {
+        Some((subject_of(selected, by, &charges, index)?, charges[index].map(|c| c.function)))
+    };
+    (0..charges.len()).map(subject).collect()
+}
+
 fn by_code(selected: &Selected, by: By) -> Vec<Row> {
     let charges = charges(selected);
     let location = |index| {

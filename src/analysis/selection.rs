@@ -189,6 +189,11 @@ impl Selected<'_> {
             .filter_map(|(node, cost)| Some((self.placed[node.index()]?.node, cost)))
     }
 
+    /// A shown node and its callers, innermost first.
+    pub fn upwards(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| self.nodes[node.index()].parent)
+    }
+
     /// A shown path without a last `[blocked]` or `[runnable]`.
     pub(super) fn without_state(&self, node: NodeId) -> NodeId {
         let Node { parent, label } = self.nodes[node.index()];

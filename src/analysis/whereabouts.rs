@@ -197,10 +197,19 @@ pub fn whereabouts(selected: &Selected, silent: &[&str]) -> (Split, Vec<Group>) 
         let is_unheard = silent.contains(&host.name.as_str());
         let is_stale =
             profile.is_live && !is_unheard && latest + 2 * ENDED_AFTER < profile.grid.ticks;
-        let workers = threads.iter().filter(|thread| selected.has_helpers || !thread.is_helper);
-        let mut workers: Vec<_> = workers
-            .map(|&thread| (thread, finder.end_of(thread).filter(|&end| !is_over(end))))
-            .collect();
+        let ends = threads
+            .iter()
+            .map(|&thread| (thread, finder.end_of(thread).filter(|&end| !is_over(end))));
+        let (mut workers, helpers): (Vec<_>, Vec<_>) =
+            ends.partition(|(thread, _)| selected.has_helpers || !thread.is_helper);
+        // In a script, a program that sleeps after a busy one passes for a helper.
+        if workers.iter().all(|(_, end)| end.is_none()) {
+            workers.extend(
+                helpers
+                    .into_iter()
+                    .rfind(|(thread, end)| end.is_some() && thread.tid == thread.pid),
+            );
+        }
         if across == Split::Rank {
             workers.sort_by_key(|(_, end)| end.is_none());
             workers.truncate(1);

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::category::State;
 use super::{Metric, NumberSet, Selected};
-use crate::model::{Id, NodeId, Profile, Span, Thread, ranges};
+use crate::model::{Burst, Id, NodeId, Profile, Span, Thread, ranges};
 
 #[derive(Clone, Debug)]
 pub struct Window {
@@ -103,25 +103,56 @@ impl Selected<'_> {
         metric: Metric,
         thread: &Thread,
         ticks: Option<Range<u32>>,
+        visit: impl FnMut(NodeId, u64),
+    ) {
+        if self.shows(metric, thread) {
+            self.visit_even_a_helpers(metric, thread, ticks, visit);
+        }
+    }
+
+    pub fn shows(&self, metric: Metric, thread: &Thread) -> bool {
+        metric != Metric::Wall || !thread.is_helper || self.has_helpers
+    }
+
+    pub(super) fn visit_even_a_helpers(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+        ticks: Option<Range<u32>>,
         mut visit: impl FnMut(NodeId, u64),
     ) {
         match (metric, ticks) {
-            (Metric::Wall, _) if thread.is_helper && !self.has_helpers => {}
             (_, None) => metric.costs(thread).for_each(|(node, cost)| visit(node, cost)),
             (Metric::Counter(index), Some(ticks)) => {
-                let last = self.profile.grid.ticks.saturating_sub(1);
-                for burst in thread.counts[index].iter().flat_map(|count| &count.bursts) {
-                    if ticks.contains(&burst.tick.min(last)) && self.window.has_phase(burst.phase) {
-                        visit(burst.node, burst.events);
-                    }
-                }
+                self.bursts(index, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
             }
             (_, Some(ticks)) => self.visit_times(thread, ticks, |node, nanos, in_kernel| {
                 if metric == Metric::Wall || self.classes[node.index()].state == State::Running {
-                    visit(self.kernel_node.filter(|_| in_kernel).unwrap_or(node), nanos);
+                    visit(self.charged(node, in_kernel), nanos);
                 }
             }),
         }
+    }
+
+    /// A counter's samples in `ticks`. One that is past the grid's end counts for its last tick.
+    pub(super) fn bursts(
+        &self,
+        counter: usize,
+        thread: &Thread,
+        ticks: Range<u32>,
+    ) -> impl Iterator<Item = Burst> {
+        let (last, bursts) = (
+            self.profile.grid.ticks.saturating_sub(1),
+            thread.counts[counter].iter().flat_map(|count| &count.bursts),
+        );
+        let bursts = bursts.map(move |&burst| Burst { tick: burst.tick.min(last), ..burst });
+        bursts
+            .filter(move |burst| ticks.contains(&burst.tick) && self.window.has_phase(burst.phase))
+    }
+
+    /// Kernel time has only a guess at its stack, so it is charged to a path of its own.
+    pub(super) fn charged(&self, node: NodeId, in_kernel: bool) -> NodeId {
+        self.kernel_node.filter(|_| in_kernel).unwrap_or(node)
     }
 
     /// `None` for the whole run, whose totals are exact.

@@ -49,6 +49,8 @@ pub enum Command {
     Diagnose(DiagnoseArguments),
     /// Draw a flame graph
     Flame(FlameArguments),
+    /// Write one page to explore the run in a browser
+    Html(HtmlArguments),
     /// Write the profile for another tool
     Export(ExportArguments),
     /// Merge a run's journals again, with more debug information or sources
@@ -328,10 +330,20 @@ pub struct FlameArguments {
     pub source: ProfileArguments,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ExportFormat {
     /// One line for each stack, with its microseconds or events
     Folded,
+    /// For pprof, with all metrics
+    Pprof,
+    /// For the Firefox Profiler, with a track for each thread
+    Firefox,
+    /// For Cube and Scalasca's tools
+    Cubex,
+    /// For Vampir, into the directory that -o names
+    Otf2,
+    /// Into the database that -o names, beside the runs that it has
+    Sqlite,
 }
 
 #[derive(Args)]
@@ -341,6 +353,15 @@ pub struct ExportArguments {
     pub format: ExportFormat,
     /// Where to write it [default: standard output]
     #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: ProfileArguments,
+}
+
+#[derive(Args)]
+pub struct HtmlArguments {
+    /// Where to write the page; - is standard output [default: in the profile]
+    #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
     pub source: ProfileArguments,

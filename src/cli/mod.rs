@@ -4,6 +4,7 @@ mod arguments;
 mod console;
 mod doctor;
 mod events;
+mod files;
 mod finish;
 mod read;
 mod record;
@@ -24,7 +25,7 @@ use crate::model::Exit;
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 /// Kept for commands to come, so that `hpcrun-rs diff a b` never changes its meaning.
-const RESERVED: [&str; 5] = ["html", "diff", "scaling", "list", "completions"];
+const RESERVED: [&str; 4] = ["diff", "scaling", "list", "completions"];
 
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -87,8 +88,9 @@ fn run(words: &[OsString]) -> Exit {
         Command::Annotate(arguments) => read::annotate(arguments),
         Command::Balance(arguments) => read::balance(arguments),
         Command::Diagnose(arguments) => read::diagnose(arguments),
-        Command::Flame(arguments) => read::flame(arguments),
-        Command::Export(arguments) => read::export(arguments),
+        Command::Flame(arguments) => files::flame(arguments),
+        Command::Export(arguments) => files::export(arguments),
+        Command::Html(arguments) => files::html(arguments),
         Command::Merge(arguments) => finish::merge(arguments),
         Command::Events(arguments) => events::events(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),

@@ -3,17 +3,15 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::Context;
-
 use super::arguments::{
-    AnnotateArguments, BalanceArguments, DiagnoseArguments, ExportArguments, ExportFormat,
-    FlameArguments, ProfileArguments, ReportArguments, SummaryArguments, TreeArguments,
+    AnnotateArguments, BalanceArguments, DiagnoseArguments, ProfileArguments, ReportArguments,
+    SummaryArguments, TreeArguments,
 };
 use super::console;
-use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
+use crate::analysis::{self, By, Order, Row, Scope, Selected, Shape};
+use crate::merge;
 use crate::store::Directory;
 use crate::view::{self, Format, Sink};
-use crate::{export, merge};
 
 const SUMMARY_LINES: usize = 10;
 const SUMMARY_FINDINGS: usize = 3;
@@ -24,7 +22,7 @@ pub fn directory(given: Option<&Path>) -> anyhow::Result<Directory> {
 }
 
 /// A view without the summary's warnings must still not pass part of a run for the whole.
-fn with_selected(
+pub fn with_selected(
     source: ProfileArguments,
     notes_gaps: bool,
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
@@ -60,7 +58,7 @@ pub fn to_stdout(
 }
 
 /// For output that has no place of its own to say which counts are estimates.
-fn note_estimates(selected: &Selected, scope: Scope) {
+pub fn note_estimates(selected: &Selected, scope: Scope) {
     view::estimates(selected, scope)
         .iter()
         .for_each(|note| console::complain(&format!("an estimate: {note}")));
@@ -78,26 +76,12 @@ fn to_rows(
 }
 
 /// A view of one metric at a time.
-fn check_one_metric(selected: &Selected) -> anyhow::Result<()> {
+pub fn check_one_metric(selected: &Selected) -> anyhow::Result<()> {
     anyhow::ensure!(
         selected.series.iter().filter(|series| series.is_chosen).count() < 2,
         "this takes one --metric at a time"
     );
     Ok(())
-}
-
-/// `-` is standard output.
-fn to_file(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    if path == Path::new("-") {
-        return to_stdout(Format::Table, |sink| sink.out.write_all(bytes));
-    }
-    anyhow::ensure!(
-        !crate::store::is_record(path),
-        "{} is part of a profile, which is never overwritten. Choose another -o.",
-        path.display()
-    );
-    std::fs::write(path, bytes)
-        .with_context(|| format!("cannot write {}. Choose another place with -o", path.display()))
 }
 
 pub fn write_summary(
@@ -202,53 +186,5 @@ pub fn annotate(
         to_rows(selected, (table.format, Scope::Code), |sink| {
             view::annotate(sink, selected, &annotated)
         })
-    })
-}
-
-pub fn flame(
-    FlameArguments { output, split, reverse, lines, source }: FlameArguments,
-) -> anyhow::Result<()> {
-    with_selected(source, true, |directory, selected| {
-        check_one_metric(selected)?;
-        let branches = analysis::calls(selected, Shape { split, reverse, lines }, Order::Name);
-        let svg = view::flame_graph(selected, &branches, reverse)?;
-        let svg = svg.with_context(|| {
-            format!("there is nothing to draw. {}", view::nothing_matches(selected))
-        })?;
-        let is_standard = !selected.is_narrowed
-            && selected.metric() == Metric::Cpu
-            && !selected.internals
-            && split.is_none()
-            && !reverse
-            && !lines;
-        let path = output.unwrap_or_else(|| {
-            if is_standard {
-                directory.flame_graph()
-            } else {
-                directory.path().join("flame-view.svg")
-            }
-        });
-        to_file(&path, svg.as_bytes())?;
-        if path != Path::new("-") {
-            console::say(&format!(
-                "Flame graph: {}\n",
-                crate::model::inert(&path.to_string_lossy())
-            ));
-        }
-        Ok(())
-    })
-}
-
-pub fn export(ExportArguments { format, output, source }: ExportArguments) -> anyhow::Result<()> {
-    with_selected(source, true, |_, selected| {
-        check_one_metric(selected)?;
-        if !selected.metric().is_time() {
-            note_estimates(selected, Scope::Code);
-        }
-        let mut bytes = Vec::new();
-        match format {
-            ExportFormat::Folded => export::folded(&mut bytes, selected)?,
-        }
-        to_file(output.as_deref().unwrap_or(Path::new("-")), &bytes)
     })
 }

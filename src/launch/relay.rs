@@ -13,6 +13,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::termios::{SetArg, Termios, tcsetattr};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+use tempfile::NamedTempFile;
 
 use super::signals::Signals;
 
@@ -31,8 +32,10 @@ pub struct Capture {
     /// These two are `None` once the program's end is closed.
     pub output: Option<File>,
     pub input: Option<PipeWriter>,
-    /// `None` once the view is gone.
-    pub spool: Option<File>,
+    /// It must not block, since a program that reads `/dev/tty` can take a line first.
+    pub keyboard: File,
+    /// `None` once the view is gone. It has a name, so that it outlives a SIGKILL.
+    pub spool: Option<NamedTempFile>,
 }
 
 pub struct Relay {
@@ -53,7 +56,12 @@ pub fn window_size(terminal: &File) -> Winsize {
 
 impl Capture {
     pub fn descriptors(&self) -> Vec<RawFd> {
-        let files = [Some(&self.terminal), self.output.as_ref(), self.spool.as_ref()];
+        let files = [
+            Some(&self.terminal),
+            Some(&self.keyboard),
+            self.output.as_ref(),
+            self.spool.as_ref().map(NamedTempFile::as_file),
+        ];
         let files = files.into_iter().flatten().map(File::as_raw_fd);
         files.chain(self.input.iter().map(PipeWriter::as_raw_fd)).collect()
     }
@@ -64,16 +72,20 @@ impl Capture {
         unsafe { libc::ioctl(output.as_raw_fd(), libc::TIOCSWINSZ, &size) };
     }
 
+    fn is_in_foreground(&self) -> bool {
+        tcgetpgrp(&self.terminal).ok().is_none_or(|group| group == getpgrp())
+    }
+
     fn takes_input(&self) -> bool {
-        let is_in_foreground = tcgetpgrp(io::stdin()).ok().is_none_or(|group| group == getpgrp());
-        self.input.is_some() && self.spool.is_none() && is_in_foreground
+        self.input.is_some() && self.spool.is_none() && self.is_in_foreground()
     }
 
     /// What a program that has stopped reading has no room for is dropped, as by a terminal.
     fn pass_on_input(&mut self) {
         let mut typed = [0; 4096];
-        match (nix::unistd::read(io::stdin(), &mut typed), &mut self.input) {
+        match (self.keyboard.read(&mut typed), &mut self.input) {
             (Ok(count @ 1..), Some(input)) => drop(input.write(&typed[..count])),
+            (Err(error), _) if error.kind() == ErrorKind::WouldBlock => {}
             _ => self.input = None,
         }
     }
@@ -102,7 +114,13 @@ impl Relay {
             if has_job_ended {
                 self.stops = None;
                 self.end_viewer();
-                self.capture.iter_mut().for_each(|capture| capture.input = None);
+                if let Some(capture) = &mut self.capture {
+                    capture.input = None;
+                    // A program that asked for a password under the view has put the view's back.
+                    capture
+                        .is_in_foreground()
+                        .then(|| tcsetattr(&capture.terminal, SetArg::TCSANOW, &capture.settings));
+                }
                 (0..LAST_READS).take_while(|_| self.pass_on_output()).for_each(drop);
                 self.front_end = None;
             }
@@ -110,12 +128,12 @@ impl Relay {
     }
 
     fn wait(&self, signals: &Signals) -> [bool; 4] {
-        let (capture, stdin) = (self.capture.as_ref(), io::stdin());
+        let capture = self.capture.as_ref();
         let sources = [
             Some(signals.as_fd()),
             self.front_end.as_ref().map(AsFd::as_fd),
             capture.and_then(|capture| capture.output.as_ref()).map(AsFd::as_fd),
-            capture.filter(|capture| capture.takes_input()).map(|_| stdin.as_fd()),
+            capture.filter(|capture| capture.takes_input()).map(|capture| capture.keyboard.as_fd()),
         ];
         let watched =
             sources.iter().flatten().map(|&source| PollFd::new(source, PollFlags::POLLIN));

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
@@ -52,9 +53,17 @@ fn capture(terminal: File) -> io::Result<(Capture, OwnedFd, Option<OwnedFd>)> {
     writer
         .iter()
         .try_for_each(|writer| fcntl(writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop))?;
-    let spool = Some(tempfile::tempfile()?);
-    let capture =
-        Capture { terminal, settings, output: Some(pty.master.into()), input: writer, spool };
+    let keyboard = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
+    let keyboard = keyboard.or_else(|_| terminal.try_clone())?;
+    let spool = Some(tempfile::NamedTempFile::with_prefix("hpcrun-output-")?);
+    let capture = Capture {
+        terminal,
+        settings,
+        output: Some(pty.master.into()),
+        input: writer,
+        keyboard,
+        spool,
+    };
     Ok((capture, pty.slave, reader.map(Into::into)))
 }
 
@@ -83,7 +92,7 @@ impl Watch {
             standard_error.try_clone()?
         };
         let captured = (sharing == Sharing::Instead).then(|| capture(screen.try_clone()?.into()));
-        let (capture, theirs) =
+        let (mut capture, theirs) =
             captured.transpose()?.map(|(ours, output, input)| (ours, (output, input))).unzip();
         let (relay, front_end) = UnixStream::pair()?;
         let stops = (sharing == Sharing::Attached).then(getpid);
@@ -99,17 +108,25 @@ impl Watch {
             kept.push(front_end.as_raw_fd());
             close_where(|descriptor| descriptor > 2 && !kept.contains(&descriptor));
             let Ok(signals) = Signals::hold() else { return };
-            let spool =
-                capture.as_ref().and_then(|capture| capture.spool.as_ref()?.try_clone().ok());
+            let spool = capture
+                .as_ref()
+                .and_then(|capture| capture.spool.as_ref()?.as_file().try_clone().ok());
             let viewer = forked(|| {
                 nix::sys::prctl::set_pdeathsig(Signal::SIGTERM).ok();
                 close_where(|descriptor| kept.contains(&descriptor));
                 SigSet::empty().thread_set_mask().ok();
                 view(spool);
             });
-            Relay { capture, viewer: viewer.ok(), front_end: Some(front_end), stops }
-                .serve(&signals);
+            Relay {
+                capture: capture.take(),
+                viewer: viewer.ok(),
+                front_end: Some(front_end),
+                stops,
+            }
+            .serve(&signals);
         })?;
+        // The relay deletes it.
+        capture.and_then(|capture| capture.spool).map(tempfile::NamedTempFile::keep);
         if let Some((output, input)) = theirs {
             input.map(dup2_stdin).transpose()?;
             io::stdout().is_terminal().then(|| dup2_stdout(&output)).transpose()?;

@@ -10,6 +10,7 @@ struct Signs {
     /// The first code below libc's start of the thread.
     owner: Option<Origin>,
     has_program: bool,
+    has_mpi: bool,
 }
 
 fn sum(costs: &[(NodeId, u64)]) -> u64 {
@@ -25,7 +26,8 @@ pub fn mark(threads: &mut [Thread], code: &Code, nodes: &[Node<LocationId>]) {
         let origin = code.function_at(node.label).origin;
         let is_code = !matches!(origin, Origin::Libc | Origin::Kernel | Origin::Marker);
         let owner = above.owner.or(is_code.then_some(origin));
-        signs.push(Signs { owner, has_program: above.has_program || origin == Origin::Program });
+        let has_program = above.has_program || origin == Origin::Program;
+        signs.push(Signs { owner, has_program, has_mpi: above.has_mpi || origin == Origin::Mpi });
     }
     for rank in threads.chunk_by_mut(|a, b| a.rank == b.rank) {
         let mut processes = FxHashMap::<i32, u64>::default();
@@ -41,7 +43,7 @@ pub fn mark(threads: &mut [Thread], code: &Code, nodes: &[Node<LocationId>]) {
             let is_mpis = !has_program && seen().any(|signs| signs.owner == Some(Origin::Mpi));
             let mostly_sleeps = 10 * sum(&thread.costs) < sum(&thread.waits);
             let is_beside = 5 * processes[&thread.pid] < most;
-            let is_rank = index == 0 && !is_beside;
+            let is_rank = index == 0 && (!is_beside || seen().any(|signs| signs.has_mpi));
             thread.is_helper =
                 !is_rank && (is_mpis || mostly_sleeps && (is_beside || !has_program));
         }

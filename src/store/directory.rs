@@ -187,11 +187,16 @@ pub fn is_on_network(file: &File) -> bool {
     kind.is_ok_and(|kind| NETWORKED.contains(&kind))
 }
 
-/// Writes `contents` to a hidden file beside `path`.
-pub(super) fn staged(path: &Path, mut contents: impl Read) -> io::Result<NamedTempFile> {
-    let mut file = tempfile::Builder::new()
+/// An empty, hidden file beside `path`.
+pub fn staging_file(path: &Path) -> io::Result<NamedTempFile> {
+    let mut builder = tempfile::Builder::new();
+    builder
         .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+        .tempfile_in(path.parent().unwrap_or(Path::new(".")))
+}
+
+pub(super) fn staged(path: &Path, mut contents: impl Read) -> io::Result<NamedTempFile> {
+    let mut file = staging_file(path)?;
     io::copy(&mut contents, file.as_file_mut())?;
     Ok(file)
 }

@@ -9,7 +9,7 @@ mod records;
 mod tail;
 
 pub use directory::{
-    Directory, JournalFile, is_on_network, is_record, shell_words, write_atomically,
+    Directory, JournalFile, is_on_network, is_record, shell_words, staging_file, write_atomically,
 };
 pub use journal::{Cost, Journal, JournalWriter};
 pub use manifest::{Manifest, Measure, NameSettings, RunEnd, RunId, SourceMap};

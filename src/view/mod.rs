@@ -1,4 +1,4 @@
-//! Drawing the results of `analysis`: as tables, CSV, JSON, flame graphs and the live view.
+//! Drawing the results of `analysis`: as tables, CSV, JSON, flame graphs, a page and the live view.
 
 mod annotate;
 mod balance;
@@ -7,6 +7,7 @@ mod diagnosis;
 mod events;
 mod figures;
 mod flame;
+mod page;
 mod palette;
 mod report;
 mod summary;
@@ -23,6 +24,7 @@ pub use diagnosis::diagnosis;
 pub use events::{EventRow, events};
 pub use figures::estimates;
 pub use flame::flame_graph;
+pub use page::page;
 pub use report::report;
 pub use summary::summary;
 pub use table::Screen;

@@ -115,6 +115,39 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
     })
 }
 
+/// The lines above the table, each with its label.
+pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, String)> {
+    let (run, has_samples) = (&selected.profile.run, summary.stacks.samples() > 0);
+    let mut facts =
+        vec![("Command", shell_words(&run.command)), ("Run", run_line(selected, summary))];
+    if has_samples || summary.cpu_nanos > NOTABLE_NANOS {
+        let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).1.into(), nanos));
+        facts.push(("CPU time", shares_line("", parts.collect())));
+    }
+    if summary.categories.iter().map(|part| part.1).sum::<u64>() > NOTABLE_NANOS {
+        let parts =
+            summary.categories.iter().map(|&(category, nanos)| (category.name().into(), nanos));
+        facts.push(("Wall", shares_line(" over all workers", parts.collect())));
+    }
+    if summary.phases.iter().any(|phase| phase.0 != 1) {
+        let parts = summary.phases.iter().map(|&(phase, nanos)| (format!("phase {phase}"), nanos));
+        facts.push(("Phases", shares_line(" of wall time", parts.collect())));
+    }
+    if run.paused_nanos > 0 {
+        let paused = seconds_of(run.paused_nanos, run.paused_nanos);
+        facts.push((
+            "Left out",
+            format!("{paused} s of CPU time, by --delay, --duration or a pause"),
+        ));
+    }
+    facts.push(("Counters", counters_line(selected)));
+    facts.push((
+        "Samples",
+        if has_samples { samples_line(run.frequency, summary) } else { why_no_samples(selected) },
+    ));
+    facts
+}
+
 fn for_people(
     sink: &mut Sink,
     selected: &Selected,
@@ -122,39 +155,11 @@ fn for_people(
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
-    let (run, screen) = (&selected.profile.run, sink.screen);
-    screen.paragraph(sink.out, "Command  ", &shell_words(&run.command))?;
-    screen.paragraph(sink.out, "Run      ", &run_line(selected, summary))?;
-    if summary.stacks.samples() > 0 || summary.cpu_nanos > NOTABLE_NANOS {
-        let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).1.into(), nanos));
-        screen.paragraph(sink.out, "CPU time ", &shares_line("", parts.collect()))?;
+    let screen = sink.screen;
+    for (label, text) in facts(selected, summary) {
+        screen.paragraph(sink.out, &format!("{label:9}"), &text)?;
     }
-    if summary.categories.iter().map(|part| part.1).sum::<u64>() > NOTABLE_NANOS {
-        let parts =
-            summary.categories.iter().map(|&(category, nanos)| (category.name().into(), nanos));
-        screen.paragraph(
-            sink.out,
-            "Wall     ",
-            &shares_line(" over all workers", parts.collect()),
-        )?;
-    }
-    if summary.phases.iter().any(|phase| phase.0 != 1) {
-        let parts = summary.phases.iter().map(|&(phase, nanos)| (format!("phase {phase}"), nanos));
-        screen.paragraph(sink.out, "Phases   ", &shares_line(" of wall time", parts.collect()))?;
-    }
-    if run.paused_nanos > 0 {
-        let paused = seconds_of(run.paused_nanos, run.paused_nanos);
-        screen.paragraph(
-            sink.out,
-            "Left out ",
-            &format!("{paused} s of CPU time, by --delay, --duration or a pause"),
-        )?;
-    }
-    screen.paragraph(sink.out, "Counters ", &counters_line(selected))?;
-    if summary.stacks.samples() == 0 {
-        screen.paragraph(sink.out, "Samples  ", &why_no_samples(selected))?;
-    } else {
-        screen.paragraph(sink.out, "Samples  ", &samples_line(run.frequency, summary))?;
+    if summary.stacks.samples() > 0 {
         writeln!(sink.out)?;
         report::table(sink, selected, By::Line, top_lines, false)?;
         if flame_graph.is_some() || !summary.warnings.is_empty() || !findings.is_empty() {

@@ -9,6 +9,7 @@ mod control;
 mod counters;
 mod diagnosis;
 mod endings;
+mod exports;
 mod guest;
 mod launchers;
 mod names;

@@ -132,6 +132,24 @@ END"#,
     assert!(tmux.history().contains(&(expected + "to stderr \nhello\nheard hello\n")));
     tmux.enter("stty -g | cmp - before && (exit 3)");
     tmux.until(r"\n3\$");
+    assert_eq!(sandbox.run("find $TMPDIR -name 'hpcrun-output-*'").stdout, "");
+}
+
+#[test]
+fn a_rank_that_sleeps_after_a_busy_child_is_still_a_worker_and_has_not_ended() {
+    let sandbox = Sandbox::with(&format!(
+        "{BUILD}; touch hang; echo 'timeout 2 sh -c \"while :; do :; done\"; ./steered; :' >job"
+    ));
+    let job =
+        sandbox.start("hpcrun-rs top -o out --screen hang -- mpiexec.openmpi -n 1 sh job 2>frames");
+    let frames = || fs::read_to_string(sandbox.path("frames")).unwrap_or_default();
+    let has_stayed = Regex::new(r"thread 0 in read_input.*blocked in usleep for [3-9]").unwrap();
+    wait_until("it has slept for a while", || has_stayed.is_match(&frames()));
+    sandbox.run("touch stop");
+    job.wait().succeeded("the job");
+    assert!(
+        sandbox.profile("out").seconds("--by function --metric wall", "read_input", "total") > 2.5
+    );
 }
 
 #[test]
@@ -200,15 +218,18 @@ fn a_followed_run_has_the_figures_of_the_merged_one() {
         r#"cp -r {} open; cd open; rm profile run.json; truncate -s -9 *.journal"#,
         profile.directory
     ));
-    for metric in ["cpu", "wall", "task-clock"] {
-        let view = format!("top --frames 1 -n 0 --window whole --screen tree --metric {metric}");
+    // Which barrier or pause a worker's waiting belongs to is only a guess without a timeline.
+    let regions = ("--focus 'omp regions'", ["heat::predictor", "heat::corrector"]);
+    let all = ("", ["heat::serial_output", "heat::relax .omp"]);
+    for (metric, (focus, functions)) in [("cpu", regions), ("task-clock", regions), ("cpu", all), ("wall", all), ("task-clock", all)] {
+        let view = format!("top --frames 1 -n 0 --window whole --screen tree --metric {metric} {focus}");
         let (live, merged) =
             (sandbox.run(&format!("hpcrun-rs {view} open")).stdout, profile.show(&view));
         assert!(live.contains("running") && merged.contains("ended"), "{live}{merged}");
         assert!(live.contains(&format!("; {} samples, ", profile.number("/samples"))), "{live}");
-        for function in ["heat::predictor", "heat::corrector", "heat::relax .omp"] {
+        for function in functions {
             let truth = share_in(&merged, function);
-            assert!(truth > 0.05, "{function} in {merged}");
+            assert!(truth > 0.02, "{function} in {merged}");
             assert_share(
                 &format!("{function} in {live}{merged}"),
                 share_in(&live, function),

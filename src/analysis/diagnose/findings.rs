@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::blame::{Blame, Delay, Sums, Who};
-use super::lanes::{Doing, Job, SiteId};
+use super::lanes::{Doing, Job, Site, SiteId};
 use super::waiting::Waiting;
 use crate::analysis::category::Detail;
 use crate::model::ranges;
@@ -22,6 +22,8 @@ pub struct Finding {
     /// Summed over threads.
     pub seconds: f64,
     pub text: String,
+    /// The places that it is about, causes first.
+    pub evidence: Vec<Site>,
 }
 
 pub struct Writer<'a> {
@@ -66,12 +68,23 @@ impl Writer<'_> {
         )
     }
 
-    pub fn add(&mut self, kind: &'static str, ticks: f64, mut text: String) {
+    /// Each of `ranked` gives its first place as evidence.
+    pub fn add(
+        &mut self,
+        kind: &'static str,
+        ticks: f64,
+        ranked: &[&[(SiteId, f64)]],
+        mut text: String,
+    ) {
         text.get_mut(..1).into_iter().for_each(|first| first.make_ascii_uppercase());
         self.findings.push(Finding {
             kind,
             seconds: ticks * self.discount * self.job.tick_seconds,
             text,
+            evidence: ranked
+                .iter()
+                .filter_map(|ranked| Some(self.job.site(ranked.first()?.0)))
+                .collect(),
         });
     }
 
@@ -137,7 +150,7 @@ impl Writer<'_> {
                     "{title}: {waiting} waited {amount} in {wait_places} for {late}, held up in {cause_places}."
                 ),
             };
-            self.add(kind, delay.total(), text);
+            self.add(kind, delay.total(), &[&causes, &waits], text);
             told.push(causes[0].0);
         }
         told
@@ -158,6 +171,7 @@ impl Writer<'_> {
             self.add(
                 kind,
                 total,
+                &[&blame.shared.ranked()],
                 format!(
                     "{title} {} in {places}, with nobody seen to be late. {doubt}",
                     self.amount(total)
@@ -193,12 +207,20 @@ impl Writer<'_> {
                     "Unequal OpenMP work: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
                 )
             };
-            self.add("openmp_imbalance", delay.total(), text);
+            self.add(
+                "openmp_imbalance",
+                delay.total(),
+                &[&delay.causes(), &delay.waited_at.ranked()],
+                text,
+            );
         }
         let (serial, locks) = (&waiting.serial, &waiting.locks);
         if self.is_notable(serial.total()) {
             let (amount, places) = (self.amount(serial.total()), self.places(&serial.causes()));
-            self.add("serial", serial.total(), format!("Serial stretch: the other OpenMP threads idle for {amount} while one runs {places}."));
+            let text = format!(
+                "Serial stretch: the other OpenMP threads idle for {amount} while one runs {places}."
+            );
+            self.add("serial", serial.total(), &[&serial.causes()], text);
             told.push(serial.causes()[0].0);
         }
         let locked = locks.total() + waiting.behind_locks.total();
@@ -208,7 +230,10 @@ impl Writer<'_> {
             let holders = holders
                 .map(|holders| format!(" while the others run {holders}"))
                 .unwrap_or_default();
-            self.add("lock", locked, format!("Contended lock or critical section: threads lose {amount}, queueing in {places}{holders}."));
+            let text = format!(
+                "Contended lock or critical section: threads lose {amount}, queueing in {places}{holders}."
+            );
+            self.add("lock", locked, &[&locks.causes(), &locks.waited_at.ranked()], text);
         }
         for (kind, sums, least, words) in [
             ("io", &waiting.io, NOTABLE_SHARE, "I/O takes"),
@@ -224,6 +249,7 @@ impl Writer<'_> {
                 self.add(
                     kind,
                     sums.total(),
+                    &[&ranked],
                     format!("{words} {}, in {}.", self.amount(sums.total()), self.places(&ranked)),
                 );
             }
@@ -231,7 +257,10 @@ impl Writer<'_> {
         let each = waiting.starting * self.job.tick_seconds / self.job.lanes().count() as f64;
         if self.is_notable(waiting.starting) && each >= LONG_START_SECONDS {
             let amount = self.amount(waiting.starting);
-            self.add("start_up", waiting.starting, format!("MPI_Init and MPI_Finalize take {amount}. Check the launcher and the file system."));
+            let text = format!(
+                "MPI_Init and MPI_Finalize take {amount}. Check the launcher and the file system."
+            );
+            self.add("start_up", waiting.starting, &[], text);
         }
     }
 }

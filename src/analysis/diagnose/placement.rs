@@ -127,6 +127,7 @@ impl<'a> Writer<'a> {
                 self.add(
                     kind,
                     ticks,
+                    &[],
                     format!(
                         "{title}: {case}{others}. They wait {} for a CPU. {advice}",
                         self.amount(ticks)
@@ -161,6 +162,7 @@ impl<'a> Writer<'a> {
         self.add(
             "idle_cores",
             (cores - used) as f64 * elapsed,
+            &[],
             text + " Use more ranks or threads, or ask for fewer cores.",
         );
         None
@@ -216,7 +218,7 @@ impl<'a> Writer<'a> {
                 100.0 * (slow_total / usual_total - 1.0),
                 self.amount(ticks)
             );
-            self.add("slow_host", ticks, text);
+            self.add("slow_host", ticks, &[], text);
         }
     }
 }

@@ -18,6 +18,8 @@ use crate::view::top::{Reaction, Top};
 
 /// The pane has this much of the end of the output.
 const OUTPUT_BYTES: u64 = 128 << 10;
+/// A program can write to `/dev/tty`, past the relay.
+const REPAINT_PAUSE: Duration = Duration::from_secs(5);
 const OUTPUT_PAUSE: Duration = Duration::from_millis(500);
 
 /// The file that the program's output grows in.
@@ -61,7 +63,12 @@ pub fn run(
 ) -> anyhow::Result<()> {
     let mut spool = spool.map(|file| Spool { file, shown: None });
     let (mut next_refresh, mut drawn_at, mut is_stale) = (Instant::now(), None, true);
+    let mut repainted = Instant::now();
     loop {
+        if spool.is_some() && repainted.elapsed() > REPAINT_PAUSE {
+            repainted = Instant::now();
+            terminal.repaint();
+        }
         if !top.is_paused() && Instant::now() >= next_refresh {
             let began = Instant::now();
             if source.refresh()? {

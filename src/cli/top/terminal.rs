@@ -134,6 +134,7 @@ impl Terminal {
         paint(&mut painted);
         let mut state = state();
         if state.is_stopping || tcgetpgrp(io::stdout()).is_ok_and(|group| group != getpgrp()) {
+            state.give_back();
             return Ok(false);
         }
         if state.before.is_none() {

@@ -13,7 +13,8 @@ pub struct Placer<'a>(Paths<'a>);
 /// How long a process's masters had each region open, and how long none.
 #[derive(Default)]
 pub struct OpenRegions {
-    forks: BTreeMap<NodeId, u64>,
+    /// The wall time, and the part of that which they computed in it.
+    forks: BTreeMap<NodeId, [u64; 2]>,
     serial: u64,
 }
 
@@ -29,7 +30,11 @@ impl<'a> Placer<'a> {
             if is_main && forks.peek().is_none() && self.0.tree.get(node).parent.is_some() {
                 openings.serial += nanos;
             }
-            forks.for_each(|fork| *openings.forks.entry(fork).or_default() += nanos);
+            let is_work = !self.0.facts(node).is_forking && self.0.stack_of(node) == node;
+            for fork in forks {
+                let [wall, work] = openings.forks.entry(fork).or_default();
+                (*wall, *work) = (*wall + nanos, *work + if is_work { nanos } else { 0 });
+            }
         }
     }
 
@@ -54,8 +59,9 @@ impl<'a> Placer<'a> {
                 }
                 Some(_) => 0,
             } as u64;
-            let (is_certain, weights) =
-                (forks.len() == 1, Vec::from_iter(forks.iter().map(|fork| *fork.1)));
+            let is_by_work = region.is_some() && forks.iter().any(|(_, times)| times[1] > 0);
+            let weights: Vec<_> = forks.iter().map(|(_, times)| times[usize::from(is_by_work)]).collect();
+            let is_certain = forks.len() == 1;
             let places = forks.iter().map(|&(&fork, _)| Place::Under { fork, is_certain });
             let mut parts: Vec<_> = places.zip(shares(cost - idle, &weights)).collect();
             let rest = cost - parts.iter().map(|part| part.1).sum::<u64>();

@@ -16,7 +16,7 @@ pub struct Facts {
     last: Option<Origin>,
     has_user: bool,
     /// The runtime has been entered at `fork`, and has not called back yet.
-    is_forking: bool,
+    pub is_forking: bool,
     is_broken: bool,
 }
 

@@ -19,12 +19,14 @@ const MOST_ROWS: usize = 300;
 const WIDE: usize = 110;
 /// Branches below one part in this many are left out.
 const THINNEST_BRANCH: u64 = 200;
+/// Full blocks would run into the row above.
+const TALLEST: f64 = 0.74;
 const CALLERS_SHOWN: usize = 5;
 
 fn sparkline(shares: &[Option<f64>], look: Look) -> String {
     let highest = shares.iter().flatten().fold(0.01, |most, share| share.max(most));
     let glyph = |share: &Option<f64>| match share.filter(|&share| share > 0.0) {
-        Some(share) => look.level(share / highest),
+        Some(share) => look.level(TALLEST * share / highest),
         None => ' ',
     };
     shares.iter().map(glyph).collect()

@@ -12,6 +12,8 @@ use super::{Look, Prompt, Screen, Tab, Top};
 const OUTPUT_ROWS: usize = 4;
 /// In a small window, the header and the output give way to this much of the page.
 const LEAST_PAGE_ROWS: usize = 6;
+/// Of a row under the cursor. Reversing all of it would turn its bars inside out.
+const MARKED_COLUMNS: usize = 1;
 /// The tabs and the last line.
 const BAR_ROWS: usize = 2;
 
@@ -108,10 +110,17 @@ impl Top {
             buffer.set_line(0, y, line, buffer.area.width);
         }
         if let Some(spot) = spot.filter(|spot| (scroll..scroll + room).contains(&spot.row)) {
-            let (y, columns) =
-                (above.len() + spot.row - scroll, spot.columns.clone().unwrap_or(0..look.width));
-            let area = Rect::new(columns.start as u16, y as u16, columns.len() as u16, 1);
-            buffer.set_style(area.intersection(buffer.area), Style::new().reversed());
+            let (y, columns) = (
+                above.len() + spot.row - scroll,
+                spot.columns.clone().unwrap_or(0..MARKED_COLUMNS),
+            );
+            let [row, marked] = [0..look.width, columns].map(|columns| {
+                Rect::new(columns.start as u16, y as u16, columns.len() as u16, 1)
+                    .intersection(buffer.area)
+            });
+            buffer.set_style(marked, Style::reset().reversed());
+            buffer
+                .set_style(if spot.columns.is_none() { row } else { marked }, Style::new().bold());
             if let Some(cell) = buffer.cell_mut((0, y as u16)).filter(|_| spot.columns.is_none()) {
                 cell.set_char('>');
             }
@@ -136,7 +145,10 @@ impl Top {
             page.spots.get(rows).filter(|_| is_table).map_or(page.lines.len(), |spot| spot.row);
         let more = (end < page.lines.len())
             .then(|| text(&format!("  and {} more", page.spots.len() - rows)));
-        let header = self.header.iter().filter(|_| with_header);
+        let warnings: Vec<_> =
+            self.warnings.iter().map(|warning| text(&format!("Warning: {warning}"))).collect();
+        let header = &self.header[..self.header.len() - warnings.len().min(1)];
+        let header = header.iter().chain(&warnings).filter(|_| with_header);
         let lines =
             header.chain(&page.head).chain(&page.lines[..end]).chain(&more).chain(&page.foot);
         let all: String = lines.map(|line| line.to_string().trim_end().to_owned() + "\n").collect();

@@ -134,7 +134,9 @@ pub struct Top {
     shows_threads: bool,
     /// `None` unless it is kept from the terminal.
     output: Option<Vec<String>>,
+    /// If there are warnings, its last line has the first.
     header: Vec<Line<'static>>,
+    warnings: Vec<String>,
     page: Page,
 }
 
@@ -159,6 +161,7 @@ impl Top {
             shows_threads: false,
             output: None,
             header: Vec::new(),
+            warnings: Vec::new(),
             page: Page::default(),
         }
     }
@@ -213,7 +216,10 @@ impl Top {
         let focus = filter
             .map(|filter| RegexBuilder::new(&regex::escape(filter)).case_insensitive(true).build());
         let focus = focus.transpose()?.or(self.selection.focus.clone());
-        Selection { time: self.time(profile), focus, ..self.selection.clone() }.apply(profile)
+        // The insides of one barrier would split the ranks that wait in it.
+        let internals = self.selection.internals && self.visit.screen != Screen::Tab(Tab::Hang);
+        Selection { time: self.time(profile), focus, internals, ..self.selection.clone() }
+            .apply(profile)
     }
 
     fn describe_scope(&self, profile: &Profile, selected: Option<&Selected>) -> String {
@@ -225,7 +231,11 @@ impl Top {
             Window::Whole => "whole run".into(),
         };
         let parts = [
-            selected.map(|selected| Unit::main(selected).title().into()),
+            selected.map(|selected| {
+                let (unit, suffix) =
+                    (Unit::main(selected), if selected.metric().is_time() { " s" } else { "" });
+                format!("{} {}{suffix}", unit.title(), unit.cell(Some(selected.total())))
+            }),
             Some(window),
             phases.as_ref().map(|phases| format!("phase {phases}")),
             (!hosts.is_empty()).then(|| format!("host {}", hosts.join(","))),
@@ -267,6 +277,7 @@ impl Top {
             (_, Err(reason)) => Page::saying(reason, look.width),
             (screen, Ok(selected)) => self.page_of(screen, selected, stage, look),
         };
+        self.warnings = warnings;
     }
 
     fn page_of(&self, screen: Screen, selected: &Selected, stage: &Stage, look: Look) -> Page {

@@ -7,5 +7,5 @@ mod tmux;
 
 pub use hosts::Hosts;
 pub use profile::{Profile, assert_share};
-pub use sandbox::{Job, Ran, Sandbox, marked_line, needs_root, unpacked, wait_until};
+pub use sandbox::{Job, Ran, Sandbox, marked_line, needs_root, source_root, unpacked, wait_until};
 pub use tmux::Tmux;

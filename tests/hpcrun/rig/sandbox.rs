@@ -52,7 +52,7 @@ pub struct Job {
     log: PathBuf,
 }
 
-fn source_root() -> &'static Path {
+pub fn source_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 

@@ -1,0 +1,211 @@
+//! A selection in a bounded size, from which a page can work out any narrower one.
+//!
+//! Past the limits, neighbouring ranks share a lane and the timeline is thinned. Totals stay exact.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::category::State;
+use super::{Category, Metric, Scope, Selected};
+use crate::model::{Id, Interner, NodeId, Thread};
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub lanes: usize,
+    /// These three are for all lanes together.
+    pub costs: usize,
+    pub cells: u64,
+    pub bursts: usize,
+}
+
+/// A shown path, and what kind of time it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Leaf {
+    pub node: NodeId,
+    pub category: Category,
+    pub is_on_cpu: bool,
+}
+
+/// One thread, or several that are shown as one.
+pub struct Lane<'a> {
+    pub threads: Vec<&'a Thread>,
+    /// By leaf: nanoseconds, and then the events of each of the counters.
+    pub costs: Vec<Vec<(u32, u64)>>,
+    /// The leaf at each thinned tick from `first_tick` on. The threads take turns.
+    pub first_tick: u32,
+    pub cells: Vec<Option<u32>>,
+    /// For each of the counters: a thinned tick, a leaf, and events.
+    pub bursts: Vec<Vec<(u32, u32, u64)>>,
+}
+
+pub struct Condensed<'a> {
+    pub leaves: Vec<Leaf>,
+    /// Positions among the series of the counters that have call paths.
+    pub counters: Vec<usize>,
+    pub lanes: Vec<Lane<'a>>,
+    /// How many ranks, and how many threads of each, share a lane.
+    pub grouping: [u32; 2],
+    /// One thinned tick stands for this many of the profile's.
+    pub stride: u32,
+    /// Counters are kept by this many thinned ticks.
+    pub burst_ticks: u32,
+}
+
+fn grouped<'a>(threads: &[&'a Thread], [ranks, numbers]: [u32; 2]) -> Vec<Vec<&'a Thread>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for &thread in threads {
+        groups
+            .entry((thread.rank.0 / ranks, thread.number / numbers, thread.is_helper))
+            .or_default()
+            .push(thread);
+    }
+    groups.into_values().collect()
+}
+
+fn sorted<K: Ord, V>(sums: FxHashMap<K, V>) -> Vec<(K, V)> {
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    sums
+}
+
+/// The profile's ticks from the first of these threads' to the last.
+fn life(selected: &Selected, threads: &[&Thread]) -> std::ops::Range<u32> {
+    let (window, spans) = (&selected.window.ticks, threads.iter().map(|thread| &thread.timeline));
+    let start = spans.clone().filter_map(|spans| Some(spans.first()?.start)).min().unwrap_or(0);
+    let end = spans.filter_map(|spans| Some(spans.last()?.ticks().end)).max().unwrap_or(0);
+    start.max(window.start)..end.min(window.end)
+}
+
+pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
+    let mut leaves = Interner::<Leaf, NodeId>::default();
+    let leaf_of = selected.placed.iter().zip(&selected.classes).map(|(placed, class)| {
+        let (category, is_on_cpu) = (class.category(), class.state == State::Running);
+        Some(leaves.id(Leaf { node: placed.as_ref()?.node, category, is_on_cpu }).0)
+    });
+    let leaf_of: Vec<_> = leaf_of.collect();
+    let has_paths = |&index: &usize| {
+        let series = &selected.series[index];
+        !series.metric.is_time()
+            && series.coverage.counted_threads > 0
+            && selected.serves(index, Scope::Code)
+    };
+    let counters: Vec<_> = (0..selected.series.len()).filter(has_paths).collect();
+    let metrics = || counters.iter().map(|&index| selected.series[index].metric);
+
+    let lane = |threads: Vec<&'a Thread>| {
+        let costs = [Metric::Wall].into_iter().chain(metrics()).map(|metric| {
+            let mut sums = FxHashMap::<u32, u64>::default();
+            for thread in &threads {
+                selected.visit_even_a_helpers(metric, thread, selected.ticks(), |node, cost| {
+                    leaf_of[node.index()].inspect(|&leaf| *sums.entry(leaf).or_default() += cost);
+                });
+            }
+            sorted(sums)
+        });
+        Lane {
+            costs: costs.collect(),
+            threads,
+            first_tick: 0,
+            cells: Vec::new(),
+            bursts: Vec::new(),
+        }
+    };
+    let highest =
+        |number: fn(&&Thread) -> u32| selected.threads.iter().map(number).max().unwrap_or(0);
+    let (highest, mut grouping) =
+        ([highest(|thread| thread.rank.0), highest(|thread| thread.number)], [1; 2]);
+    let mut lanes = loop {
+        let (groups, coarser) =
+            (grouped(&selected.threads, grouping), (0..2).find(|&by| grouping[by] <= highest[by]));
+        if groups.len() <= limits.lanes || coarser.is_none() {
+            let lanes: Vec<_> = groups.into_iter().map(lane).collect();
+            if coarser.is_none()
+                || lanes.iter().flat_map(|lane| &lane.costs).map(Vec::len).sum::<usize>()
+                    <= limits.costs
+            {
+                break lanes;
+            }
+        }
+        coarser.inspect(|&by| grouping[by] = grouping[by].saturating_mul(2));
+    };
+
+    let cells: u64 = lanes.iter().map(|lane| life(selected, &lane.threads).len() as u64).sum();
+    let stride = cells.div_ceil(limits.cells).max(1) as u32;
+    for lane in &mut lanes {
+        let life = life(selected, &lane.threads);
+        lane.first_tick = life.start.div_ceil(stride);
+        lane.cells = vec![None; life.end.div_ceil(stride).saturating_sub(lane.first_tick) as usize];
+        for (turn, thread) in lane.threads.iter().enumerate() {
+            for (tick, node) in selected.paths_by_tick(thread, stride) {
+                let at = (tick / stride - lane.first_tick) as usize;
+                if at % lane.threads.len() == turn {
+                    lane.cells[at] = leaf_of[node.index()];
+                }
+            }
+        }
+    }
+    let mut burst_ticks = 1;
+    loop {
+        for lane in &mut lanes {
+            let bursts = metrics().map(|metric| {
+                let (mut sums, Metric::Counter(index)) = (FxHashMap::<_, u64>::default(), metric)
+                else {
+                    return Vec::new();
+                };
+                for burst in lane.threads.iter().flat_map(|thread| {
+                    selected.bursts(index, thread, selected.window.ticks.clone())
+                }) {
+                    let tick = burst.tick / stride / burst_ticks * burst_ticks;
+                    leaf_of[burst.node.index()]
+                        .inspect(|&leaf| *sums.entry((tick, leaf)).or_default() += burst.events);
+                }
+                sorted(sums)
+                    .into_iter()
+                    .map(|((tick, leaf), events)| (tick, leaf, events))
+                    .collect()
+            });
+            lane.bursts = bursts.collect();
+        }
+        let count: usize = lanes.iter().flat_map(|lane| &lane.bursts).map(Vec::len).sum();
+        if count <= limits.bursts || burst_ticks > selected.profile.grid.ticks / stride {
+            break;
+        }
+        burst_ticks *= 4;
+    }
+    Condensed { leaves: leaves.into_values(), counters, lanes, grouping, stride, burst_ticks }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Selection;
+    use crate::analysis::sketch::{Script, job};
+
+    #[test]
+    fn past_the_limits_ranks_share_lanes_and_ticks_are_thinned_but_totals_stay() {
+        let (even, odd): (&[Script], &[Script]) =
+            (&[&[("main:1", 701)]], &[&[("main:1", 300), ("main:2 [blocked]", 401)]]);
+        let profile = job(&[even, odd].repeat(5));
+        let selected = Selection::default().apply(&profile).unwrap();
+        let roomy = Limits { lanes: 10, costs: 15, cells: 7010, bursts: 0 };
+        for (limits, expected) in [
+            (roomy, (10, 1, 1)),
+            (Limits { lanes: 4, ..roomy }, (3, 4, 1)),
+            (Limits { costs: 14, cells: 500, ..roomy }, (5, 2, 8)),
+        ] {
+            let Condensed { lanes, grouping, stride, leaves, .. } = condense(&selected, limits);
+            assert_eq!((lanes.len(), grouping[0], stride), expected);
+            let is_blocked = |leaf: u32| !leaves[leaf as usize].is_on_cpu;
+            let costs =
+                lanes.iter().flat_map(|lane| &lane.costs[0]).filter(|cost| is_blocked(cost.0));
+            assert_eq!(costs.map(|cost| cost.1).sum::<u64>(), 5 * 401 * profile.grid.tick_nanos);
+            let ticks = |lane: &Lane| {
+                lane.cells.iter().flatten().filter(|&&leaf| is_blocked(leaf)).count()
+                    * lane.threads.len()
+            };
+            let seen = lanes.iter().map(ticks).sum::<usize>() * stride as usize;
+            assert!(seen.abs_diff(5 * 401) <= 10 * stride as usize, "{seen}");
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! What the page gets: one JSON text, and columns of numbers. `script/load.js` has their types.
+
+use std::cmp::Reverse;
+
+use hpcrun_unwinder::short_name;
+use serde_json::{Value, json};
+
+use crate::analysis::{
+    self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
+};
+use crate::model::{FunctionId, Id, Interner, NodeId, Thread, inert, ranges};
+use crate::view::figures::{estimates, row_caveat};
+use crate::view::units::Unit;
+use crate::view::{palette, summary};
+
+/// With these, a page stays under 20 MB. `docs/export.md` states them.
+const LIMITS: Limits = Limits { lanes: 4096, costs: 1_000_000, cells: 4_000_000, bursts: 500_000 };
+const SOURCE_BYTES: usize = 8 << 20;
+const NONE: u32 = u32::MAX;
+
+type Parts = Vec<(&'static str, Vec<u8>)>;
+
+fn whole_numbers(numbers: impl Iterator<Item = u32>) -> Vec<u8> {
+    numbers.flat_map(u32::to_le_bytes).collect()
+}
+
+fn amounts(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
+    numbers.flat_map(|number| (number as f64).to_le_bytes()).collect()
+}
+
+/// The shown nodes that have any cost, each before its children, and the rows that they belong to.
+fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value {
+    let (code, mut is_used) = (selected.code, vec![0; selected.nodes.len()]);
+    for lane in &condensed.lanes {
+        let costs = lane
+            .costs
+            .iter()
+            .flatten()
+            .map(|cost| cost.0)
+            .chain(lane.cells.iter().flatten().copied());
+        let leaves = costs.chain(lane.bursts.iter().flatten().map(|burst| burst.1));
+        leaves.for_each(|leaf| is_used[condensed.leaves[leaf as usize].node.index()] = 1);
+    }
+    let order = analysis::preorder(
+        &selected.nodes,
+        &analysis::inclusive(&selected.nodes, &is_used),
+        |_| {},
+    );
+    let mut ids = vec![NONE; selected.nodes.len()];
+    (0..).zip(&order).for_each(|(id, &(index, _))| ids[index] = id);
+    let nodes = || order.iter().map(|&(index, _)| selected.nodes[index]);
+    parts.push((
+        "parent",
+        whole_numbers(nodes().map(|node| node.parent.map_or(NONE, |parent| ids[parent.index()]))),
+    ));
+    parts.push(("frame", whole_numbers(nodes().map(|node| code.location(node.label).function.0))));
+    let leaves = || condensed.leaves.iter();
+    parts.push(("leafNode", whole_numbers(leaves().map(|leaf| ids[leaf.node.index()]))));
+    parts.push(("leafCategory", whole_numbers(leaves().map(|leaf| leaf.category as u32))));
+    parts.push(("leafOnCpu", whole_numbers(leaves().map(|leaf| leaf.is_on_cpu.into()))));
+
+    let [functions, lines] =
+        [By::Function, By::Line].map(|by| analysis::shown_subjects(selected, by));
+    let function_row = |index: usize| match functions[index] {
+        Some((Subject::Function(function), _)) => function.0,
+        _ => NONE,
+    };
+    parts.push(("functionRow", whole_numbers(order.iter().map(|&(index, _)| function_row(index)))));
+    let (mut subjects, mut rows) = (Interner::<Subject, NodeId>::default(), Vec::new());
+    let mut heaviest_first: Vec<_> = order.iter().map(|&(index, _)| index).collect();
+    heaviest_first.sort_by_key(|&index| Reverse(selected.own()[index]));
+    for (subject, host) in heaviest_first.into_iter().filter_map(|index| lines[index]) {
+        if subjects.id(subject).index() == rows.len() {
+            let (line, callee, function) = match subject {
+                Subject::Line { line, callee } => (Some(line), callee, host),
+                Subject::Function(function) => (None, None, Some(function)),
+                _ => (None, None, None),
+            };
+            let [name, short] = [str::to_owned, short_name].map(|shorten: fn(&str) -> String| {
+                inert(&subject.name(selected, By::Line, shorten)).into_owned()
+            });
+            let (file, line) = line.map(|line| (line.file, line.number)).unzip();
+            rows.push(json!({"name": name, "short": short, "file": file, "line": line, "callee": callee, "function": function}));
+        }
+    }
+    let line_row = |index: usize| lines[index].map_or(NONE, |(subject, _)| subjects.id(subject).0);
+    parts.push(("lineRow", whole_numbers(order.iter().map(|&(index, _)| index).map(line_row))));
+    rows.into()
+}
+
+fn lanes(selected: &Selected, lanes: &[Lane], parts: &mut Parts) -> Vec<Value> {
+    let (costs, bursts) = (
+        || lanes.iter().flat_map(|lane| lane.costs.iter().flatten()),
+        || lanes.iter().flat_map(|lane| lane.bursts.iter().flatten()),
+    );
+    parts.push(("costLeaf", whole_numbers(costs().map(|cost| cost.0))));
+    parts.push(("costAmount", amounts(costs().map(|cost| cost.1))));
+    parts.push((
+        "cells",
+        whole_numbers(lanes.iter().flat_map(|lane| &lane.cells).map(|cell| cell.unwrap_or(NONE))),
+    ));
+    parts.push(("burstTick", whole_numbers(bursts().map(|burst| burst.0))));
+    parts.push(("burstLeaf", whole_numbers(bursts().map(|burst| burst.1))));
+    parts.push(("burstAmount", amounts(bursts().map(|burst| burst.2))));
+    let mut ends = [0; 3];
+    let mut extent = |column: usize, length: usize| {
+        ends[column] += length;
+        [ends[column] - length, ends[column]]
+    };
+    let describe = |lane: &Lane| {
+        let span = |number: fn(&&Thread) -> u32| {
+            [lane.threads.iter().map(number).min(), lane.threads.iter().map(number).max()]
+        };
+        let (first, last) = (lane.threads[0], lane.threads[lane.threads.len() - 1]);
+        let host = |thread: &Thread| inert(&selected.profile.hosts[thread.host.index()].name);
+        json!({
+            "ranks": span(|thread| thread.rank.0),
+            "numbers": span(|thread| thread.number),
+            "rankCount": lane.threads.chunk_by(|a, b| a.rank == b.rank).count(),
+            "threadCount": lane.threads.len(),
+            "host": if first.host == last.host { host(first) } else { format!("{} to {}", host(first), host(last)).into() },
+            "isHelper": first.is_helper,
+            "costs": lane.costs.iter().map(|costs| extent(0, costs.len())).collect::<Vec<_>>(),
+            "firstTick": lane.first_tick,
+            "cells": extent(1, lane.cells.len()),
+            "bursts": lane.bursts.iter().map(|bursts| extent(2, bursts.len())).collect::<Vec<_>>(),
+        })
+    };
+    lanes.iter().map(describe).collect()
+}
+
+/// The hottest files get their text first. Returns the names of those that there was no room for.
+fn files(selected: &Selected) -> (Vec<Value>, Vec<String>) {
+    let (code, mut room, mut left_out) = (selected.code, SOURCE_BYTES, Vec::new());
+    let mut files: Vec<_> =
+        code.files.iter().map(|file| json!({"path": inert(&file.path), "lines": null})).collect();
+    let ranked =
+        analysis::rank_by(selected, By::File).into_iter().filter_map(|row| match row.subject {
+            Subject::File(file) => Some(file.index()),
+            _ => None,
+        });
+    let charged =
+        analysis::shown_subjects(selected, By::File).into_iter().filter_map(
+            |subject| match subject? {
+                (Subject::File(file), _) => Some(file.index()),
+                _ => None,
+            },
+        );
+    let mut is_done = vec![false; files.len()];
+    for index in
+        ranked.chain(charged).filter(|&index| !std::mem::replace(&mut is_done[index], true))
+    {
+        let Some(text) = &code.files[index].text else { continue };
+        match room.checked_sub(text.len()) {
+            Some(left) => {
+                room = left;
+                files[index]["lines"] = text
+                    .lines()
+                    .map(|line| inert(&line.replace('\t', "    ")).into_owned())
+                    .collect();
+            }
+            None => left_out.push(code.files[index].name().to_owned()),
+        }
+    }
+    (files, left_out)
+}
+
+fn reductions(condensed: &Condensed, tick_seconds: f64, without_text: &[String]) -> Vec<String> {
+    let &Condensed { grouping: [ranks, threads], stride, burst_ticks, .. } = condensed;
+    let step = tick_seconds * f64::from(stride);
+    let sharing = if threads > 1 {
+        format!("all ranks, and their threads by {threads}")
+    } else {
+        format!("ranks by {ranks}")
+    };
+    let notes = [
+        (ranks > 1 || threads > 1).then(|| format!("To stay small, this page groups {sharing}. A pick takes whole groups, and the chart shows their means. Totals are exact.")),
+        (stride > 1).then(|| format!("To stay small, this page has one instant in every {step:.3} s, so figures for a time range are estimates. Those for the whole run are exact.")),
+        (burst_ticks > 1).then(|| format!("This page has counters in steps of {:.3} s.", step * f64::from(burst_ticks))),
+        without_text.first().map(|first| format!("There was no room for the text of {} source files, such as {first}.", without_text.len())),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
+    let (code, summary) = (selected.code, analysis::summarise(selected));
+    let diagnosis = (!selected.is_narrowed).then(|| analysis::diagnose(selected, None));
+    let (verdict, notes) =
+        diagnosis.map(|diagnosis| (diagnosis.verdict, diagnosis.notes)).unwrap_or_default();
+    let finding = |Finding { text, evidence, .. }: &Finding| {
+        let places = evidence.iter().map(|site| {
+            let (file, line) = site.line.map(|line| (line.file, line.number)).unzip();
+            json!({"name": inert(&site.name(code)), "function": site.function, "file": file, "line": line, "callee": site.callee})
+        });
+        json!({"text": inert(text), "evidence": places.collect::<Vec<_>>()})
+    };
+    let ranks = ranges(selected.threads.iter().map(|thread| thread.rank.0));
+    let narrowed = selected.is_narrowed.then(|| {
+        format!(
+            "This page has only what its options selected, of ranks {ranks}, and so no findings."
+        )
+    });
+    let warnings = summary
+        .warnings
+        .iter()
+        .cloned()
+        .chain(narrowed)
+        .chain(reductions)
+        .chain(estimates(selected, Scope::Code))
+        .chain(notes);
+    json!({
+        "facts": summary::facts(selected, &summary).iter().map(|(label, text)| json!([label, inert(text)])).collect::<Vec<_>>(),
+        "notes": warnings.map(|note| inert(&note).into_owned()).collect::<Vec<_>>(),
+        "verdict": verdict.map(|verdict| json!({
+            "findings": verdict.findings.iter().map(finding).collect::<Vec<_>>(),
+            "efficiency": [verdict.efficiency.parallel, verdict.efficiency.load_balance, verdict.efficiency.communication],
+            "busyCores": verdict.busy_cores,
+        })),
+    })
+}
+
+pub fn parts(selected: &Selected) -> Parts {
+    let (profile, code, condensed, mut parts) =
+        (selected.profile, selected.code, analysis::condense(selected, LIMITS), Parts::new());
+    let times = [Metric::Cpu, Metric::Wall]
+        .map(|metric| selected.series.iter().position(|series| series.metric == metric));
+    let shown: Vec<_> =
+        times.into_iter().flatten().chain(condensed.counters.iter().copied()).collect();
+    let metrics = shown.iter().map(|&index| {
+        let (series, unit) = (&selected.series[index], Unit::of(selected, &selected.series[index]));
+        let mark = if row_caveat(selected, series, Scope::Code).is_some() { "~" } else { "" };
+        json!({"name": inert(series.metric.name(profile)), "title": inert(unit.title()), "heading": inert(&format!("{mark}{}", unit.heading()))})
+    });
+    let ratios = selected.ratios(Scope::Code).into_iter().filter_map(|ratio| {
+        let part = |(series, least): (usize, f64)| Some(json!({"metric": shown.iter().position(|&index| index == series)?, "least": least}));
+        Some(json!({"heading": inert(&ratio.heading), "isShare": ratio.is_share, "factor": ratio.factor, "above": part(ratio.parts[0])?, "below": part(ratio.parts[1])?}))
+    });
+    let functions = code.functions.iter().enumerate().map(|(index, function)| {
+        let module = code.module_of(FunctionId::from_index(index)).map_or("", |module| module.name());
+        json!({"name": inert(&function.name), "short": inert(&short_name(&function.name)), "module": inert(module), "origin": function.origin as u32})
+    });
+    let ((files, without_text), tick_seconds) =
+        (files(selected), profile.grid.tick_nanos as f64 / 1e9);
+    let described = json!({
+        "overview": overview(selected, reductions(&condensed, tick_seconds, &without_text)),
+        "metrics": metrics.collect::<Vec<_>>(),
+        "firstMetric": shown.iter().position(|&index| index == 0).unwrap_or(0),
+        "ratios": ratios.collect::<Vec<_>>(),
+        "origins": palette::ORIGINS.map(|(_, name, colour)| json!({"name": name, "colour": colour})),
+        "categories": Category::ALL.map(|category| json!({"name": category.name(), "colour": palette::of_category(category)})),
+        "functions": functions.collect::<Vec<_>>(),
+        "files": files,
+        "lines": tree(selected, &condensed, &mut parts),
+        "lanes": lanes(selected, &condensed.lanes, &mut parts),
+        "hasHelpers": selected.threads.iter().all(|thread| selected.shows(Metric::Wall, thread)),
+        "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),
+        "ticks": profile.grid.ticks.div_ceil(condensed.stride),
+    });
+    parts.push(("described", described.to_string().into_bytes()));
+    parts
+}

@@ -1,0 +1,111 @@
+// The picked line or function on each rank or thread, with the least, the mean and the most.
+
+import { fill, find, prepare } from "page/dom.js";
+import { laneName, rgb, withUnit } from "page/format.js";
+import { profile } from "page/load.js";
+import { pickLane, rangeText, state } from "page/state.js";
+
+/** @typedef {{name: string, lane: import("page/load.js").Lane, count: number, value: number}} Party */
+
+const [HEIGHT, AXIS, LABELS, TOP] = [130, 16, 110, 8];
+const WORK = 0;
+const canvas = find("balance", HTMLCanvasElement);
+/** @type {Party[]} */
+let parties = [];
+let [cursor, ofThreads, mean] = [-1, false, 0];
+let written = (/** @type {number} */ value) => `${value}`;
+
+/** What is compared, and whether a leaf belongs to it. */
+function subject() {
+  const [row, { lineRow, leafNode, leafCategory }] = [
+    state.line ? Number(state.line) : -1,
+    profile,
+  ];
+  /** @type {(title: string, holds: (leaf: number) => boolean) => {title: string, holds: typeof holds}} */
+  const named = (title, holds) => ({ title, holds });
+  if (profile.lines[row])
+    return named(profile.lines[row].short, (leaf) => lineRow[leafNode[leaf]] === row);
+  if (state.focus) return named("The stacks with the picked function", () => true);
+  return named("Work, without any waiting", (leaf) => leafCategory[leaf] === WORK);
+}
+
+function paint() {
+  const { pen, width, ink } = prepare(canvas, HEIGHT + AXIS);
+  const values = parties.map(({ value }) => value);
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  if (!(most > 0)) return fill("balance-status");
+  const [step, yOf] = [
+    (width - LABELS) / parties.length,
+    (/** @type {number} */ value) => HEIGHT - ((HEIGHT - TOP) * value) / most,
+  ];
+  const [bar, labelEvery] = [Math.max(1, Math.min(step * 0.8, 120)), Math.ceil(70 / step)];
+  pen.textAlign = "center";
+  parties.forEach(({ name, value }, index) => {
+    const middle = LABELS + (index + 0.5) * step;
+    pen.fillStyle = index === cursor ? ink : rgb(profile.categories[WORK].colour);
+    pen.fillRect(middle - bar / 2, yOf(value), bar, HEIGHT - yOf(value));
+    pen.fillStyle = ink;
+    if (index % labelEvery === 0) pen.fillText(name, middle, HEIGHT + AXIS / 2);
+  });
+  pen.textAlign = "right";
+  let labelY = -Infinity;
+  for (const [index, value] of [most, mean, least].entries()) {
+    pen.globalAlpha = index === 1 ? 0.9 : 0.35;
+    pen.fillRect(LABELS, Math.round(yOf(value)), width, 1);
+    [pen.globalAlpha, labelY] = [
+      1,
+      Math.min(Math.max(yOf(value), labelY + 13), HEIGHT - 13 * (2 - index)),
+    ];
+    pen.fillText(`${["max", "mean", "min"][index]} ${written(value)}`, LABELS - 6, labelY);
+  }
+  const party = parties[cursor];
+  const each = party?.count > 1 ? " each, on average" : "";
+  fill(
+    "balance-status",
+    ...(party ? [`${party.name} on ${party.lane.host}: ${written(party.value)}${each}`] : []),
+  );
+}
+
+/** @param {import("page/query.js").Selected} selected */
+export function drawBalance(selected) {
+  const { title, holds } = subject();
+  const slots = selected.slots(selected.metric, (leaf) => (holds(leaf) ? 0 : 1), 1);
+  const byRank = [...Map.groupBy(selected.workers, ({ ranks }) => ranks[0]).values()];
+  ofThreads = state.across === "threads" || byRank.length === 1;
+  parties = (ofThreads ? selected.workers.map((lane) => [lane]) : byRank).map((lanes) => {
+    const [sums, [lane]] = [new Float64Array(2), lanes];
+    for (const own of lanes) selected.add(own, selected.metric, slots, sums);
+    const [name, count] = ofThreads
+      ? [`thread ${laneName(lane)}`, lane.threadCount]
+      : [`rank ${rangeText(lane.ranks)}`, lane.rankCount];
+    return { name, lane, count, value: sums[0] / count };
+  });
+  const sum = (/** @type {(party: Party) => number} */ part) =>
+    parties.reduce((all, party) => all + part(party), 0);
+  const ordered = parties.toSorted((a, b) => a.value - b.value);
+  const [least, most] = [ordered[0], ordered.at(-1)];
+  mean = sum(({ value, count }) => value * count) / sum(({ count }) => count);
+  written = (value) => withUnit(selected.metric, value, most?.value);
+  const spread = most
+    ? `min ${written(least.value)} (${least.name}), mean ${written(mean)}, max ${written(most.value)} (${most.name})`
+    : "nothing";
+  fill("spread", `${title}: ${spread}`);
+  paint();
+}
+
+export function connectBalance() {
+  const choose = () => parties[cursor] && pickLane(parties[cursor].lane, ofThreads);
+  const moveTo = (/** @type {number} */ index) => {
+    cursor = index;
+    paint();
+  };
+  canvas.onpointermove = canvas.onpointerdown = ({ offsetX }) =>
+    moveTo(Math.floor(((offsetX - LABELS) * parties.length) / (canvas.clientWidth - LABELS)));
+  canvas.onpointerleave = canvas.onblur = () => moveTo(-1);
+  canvas.onclick = choose;
+  canvas.onkeydown = (event) => {
+    if (event.key === "Enter") choose();
+    const step = Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft");
+    if (step) moveTo(Math.min(Math.max(0, cursor + step), parties.length - 1));
+  };
+}

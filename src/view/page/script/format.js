@@ -1,0 +1,50 @@
+// Numbers and names as people read them.
+
+import { FIRST_COUNTER, profile } from "page/load.js";
+import { rangeText } from "page/state.js";
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export function percent(part, whole) {
+  return `${((100 * part) / (whole || 1)).toFixed(1)}%`;
+}
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/**
+ * Seconds get as many decimals as the `total` makes worthwhile.
+ * @param {number} metric
+ * @param {number} value
+ * @param {number} total
+ */
+export function amount(metric, value, total) {
+  if (metric >= FIRST_COUNTER)
+    return value < 1e6 ? value.toFixed(0) : compact.format(value).replace("B", "G");
+  return (value / 1e9).toFixed(total < 1e10 ? 3 : total < 1e12 ? 2 : 1);
+}
+
+/**
+ * @param {number} metric
+ * @param {number} value
+ * @param {number} total
+ */
+export function withUnit(metric, value, total = value) {
+  return amount(metric, value, total) + (metric < FIRST_COUNTER ? " s" : "");
+}
+
+/** @param {number} tick */
+export function secondsAt(tick) {
+  return (tick * profile.tickNanos) / 1e9;
+}
+
+/** @param {import("page/load.js").Lane} lane */
+export function laneName(lane) {
+  return `${rangeText(lane.ranks)}.${rangeText(lane.numbers)}`;
+}
+
+/** @param {number[]} channels */
+export function rgb(channels) {
+  return `rgb(${channels.join(" ")})`;
+}

@@ -1,0 +1,72 @@
+// Unpacks what `data.rs` wrote.
+
+/**
+ * @typedef {[number, number]} Extent The first position in a column, and the one after the last.
+ * @typedef {{name: string, colour: number[]}} Swatch
+ * @typedef {{file: number | null, line: number | null, callee: number | null, function: number | null}} Place
+ * @typedef {Place & {name: string}} Evidence
+ * @typedef {{metric: number, least: number}} RatioPart
+ * @typedef {{heading: string, isShare: boolean, factor: number, above: RatioPart, below: RatioPart}} Ratio
+ * @typedef {{findings: {text: string, evidence: Evidence[]}[], efficiency: number[], busyCores: number[]}} Verdict
+ *
+ * @typedef {object} Lane One thread, or in a large job several.
+ * @property {[number, number]} ranks The first and the last.
+ * @property {[number, number]} numbers
+ * @property {number} rankCount
+ * @property {number} threadCount
+ * @property {string} host
+ * @property {boolean} isHelper
+ * @property {Extent[]} costs Of time, and then of each counter.
+ * @property {number} firstTick
+ * @property {Extent} cells
+ * @property {Extent[]} bursts Of each counter.
+ *
+ * @typedef {object} Described
+ * @property {{facts: [string, string][], notes: string[], verdict: Verdict | null}} overview
+ * @property {{name: string, title: string, heading: string}[]} metrics CPU, wall, then counters.
+ * @property {number} firstMetric
+ * @property {Ratio[]} ratios
+ * @property {Swatch[]} origins
+ * @property {Swatch[]} categories
+ * @property {{name: string, short: string, module: string, origin: number}[]} functions
+ * @property {{path: string, lines: string[] | null}[]} files
+ * @property {(Place & {name: string, short: string})[]} lines The rows of the table of lines.
+ * @property {Lane[]} lanes
+ * @property {boolean} hasHelpers
+ * @property {number} tickNanos
+ * @property {number} ticks
+ *
+ * @typedef {"parent" | "frame" | "functionRow" | "lineRow"} OfNodes Each node is before its children.
+ * @typedef {"leafNode" | "leafCategory" | "leafOnCpu"} OfLeaves A leaf is a node and a kind of time.
+ * @typedef {Record<OfNodes | OfLeaves | "costLeaf" | "cells" | "burstTick" | "burstLeaf", Int32Array>} Indexes
+ * @typedef {Described & Indexes & Record<"costAmount" | "burstAmount", Float64Array>} Profile
+ */
+
+/** In a column of indexes. */
+export const NONE = -1;
+export const CPU = 0;
+export const WALL = 1;
+export const FIRST_COUNTER = 2;
+
+/** @param {string} text */
+function unpacked(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).arrayBuffer();
+}
+
+/** @returns {Promise<Profile>} */
+async function load() {
+  /** @type {Record<string, string>} */
+  const parts = JSON.parse(document.getElementById("data")?.textContent ?? "").parts;
+  const pieces = Object.entries(parts).map(async ([name, text]) => {
+    const bytes = await unpacked(text);
+    if (name === "described") return JSON.parse(new TextDecoder().decode(bytes));
+    return { [name]: name.endsWith("Amount") ? new Float64Array(bytes) : new Int32Array(bytes) };
+  });
+  return Object.assign({}, ...(await Promise.all(pieces)));
+}
+
+export const profile = await load();

@@ -1,0 +1,140 @@
+// The figures of a selection, by the rules of `report`.
+
+import { CPU, FIRST_COUNTER, NONE, profile, WALL } from "page/load.js";
+import { parseNumbers, parseTicks } from "page/state.js";
+
+/**
+ * @typedef {import("page/load.js").Lane} Lane
+ * @typedef {{own: Float64Array, total: Float64Array}} Sums
+ */
+
+const { parent, frame, leafNode, leafOnCpu } = profile;
+
+/**
+ * @param {number[][] | null} ranges
+ * @param {number[]} span
+ */
+function touches(ranges, [first, last]) {
+  return !ranges || ranges.some(([low, high]) => low <= last && first <= high);
+}
+
+/**
+ * For each node, whether it or one of its callers is such a function.
+ * @param {(id: number) => boolean} isWanted
+ */
+export function under(isWanted) {
+  const wanted = profile.functions.map((_, id) => isWanted(id));
+  const marks = new Uint8Array(parent.length);
+  for (let node = 0; node < marks.length; node++) {
+    marks[node] = wanted[frame[node]] || (parent[node] !== NONE && marks[parent[node]]) ? 1 : 0;
+  }
+  return marks;
+}
+
+export class Selected {
+  /** @param {import("page/state.js").State} state */
+  constructor({ metric, rank, thread, time, focus }) {
+    const [ranks, numbers] = [parseNumbers(rank), parseNumbers(thread)];
+    this.metric = Math.max(
+      0,
+      profile.metrics.findIndex(({ name }) => name === metric),
+    );
+    this.lanes = profile.lanes.filter(
+      (lane) => touches(ranks, lane.ranks) && touches(numbers, lane.numbers),
+    );
+    this.hasHelpers = profile.hasHelpers || thread.trim() !== "";
+    this.workers = this.lanes.filter((lane) => this.hasHelpers || !lane.isHelper);
+    this.ticks = parseTicks(time);
+    const nodes = under((id) => !focus || profile.functions[id].name === focus);
+    this.inFocus = Uint8Array.from(leafNode, (node) => nodes[node]);
+    /** For each metric. */
+    this.sums = profile.metrics.map((_, index) => this.measure(index));
+    this.main = this.sums[this.metric];
+    this.total = this.main.own.reduce((sum, cost) => sum + cost, 0);
+  }
+
+  /**
+   * Adds a lane's costs to `sums`, each leaf's in the slot that `slots` gives it.
+   * @param {Lane} lane
+   * @param {number} metric
+   * @param {Int32Array} slots
+   * @param {Float64Array} sums
+   */
+  add(lane, metric, slots, sums) {
+    const { costLeaf, costAmount, cells, burstTick, burstLeaf, burstAmount } = profile;
+    if (metric === WALL && lane.isHelper && !this.hasHelpers) return;
+    if (!this.ticks) {
+      const [start, end] = lane.costs[Math.max(0, metric - WALL)];
+      for (let at = start; at < end; at++) sums[slots[costLeaf[at]]] += costAmount[at];
+    } else if (metric >= FIRST_COUNTER) {
+      const [[start, end], [first, last]] = [lane.bursts[metric - FIRST_COUNTER], this.ticks];
+      for (let at = start; at < end; at++) {
+        if (burstTick[at] >= first && burstTick[at] < last)
+          sums[slots[burstLeaf[at]]] += burstAmount[at];
+      }
+    } else {
+      const [start, end] = this.ticks.map(
+        (tick) => lane.cells[0] + Math.max(0, tick - lane.firstTick),
+      );
+      const [stop, nanos] = [Math.min(end, lane.cells[1]), profile.tickNanos * lane.threadCount];
+      for (let at = start; at < stop; at++) {
+        if (cells[at] !== NONE) sums[slots[cells[at]]] += nanos;
+      }
+    }
+  }
+
+  /**
+   * The slots for `add`. A leaf that does not count gets `spare`.
+   * @param {number} metric
+   * @param {(leaf: number) => number} slotOf
+   * @param {number} spare
+   */
+  slots(metric, slotOf, spare) {
+    return leafNode.map((_, leaf) =>
+      this.inFocus[leaf] && (metric !== CPU || leafOnCpu[leaf]) ? slotOf(leaf) : spare,
+    );
+  }
+
+  /**
+   * @param {number} metric
+   * @returns {Sums}
+   */
+  measure(metric) {
+    const slots = this.slots(metric, (leaf) => leafNode[leaf], parent.length);
+    const sums = new Float64Array(parent.length + 1);
+    for (const lane of this.lanes) this.add(lane, metric, slots, sums);
+    const own = sums.subarray(0, parent.length);
+    const total = own.slice();
+    for (let node = total.length - 1; node >= 0; node--) {
+      if (parent[node] !== NONE) total[parent[node]] += total[node];
+    }
+    return { own, total };
+  }
+}
+
+/**
+ * Sums by each node's key. In a total, a sample counts once however often the key is on its stack.
+ * @param {Sums} sums
+ * @param {Int32Array} keys
+ * @param {number} count
+ * @returns {Sums}
+ */
+export function sumBy(sums, keys, count) {
+  const [own, total] = [new Float64Array(count), new Float64Array(count)];
+  const onPath = new Int32Array(count);
+  /** @type {number[]} */
+  const path = [];
+  for (let node = 0; node < keys.length; node++) {
+    if (sums.total[node] === 0) continue;
+    while (path.length > 0 && path[path.length - 1] !== parent[node]) {
+      const left = keys[path.pop() ?? 0];
+      if (left !== NONE) onPath[left]--;
+    }
+    path.push(node);
+    const key = keys[node];
+    if (key === NONE) continue;
+    own[key] += sums.own[node];
+    if (onPath[key]++ === 0) total[key] += sums.total[node];
+  }
+  return { own, total };
+}
