@@ -27,7 +27,8 @@ const STRIDE: u32 = 32;
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    let (mut replay, large) = (Replay::of(&record_lammps(directory.path()), 16, 64), directory.path().join("large"));
+    let (mut replay, large) =
+        (Replay::of(&record_lammps(directory.path()), 16, 64), directory.path().join("large"));
     replay.thin(STRIDE);
     replay.start(&large).par_iter_mut().enumerate().for_each(|(host, journal)| {
         let mut chunks = (0..FLUSHES_IN_TEN_MINUTES).map(|flush| replay.chunk(host as u32, flush));
@@ -41,10 +42,13 @@ fn main() -> ExitCode {
     println!("The page of {} ranks for 10 minutes:", replay.hosts * replay.ranks_per_host);
     report("writing it, s", &[seconds], |&seconds| seconds, None);
     let mut is_met = report("size, MB", &[megabytes], |&size| size, Some(20.0));
-    let times = stdout_of(Command::new("node").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/page.js")).arg(page));
+    let times = stdout_of(
+        Command::new("node").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/page.js")).arg(page),
+    );
     for (action, millis) in serde_json::from_str::<Map<_, _>>(&times).expect("it is JSON") {
         let target = if action == "opening" { 2000.0 } else { 100.0 };
-        let millis: Vec<_> = millis.as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
+        let millis: Vec<_> =
+            millis.as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
         is_met &= report(&format!("{action}, ms"), &millis, |&millis| millis, Some(target));
     }
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -126,8 +126,7 @@ fn main() -> ExitCode {
         is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
     }
     let real = record_lammps(directory);
-    let [small, large] = [(1, 2), (100, 100)]
-        .map(|(hosts, ranks)| Replay::of(&real, hosts, ranks));
+    let [small, large] = [(1, 2), (100, 100)].map(|(hosts, ranks)| Replay::of(&real, hosts, ranks));
     for (job, replay, age, options) in [
         ("2 ranks, new", &small, 30, ""),
         ("2 ranks, an hour old", &small, FLUSHES_IN_AN_HOUR, ""),

@@ -4,8 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::figures::{PROFILER, stdout_of};
-use crate::model::Rank;
+use crate::model::{NodeId, Rank};
 use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey};
 
 const INPUT: &str = "/usr/share/lammps/examples/melt/in.melt";
@@ -34,6 +37,8 @@ pub struct Replay {
     manifest: Manifest,
     /// With their timelines.
     batches: Vec<Batch>,
+    /// For each thread, the path of each of its stretches.
+    paths: FxHashMap<u32, Vec<NodeId>>,
     real_ranks: u32,
     pub hosts: u32,
     pub ranks_per_host: u32,
@@ -47,14 +52,26 @@ impl Replay {
         let mut batches = JournalTail::new(path.clone()).read(u64::MAX).expect("it is whole");
         let journal = Journal::read(&path).expect("it is whole");
         let period = 1_000_000_000 / u64::from(batches[0].host.frequency);
+        let mut paths = FxHashMap::<u32, Vec<_>>::default();
         for track in journal.tracks.into_values().flatten() {
+            paths
+                .entry(track.thread)
+                .or_default()
+                .extend(track.stretches.iter().map(|stretch| stretch.node));
             let at = batches.partition_point(|batch| batch.host.now <= track.start * period);
             batches.get_mut(at).into_iter().for_each(|batch| batch.tracks.push(track.clone()));
         }
         batches.truncate(batches.len() - UNSTEADY);
         let mut manifest = Manifest::read(&directory).ok().flatten().expect("it is there");
         manifest.end = None;
-        Self { manifest, batches, real_ranks: journal.ranks.len() as u32, hosts, ranks_per_host }
+        Self {
+            manifest,
+            batches,
+            paths,
+            real_ranks: journal.ranks.len() as u32,
+            hosts,
+            ranks_per_host,
+        }
     }
 
     /// Keeps one tick of the timelines in `stride`, as the collector does in a long run.
@@ -69,7 +86,8 @@ impl Replay {
                     end = start + stretch.ticks;
                     let [start, end] = [start, end].map(|tick| tick.next_multiple_of(stride));
                     if start < end {
-                        (stretch.gap, stretch.ticks) = (start - std::mem::replace(&mut kept_end, end), end - start);
+                        (stretch.gap, stretch.ticks) =
+                            (start - std::mem::replace(&mut kept_end, end), end - start);
                     }
                     start < end
                 });
@@ -103,6 +121,15 @@ impl Replay {
             let first = host * self.ranks_per_host + copy * self.real_ranks;
             let key = |key: &RankKey| RankKey { rank: Rank(first + key.rank.0), ..key.clone() };
             let (mut own, shift) = (real.clone(), copy * ID_SPACE);
+            // Drawn anew, since copies would compress far better than real ranks do.
+            for track in &mut own.tracks {
+                let paths = &self.paths[&track.thread];
+                for (index, stretch) in track.stretches.iter_mut().enumerate() {
+                    let seed =
+                        [first, track.thread, flush as u32, index as u32].map(u32::to_le_bytes);
+                    stretch.node = paths[xxh3_64(seed.as_flattened()) as usize % paths.len()];
+                }
+            }
             for rank in &mut own.ranks {
                 (rank.key, rank.world_size) =
                     (key(&rank.key), Some(self.hosts * self.ranks_per_host));

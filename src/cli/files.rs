@@ -53,7 +53,8 @@ fn to_file(
         let path = destination(path)?;
         let mut file = staging_file(&path)?;
         into(file.as_file_mut())?;
-        Ok(drop(file.persist(path).map_err(|failure| failure.error)?))
+        file.persist(path).map_err(|failure| failure.error)?;
+        Ok(())
     };
     explained(path, replace())
 }

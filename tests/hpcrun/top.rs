@@ -221,8 +221,15 @@ fn a_followed_run_has_the_figures_of_the_merged_one() {
     // Which barrier or pause a worker's waiting belongs to is only a guess without a timeline.
     let regions = ("--focus 'omp regions'", ["heat::predictor", "heat::corrector"]);
     let all = ("", ["heat::serial_output", "heat::relax .omp"]);
-    for (metric, (focus, functions)) in [("cpu", regions), ("task-clock", regions), ("cpu", all), ("wall", all), ("task-clock", all)] {
-        let view = format!("top --frames 1 -n 0 --window whole --screen tree --metric {metric} {focus}");
+    for (metric, (focus, functions)) in [
+        ("cpu", regions),
+        ("task-clock", regions),
+        ("cpu", all),
+        ("wall", all),
+        ("task-clock", all),
+    ] {
+        let view =
+            format!("top --frames 1 -n 0 --window whole --screen tree --metric {metric} {focus}");
         let (live, merged) =
             (sandbox.run(&format!("hpcrun-rs {view} open")).stdout, profile.show(&view));
         assert!(live.contains("running") && merged.contains("ended"), "{live}{merged}");

@@ -170,21 +170,25 @@ fn pool(pooled: &mut [Thread], news: &[News], are_helpers: &[bool], latest: u32)
     }
 }
 
+fn sum<'a>(pieces: impl Iterator<Item = &'a [(NodeId, u64)]>) -> Costs {
+    let (mut sums, mut costs) = (Sums::default(), Vec::new());
+    pieces.flatten().for_each(|&(node, cost)| sums.add(node, cost));
+    sums.move_to(&mut costs);
+    costs
+}
+
 /// For when threads have changed their roles.
 pub fn pool_afresh(threads: &[Thread], latest: u32) -> Vec<Thread> {
     let pool = |is_helper: bool| {
-        let (mut pooled, mut sums) = (Thread { is_helper, ..Thread::default() }, Sums::default());
-        let mut sum = |costs_of: &dyn Fn(&Thread) -> Vec<&[(NodeId, u64)]>| {
-            let own = threads.iter().filter(|thread| thread.is_helper == is_helper);
-            own.flat_map(costs_of).flatten().for_each(|&(node, cost)| sums.add(node, cost));
-            let mut costs = Vec::new();
-            sums.move_to(&mut costs);
-            costs
-        };
-        pooled.costs = sum(&|thread| vec![&thread.costs]);
-        pooled.waits = sum(&|thread| vec![&thread.waits]);
+        let own = || threads.iter().filter(|thread| thread.is_helper == is_helper);
+        let (costs, waits) = (
+            sum(own().map(|thread| &thread.costs[..])),
+            sum(own().map(|thread| &thread.waits[..])),
+        );
+        let mut pooled = Thread { is_helper, costs, waits, ..Thread::default() };
         for tick in (latest + 1).saturating_sub(KEPT_TICKS)..=latest {
-            let block = Block::from(sum(&|thread| thread.recent.between(tick..tick + 1).collect()));
+            let block =
+                Block::from(sum(own().flat_map(|thread| thread.recent.between(tick..tick + 1))));
             pooled.recent.add(tick, &block, 0..block.len());
         }
         pooled

@@ -60,7 +60,8 @@ impl<'a> Placer<'a> {
                 Some(_) => 0,
             } as u64;
             let is_by_work = region.is_some() && forks.iter().any(|(_, times)| times[1] > 0);
-            let weights: Vec<_> = forks.iter().map(|(_, times)| times[usize::from(is_by_work)]).collect();
+            let weights: Vec<_> =
+                forks.iter().map(|(_, times)| times[usize::from(is_by_work)]).collect();
             let is_certain = forks.len() == 1;
             let places = forks.iter().map(|&(&fork, _)| Place::Under { fork, is_certain });
             let mut parts: Vec<_> = places.zip(shares(cost - idle, &weights)).collect();

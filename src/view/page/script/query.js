@@ -9,6 +9,7 @@ import { parseNumbers, parseTicks } from "page/state.js";
  */
 
 const { parent, frame, leafNode, leafOnCpu } = profile;
+const LEAVES = leafNode.map((_, leaf) => leaf);
 
 /**
  * @param {number[][] | null} ranges
@@ -47,14 +48,21 @@ export class Selected {
     this.ticks = parseTicks(time);
     const nodes = under((id) => !focus || profile.functions[id].name === focus);
     this.inFocus = Uint8Array.from(leafNode, (node) => nodes[node]);
+    // CPU time is part of wall time, so one pass over the timeline serves both.
+    const others = this.lanes.filter((lane) => !this.hasHelpers && lane.isHelper);
+    const [wall, ofHelpers] = [this.workers, others].map((lanes) => this.byLeaf(lanes, CPU));
+    const cpu = wall.map((nanos, leaf) => nanos + ofHelpers[leaf]);
     /** For each metric. */
-    this.sums = profile.metrics.map((_, index) => this.measure(index));
+    this.sums = profile.metrics.map((_, index) =>
+      this.onTree(index, [cpu, wall][index] ?? this.byLeaf(this.lanes, index)),
+    );
     this.main = this.sums[this.metric];
     this.total = this.main.own.reduce((sum, cost) => sum + cost, 0);
   }
 
   /**
-   * Adds a lane's costs to `sums`, each leaf's in the slot that `slots` gives it.
+   * Adds a lane's costs to `sums`, each leaf's in the slot that `slots` gives it. For both
+   * kinds of time, that is all of its wall time.
    * @param {Lane} lane
    * @param {number} metric
    * @param {Int32Array} slots
@@ -62,7 +70,6 @@ export class Selected {
    */
   add(lane, metric, slots, sums) {
     const { costLeaf, costAmount, cells, burstTick, burstLeaf, burstAmount } = profile;
-    if (metric === WALL && lane.isHelper && !this.hasHelpers) return;
     if (!this.ticks) {
       const [start, end] = lane.costs[Math.max(0, metric - WALL)];
       for (let at = start; at < end; at++) sums[slots[costLeaf[at]]] += costAmount[at];
@@ -96,13 +103,25 @@ export class Selected {
   }
 
   /**
+   * @param {Lane[]} lanes
    * @param {number} metric
+   */
+  byLeaf(lanes, metric) {
+    const sums = new Float64Array(LEAVES.length);
+    for (const lane of lanes) this.add(lane, metric, LEAVES, sums);
+    return sums;
+  }
+
+  /**
+   * @param {number} metric
+   * @param {Float64Array} byLeaf
    * @returns {Sums}
    */
-  measure(metric) {
-    const slots = this.slots(metric, (leaf) => leafNode[leaf], parent.length);
+  onTree(metric, byLeaf) {
     const sums = new Float64Array(parent.length + 1);
-    for (const lane of this.lanes) this.add(lane, metric, slots, sums);
+    this.slots(metric, (leaf) => leafNode[leaf], parent.length).forEach((slot, leaf) => {
+      sums[slot] += byLeaf[leaf];
+    });
     const own = sums.subarray(0, parent.length);
     const total = own.slice();
     for (let node = total.length - 1; node >= 0; node--) {

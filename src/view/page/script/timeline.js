@@ -24,7 +24,7 @@ const canvas = find("timeline", HTMLCanvasElement);
 const picture = new OffscreenCanvas(1, 1);
 /** @type {import("page/load.js").Lane[]} */
 let lanes = [];
-let [height, width] = [0, 1];
+let [height, width, paintedFor] = [0, 1, ""];
 /** @type {{row: number, tick: number, anchor: number | null} | null} */
 let cursor = null;
 
@@ -199,7 +199,19 @@ export function drawTimeline(selected) {
   height = Math.max(1, Math.min(TALLEST, lanes.length * TALLEST_ROW));
   find("depth-label", HTMLElement).hidden = state.colouring !== "function";
   find("depth", HTMLInputElement).placeholder = "leaf";
-  paint(selected);
+  const { rank, thread, focus, colouring, depth, view, time } = state;
+  const reasons = JSON.stringify([
+    width,
+    rank,
+    thread,
+    focus,
+    colouring,
+    depth,
+    view,
+    colouring === "function" && time,
+  ]);
+  if (reasons !== paintedFor) paint(selected);
+  paintedFor = reasons;
   compose();
 }
 
