@@ -1,6 +1,6 @@
 //! A selection in a bounded size, from which a page can work out any narrower one.
 //!
-//! Past the limits, neighbouring ranks share a lane and the timeline is thinned. Totals stay exact.
+//! Past the limits, neighbouring ranks or threads share a lane and the timeline is thinned. Totals stay exact.
 
 use std::collections::BTreeMap;
 
@@ -116,8 +116,9 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
     let (highest, mut grouping) =
         ([highest(|thread| thread.rank.0), highest(|thread| thread.number)], [1; 2]);
     let mut lanes = loop {
-        let (groups, coarser) =
-            (grouped(&selected.threads, grouping), (0..2).find(|&by| grouping[by] <= highest[by]));
+        let groups = grouped(&selected.threads, grouping);
+        let coarser = [1, 0].into_iter().filter(|&by| grouping[by] <= highest[by]);
+        let coarser = coarser.max_by_key(|&by| highest[by] / grouping[by]);
         if groups.len() <= limits.lanes || coarser.is_none() {
             let lanes: Vec<_> = groups.into_iter().map(lane).collect();
             if coarser.is_none()

@@ -161,6 +161,7 @@ fn subject_of(
     let function_at = |index: usize| code.location(selected.nodes[index].label).function;
     // Such a marker is not a place in the code, though it may have no time of its own.
     if code.function(function_at(index)).origin == Origin::Marker
+        && !code.function(function_at(index)).is_state()
         && selected.series.iter().all(|series| series.own[index] == 0)
         && by != By::Function
     {

@@ -1,9 +1,7 @@
-//! The commands that write a profile as a file. None leaves one half written.
+//! The commands that write a profile as a file.
 
-use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use flate2::Compression;
@@ -12,52 +10,10 @@ use flate2::write::GzEncoder;
 use super::arguments::{ExportArguments, ExportFormat, FlameArguments, HtmlArguments};
 use super::console;
 use super::read::{check_one_metric, note_estimates, with_selected};
+use super::staging::{is_stdout, to_database, to_directory, to_file};
 use crate::analysis::{self, Metric, Order, Scope, Selected, Shape};
 use crate::model::inert;
-use crate::store::{is_record, staging_file};
 use crate::{export, view};
-
-fn is_stdout(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-/// Where the file really goes: a link stays a link.
-fn destination(path: &Path) -> anyhow::Result<PathBuf> {
-    ensure!(!is_record(path), "it is part of a profile, which is never overwritten");
-    Ok(path.canonicalize().or_else(|_| std::path::absolute(path))?)
-}
-
-fn explained<T>(path: &Path, result: anyhow::Result<T>) -> anyhow::Result<T> {
-    result.map_err(|error| {
-        anyhow::anyhow!("cannot write {}: {error:#}. Choose another place with -o.", path.display())
-    })
-}
-
-fn to_file(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let into = |out: &mut dyn Write| {
-        let mut out = BufWriter::new(out);
-        write(&mut out)?;
-        anyhow::Ok(out.flush()?)
-    };
-    if is_stdout(path) {
-        return into(&mut io::stdout().lock());
-    }
-    let replace = || {
-        // A pipe or a device cannot be replaced.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return into(&mut File::create(path)?);
-        }
-        let path = destination(path)?;
-        let mut file = staging_file(&path)?;
-        into(file.as_file_mut())?;
-        file.persist(path).map_err(|failure| failure.error)?;
-        Ok(())
-    };
-    explained(path, replace())
-}
 
 fn save(what: &str, path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     to_file(path, |out| Ok(out.write_all(bytes)?))?;
@@ -101,34 +57,6 @@ pub fn html(HtmlArguments { output, source }: HtmlArguments) -> anyhow::Result<(
     })
 }
 
-fn to_directory(
-    path: &Path,
-    write: impl FnOnce(&Path) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let path = destination(path)?;
-    ensure!(!path.exists() || path.read_dir()?.next().is_none(), "it is not empty");
-    let mut builder = tempfile::Builder::new();
-    let staged = builder
-        .permissions(Permissions::from_mode(0o777))
-        .tempdir_in(path.parent().unwrap_or(&path))?;
-    write(staged.path())?;
-    Ok(fs::rename(staged.path(), &path)?)
-}
-
-fn to_database(path: &Path, add: impl Fn(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let path = destination(path)?;
-    if !path.exists() {
-        let staged = staging_file(&path)?;
-        add(staged.path())?;
-        match staged.persist_noclobber(&path) {
-            // Another export was first.
-            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => {}
-            result => return Ok(result.map(drop).map_err(|failure| failure.error)?),
-        }
-    }
-    add(&path)
-}
-
 fn write_stream(
     out: &mut dyn Write,
     format: ExportFormat,
@@ -165,16 +93,11 @@ pub fn export(ExportArguments { format, output, source }: ExportArguments) -> an
             note_estimates(selected, Scope::Code);
         }
         match format {
-            Otf2 => explained(path, to_directory(path, export::otf2(selected)?)),
+            Otf2 => to_directory(path, export::otf2(selected)?),
             Sqlite => {
                 let name = std::path::absolute(directory.path())
                     .context("cannot find the working directory")?;
-                explained(
-                    path,
-                    to_database(path, |path| {
-                        export::sqlite(path, selected, &name.to_string_lossy())
-                    }),
-                )
+                to_database(path, |path| export::sqlite(path, selected, &name.to_string_lossy()))
             }
             _ if format == Pprof
                 || format != Cubex

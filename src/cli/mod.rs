@@ -8,6 +8,7 @@ mod files;
 mod finish;
 mod read;
 mod record;
+mod staging;
 mod top;
 mod values;
 

@@ -30,8 +30,8 @@ fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusq
     let (command, started) = (shell_words(&run.command), run.started_unix_nanos as i64);
     let (command, directory) = (inert(&command), inert(directory));
     database.execute(
-        "DELETE FROM runs WHERE command = ? AND started_unix_nanos = ?",
-        params![command, started],
+        "DELETE FROM runs WHERE command = ? AND started_unix_nanos = ? AND narrowed = ?",
+        params![command, started, selected.is_narrowed],
     )?;
     let (seconds, status) = (run.wall_nanos as f64 / 1e9, run.exit.map(Exit::status));
     let row = params![

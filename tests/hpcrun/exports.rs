@@ -56,6 +56,23 @@ fn the_page_has_the_figures_of_report_for_whatever_is_picked() {
 }
 
 #[test]
+fn a_page_of_too_many_threads_groups_them_says_so_and_keeps_each_ranks_total() {
+    let sandbox = Sandbox::with("gcc -O2 -g -pthread src/changes.c -o changes -ldl");
+    let (_, profile) =
+        sandbox.record("mpiexec.openmpi -n 1 ./changes threads 2400 : -n 1 ./changes threads 2000");
+    profile.show("html -o page.html");
+    let shown = reader(&sandbox, r#"node "$ROOT/tests/readers/grouped.js" page.html"#);
+    assert!(shown.contains("this page groups threads by 2"), "{shown}");
+    for rank in [0, 1] {
+        let (page, report) = (
+            number_in(&shown, &format!(r"rank {rank} CPU time: ([\d.]+)")),
+            total(&profile, &format!("--rank {rank}")),
+        );
+        assert!((page - report).abs() < 0.006, "{page}, not {report}");
+    }
+}
+
+#[test]
 fn pprof_has_each_metric_by_line_and_label() {
     let sandbox = Sandbox::with(BUILD);
     let profile = recorded(&sandbox);
@@ -225,7 +242,7 @@ fn a_failed_export_leaves_nothing_half_written_and_harms_nothing() {
     ));
     let run = |limit: &str, command: &str, cause: &str| {
         let script = format!(
-            "cd out; (trap '' XFSZ; ulimit -f {limit}; hpcrun-rs {command} ../{}) 2>&1 | cat >&2; exit ${{PIPESTATUS[0]}}",
+            "cd out; (ulimit -f {limit}; hpcrun-rs {command} ../{}) 2>&1 | cat >&2; exit ${{PIPESTATUS[0]}}",
             profile.directory
         );
         sandbox.fails(&script, 1, cause);
@@ -245,8 +262,14 @@ fn a_failed_export_leaves_nothing_half_written_and_harms_nothing() {
         "export --format sqlite -o ours.db",
         "cannot write ours.db",
     );
+    run("unlimited", "export --format folded -o ours.db", "it is a database");
     run("unlimited", "export --format sqlite -o old", "not a database");
     run("unlimited", "export --format sqlite -o theirs.db", "another program's database");
     run("unlimited", &format!("html -o ../{}/profile", profile.directory), "never overwritten");
     sandbox.run("cd out; md5sum $(ls -A) | cmp - ../before");
+    let private = format!(
+        "chmod 600 out/old; hpcrun-rs html -o out/old {}; stat -c %a out/old",
+        profile.directory
+    );
+    assert_eq!(sandbox.run(&private).stdout, "600\n");
 }

@@ -123,6 +123,12 @@ for (const metric of ["wall", "task-clock"]) {
 }
 await page.selectOption("#metric", "wall");
 
+// A helper thread has wall time only when it is picked.
+await page.keyboard.press("Escape");
+await page.fill("#threads", "1");
+await page.keyboard.press("Enter");
+await assertEqualsReport();
+
 // The keyboard alone picks a function, a time and a thread.
 await page.keyboard.press("Escape");
 await page.selectOption("#by", "functions");

@@ -56,7 +56,7 @@ pub struct Verdict {
 }
 
 pub struct Diagnosis {
-    /// `None` for a run that is too short.
+    /// `None` for a run that is too short, or whose ranks are not told apart.
     pub verdict: Option<Verdict>,
     /// What weakens the results, or explains them.
     pub notes: Vec<String>,

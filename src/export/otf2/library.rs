@@ -13,8 +13,8 @@ use libloading::Library;
 use crate::model::inert;
 
 const VARIABLE: &str = "HPCRUN_RS_OTF2_LIBRARY";
-const EVENT_CHUNK: u64 = 1 << 20;
-const DEFINITION_CHUNK: u64 = 4 << 20;
+/// The least that it takes. It clears two for each thread.
+const CHUNK_BYTES: u64 = 256 << 10;
 const UINT64: u8 = 4;
 pub const UNDEFINED: u32 = u32::MAX;
 
@@ -101,7 +101,7 @@ impl Archive {
             (CString::new(directory.as_os_str().as_encoded_bytes())?, [0, 1, 1]);
         let handle = call!(library, "OTF2_Archive_Open"(
             path.as_ptr() => *const c_char, c"traces".as_ptr() => *const c_char, writing => u8,
-            EVENT_CHUNK => u64, DEFINITION_CHUNK => u64, posix => u8, uncompressed => u8
+            CHUNK_BYTES => u64, CHUNK_BYTES => u64, posix => u8, uncompressed => u8
         ) -> Handle);
         let archive = Self { library, handle };
         let (library, handle) = (&archive.library, archive.valid(handle)?);

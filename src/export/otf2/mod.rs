@@ -50,7 +50,9 @@ fn events_of(selected: &Selected, thread: &Thread, counters: &[Metric]) -> Vec<(
         (nanos(moment.tick), Event::Sample { context: moment.node.0, unwind_distance })
     });
     let mut events: Vec<_> = samples.collect();
-    let life = [events.first(), events.last()].map(|event| event.map_or(0, |event| event.0));
+    let (first, last) = (thread.timeline.first(), thread.timeline.last());
+    let life = [first.map(|span| span.start), last.map(|span| span.ticks().end)]
+        .map(|tick| nanos(tick.unwrap_or(0)));
     for (metric, &counter) in (0..).zip(counters).filter(|(_, counter)| counter.is_counted(thread))
     {
         let mut so_far = 0;

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use hpcrun_unwinder::short_name;
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use crate::analysis::{
@@ -88,7 +89,17 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
     rows.into()
 }
 
-fn lanes(selected: &Selected, lanes: &[Lane], parts: &mut Parts) -> Vec<Value> {
+fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<Value> {
+    let Condensed { lanes, grouping: [ranks, numbers], .. } = condensed;
+    // A lane is named after its whole group, though some of those ranks may lack its threads.
+    let groups = selected.threads.chunk_by(|a, b| a.rank.0 / ranks == b.rank.0 / ranks);
+    let groups: FxHashMap<_, _> = groups
+        .map(|all| {
+            let count = all.chunk_by(|a, b| a.rank == b.rank).count();
+            let highest = all.iter().map(|thread| thread.number).max().unwrap_or(0);
+            (all[0].rank.0 / ranks, ([all[0].rank, all[all.len() - 1].rank], count, highest))
+        })
+        .collect();
     let (costs, bursts) = (
         || lanes.iter().flat_map(|lane| lane.costs.iter().flatten()),
         || lanes.iter().flat_map(|lane| lane.bursts.iter().flatten()),
@@ -108,15 +119,14 @@ fn lanes(selected: &Selected, lanes: &[Lane], parts: &mut Parts) -> Vec<Value> {
         [ends[column] - length, ends[column]]
     };
     let describe = |lane: &Lane| {
-        let span = |number: fn(&&Thread) -> u32| {
-            [lane.threads.iter().map(number).min(), lane.threads.iter().map(number).max()]
-        };
         let (first, last) = (lane.threads[0], lane.threads[lane.threads.len() - 1]);
+        let ((ranks, count, highest), number) =
+            (groups[&(first.rank.0 / ranks)], first.number / numbers * numbers);
         let host = |thread: &Thread| inert(&selected.profile.hosts[thread.host.index()].name);
         json!({
-            "ranks": span(|thread| thread.rank.0),
-            "numbers": span(|thread| thread.number),
-            "rankCount": lane.threads.chunk_by(|a, b| a.rank == b.rank).count(),
+            "ranks": ranks,
+            "numbers": [number, highest.min(number + (numbers - 1))],
+            "rankCount": count,
             "threadCount": lane.threads.len(),
             "host": if first.host == last.host { host(first) } else { format!("{} to {}", host(first), host(last)).into() },
             "isHelper": first.is_helper,
@@ -168,16 +178,26 @@ fn files(selected: &Selected) -> (Vec<Value>, Vec<String>) {
 fn reductions(condensed: &Condensed, tick_seconds: f64, without_text: &[String]) -> Vec<String> {
     let &Condensed { grouping: [ranks, threads], stride, burst_ticks, .. } = condensed;
     let step = tick_seconds * f64::from(stride);
-    let sharing = if threads > 1 {
-        format!("all ranks, and their threads by {threads}")
-    } else {
-        format!("ranks by {ranks}")
-    };
+    let groups = [("ranks", ranks), ("threads", threads)].into_iter().filter(|group| group.1 > 1);
+    let groups: Vec<_> = groups.map(|(noun, size)| format!("{noun} by {size}")).collect();
+    let grouped = (!groups.is_empty()).then(|| {
+        let groups = groups.join(" and ");
+        format!("To stay small, this page groups {groups}. A pick takes whole groups, and the chart shows their means.")
+    });
+    let thinned = (stride > 1)
+        .then(|| format!("To stay small, this page has one instant in every {step:.3} s."));
+    let estimated = grouped.as_ref().or(thinned.as_ref()).map(|_| {
+        "So figures for a time range are estimates. Those for the whole run are exact.".to_owned()
+    });
     let notes = [
-        (ranks > 1 || threads > 1).then(|| format!("To stay small, this page groups {sharing}. A pick takes whole groups, and the chart shows their means. Totals are exact.")),
-        (stride > 1).then(|| format!("To stay small, this page has one instant in every {step:.3} s, so figures for a time range are estimates. Those for the whole run are exact.")),
-        (burst_ticks > 1).then(|| format!("This page has counters in steps of {:.3} s.", step * f64::from(burst_ticks))),
-        without_text.first().map(|first| format!("There was no room for the text of {} source files, such as {first}.", without_text.len())),
+        [grouped, thinned, estimated].into_iter().flatten().reduce(|all, one| all + " " + &one),
+        (burst_ticks > 1).then(|| {
+            format!("This page has counters in steps of {:.3} s.", step * f64::from(burst_ticks))
+        }),
+        without_text.first().map(|first| {
+            let count = without_text.len();
+            format!("There was no room for the text of {count} source files, such as {first}.")
+        }),
     ];
     notes.into_iter().flatten().collect()
 }
@@ -251,7 +271,7 @@ pub fn parts(selected: &Selected) -> Parts {
         "functions": functions.collect::<Vec<_>>(),
         "files": files,
         "lines": tree(selected, &condensed, &mut parts),
-        "lanes": lanes(selected, &condensed.lanes, &mut parts),
+        "lanes": lanes(selected, &condensed, &mut parts),
         "hasHelpers": selected.threads.iter().all(|thread| selected.shows(Metric::Wall, thread)),
         "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),
         "ticks": profile.grid.ticks.div_ceil(condensed.stride),

@@ -3,6 +3,7 @@
 import { fill, find, prepare } from "page/dom.js";
 import { laneName, rgb, withUnit } from "page/format.js";
 import { profile } from "page/load.js";
+import { sumBy, underNodes } from "page/query.js";
 import { pickLane, rangeText, state } from "page/state.js";
 
 /** @typedef {{name: string, lane: import("page/load.js").Lane, count: number, value: number}} Party */
@@ -15,18 +16,25 @@ let parties = [];
 let [cursor, ofThreads, mean] = [-1, false, 0];
 let written = (/** @type {number} */ value) => `${value}`;
 
-/** What is compared, and whether a leaf belongs to it. */
-function subject() {
-  const [row, { lineRow, leafNode, leafCategory }] = [
+/**
+ * What is compared, and whether a leaf belongs to it.
+ * @param {import("page/query.js").Selected} selected
+ * @returns {[string, (leaf: number) => boolean]}
+ */
+function subject({ main }) {
+  const [row, { lines, lineRow, leafNode, leafCategory }] = [
     state.line ? Number(state.line) : -1,
     profile,
   ];
-  /** @type {(title: string, holds: (leaf: number) => boolean) => {title: string, holds: typeof holds}} */
-  const named = (title, holds) => ({ title, holds });
-  if (profile.lines[row])
-    return named(profile.lines[row].short, (leaf) => lineRow[leafNode[leaf]] === row);
-  if (state.focus) return named("The stacks with the picked function", () => true);
-  return named("Work, without any waiting", (leaf) => leafCategory[leaf] === WORK);
+  if (!lines[row]) {
+    if (state.focus) return ["The stacks with the picked function", () => true];
+    return ["Work, without any waiting", (leaf) => leafCategory[leaf] === WORK];
+  }
+  const { own, total } = sumBy(main, lineRow, lines.length);
+  if (2 * own[row] >= total[row])
+    return [lines[row].short, (leaf) => lineRow[leafNode[leaf]] === row];
+  const marks = underNodes((node) => lineRow[node] === row);
+  return [`${lines[row].short} with all that it calls`, (leaf) => marks[leafNode[leaf]] === 1];
 }
 
 function paint() {
@@ -38,7 +46,10 @@ function paint() {
     (width - LABELS) / parties.length,
     (/** @type {number} */ value) => HEIGHT - ((HEIGHT - TOP) * value) / most,
   ];
-  const [bar, labelEvery] = [Math.max(1, Math.min(step * 0.8, 120)), Math.ceil(70 / step)];
+  const [bar, labelEvery] = [
+    Math.max(1, Math.min(step * 0.8, 120)),
+    Math.ceil((pen.measureText(parties.at(-1)?.name ?? "").width + 16) / step),
+  ];
   pen.textAlign = "center";
   parties.forEach(({ name, value }, index) => {
     const middle = LABELS + (index + 0.5) * step;
@@ -68,7 +79,7 @@ function paint() {
 
 /** @param {import("page/query.js").Selected} selected */
 export function drawBalance(selected) {
-  const { title, holds } = subject();
+  const [title, holds] = subject(selected);
   const slots = selected.slots(selected.metric, (leaf) => (holds(leaf) ? 0 : 1), 1);
   const byRank = [...Map.groupBy(selected.workers, ({ ranks }) => ranks[0]).values()];
   ofThreads = state.across === "threads" || byRank.length === 1;

@@ -53,7 +53,9 @@ export function connectControls() {
   find("selection", HTMLFormElement).onsubmit = (event) => event.preventDefault();
   find("focus", HTMLButtonElement).onclick = () => change({ focus: "" });
   find("clear", HTMLButtonElement).onclick = () => change(NOTHING_PICKED);
-  addEventListener("keydown", ({ key }) => key === "Escape" && change(NOTHING_PICKED));
+  addEventListener("keydown", ({ key, target }) => {
+    if (key === "Escape" && target !== input("search")) change(NOTHING_PICKED);
+  });
 }
 
 /** @param {import("page/query.js").Selected} selected */
@@ -67,10 +69,10 @@ export function drawControls({ metric, total, lanes }) {
   fill("focus", `Stacks with ${(focused?.short ?? state.focus).slice(0, 60)} ×`);
   const picks = [state.rank, state.thread, state.time, state.focus, state.line, state.view];
   find("clear", HTMLButtonElement).disabled = picks.every((pick) => !pick);
-  fill(
-    "total",
-    lanes.length > 0
-      ? `${profile.metrics[metric].title}: ${withUnit(metric, total)}`
-      : "No thread matches",
+  const ignored = ["rank", "thread", "time"].filter((key) =>
+    fault(key, new Map(Object.entries(state)).get(key) ?? ""),
   );
+  const figure = `${profile.metrics[metric].title}: ${withUnit(metric, total)}`;
+  const caveat = ignored.length > 0 ? ` (ignoring an invalid ${ignored.join(" and ")})` : "";
+  fill("total", lanes.length > 0 ? figure + caveat : "No thread matches");
 }

@@ -20,16 +20,24 @@ function touches(ranges, [first, last]) {
 }
 
 /**
- * For each node, whether it or one of its callers is such a function.
+ * For each node, whether it or one of its callers is wanted.
+ * @param {(node: number) => boolean} isWanted
+ */
+export function underNodes(isWanted) {
+  const marks = new Uint8Array(parent.length);
+  for (let node = 0; node < marks.length; node++) {
+    marks[node] = isWanted(node) || (parent[node] !== NONE && marks[parent[node]]) ? 1 : 0;
+  }
+  return marks;
+}
+
+/**
+ * Likewise by function.
  * @param {(id: number) => boolean} isWanted
  */
 export function under(isWanted) {
   const wanted = profile.functions.map((_, id) => isWanted(id));
-  const marks = new Uint8Array(parent.length);
-  for (let node = 0; node < marks.length; node++) {
-    marks[node] = wanted[frame[node]] || (parent[node] !== NONE && marks[parent[node]]) ? 1 : 0;
-  }
-  return marks;
+  return underNodes((node) => wanted[frame[node]]);
 }
 
 export class Selected {

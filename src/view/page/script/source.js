@@ -9,7 +9,9 @@ import { change, state } from "page/state.js";
 const { lines, lineRow, files } = profile;
 /** Lines shown on each side. More would slow every click. */
 const AROUND = 150;
-const NO_LINES = "Nothing here has a source line. Build the program with -g to see its source.";
+const ABSENCE = lines.some(({ line }) => line !== null)
+  ? "What is picked has no source line."
+  : "Nothing here has a source line. Build the program with -g to see its source.";
 
 /**
  * The position among the rows of lines that the pane opens at.
@@ -36,7 +38,7 @@ export function drawSource(selected, centre) {
   const { file = null, line = null } = lines[rowToShow(byRow)] ?? {};
   if (file === null || line === null) {
     fill("source-path");
-    return fill("source", make("tr", {}, make("td", { className: "code faint" }, NO_LINES)));
+    return fill("source", make("tr", {}, make("td", { className: "code faint" }, ABSENCE)));
   }
   const [{ path, lines: text }, rowOfLine] = [files[file], new Map()];
   lines.forEach((row, index) => {

@@ -161,9 +161,10 @@ export function drawTable(selected) {
   const [table, active] = [find("rows", HTMLElement), document.activeElement];
   const hadFocus = table.contains(active);
   fill("rows", make("thead", {}, make("tr", {}, ...headings)), make("tbody", {}, ...body));
-  const successor = table.querySelector(
-    active instanceof HTMLButtonElement ? "[aria-sort] button" : '[aria-current="true"]',
-  );
+  const successor =
+    table.querySelector(
+      active instanceof HTMLButtonElement ? "[aria-sort] button" : '[aria-current="true"]',
+    ) ?? table.querySelector("tbody tr");
   if (hadFocus && successor instanceof HTMLElement) successor.focus({ preventScroll: true });
   const more = find("more", HTMLButtonElement);
   [more.hidden, more.textContent] = [rows.length <= limit, `Show more of ${rows.length}`];

@@ -5,7 +5,7 @@ import { laneName, secondsAt } from "page/format.js";
 import { NONE, profile } from "page/load.js";
 import { change, parseTicks, pickLane, state, ticksText } from "page/state.js";
 
-const { parent, frame, leafNode, cells } = profile;
+const { parent, frame, functionRow, leafNode, cells } = profile;
 const [LABELS, AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT] = [72, 18, 288, 26, 13];
 /** Okabe and Ito's, for the functions that take the most room. Grey is for the rest. */
 const FUNCTION_COLOURS = [
@@ -37,11 +37,12 @@ parent.forEach((above, node) => {
   depths[node] = above === NONE ? 1 : depths[above] + 1;
 });
 
-/** For each node, the function at the chosen depth of its stack, or its own if that is shorter. */
+/** For each node, the function at the chosen depth of its stack, or else the last real one. */
 function functionsAtDepth() {
   const [depth, functions] = [Number(state.depth) || Infinity, frame.slice()];
   parent.forEach((above, node) => {
-    if (depths[node] > depth) functions[node] = functions[above];
+    if (above !== NONE && (depths[node] > depth || functionRow[node] !== frame[node]))
+      functions[node] = functions[above];
   });
   return functions;
 }
@@ -284,6 +285,7 @@ function press(event) {
 export function connectTimeline() {
   let downAt = 0;
   canvas.onpointerdown = (event) => {
+    if (event.button !== 0) return;
     const here = point(event);
     [here.anchor, downAt] = [here.tick, event.offsetX];
     canvas.setPointerCapture(event.pointerId);
@@ -293,6 +295,7 @@ export function connectTimeline() {
     compose();
   };
   canvas.onpointerup = (event) => {
+    if (event.button !== 0) return;
     const [lane, range] = [lanes[point(event).row], dragged()];
     cursor = null;
     if (range && Math.abs(event.offsetX - downAt) > 3) change({ time: ticksText(range) });

@@ -1,0 +1,130 @@
+//! Writing a file so that a failure or a signal leaves nothing half written, and nothing harmed.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{AccessFlags, access};
+
+use crate::launch::exit_like;
+use crate::model::Exit;
+use crate::store::{is_record, staging_file};
+
+pub fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Also turns a file size limit from a signal into an error.
+fn remove_on_signal(staged: &Path) -> io::Result<()> {
+    let (staged, signals) = (staged.to_owned(), Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP);
+    (signals | Signal::SIGXFSZ).thread_block()?;
+    let watch = move || {
+        let Ok(signal) = signals.wait() else { return };
+        // The writer goes on meanwhile, and may add a file to a directory.
+        while fs::remove_file(&staged)
+            .or_else(|_| fs::remove_dir_all(&staged))
+            .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
+        {}
+        exit_like(Exit::Signal(signal as u8));
+    };
+    std::thread::Builder::new()
+        .spawn(watch)
+        .map(drop)
+        .or_else(|_| Ok(SigSet::thread_unblock(&signals)?))
+}
+
+/// Runs `write` on where the file really goes, so that a link stays a link.
+fn at_destination(
+    path: &Path,
+    write: impl FnOnce(PathBuf) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let attempt = || {
+        ensure!(!is_record(path), "it is part of a profile, which is never overwritten");
+        ensure!(!path.exists() || access(path, AccessFlags::W_OK).is_ok(), "it is read-only");
+        write(path.canonicalize().or_else(|_| std::path::absolute(path))?)
+    };
+    let path = path.display();
+    attempt().map_err(|error| {
+        anyhow::anyhow!("cannot write {path}: {error:#}. Choose another place with -o.")
+    })
+}
+
+fn is_database(path: &Path) -> bool {
+    let mut start = [0; 16];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"SQLite format 3\0"
+}
+
+pub fn to_file(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let into = |out: &mut dyn Write| {
+        let mut out = BufWriter::new(out);
+        write(&mut out)?;
+        anyhow::Ok(out.flush()?)
+    };
+    if is_stdout(path) {
+        return into(&mut io::stdout().lock());
+    }
+    at_destination(path, |real| {
+        let before = path.metadata().ok();
+        // A pipe or a device cannot be replaced.
+        if before.as_ref().is_some_and(|before| !before.is_file()) {
+            return into(&mut File::create(path)?);
+        }
+        ensure!(!is_database(path), "it is a database, which is never overwritten");
+        let mut file = staging_file(&real)?;
+        remove_on_signal(file.path())?;
+        before.map(|before| file.as_file().set_permissions(before.permissions())).transpose()?;
+        into(file.as_file_mut())?;
+        file.persist(real).map_err(|failure| failure.error)?;
+        Ok(())
+    })
+}
+
+/// A directory that is there stays, since it may be somebody's working directory.
+pub fn to_directory(
+    path: &Path,
+    write: impl FnOnce(&Path) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    at_destination(path, |path| {
+        let is_there = path.exists();
+        ensure!(!is_there || path.read_dir()?.next().is_none(), "it is not empty");
+        let parent = path.parent().filter(|_| !is_there).unwrap_or(&path);
+        let mut builder = tempfile::Builder::new();
+        let staged = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(parent)?;
+        remove_on_signal(staged.path())?;
+        write(staged.path())?;
+        if !is_there {
+            return Ok(fs::rename(staged.path(), &path)?);
+        }
+        let entries = staged.path().read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        Ok(entries
+            .iter()
+            .try_for_each(|entry| fs::rename(entry.path(), path.join(entry.file_name())))?)
+    })
+}
+
+/// `add` must be one transaction.
+pub fn to_database(path: &Path, add: impl Fn(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    at_destination(path, |path| {
+        if !path.exists() {
+            // A directory, since SQLite puts a journal beside its file.
+            let staged = tempfile::tempdir_in(path.parent().unwrap_or(&path))?;
+            remove_on_signal(staged.path())?;
+            let file = staging_file(&staged.path().join("database"))?;
+            add(file.path())?;
+            match file.persist_noclobber(&path) {
+                // Another export was first.
+                Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => {}
+                result => return Ok(result.map(drop).map_err(|failure| failure.error)?),
+            }
+        }
+        SigSet::from(Signal::SIGXFSZ).thread_block()?;
+        add(&path)
+    })
+}
