@@ -259,7 +259,7 @@ fn a_failed_export_leaves_nothing_half_written_and_harms_nothing() {
     run("1", "html -o old", "cannot write old");
     run(
         "$(($(stat -c %s ours.db) / 1024))",
-        "export --format sqlite -o ours.db",
+        "export --internals --format sqlite -o ours.db",
         "cannot write ours.db",
     );
     run("unlimited", "export --format folded -o ours.db", "it is a database");

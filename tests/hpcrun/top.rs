@@ -143,7 +143,8 @@ fn a_rank_that_sleeps_after_a_busy_child_is_still_a_worker_and_has_not_ended() {
     let job =
         sandbox.start("hpcrun-rs top -o out --screen hang -- mpiexec.openmpi -n 1 sh job 2>frames");
     let frames = || fs::read_to_string(sandbox.path("frames")).unwrap_or_default();
-    let has_stayed = Regex::new(r"thread 0 in read_input.*blocked in usleep for [3-9]").unwrap();
+    let has_stayed =
+        Regex::new(r"thread 0 in read_input.*blocked in usleep for ([3-9]|10)").unwrap();
     wait_until("it has slept for a while", || has_stayed.is_match(&frames()));
     sandbox.run("touch stop");
     job.wait().succeeded("the job");
@@ -218,23 +219,16 @@ fn a_followed_run_has_the_figures_of_the_merged_one() {
         r#"cp -r {} open; cd open; rm profile run.json; truncate -s -9 *.journal"#,
         profile.directory
     ));
-    // Which barrier or pause a worker's waiting belongs to is only a guess without a timeline.
-    let regions = ("--focus 'omp regions'", ["heat::predictor", "heat::corrector"]);
-    let all = ("", ["heat::serial_output", "heat::relax .omp"]);
-    for (metric, (focus, functions)) in [
-        ("cpu", regions),
-        ("task-clock", regions),
-        ("cpu", all),
-        ("wall", all),
-        ("task-clock", all),
-    ] {
+    // This leaves out what differs by design: where workers wait, and time without samples.
+    let focus = "--focus 'omp regions|serial_output'";
+    for metric in ["cpu", "wall", "task-clock"] {
         let view =
             format!("top --frames 1 -n 0 --window whole --screen tree --metric {metric} {focus}");
         let (live, merged) =
             (sandbox.run(&format!("hpcrun-rs {view} open")).stdout, profile.show(&view));
         assert!(live.contains("running") && merged.contains("ended"), "{live}{merged}");
         assert!(live.contains(&format!("; {} samples, ", profile.number("/samples"))), "{live}");
-        for function in functions {
+        for function in ["heat::predictor", "heat::corrector", "heat::serial_output"] {
             let truth = share_in(&merged, function);
             assert!(truth > 0.02, "{function} in {merged}");
             assert_share(

@@ -67,7 +67,10 @@ async function assertEqualsReport() {
 const everything = await assertEqualsReport();
 
 // A finding leads to its line, which is then compared across ranks.
-await page.locator("#findings button").first().click();
+await page
+  .locator("#findings button", { hasText: /^extra/ })
+  .first()
+  .click();
 assert.match(await text('#source [aria-current="true"]'), /LINE extra/);
 const spread = json("balance", "-n", "0").rows.find(
   ({ name }) => name === everything.find((row) => row.at(-1) === "extra")[0],
