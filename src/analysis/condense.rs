@@ -97,7 +97,7 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
         let costs = [Metric::Wall].into_iter().chain(metrics()).map(|metric| {
             let mut sums = FxHashMap::<u32, u64>::default();
             for thread in &threads {
-                selected.visit_even_a_helpers(metric, thread, selected.ticks(), |node, cost| {
+                selected.visit_all_costs(metric, thread, selected.ticks(), |node, cost| {
                     leaf_of[node.index()].inspect(|&leaf| *sums.entry(leaf).or_default() += cost);
                 });
             }

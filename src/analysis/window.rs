@@ -106,7 +106,7 @@ impl Selected<'_> {
         visit: impl FnMut(NodeId, u64),
     ) {
         if self.shows(metric, thread) {
-            self.visit_even_a_helpers(metric, thread, ticks, visit);
+            self.visit_all_costs(metric, thread, ticks, visit);
         }
     }
 
@@ -114,7 +114,8 @@ impl Selected<'_> {
         metric != Metric::Wall || !thread.is_helper || self.has_helpers
     }
 
-    pub(super) fn visit_even_a_helpers(
+    /// Like `visit_costs`, with a helper's wall time too.
+    pub(super) fn visit_all_costs(
         &self,
         metric: Metric,
         thread: &Thread,

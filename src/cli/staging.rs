@@ -19,7 +19,13 @@ pub fn is_stdout(path: &Path) -> bool {
 
 /// Also turns a file size limit from a signal into an error.
 fn remove_on_signal(staged: &Path) -> io::Result<()> {
-    let (staged, signals) = (staged.to_owned(), Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP);
+    // Under `nohup`, a blocked signal would be taken though it is ignored.
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let ignored = status.map_or(0, |status| status.sigign);
+    let signals = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter();
+    let signals =
+        SigSet::from_iter(signals.filter(|&signal| ignored >> (signal as u32 - 1) & 1 == 0));
+    let staged = staged.to_owned();
     (signals | Signal::SIGXFSZ).thread_block()?;
     let watch = move || {
         let Ok(signal) = signals.wait() else { return };

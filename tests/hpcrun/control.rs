@@ -12,6 +12,7 @@ fn pcontrol_pauses_time_and_counters_and_starts_phases() {
         let sandbox = Sandbox::alone(&format!("mpicc.{mpi} -O2 -g src/control.c -o control"));
         let (ran, profile) = sandbox
             .record(&format!("{options} -e page-faults mpiexec.{mpi} -n 2 ./control {argument}"));
+        let truth = |name| ran.truth(&format!("{name}0")) + ran.truth(&format!("{name}1"));
         let parts = |options| {
             ["before", "wanted", "second_phase", "after"]
                 .map(|part| (seconds_in(&profile, options, part) / 0.6).round())
@@ -23,14 +24,14 @@ fn pcontrol_pauses_time_and_counters_and_starts_phases() {
         assert_eq!(seconds_in(&profile, "", "before") + seconds_in(&profile, "", "after"), 0.0);
         assert!(
             ran.stderr.contains("phase 2")
-                && (profile.number("/paused_cpu_seconds") - 1.3).abs() < 0.3,
+                && (profile.number("/paused_cpu_seconds") - truth("paused")).abs() < 0.3,
             "{ran:#?}"
         );
         let faults = seconds_in(&profile, "--metric page-faults --phase 2", "second_phase");
         assert!((faults / 6000.0 - 1.0).abs() < 0.2, "{faults}");
         if !options.is_empty() {
             assert!((profile.number("/counters/page-faults") / 12_000.0 - 1.0).abs() < 0.01);
-            assert!((profile.number("/cpu_seconds") / 1.2 - 1.0).abs() < 0.15);
+            assert!((profile.number("/cpu_seconds") / truth("measured") - 1.0).abs() < 0.15);
         }
         sandbox.fails("hpcrun-rs report --phase 3", 1, "Choose from 1-2");
     }

@@ -144,7 +144,7 @@ fn a_rank_that_sleeps_after_a_busy_child_is_still_a_worker_and_has_not_ended() {
         sandbox.start("hpcrun-rs top -o out --screen hang -- mpiexec.openmpi -n 1 sh job 2>frames");
     let frames = || fs::read_to_string(sandbox.path("frames")).unwrap_or_default();
     let has_stayed =
-        Regex::new(r"thread 0 in read_input.*blocked in usleep for ([3-9]|10)").unwrap();
+        Regex::new(r"thread 0 in read_input.*blocked in usleep for ([3-9]|10) s").unwrap();
     wait_until("it has slept for a while", || has_stayed.is_match(&frames()));
     sandbox.run("touch stop");
     job.wait().succeeded("the job");

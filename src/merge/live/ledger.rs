@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::merge::counts::readings_of;
 use crate::merge::totals::{Total, shares};
 use crate::model::{Block, Id, NodeId, StackCounts};
-use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, Wait};
+use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, ThreadRecord, Wait};
 
 pub const TICK_NANOS: u64 = 1_000_000_000;
 
@@ -78,14 +78,6 @@ pub struct Ledger {
 pub struct Measured {
     pub tick: u64,
     pub batch: Batch,
-    pub clocks: Vec<Clock>,
-}
-
-/// A thread's running totals.
-pub struct Clock {
-    pub thread: u32,
-    pub measured_nanos: u64,
-    pub leftover_nanos: u64,
 }
 
 /// Adds costs up by path, without hashing.
@@ -122,7 +114,7 @@ impl Sums {
 enum Said<'a> {
     Samples(&'a Samples),
     Waits(&'a [Wait]),
-    Clock(&'a Clock),
+    Clock(&'a ThreadRecord),
     Overflows,
 }
 
@@ -137,13 +129,13 @@ impl Ledger {
         let Self { places, settled, readings, missed_samples, sums, .. } = self;
         let (mut said, mut overflows) = (Vec::new(), SamplesByEvent::default());
         let place = |node: NodeId| *places.get(node.index())?;
-        for Measured { batch, clocks, .. } in batches {
+        for Measured { batch, .. } in batches {
             said.extend(
                 batch.samples.iter().map(|samples| (samples.thread, Said::Samples(samples))),
             );
             let waits = batch.waits.chunk_by(|a, b| a.thread == b.thread);
             said.extend(waits.map(|waits| (waits[0].thread, Said::Waits(waits))));
-            said.extend(clocks.iter().map(|clock| (clock.thread, Said::Clock(clock))));
+            said.extend(batch.threads.iter().map(|record| (record.id, Said::Clock(record))));
             for &own in &batch.overflows {
                 let node = place(own.node).unwrap_or(markers.damaged);
                 overflows

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ledger::{Clock, Ledger, Markers, Measured, Slices, TICK_NANOS};
+use ledger::{Ledger, Markers, Measured, Slices, TICK_NANOS};
 use names::LiveNames;
 use rayon::prelude::*;
 use threads::News;
@@ -169,31 +169,27 @@ impl Follower {
             self.ledgers.push(Ledger::default());
         }
         let HostJournal { host, journal } = &mut self.journals[index];
-        self.has_new_members |= !batch.ranks.is_empty()
-            || !batch.counters.is_empty()
-            || batch
-                .threads
-                .iter()
-                .any(|new| journal.threads.get(&new.id).is_none_or(|old| old.name != new.name))
-            || batch.processes.iter().any(|new| {
-                journal.processes.get(&new.id).is_none_or(|old| old.loads_mpi != new.loads_mpi)
-            });
+        // The journal needs only who the threads are. Their clocks go to the ledger.
+        let threads = take(&mut batch.threads);
+        let is_new = |new: &&ThreadRecord| {
+            journal.threads.get(&new.id).is_none_or(|old| old.name != new.name)
+        };
+        batch.threads.extend(threads.iter().filter(is_new).cloned());
+        batch.processes.retain(|new| {
+            journal.processes.get(&new.id).is_none_or(|old| old.loads_mpi != new.loads_mpi)
+        });
+        self.has_new_members |=
+            batch.ranks.len() + batch.counters.len() + batch.threads.len() + batch.processes.len()
+                > 0;
         let measured = Batch {
             host: batch.host.clone(),
+            threads,
             samples: take(&mut batch.samples),
             waits: take(&mut batch.waits),
             overflows: take(&mut batch.overflows),
             readings: take(&mut batch.readings),
             ..Batch::default()
         };
-        let clocks = batch.threads.iter().map(
-            |&ThreadRecord { id, measured_nanos, leftover_nanos, .. }| Clock {
-                thread: id,
-                measured_nanos,
-                leftover_nanos,
-            },
-        );
-        let clocks = clocks.collect();
         host.clone_from(&batch.host);
         journal.add(batch);
         let (names, builder, _) = self.naming.get_or_insert_with(|| {
@@ -208,7 +204,7 @@ impl Follower {
         let (nodes, places) = (take(&mut journal.nodes), &mut self.ledgers[index].places);
         builder.add_paths(names, journal, &nodes, &mut self.paths[index]);
         places.extend(self.paths[index].places(places.len()));
-        Measured { tick: time_of(host) / TICK_NANOS, batch: measured, clocks }
+        Measured { tick: time_of(host) / TICK_NANOS, batch: measured }
     }
 
     fn describe_job(&mut self) {
