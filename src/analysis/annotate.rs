@@ -9,7 +9,7 @@ use super::figures::first;
 use super::lines::{Charge, charges};
 use super::totals::{amounts_by, sum_by};
 use super::{Amount, Amounts, Scope, Selected};
-use crate::model::{FileId, FunctionId, Id};
+use crate::model::{Code, FileId, Function, FunctionId, Id};
 
 /// Lines shown on each side of one that has a cost.
 const CONTEXT: u32 = 3;
@@ -31,6 +31,18 @@ pub struct AnnotatedFile<'a> {
     pub lines: Vec<AnnotatedLine<'a>>,
 }
 
+/// For each function, whether it is one of `functions` or an OpenMP region of one. `None` is all.
+pub fn with_regions(code: &Code, functions: Option<&[FunctionId]>) -> Vec<bool> {
+    let hosts =
+        functions.into_iter().flatten().map(|&id| format!("{} [omp ", code.function(id).name));
+    let hosts: Vec<_> = hosts.collect();
+    let is_wanted = |(index, function): (usize, &Function)| {
+        functions.is_none_or(|wanted| wanted.contains(&FunctionId::from_index(index)))
+            || hosts.iter().any(|host| function.name.starts_with(host))
+    };
+    code.functions.iter().enumerate().map(is_wanted).collect()
+}
+
 /// With neither `functions` nor `files`, takes the hottest function that has lines. The hottest
 /// file comes first.
 pub fn annotate<'a>(
@@ -43,13 +55,7 @@ pub fn annotate<'a>(
         None if files.is_none() => Some(vec![hottest(selected, &charges)?]),
         chosen => chosen,
     };
-    let hosts: Vec<_> =
-        functions.iter().flatten().map(|&id| format!("{} [omp ", code.function(id).name)).collect();
-    let is_wanted = |(index, function): (usize, &crate::model::Function)| {
-        functions.as_ref().is_none_or(|wanted| wanted.contains(&FunctionId::from_index(index)))
-            || hosts.iter().any(|host| function.name.starts_with(host))
-    };
-    let is_wanted: Vec<_> = code.functions.iter().enumerate().map(is_wanted).collect();
+    let is_wanted = with_regions(code, functions.as_deref());
     let sums = amounts_by(selected, &selected.beside(Scope::Code), |index| {
         let Charge { line, function, .. } = charges[index]?;
         let is_in_file = files.as_ref().is_none_or(|files| files.contains(&line.file));

@@ -2,7 +2,7 @@
 
 use super::Selection;
 use crate::model::{
-    CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile,
+    CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile, Spot,
 };
 
 /// What tells the insides of a statically linked MPI from the callbacks of the program.
@@ -14,6 +14,8 @@ pub struct Placed {
     pub node: NodeId,
     /// Whose time it is: MPI's for a `memcpy` inside MPI.
     pub owner: Origin,
+    /// The instruction whose own time it is, if that is in the user's code.
+    pub spot: Option<Spot>,
 }
 
 /// What is known at the end of a path.
@@ -26,6 +28,9 @@ struct State {
     /// The module of the last frame that is the user's.
     user_module: Option<ModuleId>,
     is_in_focus: bool,
+    spot: Option<Spot>,
+    /// So is all of the machine frame so far.
+    is_hidden: bool,
 }
 
 impl State {
@@ -63,10 +68,15 @@ pub fn fold(
     let (mut tree, mut states) = (CallTree::default(), Vec::<State>::new());
     for &Node { parent, label } in &profile.nodes {
         let mut state = parent.map(|parent| states[parent.index()]).unwrap_or_default();
-        let (id, function) = (code.location(label).function, code.function_at(label));
+        let (location, function) = (code.location(label), code.function_at(label));
+        let (id, label) = (location.function, code.plain(label));
         state.is_in_focus |= focused.as_ref().is_none_or(|focused| focused[id.index()]);
         let is_hidden = hidden.as_ref().is_some_and(|hidden| hidden[id.index()]);
         let (is_folded, is_seam) = (state.folds(function), function.is(Marker::UncertainCaller));
+        state.is_hidden = is_hidden && (state.is_hidden || !location.is_inlined);
+        if !state.is_hidden && !function.is_state() {
+            state.spot = location.spot.filter(|_| !is_folded);
+        }
         if !is_folded && !is_seam {
             state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
             state.owner = if is_hidden { state.owner } else { Some(function.origin) };
@@ -89,7 +99,11 @@ pub fn fold(
     let all_hidden = code.marker(Marker::Hidden);
     let placed = states.iter().map(|state| {
         let node = state.shown.or_else(|| Some(tree.child(None, all_hidden?)))?;
-        state.is_in_focus.then_some(Placed { node, owner: state.owner.unwrap_or(Origin::Marker) })
+        state.is_in_focus.then_some(Placed {
+            node,
+            owner: state.owner.unwrap_or(Origin::Marker),
+            spot: state.spot,
+        })
     });
     let placed = placed.collect();
     (tree.into_values(), placed)

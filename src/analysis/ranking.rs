@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use super::category::{Category, Detail};
 use super::figures::first;
 use super::lines::{Charge, charges};
+use super::loops::{Nests, loop_amounts};
 use super::totals::amounts_by;
 use super::{Amount, Amounts, Metric, Scope, Selected};
 use crate::model::{
-    Code, FileId, FunctionId, HostId, Id, ModuleId, NodeId, Origin, Rank, SourceLine, Thread,
+    Code, Extent, FileId, FunctionId, HostId, Id, Loop, LoopId, ModuleId, NodeId, Origin, Rank,
+    SourceLine, Thread,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -22,6 +24,7 @@ pub enum By {
     Thread,
     Host,
     Category,
+    Loop,
 }
 
 impl By {
@@ -49,6 +52,7 @@ pub enum Subject {
     Thread(usize),
     Host(HostId),
     Category(Category),
+    Loop(LoopId),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +74,7 @@ pub fn rank_by(selected: &Selected, by: By) -> Vec<Row> {
         By::Thread => by_threads(selected, |index, _| Subject::Thread(index)),
         By::Host => by_threads(selected, |_, thread| Subject::Host(thread.host)),
         By::Category => by_category(selected),
+        By::Loop => by_loop(selected),
         By::Line | By::Function | By::File | By::Module => by_code(selected, by),
     };
     rows.sort_by_key(|row| (Reverse(row.own), Reverse(row.total), row.subject));
@@ -137,6 +142,16 @@ fn by_category(selected: &Selected) -> Vec<Row> {
     Category::ALL.into_iter().filter(can_occur).map(row).collect()
 }
 
+fn by_loop(selected: &Selected) -> Vec<Row> {
+    let rows =
+        loop_amounts(selected, &selected.beside(Scope::Code)).into_iter().map(|(id, amounts)| {
+            let Loop { function, extent } = selected.code.machine.loops[id.index()];
+            let first = if let Extent::Lines(first, _) = extent { Some(first) } else { None };
+            Row::new(Subject::Loop(id), amounts, Some(function), first)
+        });
+    rows.collect()
+}
+
 /// The parts of a category in the main metric, largest first.
 pub fn details(selected: &Selected, category: Category) -> Vec<(Detail, u64)> {
     let mut sums = BTreeMap::<Detail, u64>::new();
@@ -178,6 +193,9 @@ fn subject_of(
 
 /// The row in which each of the profile's paths is own cost.
 pub fn subjects(selected: &Selected, by: By) -> Vec<Option<Subject>> {
+    if by == By::Loop {
+        return Nests::of(selected).owners().map(|owner| owner.map(Subject::Loop)).collect();
+    }
     let charges = charges(selected);
     let subjects = selected.placed.iter().zip(&selected.classes).map(|(placed, class)| match by {
         By::Category => Some(Subject::Category(class.category())),
@@ -241,6 +259,17 @@ impl Subject {
             Self::File(file) => code.file(file).name().into(),
             Self::Module(id) if by == By::File => format!("({})", code.modules[id.index()].name()),
             Self::Module(id) => code.modules[id.index()].name().into(),
+            Self::Loop(id) => {
+                let Loop { function: host, extent } = code.machine.loops[id.index()];
+                match extent {
+                    Extent::Lines(first, last) if last > first.number => {
+                        format!("{}-{last}", code.line_name(first))
+                    }
+                    Extent::Lines(first, _) => code.line_name(first),
+                    Extent::Offset(offset) => format!("{}+{offset:#x}", function(host)),
+                    Extent::NotDecoded => format!("{} (not decoded)", function(host)),
+                }
+            }
             Self::Category(category) => category.name().into(),
             Self::Rank(rank, _) => rank.to_string(),
             Self::Thread(index) => selected.threads[index].label(),

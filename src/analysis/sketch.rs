@@ -44,7 +44,7 @@ impl Sketch {
         let function =
             self.functions.id(Function { name: name.into(), variant: 0, module, origin });
         let line = line.map(|number| SourceLine { file: FileId(0), number });
-        self.locations.id(Location { function, line, is_inlined: false })
+        self.locations.id(Location { function, line, is_inlined: false, spot: None })
     }
 
     fn node(&mut self, stack: &str) -> NodeId {
@@ -63,8 +63,9 @@ impl Sketch {
             code: Code {
                 modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
                 functions: self.functions.into_values(),
-                files: vec![SourceFile { path: "a.c".into(), text: None }],
+                files: vec![SourceFile { path: "a.c".into(), text: None, is_newer: false }],
                 locations: self.locations.into_values(),
+                machine: Machine::default(),
             },
             nodes: self.tree.into_values(),
             ..Profile::default()

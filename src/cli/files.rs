@@ -15,7 +15,7 @@ use crate::analysis::{self, Metric, Order, Scope, Selected, Shape};
 use crate::model::inert;
 use crate::{export, view};
 
-fn save(what: &str, path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub fn save(what: &str, path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     to_file(path, |out| Ok(out.write_all(bytes)?))?;
     if !is_stdout(path) {
         console::say(&format!("{what}: {}\n", inert(&path.to_string_lossy())));

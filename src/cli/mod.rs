@@ -1,9 +1,11 @@
 //! The command line. The only place that prints errors or exits.
 
 mod arguments;
+mod compare;
 mod console;
 mod doctor;
 mod events;
+mod experiments;
 mod files;
 mod finish;
 mod read;
@@ -25,8 +27,8 @@ use crate::model::Exit;
 
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
-/// Kept for commands to come, so that `hpcrun-rs diff a b` never changes its meaning.
-const RESERVED: [&str; 4] = ["diff", "scaling", "list", "completions"];
+/// Kept for commands to come, so that no command line changes its meaning.
+const RESERVED: [&str; 1] = ["completions"];
 
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -89,6 +91,10 @@ fn run(words: &[OsString]) -> Exit {
         Command::Annotate(arguments) => read::annotate(arguments),
         Command::Balance(arguments) => read::balance(arguments),
         Command::Diagnose(arguments) => read::diagnose(arguments),
+        Command::Diff(arguments) => compare::diff(arguments),
+        Command::Scaling(arguments) => compare::scaling(arguments),
+        Command::List(arguments) => experiments::list(arguments),
+        Command::Tag(arguments) => experiments::tag(arguments),
         Command::Flame(arguments) => files::flame(arguments),
         Command::Export(arguments) => files::export(arguments),
         Command::Html(arguments) => files::html(arguments),

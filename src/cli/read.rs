@@ -10,6 +10,7 @@ use super::arguments::{
 use super::console;
 use crate::analysis::{self, By, Order, Row, Scope, Selected, Shape};
 use crate::merge;
+use crate::model::Profile;
 use crate::store::Directory;
 use crate::view::{self, Format, Sink};
 
@@ -21,6 +22,10 @@ pub fn directory(given: Option<&Path>) -> anyhow::Result<Directory> {
     given.map_or_else(Directory::newest, Directory::open)
 }
 
+pub fn load(directory: &Directory) -> anyhow::Result<Profile> {
+    console::merging(None, |progress| merge::load(directory, progress))
+}
+
 /// A view without the summary's warnings must still not pass part of a run for the whole.
 pub fn with_selected(
     source: ProfileArguments,
@@ -28,8 +33,8 @@ pub fn with_selected(
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let directory = directory(source.profile.as_deref())?;
-    let profile = console::merging(None, |progress| merge::load(&directory, progress))?;
-    let selected = source.selection().apply(&profile)?;
+    let profile = load(&directory)?;
+    let selected = source.selection.into_selection().apply(&profile)?;
     show(&directory, &selected)?;
     if let Some(counter) = selected.metric().counter(&profile).filter(|counter| !counter.is_sampled)
     {
@@ -141,7 +146,7 @@ pub fn diagnose(
     DiagnoseArguments { coordinators, limit, table }: DiagnoseArguments,
 ) -> anyhow::Result<()> {
     anyhow::ensure!(
-        !table.source.picks_code(),
+        !table.source.selection.picks_code(),
         "a diagnosis is of all wall time, so it takes no --focus or --metric. Select by --time or --phase."
     );
     with_selected(table.source, table.format == Format::Csv, |_, selected| {
@@ -176,12 +181,18 @@ pub fn tree(TreeArguments { callers, min_percent, table }: TreeArguments) -> any
 }
 
 pub fn annotate(
-    AnnotateArguments { function, file, table }: AnnotateArguments,
+    AnnotateArguments { function, file, asm, table }: AnnotateArguments,
 ) -> anyhow::Result<()> {
     with_selected(table.source, true, |_, selected| {
         let functions =
             function.map(|name| analysis::find_functions(selected.code, &name)).transpose()?;
         let files = file.map(|name| analysis::find_files(selected.code, &name)).transpose()?;
+        if asm {
+            let annotated = analysis::annotate_assembly(selected, functions, files)?;
+            return to_rows(selected, (table.format, Scope::Code), |sink| {
+                view::assembly(sink, selected, &annotated)
+            });
+        }
         let annotated = analysis::annotate(selected, functions, files)?;
         to_rows(selected, (table.format, Scope::Code), |sink| {
             view::annotate(sink, selected, &annotated)

@@ -22,6 +22,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
         event,
         quiet,
         names,
+        notes,
         mut pid,
         delay,
         duration,
@@ -42,6 +43,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
             starts_paused: start_paused,
         },
         names: names.into(),
+        notes: notes.into(),
     };
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));

@@ -14,6 +14,8 @@ pub const DEFAULT_FREQUENCY: u32 = 499;
 /// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
 const HIGHEST_FREQUENCY: u32 = 25_000;
 
+const LONGEST_NOTE: usize = 16 << 10;
+
 /// An empty value, as from `HPCRUN_RS_FREQUENCY=`, is the default.
 pub fn frequency(text: &str) -> Result<u32, String> {
     let text = text.trim().to_lowercase();
@@ -74,7 +76,7 @@ pub fn interval(text: &str) -> Result<Duration, String> {
 
 pub fn screen(text: &str) -> Result<Tab, String> {
     Tab::from_str(text.trim(), true)
-        .map_err(|_| "choose from lines, functions, tree, flame, ranks and hang".into())
+        .map_err(|_| "choose from lines, functions, loops, tree, flame, ranks and hang".into())
 }
 
 pub fn nanos(duration: Duration) -> u64 {
@@ -108,6 +110,44 @@ pub fn delay(text: &str) -> Result<Duration, String> {
         number.trim_end().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.ok_or("give a time such as 500ms, 10s, 2m or 1h".into())
+}
+
+pub type Tags = Vec<(String, String)>;
+
+pub fn tag_key(text: &str) -> Result<String, String> {
+    let key = text.trim().to_lowercase();
+    let is_word =
+        !key.is_empty() && key.chars().all(|one| one.is_alphanumeric() || "_-.".contains(one));
+    is_word.then_some(key).ok_or("a tag's key is one word of letters, digits, _, - and .".into())
+}
+
+/// A comma starts another tag only if a `KEY=` follows, so values can have commas.
+pub fn tags(text: &str) -> Result<Tags, String> {
+    let mut tags = Tags::new();
+    for part in comment(text)?.trim_end_matches(',').split(',').filter(|_| !text.trim().is_empty())
+    {
+        match (part.split_once('='), tags.last_mut()) {
+            (Some((key, value)), _) => tags.push((tag_key(key)?, value.into())),
+            (None, Some((_, value))) => value.extend([",", part]),
+            (None, None) => return Err("write it as KEY=VALUE, such as size=512".into()),
+        }
+    }
+    tags.iter_mut().for_each(|(_, value)| *value = value.trim().into());
+    Ok(tags)
+}
+
+pub type WantedTags = Vec<(String, Option<String>)>;
+
+pub fn wanted_tags(text: &str) -> Result<WantedTags, String> {
+    if text.contains('=') {
+        return Ok(tags(text)?.into_iter().map(|(key, value)| (key, Some(value))).collect());
+    }
+    text.split(',').map(|key| Ok((tag_key(key)?, None))).collect()
+}
+
+pub fn comment(text: &str) -> Result<String, String> {
+    let text = Some(text.trim().to_owned()).filter(|text| text.len() <= LONGEST_NOTE);
+    text.ok_or(format!("keep it to {LONGEST_NOTE} bytes"))
 }
 
 pub fn pattern(text: &str) -> Result<Regex, String> {
@@ -147,6 +187,11 @@ mod tests {
         assert_eq!(time_range(" 0.5 .. 2 S"), Ok(500_000_000..2_000_000_000));
         assert_eq!(time_range("1ms.."), Ok(1_000_000..u64::MAX));
         assert_eq!(percentage("0.5 %"), Ok(0.5));
+        let expected = [("grid", "4,4"), ("flags", "-march=native")];
+        assert_eq!(
+            tags(" Grid = 4,4 , flags=-march=native,\r"),
+            Ok(expected.map(|(k, v)| (k.into(), v.into())).into())
+        );
     }
 
     #[test]

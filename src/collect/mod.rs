@@ -16,6 +16,7 @@ mod pcontrol;
 mod placement;
 mod ranks;
 mod recorder;
+mod setting;
 mod tally;
 mod tasks;
 mod timeline;
@@ -31,6 +32,7 @@ use recorder::Recorder;
 use writer::{Flush, Writer};
 
 use crate::link::{Listener, Ticket, host_name};
+use crate::model::Cpu;
 use crate::store::HostRecord;
 
 /// Half of the second that an ending may cost: a cut stack can wait one flush for its callers.
@@ -41,6 +43,8 @@ struct Collector {
     ranks: Ranks,
     clock: Clock,
     host: HostRecord,
+    /// Until it has been written.
+    cpu: Option<Cpu>,
     /// Or why this host's ranks run unprofiled.
     recorder: Result<Recorder, String>,
     writer: Option<Writer>,
@@ -97,7 +101,14 @@ impl Collector {
             ..HostRecord::default()
         };
         let writer = journal.map(|journal| Writer::start(journal, directory));
-        Self { ranks: Ranks::new(listener), clock, host, recorder, writer }
+        Self {
+            ranks: Ranks::new(listener),
+            clock,
+            host,
+            cpu: Some(setting::cpu()),
+            recorder,
+            writer,
+        }
     }
 
     fn wait(&self, pause: Duration) {
@@ -144,6 +155,7 @@ impl Collector {
         };
         let mut flush = Flush { is_multi_host: self.ranks.span_hosts(), ..Flush::default() };
         flush.batch.host = HostRecord { now: self.clock.unix_now(), ..self.host.clone() };
+        flush.batch.cpu = self.cpu.take();
         flush.batch.ranks = self.ranks.take_changed();
         if let Ok(recorder) = &mut self.recorder {
             recorder.fill(&mut flush, &self.clock, last);

@@ -210,6 +210,7 @@ impl Recorder {
         batch.host.throttled_samples = observer.throttled_nanos / period;
         flush.images = observer.images.take_newly_sampled();
         batch.warnings.extend(observer.images.take_damage(&observer.unwinder));
+        batch.settings.append(&mut observer.tasks.settings.new);
         self.warnings.dedup();
         batch.warnings.append(&mut self.warnings);
         let mapped = observer.tasks.processes.values().flat_map(|process| process.space.images());

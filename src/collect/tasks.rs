@@ -16,6 +16,7 @@ use super::gate::Mode;
 use super::pcontrol::Watch;
 use super::placement::allowed_cpus;
 use super::ranks::Slot;
+use super::setting::Settings;
 use super::tally::Tally;
 use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
 
@@ -81,6 +82,7 @@ pub struct Tasks {
     unreadable: Vec<(Slot, i32)>,
     /// Threads that have started since this was last taken.
     pub born: Vec<i32>,
+    pub settings: Settings,
 }
 
 impl Thread {
@@ -215,10 +217,11 @@ impl Tasks {
         self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
     }
 
-    /// Opens the process's memory on first use, or notes that its wrapper has to.
+    /// On first use, reads the process's settings, and opens its memory or leaves that to its wrapper.
     pub fn open_memory(&mut self, pid: i32) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         if !std::mem::replace(&mut process.has_tried_memory, true) {
+            self.settings.read(pid);
             match File::open(format!("/proc/{pid}/mem")) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.unreadable.push((process.slot, pid));

@@ -33,7 +33,7 @@ pub use watch::{Sharing, Watch};
 pub use wrapper::{RANK_ROLE, run_launched_rank};
 
 use crate::link::Link;
-use crate::model::Exit;
+use crate::model::{Exit, Notes};
 use crate::store::{Directory, Measure, NameSettings};
 
 /// What the user asked to record, validated.
@@ -41,6 +41,7 @@ pub struct Settings {
     pub output: Option<PathBuf>,
     pub measure: Measure,
     pub names: NameSettings,
+    pub notes: Notes,
 }
 
 /// What the user should hear before the program starts.

@@ -79,6 +79,7 @@ impl Output {
             stored_command(command),
             settings.measure.clone(),
             settings.names.clone(),
+            settings.notes.clone(),
         );
         match is_empty.then(|| own.create(&directory)) {
             Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => {

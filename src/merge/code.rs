@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::naming::Names;
+use super::machine::MachineBuilder;
+use super::naming::{ImageNames, Names};
 use super::origin;
 use super::sources::Build;
 use crate::model::{
-    CallTree, Code, FileId, Function, FunctionId, Id, Interner, Location, LocationId, Marker,
-    Module, ModuleId, Node, NodeId, Origin, SourceFile, SourceLine,
+    CallTree, Code, Extent, FileId, Function, FunctionId, Id, Interner, Location, LocationId, Loop,
+    Machine, Marker, Marks, Module, ModuleId, Node, NodeId, Origin, SourceFile, SourceLine, Spot,
+    Turn, Width,
 };
 use crate::store::{ImageRecord, Journal, NamedPlace, SourceMap, Step};
 
@@ -50,6 +52,7 @@ pub struct CodeBuilder {
     pub builds: Vec<Build>,
     locations: Interner<Location, LocationId>,
     places: FxHashMap<(usize, ModuleId, u64), Rc<Expansion>>,
+    machine: MachineBuilder,
     pub tree: CallTree<LocationId>,
 }
 
@@ -84,7 +87,7 @@ impl CodeBuilder {
     fn lineless(&mut self, name: &str, module: Option<ModuleId>, origin: Origin) -> LocationId {
         let function =
             self.functions.id(Function { name: name.into(), variant: 0, module, origin });
-        self.locations.id(Location { function, line: None, is_inlined: false })
+        self.locations.id(Location { function, line: None, is_inlined: false, spot: None })
     }
 
     /// Adds the `nodes` of `journal`, which follow those that `paths` has.
@@ -170,7 +173,8 @@ impl CodeBuilder {
             (self.modules.id(described), origin::of_module(&name, image.is_program));
         let found = names.place(image, address);
         let Some((index, place)) = found.filter(|(_, place)| !place.frames.is_empty()) else {
-            let locations = vec![self.lineless(&format!("[{name}]"), Some(module), origin)];
+            let mut locations = vec![self.lineless(&format!("[{name}]"), Some(module), origin)];
+            self.add_spot(&mut locations, None, image);
             let module = Some((module, origin));
             return Rc::new(Expansion {
                 locations,
@@ -183,8 +187,12 @@ impl CodeBuilder {
             return known.clone();
         }
         let is_variant = origin == Origin::Libc && place.frames[0].function.starts_with("__");
+        let mut locations = self.locations_of(place, module, origin, image);
+        let build = image.content.as_ref().map(|content| self.machine.build(module, content));
+        let spot = place.spot.as_ref().zip(build).map(|(spot, build)| (spot, build, address));
+        self.add_spot(&mut locations, spot, image);
         let expansion = Rc::new(Expansion {
-            locations: self.locations_of(place, module, origin, image),
+            locations,
             module: Some((module, origin)),
             // The loader runs in between when it binds a function on its first call.
             is_obscure: (!place.is_named || is_variant) && !name.starts_with("ld-"),
@@ -212,9 +220,87 @@ impl CodeBuilder {
                 .line
                 .as_ref()
                 .map(|(file, number)| SourceLine { file: self.file(file, image), number: *number });
-            self.locations.id(Location { function, line, is_inlined: depth > 0 })
+            self.locations.id(Location { function, line, is_inlined: depth > 0, spot: None })
         });
         locations.collect()
+    }
+
+    /// Gives the last of a machine frame's `locations` its instruction, if it is the user's code.
+    /// `found` comes with its build and address.
+    fn add_spot(
+        &mut self,
+        locations: &mut [LocationId],
+        found: Option<(&hpcrun_unwinder::Spot, u32, u64)>,
+        image: &ImageRecord,
+    ) {
+        let (real, plain) =
+            (self.locations.get(locations[0]).function, locations[locations.len() - 1]);
+        let &Function { module, origin, .. } = self.functions.get(real);
+        if origin.is_runtime() {
+            return;
+        }
+        let turns: Vec<_> = match found.and_then(|found| found.0.loops.as_ref()) {
+            Some(turns) => (turns.iter())
+                .map(|hpcrun_unwinder::Turn { source, width, marks }| {
+                    let (name, variant) = (source.function.clone(), source.variant);
+                    let function = self.functions.id(Function { name, variant, module, origin });
+                    let extent = source.lines.as_ref().map_or(
+                        Extent::Offset(source.offset),
+                        |(file, first, last)| {
+                            Extent::Lines(
+                                SourceLine { file: self.file(file, image), number: *first },
+                                *last,
+                            )
+                        },
+                    );
+                    Turn {
+                        of: self.machine.source_loop(Loop { function, extent }),
+                        width: *width,
+                        marks: *marks,
+                    }
+                })
+                .collect(),
+            None => {
+                let of =
+                    self.machine.source_loop(Loop { function: real, extent: Extent::NotDecoded });
+                vec![Turn { of, width: Width::Unknown, marks: Marks::empty() }]
+            }
+        };
+        let routine = found.map(|(spot, build, address)| {
+            (self.machine.routine(build, real, spot), address.wrapping_sub(spot.routine) as u32)
+        });
+        let spot = Some(Spot { plain, routine, nest: self.machine.nests.path(None, turns) });
+        locations[locations.len() - 1] =
+            self.locations.id(Location { spot, ..*self.locations.get(plain) });
+    }
+
+    /// A listing that cannot be made any more, or that had more lines then, is the `earlier` one.
+    pub fn attach_listings(&self, code: &mut Code, names: &[ImageNames], earlier: Machine) {
+        let kept = earlier.routines.into_iter().filter_map(|routine| {
+            Some((
+                (earlier.builds[routine.build as usize].1.as_str(), routine.start),
+                routine.listing?.0,
+            ))
+        });
+        let mut kept: FxHashMap<_, _> = kept.collect();
+        let Machine { routines, builds, .. } = &mut code.machine;
+        for routine in routines {
+            let image = names.binary_search_by_key(&self.machine.content(routine.build), |names| {
+                &names.named.content
+            });
+            let new =
+                image.ok().and_then(|image| names[image].listings.get(&routine.start).cloned());
+            let old = kept.remove(&(builds[routine.build as usize].1.as_str(), routine.start));
+            routine.listing = old
+                .into_iter()
+                .chain(new)
+                .max_by_key(|listing| listing.files.len())
+                .map(|listing| {
+                    let files =
+                        listing.files.iter().map(|file| self.file_ids.get(file).copied()).collect();
+                    (listing, files)
+                });
+        }
     }
 
     fn file(&mut self, recorded: &str, image: &ImageRecord) -> FileId {
@@ -237,8 +323,9 @@ impl CodeBuilder {
         code.modules.extend_from_slice(&self.modules.values()[code.modules.len()..]);
         code.functions.extend_from_slice(&self.functions.values()[code.functions.len()..]);
         code.locations.extend_from_slice(&self.locations.values()[code.locations.len()..]);
+        self.machine.update(&mut code.machine);
         let files = self.files.values()[code.files.len()..].iter().cloned();
-        code.files.extend(files.map(|path| SourceFile { path, text: None }));
+        code.files.extend(files.map(|path| SourceFile { path, text: None, is_newer: false }));
     }
 }
 

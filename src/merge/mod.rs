@@ -5,6 +5,7 @@ mod clocks;
 mod code;
 mod counts;
 mod live;
+mod machine;
 mod naming;
 mod openmp;
 mod origin;
@@ -32,6 +33,15 @@ struct HostJournal {
 
 /// The profile in `directory`, merged in memory if no merged file is up to date.
 pub fn load(directory: &Directory, progress: &ProgressBar) -> anyhow::Result<Profile> {
+    let mut profile = stored_or_merged(directory, progress)?;
+    match directory.edited_notes() {
+        Ok(edited) => profile.run.notes = edited.unwrap_or(profile.run.notes),
+        Err(error) => profile.warnings.push(format!("{error:#}")),
+    }
+    Ok(profile)
+}
+
+fn stored_or_merged(directory: &Directory, progress: &ProgressBar) -> anyhow::Result<Profile> {
     let Some(mut stored) = Merged::read(directory)?.transpose()? else {
         return Ok(merge(directory, &NameSettings::default(), None, progress)?.profile);
     };
@@ -67,8 +77,8 @@ pub fn merge(
     let settings = more_settings.over(known.or(manifest.as_ref().map(|manifest| &manifest.names)));
     let mut warnings = Vec::new();
     let (files, journals) = read_journals(directory, manifest.as_ref(), progress, &mut warnings)?;
-    let (earlier_images, earlier_files) =
-        earlier.map(|earlier| (earlier.images, earlier.profile.code.files)).unwrap_or_default();
+    let (earlier_images, earlier_code) =
+        earlier.map(|earlier| (earlier.images, earlier.profile.code)).unwrap_or_default();
 
     let names = naming::name_all(directory, &journals, &settings, earlier_images, progress);
     let axis = clocks::Axis::of(&journals);
@@ -90,6 +100,7 @@ pub fn merge(
     let mut threads = threads::combine(&journals, job, &names, &mut builder, progress);
     let mut code = Code::default();
     builder.update(&mut code);
+    builder.attach_listings(&mut code, &names, earlier_code.machine);
     let CodeBuilder { mut tree, builds, .. } = builder;
     openmp::place_workers(&mut threads, &code, &mut tree);
     let nodes = tree.into_values();
@@ -99,7 +110,7 @@ pub fn merge(
     warnings.extend(journals.iter().flat_map(|host| &host.journal.warnings).cloned());
     warnings.extend(names.iter().filter_map(|image| image.problem.clone()));
     warnings.extend(numbering.missed_spawn(&code));
-    warnings.extend(sources::attach(&mut code.files, &builds, earlier_files));
+    warnings.extend(sources::attach(&mut code.files, &builds, earlier_code.files));
     let warnings = without_repeats(warnings);
     let profile = Profile {
         run,
@@ -177,17 +188,21 @@ fn read_journals(
 
 /// By name. A host has several journals if several collectors ran on it.
 fn hosts_of(journals: &[HostJournal], axis: &clocks::Axis) -> Vec<Host> {
-    let mut records: Vec<_> = journals.iter().map(|journal| &journal.host).collect();
-    records.sort_by_key(|host| &host.name);
-    let hosts = records.chunk_by(|a, b| a.name == b.name).map(|records| {
-        let sum = |field: fn(&HostRecord) -> u64| records.iter().map(|host| field(host)).sum();
+    let mut journals: Vec<_> = journals.iter().collect();
+    journals.sort_by_key(|journal| &journal.host.name);
+    let hosts = journals.chunk_by(|a, b| a.host.name == b.host.name).map(|own| {
+        let sum =
+            |field: fn(&HostRecord) -> u64| own.iter().map(|journal| field(&journal.host)).sum();
+        let HostJournal { host: first, journal } = own[0];
         Host {
-            name: records[0].name.clone(),
-            cores: records[0].cores,
-            has_other_cores: records[0].has_other_cores,
+            name: first.name.clone(),
+            cores: first.cores,
+            has_other_cores: first.has_other_cores,
+            cpu: journal.cpu.clone(),
+            settings: own.iter().flat_map(|own| own.journal.settings.iter().cloned()).collect(),
             lost_samples: sum(|host| host.lost_samples),
             throttled_samples: sum(|host| host.throttled_samples),
-            clock_error_nanos: axis.error(records[0]),
+            clock_error_nanos: axis.error(first),
             collector_cpu_nanos: sum(|host| host.collector_cpu_nanos),
             collector_peak_bytes: sum(|host| host.collector_peak_bytes),
         }

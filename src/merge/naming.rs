@@ -1,20 +1,26 @@
 //! Naming each distinct address once for the whole job, one image per task.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
-use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Place, Symbolizer};
+use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Listing, Symbolizer};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
-use super::{HostJournal, stage};
+use super::{HostJournal, origin, stage};
 use crate::store::{
     Content, Directory, ImageRecord, NameSettings, NamedFrame, NamedImage, NamedPlace, Step,
 };
 
+/// A function without lines keeps its machine code only if it has one sample in this many.
+const RAREST_LISTED: u64 = 5000;
+
 pub struct ImageNames {
     pub named: NamedImage,
+    /// By their start.
+    pub listings: BTreeMap<u64, Listing>,
     pub problem: Option<String>,
 }
 
@@ -37,7 +43,8 @@ impl Names for &[ImageNames] {
 #[derive(Default)]
 struct Wanted<'a> {
     records: Vec<&'a ImageRecord>,
-    addresses: BTreeSet<u64>,
+    /// With the nanoseconds that were sampled right there.
+    addresses: BTreeMap<u64, u64>,
 }
 
 /// Sorted by content.
@@ -50,10 +57,15 @@ pub fn name_all(
 ) -> Vec<ImageNames> {
     let mut wanted = BTreeMap::<&Content, Wanted>::new();
     for HostJournal { journal, .. } in journals {
-        let mut addresses = BTreeMap::<u32, Vec<u64>>::new();
-        for (_, node) in &journal.nodes {
+        let (mut addresses, mut nanos) =
+            (BTreeMap::<u32, Vec<_>>::new(), FxHashMap::<_, u64>::default());
+        journal.costs.values().for_each(|cost| *nanos.entry(cost.node).or_default() += cost.nanos);
+        for (id, node) in &journal.nodes {
             if let Step::Code { image, address } = node.label {
-                addresses.entry(image).or_default().push(address);
+                addresses
+                    .entry(image)
+                    .or_default()
+                    .push((address, nanos.get(id).copied().unwrap_or(0)));
             }
         }
         for (record, addresses) in
@@ -64,15 +76,19 @@ pub fn name_all(
             if image.records.iter().all(|known| known.path != record.path) {
                 image.records.push(record);
             }
-            image.addresses.extend(addresses);
+            addresses.iter().for_each(|&(address, nanos)| {
+                *image.addresses.entry(address).or_default() += nanos
+            });
         }
     }
     let search = debug_search(settings);
+    let least_listed =
+        wanted.values().flat_map(|image| image.addresses.values()).sum::<u64>() / RAREST_LISTED;
     stage(progress, "naming addresses", wanted.len());
     let wanted: Vec<_> = wanted.into_iter().collect();
     let named = wanted.into_par_iter().with_max_len(1).map(|(content, wanted)| {
         let earlier = earlier.iter().find(|image| image.content == *content);
-        name_one(directory, content, &wanted, &search, earlier)
+        name_one(directory, content, &wanted, &search, earlier, least_listed)
     });
     named.inspect(|_| progress.inc(1)).collect()
 }
@@ -122,11 +138,20 @@ fn name_one(
     wanted: &Wanted,
     search: &DebugSearch,
     earlier: Option<&NamedImage>,
+    least_listed: u64,
 ) -> ImageNames {
     let mut symbolizer = open(directory, content, &wanted.records, search);
     let (is_gone, mut is_nameless, mut is_all_kept) = (symbolizer.image().is_none(), false, true);
-    let places = wanted.addresses.iter().map(|&address| {
-        let place = stored(symbolizer.place(ImageAddress(address)));
+    let (has_loops, mut routines) = (is_users(wanted.records[0]), BTreeMap::<u64, u64>::new());
+    let places = wanted.addresses.iter().map(|(&address, &nanos)| {
+        let place = name(&mut symbolizer, address, has_loops);
+        if let Some(spot) = &place.spot {
+            let worth = if detail(&place).1 { u64::MAX } else { nanos };
+            routines
+                .entry(spot.routine)
+                .and_modify(|sum| *sum = sum.saturating_add(worth))
+                .or_insert(worth);
+        }
         let kept = earlier.and_then(|earlier| earlier.place(address)).filter(|kept| {
             detail(kept) > detail(&place) || is_gone && detail(kept) == detail(&place)
         });
@@ -144,14 +169,24 @@ fn name_one(
         )
     };
     let problem = symbolizer.problem().filter(|_| !is_all_kept).map(Into::into);
-    ImageNames { named, problem: is_nameless.then(gone).or(problem) }
+    let listed = routines.into_iter().filter(|&(_, worth)| worth > least_listed);
+    let listings =
+        listed.filter_map(|(start, _)| Some((start, symbolizer.listing(start)?))).collect();
+    ImageNames { named, listings, problem: is_nameless.then(gone).or(problem) }
 }
 
 fn detail(place: &NamedPlace) -> (bool, bool, usize) {
     (place.is_named, place.frames.iter().any(|frame| frame.line.is_some()), place.frames.len())
 }
 
-pub fn stored(place: Place) -> NamedPlace {
+/// Nobody tunes the loops of MPI or libc.
+pub fn is_users(image: &ImageRecord) -> bool {
+    let name = image.path().file_name().unwrap_or_default().to_string_lossy();
+    !origin::of_module(&name, image.is_program).is_runtime()
+}
+
+pub fn name(symbolizer: &mut Symbolizer, address: u64, has_loops: bool) -> NamedPlace {
+    let place = symbolizer.place(ImageAddress(address));
     let frames = place.frames.into_iter().map(|frame| NamedFrame {
         function: frame.function,
         variant: frame.variant,
@@ -161,5 +196,6 @@ pub fn stored(place: Place) -> NamedPlace {
         frames: frames.collect(),
         is_named: place.is_named,
         imported_callee: place.imported_callee,
+        spot: has_loops.then(|| symbolizer.spot(ImageAddress(address))).flatten(),
     }
 }

@@ -112,6 +112,7 @@ impl Numbering {
                 .or(first.map(|rank| &rank.command))
                 .cloned()
                 .unwrap_or_default(),
+            notes: manifest.map(|manifest| manifest.notes.clone()).unwrap_or_default(),
             started_unix_nanos: started,
             wall_nanos: end
                 .map_or(ends.max().unwrap_or(0).saturating_sub(started), |end| end.wall_nanos),

@@ -44,10 +44,10 @@ pub fn attach(
         let bytes = metadata.and_then(|_| fs::read(&path).ok());
         let (now, kept) =
             (bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), earlier.get(&file.path));
-        let is_suspect =
+        file.is_newer =
             is_newer && now.is_some() && kept.is_none_or(|kept| Some(kept) == now.as_ref());
         file.text = if is_newer { kept.cloned().or(now) } else { now.or_else(|| kept.cloned()) };
-        is_suspect.then(|| file.name().to_owned())
+        file.is_newer.then(|| file.name().to_owned())
     });
     let newer: Vec<_> = newer.collect();
     let others =

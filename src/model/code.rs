@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileId, FunctionId, Id, LocationId, ModuleId};
+use super::{FileId, FunctionId, Id, LocationId, Machine, ModuleId, Spot};
 
 /// Whose code a function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -98,6 +98,8 @@ pub struct SourceFile {
     pub path: String,
     /// The file as it was at the merge, if it was there.
     pub text: Option<String>,
+    /// That was changed after the build, so it may not match the lines.
+    pub is_newer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -112,6 +114,8 @@ pub struct Location {
     pub function: FunctionId,
     pub line: Option<SourceLine>,
     pub is_inlined: bool,
+    /// Only the innermost frame at an address has one.
+    pub spot: Option<Spot>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,6 +124,7 @@ pub struct Code {
     pub functions: Vec<Function>,
     pub files: Vec<SourceFile>,
     pub locations: Vec<Location>,
+    pub machine: Machine,
 }
 
 fn last_component(path: &str) -> &str {
@@ -154,6 +159,11 @@ impl Code {
         self.locations[id.index()]
     }
 
+    /// The location that all instructions of its line share.
+    pub fn plain(&self, id: LocationId) -> LocationId {
+        self.location(id).spot.map_or(id, |spot| spot.plain)
+    }
+
     pub fn function(&self, id: FunctionId) -> &Function {
         &self.functions[id.index()]
     }
@@ -184,6 +194,7 @@ impl Code {
     pub fn is_consistent(&self) -> bool {
         let module_exists = |module: ModuleId| module.index() < self.modules.len();
         self.functions.iter().all(|function| function.module.is_none_or(module_exists))
+            && self.machine.is_consistent(self)
             && self.locations.iter().all(|location| {
                 location.function.index() < self.functions.len()
                     && location.line.is_none_or(|line| line.file.index() < self.files.len())

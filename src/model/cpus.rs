@@ -1,8 +1,15 @@
-//! Sets of CPUs.
+//! Kinds and sets of CPUs.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub model: String,
+    /// Of its widest vectors.
+    pub vector_bits: u32,
+}
 
 /// Each run's first and last number, ascending.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

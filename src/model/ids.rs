@@ -27,7 +27,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(HostId, ModuleId, FileId, FunctionId, LocationId, NodeId);
+ids!(HostId, ModuleId, FileId, FunctionId, LocationId, NodeId, LoopId, RoutineId);
 
 /// A process's number in its job. A plain command is rank 0.
 #[derive(

@@ -5,6 +5,8 @@ mod counter;
 mod cpus;
 mod ids;
 mod interner;
+mod machine;
+mod notes;
 mod profile;
 mod recent;
 mod run;
@@ -14,9 +16,13 @@ mod tree;
 
 pub use code::{Code, Function, Location, Marker, Module, Origin, SourceFile, SourceLine};
 pub use counter::{Count, Counter};
-pub use cpus::Cpus;
-pub use ids::{FileId, FunctionId, HostId, Id, LocationId, ModuleId, NodeId, Rank, ranges};
+pub use cpus::{Cpu, Cpus};
+pub use ids::{
+    FileId, FunctionId, HostId, Id, LocationId, LoopId, ModuleId, NodeId, Rank, RoutineId, ranges,
+};
 pub use interner::Interner;
+pub use machine::{Extent, Loop, Machine, Marks, Optimisation, Routine, Spot, Turn, Width};
+pub use notes::Notes;
 pub use profile::{Host, Profile, StackCounts, Thread};
 pub use recent::{Block, Recent};
 pub use run::{Exit, Run, Stage};

@@ -1,11 +1,13 @@
 //! A whole job's measurements.
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Count, Counter, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Recent, Run, Span,
+    Code, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Recent, Run,
+    Span,
 };
 
 /// Samples by how far their stacks can be trusted.
@@ -39,6 +41,9 @@ pub struct Host {
     pub cores: u32,
     /// Those are only part of the host.
     pub has_other_cores: bool,
+    pub cpu: Cpu,
+    /// Those of the ranks' variables that steer OpenMP and binding, each with all of its values.
+    pub settings: BTreeSet<(String, String)>,
     pub lost_samples: u64,
     pub throttled_samples: u64,
     /// How far its times may be off the job's axis. `None` if nothing bounds that.
@@ -104,6 +109,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The most CPU time that one sample stands for.
+    pub fn longest_period_nanos(&self) -> u64 {
+        1_000_000_000 / u64::from(self.run.frequency.max(1))
+    }
+
     /// Whether every id points into its table, so that queries can index freely.
     pub fn is_consistent(&self) -> bool {
         let node_is_sound = |(index, node): (usize, &Node<LocationId>)| {

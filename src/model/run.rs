@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Rank;
+use super::{Notes, Rank};
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,7 @@ pub enum Stage {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub command: Vec<String>,
+    pub notes: Notes,
     pub started_unix_nanos: u64,
     pub wall_nanos: u64,
     pub frequency: u32,

@@ -55,14 +55,18 @@ impl Directory {
             let directory = Self::at(entry.file_name());
             let metadata =
                 directory.manifest().metadata().or_else(|_| directory.merged().metadata()).ok()?;
-            let is_ours = is_record(&directory.merged()) || !directory.journals().ok()?.is_empty();
-            is_ours.then_some((metadata.modified().ok()?, directory))
+            directory.holds_records().then_some((metadata.modified().ok()?, directory))
         });
         let newest = dated.max_by_key(|(modified, _)| *modified).map(|(_, directory)| directory);
         newest.or_else(|| Some(Self::at(".")).filter(Self::holds_profile)).context(
             "there is no profile in the working directory. \
              Name one, or record one with `hpcrun-rs COMMAND`.",
         )
+    }
+
+    /// Stricter than `holds_profile`: other programs have a `run.json` or a `profile` too.
+    pub fn holds_records(&self) -> bool {
+        is_record(&self.merged()) || self.journals().is_ok_and(|journals| !journals.is_empty())
     }
 
     pub fn holds_profile(&self) -> bool {
@@ -101,10 +105,7 @@ impl Directory {
 
     /// Where the copy of an image goes that the merge could not otherwise reach.
     pub fn saved_image(&self, content: &Content) -> PathBuf {
-        self.0.join("images").join(match content {
-            Content::BuildId(id) => hex::encode(id),
-            Content::Hash(hash) => format!("xxh3-{hash:032x}"),
-        })
+        self.0.join("images").join(content.to_string())
     }
 
     /// By name.

@@ -13,7 +13,7 @@ use super::{
     Batch, CounterRecord, HostRecord, ImageRecord, Overflows, Owner, ProcessRecord, RankRecord,
     Reading, Samples, Step, ThreadRecord, Track, chunk,
 };
-use crate::model::{Node, NodeId, StackCounts};
+use crate::model::{Cpu, Node, NodeId, StackCounts};
 
 pub(super) const MAGIC: &[u8; 8] = b"HPCRSJNL";
 /// Ends a journal whose collector is done.
@@ -94,6 +94,8 @@ pub struct Journal {
     pub counters: Vec<CounterRecord>,
     pub readings: BTreeMap<(Owner, u32), Reading>,
     pub warnings: Vec<String>,
+    pub cpu: Cpu,
+    pub settings: Vec<(String, String)>,
     pub bytes: u64,
     /// Bytes that belong to no intact chunk.
     pub damaged_bytes: u64,
@@ -145,6 +147,8 @@ impl Journal {
         self.kernel_names.extend(batch.kernel_names);
         self.nodes.extend((batch.first_node..u32::MAX).map(NodeId).zip(batch.nodes));
         self.warnings.extend(batch.warnings);
+        self.cpu = batch.cpu.unwrap_or(std::mem::take(&mut self.cpu));
+        self.settings.extend(batch.settings);
         self.readings.extend(batch.readings);
         if !batch.counters.is_empty() {
             self.counters = batch.counters;

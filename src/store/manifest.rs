@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::staged;
 use super::{Directory, FORMAT_VERSION, check_version};
-use crate::model::Exit;
+use crate::model::{Exit, Notes};
 
 /// Names one run on all of its hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,13 +78,20 @@ pub struct Manifest {
     pub command: Vec<String>,
     pub measure: Measure,
     pub names: NameSettings,
+    pub notes: Notes,
     /// Only a front end knows this.
     pub end: Option<RunEnd>,
 }
 
 impl Manifest {
-    pub fn new(run: RunId, command: Vec<String>, measure: Measure, names: NameSettings) -> Self {
-        Self { format: FORMAT_VERSION, run, command, measure, names, end: None }
+    pub fn new(
+        run: RunId,
+        command: Vec<String>,
+        measure: Measure,
+        names: NameSettings,
+        notes: Notes,
+    ) -> Self {
+        Self { format: FORMAT_VERSION, run, command, measure, names, notes, end: None }
     }
 
     pub fn read(directory: &Directory) -> anyhow::Result<Option<Self>> {

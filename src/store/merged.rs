@@ -3,6 +3,7 @@
 use std::{fs, io};
 
 use anyhow::Context;
+use hpcrun_unwinder::Spot;
 use serde::{Deserialize, Serialize};
 
 use super::directory::staged;
@@ -23,6 +24,7 @@ pub struct NamedPlace {
     pub frames: Vec<NamedFrame>,
     pub is_named: bool,
     pub imported_callee: Option<String>,
+    pub spot: Option<Spot>,
 }
 
 /// What an image's addresses were found to be, kept for a later merge without the image.

@@ -5,6 +5,7 @@ mod directory;
 mod journal;
 mod manifest;
 mod merged;
+mod notes;
 mod records;
 mod tail;
 

@@ -1,6 +1,7 @@
 //! What a journal says. Field and variant order is the format: see `docs/format.md`.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use hpcrun_unwinder::ContentId;
 use serde::{Deserialize, Serialize};
 
 use super::RunId;
-use crate::model::{Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts};
+use crate::model::{Cpu, Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts};
 
 /// One chunk: all that changed since the one before. Records with an id replace earlier ones, and
 /// hold running totals, so a damaged chunk costs little more than its own samples.
@@ -35,6 +36,10 @@ pub struct Batch {
     /// By owner and event.
     pub readings: Vec<((Owner, u32), Reading)>,
     pub warnings: Vec<String>,
+    /// In the first chunk.
+    pub cpu: Option<Cpu>,
+    /// Variables that steer OpenMP and binding, as they are first seen.
+    pub settings: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -156,6 +161,15 @@ pub struct ThreadRecord {
 pub enum Content {
     BuildId(Vec<u8>),
     Hash(u128),
+}
+
+impl fmt::Display for Content {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::BuildId(id) => hex::encode(id).fmt(formatter),
+            Self::Hash(hash) => write!(formatter, "xxh3-{hash:032x}"),
+        }
+    }
 }
 
 impl From<ContentId> for Content {

@@ -17,6 +17,15 @@ pub fn record(mut fields: Value) -> Value {
     fields
 }
 
+/// Appends the keys of `more`.
+pub fn extend(record: &mut Value, mut more: Value) {
+    record
+        .as_object_mut()
+        .zip(more.as_object_mut())
+        .into_iter()
+        .for_each(|(all, more)| all.append(more));
+}
+
 pub fn write_json(out: &mut dyn Write, fields: Value) -> io::Result<()> {
     let mut object = Map::from_iter([("schema".to_owned(), SCHEMA.into())]);
     object.extend(fields.as_object().cloned().unwrap_or_default());

@@ -143,7 +143,7 @@ fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
         sink.screen.paragraph(
             sink.out,
             "Findings ",
-            "none: no kind of waiting takes a notable share.",
+            "none: no kind of waiting, and no badly compiled code, takes a notable share.",
         )?;
     }
     write_findings(sink.out, sink.screen, &verdict.findings)

@@ -1,15 +1,21 @@
 //! Drawing the results of `analysis`: as tables, CSV, JSON, flame graphs, a page and the live view.
 
 mod annotate;
+mod assembly;
 mod balance;
 mod data;
 mod diagnosis;
+mod diff;
 mod events;
 mod figures;
 mod flame;
+mod list;
+mod loops;
 mod page;
 mod palette;
+mod plot;
 mod report;
+mod scaling;
 mod summary;
 mod table;
 pub mod top;
@@ -19,13 +25,18 @@ mod units;
 use std::io::Write;
 
 pub use annotate::annotate;
+pub use assembly::assembly;
 pub use balance::balance;
 pub use diagnosis::diagnosis;
+pub use diff::{diff, differential_flame_graph};
 pub use events::{EventRow, events};
 pub use figures::estimates;
 pub use flame::flame_graph;
+pub use list::{Entry, list};
 pub use page::page;
+pub use plot::scaling_plot;
 pub use report::report;
+pub use scaling::scaling;
 pub use summary::summary;
 pub use table::Screen;
 pub use tree::tree;

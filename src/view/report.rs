@@ -1,17 +1,22 @@
 //! The top-N table.
 
+use std::cell::LazyCell;
 use std::io;
 
 use hpcrun_unwinder::short_name;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value, json};
 
+use super::data::extend;
 use super::figures::Figures;
 use super::table::{Column, write_table};
 use super::units::{Unit, nothing_matches, percent};
-use super::{Format, Sink};
-use crate::analysis::{By, Detail, Row, Selected, Subject, details};
+use super::{Format, Sink, loops};
+use crate::analysis::{By, Detail, LoopFacts, Row, Scope, Selected, Subject, details, loop_facts};
 use crate::model::{FileId, Id};
+
+pub const NO_LOOPS: &str =
+    "No sample of this selection is in a loop of the program or its libraries.";
 
 /// What is known of a row besides its name.
 #[derive(Default)]
@@ -25,11 +30,13 @@ struct Facts<'a> {
     host: Option<&'a str>,
     thread: Option<&'a crate::model::Thread>,
     parts: Vec<(Detail, u64)>,
+    of_loop: LoopFacts,
 }
 
 fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
     let (code, hosts) = (selected.code, &selected.profile.hosts);
     let mut texts = FxHashMap::<FileId, Vec<&str>>::default();
+    let of_loops = LazyCell::new(|| loop_facts(selected, 0));
     let facts_of = |row: &Row| {
         let mut facts = Facts {
             function: row.function.map(|id| code.function(id).name.as_str()),
@@ -56,6 +63,7 @@ fn facts<'a>(selected: &Selected<'a>, rows: &[Row]) -> Vec<Facts<'a>> {
                     (Some(thread), Some(hosts[thread.host.index()].name.as_str()));
             }
             Subject::Category(category) => facts.parts = details(selected, category),
+            Subject::Loop(id) => facts.of_loop = of_loops[id.index()].clone(),
             Subject::Function(_) | Subject::Host(_) => {}
         }
         facts
@@ -76,7 +84,7 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
             .iter()
             .map(|&(part, cost)| (part.name().into(), unit.number(cost)))
             .collect();
-        let facts = json!({
+        let place = json!({
             "function": facts.function,
             "file": facts.file,
             "line": facts.line,
@@ -90,7 +98,12 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Vec<Value> {
             "helper": facts.thread.map(|thread| thread.is_helper),
             "parts": (!parts.is_empty()).then_some(parts),
         });
-        figures.row(row.subject.name(selected, by, str::to_owned), &row.amounts, facts)
+        let mut record =
+            figures.row(row.subject.name(selected, by, str::to_owned), &row.amounts, place);
+        if let Subject::Loop(id) = row.subject {
+            extend(&mut record, loops::record(selected, id, &facts.of_loop));
+        }
+        record
     });
     records.collect()
 }
@@ -108,6 +121,7 @@ pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io:
         By::Thread => &["host", "thread_name", "pid", "tid", "helper"],
         By::Host => &[],
         By::Category => &["parts"],
+        By::Loop => &[&["function", "file", "module"][..], &loops::KEYS].concat(),
     };
     let columns = [&["name", "self", "total"], details].concat();
     figures(selected, by).write_rows(sink, &columns, records(selected, by, rows))
@@ -123,6 +137,7 @@ pub fn heading(by: By) -> &'static str {
         By::Thread => "Thread",
         By::Host => "Host",
         By::Category => "Category",
+        By::Loop => "Loop",
     }
 }
 
@@ -135,6 +150,9 @@ pub fn table(
 ) -> io::Result<()> {
     if selected.total() == 0 {
         return writeln!(sink.out, "{}", nothing_matches(selected));
+    }
+    if by == By::Loop && rows.is_empty() {
+        return sink.screen.paragraph(sink.out, "", NO_LOOPS);
     }
     let figures = figures(selected, by);
     let (columns, cells) = grid(selected, &figures, by, rows, shows_totals);
@@ -157,14 +175,15 @@ pub fn grid<'a>(
         By::Rank => &["Host"],
         By::Thread => &["Name", "Host"],
         By::Category => &["Parts"],
+        By::Loop => &["Function", "Inside"],
         By::Module | By::Host => &[],
     };
-    let shows_totals =
-        shows_totals && matches!(by, By::Line | By::Function | By::File | By::Module);
+    let shows_totals = shows_totals && by.scope() == Scope::Code && by != By::Category;
     let (unit, main) = (Unit::main(selected), &figures.main_heading);
     let mut columns = vec![Column::Number("Self"), Column::Number(main)];
     columns.extend(shows_totals.then_some(Column::Number("Total")));
     columns.extend(figures.columns());
+    columns.extend((by == By::Loop).then_some(Column::Word("Vectors")));
     columns.push(Column::Name(heading(by)));
     columns.extend(details.iter().copied().map(Column::Detail));
     let cells = rows.iter().zip(facts(selected, rows)).map(|(row, facts)| {
@@ -174,6 +193,7 @@ pub fn grid<'a>(
         ];
         cells.extend(shows_totals.then(|| percent(row.total, selected.total())));
         cells.extend(figures.cells(&row.amounts));
+        cells.extend((by == By::Loop).then(|| loops::vector_cell(&facts.of_loop)));
         cells.push(row.subject.name(selected, by, short_name));
         let details = match by {
             By::Line => [
@@ -194,6 +214,10 @@ pub fn grid<'a>(
                 });
                 [Some(parts.collect::<Vec<_>>().join(", ")), None]
             }
+            By::Loop => [
+                facts.function.filter(|_| row.line.is_some()).map(short_name),
+                loops::parent_name(selected, &facts.of_loop, short_name),
+            ],
             By::Rank | By::Module | By::Host => [facts.host.map(Into::into), None],
         };
         cells.extend(details.map(Option::unwrap_or_default));

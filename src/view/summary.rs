@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::data::{write_csv, write_json};
+use super::data::{extend, write_csv, write_json};
 use super::diagnosis::{finding_records, write_findings};
 use super::figures::{caveat, described, ratio_text};
+use super::list::experiment;
 use super::units::{Unit, counted, percent, seconds, seconds_of};
 use super::{Format, Sink, report};
 use crate::analysis::{By, Finding, Part, Ratio, Row, Scope, Selected, Series, Summary};
@@ -80,7 +81,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
             .collect()
     };
     let derived = ratios(selected).map(|(ratio, value)| (ratio.key, value.into()));
-    json!({
+    let mut fields = json!({
         "command": run.command,
         "finished": run.finished,
         "exit_status": run.exit.map(Exit::status),
@@ -110,9 +111,10 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "counters": each_counter(|described| described["total"].clone()),
         "counter_details": each_counter(|described| described),
         "derived": derived.collect::<Map<_, _>>(),
-        "tags": {},
         "warnings": summary.warnings,
-    })
+    });
+    extend(&mut fields, experiment(selected.profile));
+    fields
 }
 
 /// The lines above the table, each with its label.
@@ -120,6 +122,8 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
     let (run, has_samples) = (&selected.profile.run, summary.stacks.samples() > 0);
     let mut facts =
         vec![("Command", shell_words(&run.command)), ("Run", run_line(selected, summary))];
+    facts.extend((!run.notes.tags.is_empty()).then(|| ("Tags", run.notes.tag_list())));
+    facts.extend(run.notes.comment.clone().map(|comment| ("Comment", comment)));
     if has_samples || summary.cpu_nanos > NOTABLE_NANOS {
         let parts = summary.parts.iter().map(|&(part, nanos)| (part_names(part).1.into(), nanos));
         facts.push(("CPU time", shares_line("", parts.collect())));

@@ -42,6 +42,8 @@ pub enum Column<'a> {
     Number(&'a str),
     /// A number that is left out if there is no room.
     Extra(&'a str),
+    /// Brief text, which is never cut.
+    Word(&'a str),
     /// What the row is. It is cut last, in the middle.
     Name(&'a str),
     /// Cut first, at the end, and left out if there is no room or nothing in it.
@@ -52,6 +54,7 @@ impl<'a> Column<'a> {
     fn heading(self) -> &'a str {
         let (Self::Number(heading)
         | Self::Extra(heading)
+        | Self::Word(heading)
         | Self::Name(heading)
         | Self::Detail(heading)) = self;
         heading
@@ -122,7 +125,7 @@ fn fit(columns: &[Column], mut widths: Vec<usize>, room: usize, good_name: usize
     };
     let narrow = |widths: &mut Vec<usize>, details: bool, least: usize| {
         let is_kind = |index: &usize| match columns[*index] {
-            Column::Number(_) | Column::Extra(_) => false,
+            Column::Number(_) | Column::Extra(_) | Column::Word(_) => false,
             column => matches!(column, Column::Detail(_)) == details,
         };
         while is_too_wide(widths)

@@ -49,6 +49,11 @@ impl<'a> Unit<'a> {
         if self.metric.is_time() { seconds(amount).into() } else { amount.into() }
     }
 
+    /// For a sentence.
+    pub fn amount(&self, amount: u64) -> String {
+        self.cell(Some(amount)) + if self.metric.is_time() { " s" } else { "" }
+    }
+
     pub fn cell(&self, amount: Option<u64>) -> String {
         match amount {
             None => "not counted".into(),

@@ -120,6 +120,11 @@ impl CallFrameInfo {
         self.find(address).map_or_else(|gap| gap, |entry| entry.addresses.clone())
     }
 
+    /// The function around `address`, if it is described.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        self.find(address).ok().map(|entry| entry.addresses.clone())
+    }
+
     /// `None` where no entry covers `address`. Only for an image of this machine's kind.
     pub fn row(&self, address: u64) -> Option<gimli::Result<Row>> {
         let entry = self.find(address).ok()?;

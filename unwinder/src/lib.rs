@@ -1,4 +1,4 @@
-//! The ELF and DWARF side of hpcrun-rs: images, address spaces, stack walks and names.
+//! The ELF and DWARF side of hpcrun-rs: images, address spaces, stack walks, names and loops.
 //!
 //! This crate knows nothing of perf. It is internal to hpcrun-rs and has no stable API.
 
@@ -6,13 +6,17 @@ mod address;
 mod arch;
 mod cfi;
 mod elf;
+mod loops;
 mod rule;
 mod symbols;
 mod walk;
 
 pub use address::{Frame, ImageAddress, ImageId};
 pub use elf::{ContentId, ElfError, ElfFile};
-pub use symbols::{DebugSearch, Place, SourceFrame, Symbolizer, short_name};
+pub use loops::{Architecture, Disassembled, Listing, Marks, Optimisation, Width};
+pub use symbols::{
+    DebugSearch, Place, SourceFrame, SourceLoop, Spot, Symbolizer, Turn, short_name,
+};
 pub use walk::{
     AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Pace, Process, Seam, Seams, ThreadState,
     Trust, Unwinder, Walk,

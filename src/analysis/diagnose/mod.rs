@@ -1,6 +1,7 @@
 //! Why the job is slow: its efficiency, who waits, and the code that they wait for.
 
 mod blame;
+mod compiled;
 mod efficiency;
 mod findings;
 mod lanes;
@@ -47,7 +48,7 @@ pub struct Verdict {
     pub parts: Option<[Efficiency; 2]>,
     /// Seconds by what they were waiting for.
     pub waiting: Vec<(&'static str, f64)>,
-    /// Largest first, as are the next two.
+    /// Largest first, as are the next two. Findings about waiting are before those about code.
     pub causes: Vec<Cause>,
     pub serial: Vec<Cause>,
     pub findings: Vec<Finding>,
@@ -110,6 +111,19 @@ fn doubts(job: &Job) -> Vec<String> {
         }
     }
     notes
+}
+
+/// The ranks, the workers and the elapsed seconds of the part of a run that is selected and measured.
+pub fn extent(selected: &Selected) -> (usize, usize, f64) {
+    let (job, run) = (Job::new(selected, |_| true), &selected.profile.run);
+    let seconds = match selected.is_timed || run.paused_nanos > 0 {
+        true => {
+            job.ranks.iter().map(|rank| rank.presence()).max().unwrap_or(0) as f64
+                * job.tick_seconds
+        }
+        false => run.wall_nanos as f64 / 1e9,
+    };
+    (job.ranks.len(), job.lanes().count(), seconds)
 }
 
 /// `coordinators` are ranks that do none of the work by design.
@@ -198,6 +212,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         notes.push("There is one worker, so it waits for no other. `hpcrun-rs report --metric wall` shows where its time went.".into());
     }
     writer.findings.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    writer.findings.extend(compiled::findings(selected));
     let verdict = Verdict {
         elapsed: elapsed * job.tick_seconds,
         ranks: job.ranks.len(),

@@ -51,7 +51,8 @@ impl Default for Viewer {
 
 pub fn top(TopArguments { display, source, program, options }: TopArguments) -> Exit {
     let given = source.profile.clone();
-    let viewer = Viewer { display, selection: source.selection(), notices: Vec::new() };
+    let viewer =
+        Viewer { display, selection: source.selection.into_selection(), notices: Vec::new() };
     if program.is_empty() && options.pid.is_empty() {
         let is_interactive = viewer.can_draw(&io::stdout());
         let directory = source::directory(given.as_deref(), is_interactive);

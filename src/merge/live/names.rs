@@ -1,9 +1,9 @@
 //! Naming addresses as they turn up, with each image's debug information kept open.
 
-use hpcrun_unwinder::{DebugSearch, ImageAddress, Symbolizer};
+use hpcrun_unwinder::{DebugSearch, Symbolizer};
 use rustc_hash::FxHashMap;
 
-use crate::merge::naming::{Names, debug_search, open, stored};
+use crate::merge::naming::{Names, debug_search, is_users, name, open};
 use crate::store::{Content, Directory, ImageRecord, NameSettings, NamedPlace};
 
 struct Image {
@@ -58,7 +58,9 @@ impl Names for LiveNames {
             self.images.len() - 1
         });
         let Image { symbolizer, places, .. } = &mut self.images[number];
-        let name = || stored(symbolizer.place(ImageAddress(address)));
-        Some((number, places.entry(address).or_insert_with(name)))
+        Some((
+            number,
+            places.entry(address).or_insert_with(|| name(symbolizer, address, is_users(record))),
+        ))
     }
 }

@@ -18,6 +18,8 @@ pub struct Facts {
     /// The runtime has been entered at `fork`, and has not called back yet.
     pub is_forking: bool,
     is_broken: bool,
+    /// Equal for paths that differ only in their instructions.
+    plain: Option<NodeId>,
 }
 
 pub struct Paths<'a> {
@@ -27,6 +29,9 @@ pub struct Paths<'a> {
     /// The regions and tasks that were seen to run directly under each calling line.
     opened: FxHashMap<LocationId, FxHashSet<FunctionId>>,
     grafts: FxHashMap<(NodeId, Place), NodeId>,
+    plain_paths: CallTree<LocationId>,
+    /// A compiler can copy a call. The first copy stands for all, by their plain path.
+    first_forks: FxHashMap<Option<NodeId>, NodeId>,
 }
 
 /// Where a worker's path belongs.
@@ -48,8 +53,8 @@ fn may_fork(entry: &str) -> bool {
 
 impl<'a> Paths<'a> {
     pub fn new(code: &'a Code, tree: &'a mut CallTree<LocationId>) -> Self {
-        let (facts, opened, grafts) = Default::default();
-        let mut paths = Self { code, tree, facts, opened, grafts };
+        let (facts, opened, grafts, plain_paths, first_forks) = Default::default();
+        let mut paths = Self { code, tree, facts, opened, grafts, plain_paths, first_forks };
         paths.learn();
         paths
     }
@@ -62,10 +67,12 @@ impl<'a> Paths<'a> {
             let mut facts = parent.map(|parent| self.facts[parent.index()]).unwrap_or_default();
             let (function, described) =
                 (self.code.location(label).function, self.code.function_at(label));
+            facts.plain = Some(self.plain_paths.child(facts.plain, self.code.plain(label)));
             facts.is_broken |= described.is(Marker::BrokenStack);
             match described.origin {
                 Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(&described.name) => {
-                    (facts.fork, facts.is_forking) = (Some(id), true);
+                    let first = *self.first_forks.entry(facts.plain).or_insert(id);
+                    (facts.fork, facts.is_forking) = (Some(first), true);
                 }
                 Origin::OpenMp if !facts.has_user && !facts.is_broken => {
                     facts.worker_root = facts.worker_root.or(Some(id));
@@ -96,7 +103,7 @@ impl<'a> Paths<'a> {
 
     /// The line that makes this fork.
     pub fn site(&self, fork: NodeId) -> LocationId {
-        let mut labels = self.upwards(fork).map(|node| self.tree.get(node).label);
+        let mut labels = self.upwards(fork).map(|node| self.code.plain(self.tree.get(node).label));
         labels.find(|&label| is_user(self.code.function_at(label).origin)).unwrap_or_default()
     }
 

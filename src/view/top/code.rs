@@ -44,7 +44,11 @@ pub fn ranking(selected: &Selected, by: By, filter: &str, look: Look) -> Page {
     }
     rows.truncate(MOST_ROWS);
     if rows.is_empty() {
-        return Page::saying(&nothing_matches(selected), look.width);
+        let has_no_loops = by == By::Loop && filter.is_empty();
+        return Page::saying(
+            &if has_no_loops { report::NO_LOOPS.into() } else { nothing_matches(selected) },
+            look.width,
+        );
     }
     let (mut columns, mut cells) = report::grid(selected, &figures, by, &rows, by != By::Line);
     let amount = 1..if look.width < WIDE && selected.metric().is_time() { 2 } else { 1 };

@@ -168,7 +168,7 @@ impl Top {
             code
         };
         match code {
-            KeyCode::Char(digit @ '1'..='7') => self.open(Tab::ALL[digit as usize - '1' as usize]),
+            KeyCode::Char(digit @ '1'..='8') => self.open(Tab::ALL[digit as usize - '1' as usize]),
             KeyCode::Tab => self.open(Tab::ALL[(self.tab as usize + 1) % tabs]),
             KeyCode::BackTab => self.open(Tab::ALL[(self.tab as usize + tabs - 1) % tabs]),
             KeyCode::Enter => self.follow(target),

@@ -30,6 +30,7 @@ const RECENT_SECONDS: u64 = 5;
 pub enum Tab {
     Lines,
     Functions,
+    Loops,
     Tree,
     Flame,
     Ranks,
@@ -39,9 +40,10 @@ pub enum Tab {
 }
 
 impl Tab {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Lines,
         Self::Functions,
+        Self::Loops,
         Self::Tree,
         Self::Flame,
         Self::Ranks,
@@ -232,9 +234,8 @@ impl Top {
         };
         let parts = [
             selected.map(|selected| {
-                let (unit, suffix) =
-                    (Unit::main(selected), if selected.metric().is_time() { " s" } else { "" });
-                format!("{} {}{suffix}", unit.title(), unit.cell(Some(selected.total())))
+                let unit = Unit::main(selected);
+                format!("{} {}", unit.title(), unit.amount(selected.total()))
             }),
             Some(window),
             phases.as_ref().map(|phases| format!("phase {phases}")),
@@ -299,6 +300,7 @@ impl Top {
                 Page::saying(&(nothing_matches(selected) + advice), look.width)
             }
             Screen::Tab(Tab::Functions) => code::ranking(selected, By::Function, filter, look),
+            Screen::Tab(Tab::Loops) => code::ranking(selected, By::Loop, filter, look),
             Screen::Tab(Tab::Tree) => code::tree(selected, closed, look),
             Screen::Tab(Tab::Flame) => flame::flame(selected, self.zoom, look),
             Screen::Source(function, line) => code::source(selected, function, line, look),

@@ -7,7 +7,7 @@ use super::page::{MARGIN, Page, Target, text, wrapped};
 use super::{Look, matches};
 
 const KEYS: [(&str, &str); 14] = [
-    ("1-7 Tab", "Go to a screen"),
+    ("1-8 Tab", "Go to a screen"),
     ("arrows PgUp PgDn", "Move; also h j k l, Home and End"),
     ("Enter", "Open source and callers, or pick the rank or thread"),
     ("Esc Backspace", "Go back, or else clear the filter, or else the pick"),

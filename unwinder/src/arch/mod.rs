@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use object::elf::{EM_AARCH64, EM_X86_64, Machine};
 
+use crate::loops::{Architecture, Operation};
 use crate::rule::Rule;
 
 /// The registers and frames of this machine.
@@ -31,7 +32,7 @@ const LARGEST_SEARCHED_FUNCTION: u64 = 256 << 10;
 pub(crate) type ReadCode<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
 
 /// The destination of a call or a jump.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Target {
     Direct(u64),
     /// Whatever the word at this address holds, as in the GOT.
@@ -49,8 +50,19 @@ pub(crate) enum Correction {
     Stale,
 }
 
+/// What the instructions in some bytes do, and how they are written.
+pub(crate) trait Disassembly {
+    fn architecture(&self) -> Architecture;
+
+    /// `None` if any cannot be decoded.
+    fn operations(&self, start: u64, bytes: &[u8]) -> Option<Vec<Operation>>;
+
+    /// Each one's address, and its text if it can be decoded.
+    fn texts(&self, start: u64, bytes: &[u8]) -> Vec<(u64, Option<String>)>;
+}
+
 /// Where calls and jumps lead.
-pub(crate) trait InstructionSet: Debug + Sync {
+pub(crate) trait InstructionSet: Disassembly + Debug + Sync {
     /// The call that would return to `return_address`, if the bytes before it are one.
     fn call_before(&self, return_address: u64, read: ReadCode) -> Option<Target>;
 
@@ -81,6 +93,13 @@ pub(crate) fn of_machine(machine: Machine) -> Option<&'static dyn InstructionSet
         EM_X86_64 => Some(&x86_64::Instructions),
         EM_AARCH64 => Some(&aarch64::Instructions),
         _ => None,
+    }
+}
+
+pub(crate) fn of(architecture: Architecture) -> &'static dyn InstructionSet {
+    match architecture {
+        Architecture::X86_64 => &x86_64::Instructions,
+        Architecture::Aarch64 => &aarch64::Instructions,
     }
 }
 

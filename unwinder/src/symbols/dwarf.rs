@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,15 +26,17 @@ pub(super) type Reader = gimli::EndianArcSlice<LittleEndian>;
 pub(super) struct Described {
     /// Outermost first. Empty where no function is described.
     pub frames: Vec<SourceFrame>,
+    /// For each frame, which function or inlined call it is.
+    pub entries: Vec<UnitOffset>,
     /// The line, where there is one but no function.
     pub line_only: Option<(String, u32)>,
 }
 
 /// A frame as addr2line finds it.
-struct RawFrame {
-    entry: Option<UnitOffset>,
-    file: Option<String>,
-    line: Option<u32>,
+pub(super) struct RawFrame<'a> {
+    pub entry: Option<UnitOffset>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
 }
 
 pub(super) struct DebugInfo {
@@ -150,15 +153,17 @@ impl DebugInfo {
         if raw.last().is_some_and(|innermost| innermost.line.is_none()) {
             raw = self.nearby_with_line(address, &raw)?.unwrap_or(raw);
         }
+        let raw: Vec<_> =
+            raw.iter().map(|raw| (raw.entry, raw.file.map(String::from), raw.line)).collect();
         let unit = self.split.finish(self.context.find_dwarf_and_unit(address));
         let mut described = Described::default();
-        if let Some((unit, entry)) = unit.zip(raw.first().and_then(|outermost| outermost.entry))
+        if let Some((unit, entry)) = unit.zip(raw.first().and_then(|outermost| outermost.0))
             && is_discarded(unit, entry, address)?
         {
             return Ok(described);
         }
         let mut outer_is_region = false;
-        for RawFrame { entry, file, line } in raw {
+        for (entry, file, line) in raw {
             let Some((unit, entry)) = unit.zip(entry) else {
                 described.line_only = file.zip(line);
                 continue;
@@ -169,12 +174,14 @@ impl DebugInfo {
             let Some(name) = choose_name(&declaration, symbol) else {
                 described.line_only = line;
                 described.frames.clear();
+                described.entries.clear();
                 continue;
             };
             let is_region = name.region.is_some();
             if is_region && outer_is_region {
                 // clang wraps a region's body in a second function of its own.
                 described.frames.last_mut().into_iter().for_each(|outer| outer.line = line.clone());
+                described.entries.last_mut().into_iter().for_each(|outer| *outer = entry);
                 continue;
             }
             outer_is_region = is_region;
@@ -188,6 +195,7 @@ impl DebugInfo {
                 name.text
             };
             described.frames.push(SourceFrame { function, variant: declaration.variant, line });
+            described.entries.push(entry);
         }
         Ok(described)
     }
@@ -205,12 +213,28 @@ impl DebugInfo {
         Ok(Some((file, just_above.min().unwrap_or(first))))
     }
 
-    fn raw_frames(&self, address: u64) -> gimli::Result<Vec<RawFrame>> {
+    /// The rows of the line table in `addresses`: where each starts, its length, file and line.
+    pub fn rows(&self, addresses: Range<u64>) -> impl Iterator<Item = (u64, u64, &str, u32)> {
+        let rows =
+            self.context.find_location_range(addresses.start, addresses.end).into_iter().flatten();
+        rows.filter_map(|(start, length, at)| Some((start, length, at.file?, at.line.unwrap_or(0))))
+    }
+
+    /// The compiler of the code at `address`, with its flags if it records them.
+    pub fn compiler(&self, address: u64) -> Option<String> {
+        let unit = self.split.finish(self.context.find_dwarf_and_unit(address))?;
+        let named =
+            unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
+        Some(String::from_utf8_lossy(unit.attr_string(named).ok()?.bytes()).into())
+    }
+
+    /// Outermost first.
+    pub fn raw_frames(&self, address: u64) -> gimli::Result<Vec<RawFrame<'_>>> {
         let mut found = self.split.finish(self.context.find_frames(address))?;
         let mut frames = Vec::new();
         while let Some(frame) = found.next()? {
             let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
-            frames.push(RawFrame { entry: frame.dw_die_offset, file: file.map(Into::into), line });
+            frames.push(RawFrame { entry: frame.dw_die_offset, file, line });
         }
         frames.reverse();
         Ok(frames)
@@ -222,7 +246,7 @@ impl DebugInfo {
         &self,
         address: u64,
         frames: &[RawFrame],
-    ) -> gimli::Result<Option<Vec<RawFrame>>> {
+    ) -> gimli::Result<Option<Vec<RawFrame<'_>>>> {
         let (low, high) =
             (address.saturating_sub(NEIGHBOURHOOD), address.saturating_add(NEIGHBOURHOOD));
         let rows = self.context.find_location_range(low, high)?;

@@ -4,7 +4,9 @@ mod debug_files;
 mod declarations;
 mod dwarf;
 mod names;
+mod routines;
 mod short;
+mod source_loops;
 mod table;
 
 use std::cell::OnceCell;
@@ -13,11 +15,14 @@ use std::path::{Path, PathBuf};
 pub use debug_files::DebugSearch;
 use dwarf::DebugInfo;
 use names::Name;
+use routines::Routines;
+pub use routines::{Spot, Turn};
 pub use short::short_name;
+pub use source_loops::SourceLoop;
 use table::SymbolTable;
 
 use crate::cfi::CallFrameInfo;
-use crate::{ElfFile, ImageAddress};
+use crate::{ElfFile, ImageAddress, Listing};
 
 /// An image whose addresses are to be named.
 #[derive(Clone, Copy)]
@@ -53,6 +58,7 @@ pub struct Place {
 pub struct Symbolizer {
     namer: Namer,
     debug: Option<DebugInfo>,
+    routines: Routines,
     problem: Option<String>,
 }
 
@@ -75,12 +81,22 @@ impl Symbolizer {
         });
         let separate = separate.map(|(_, elf)| elf);
         let namer = Namer { path: path.into(), elf, separate, table, cfi: OnceCell::new() };
-        Self { namer, debug, problem: problems.into_iter().next() }
+        Self { namer, debug, routines: Routines::default(), problem: problems.into_iter().next() }
     }
 
     /// What `address` is.
     pub fn place(&mut self, address: ImageAddress) -> Place {
         self.namer.place(address.0, self.debug.as_mut())
+    }
+
+    /// The loops that `address` is in. `None` if its function is not to be had, or has no known end.
+    pub fn spot(&mut self, address: ImageAddress) -> Option<Spot> {
+        self.routines.spot(address.0, &self.namer, self.debug.as_mut())
+    }
+
+    /// The function that a [`Spot`] has as its `routine`.
+    pub fn listing(&self, routine: u64) -> Option<Listing> {
+        self.routines.listing(routine, &self.namer, self.debug.as_ref())
     }
 
     /// The build that ran, if it was to be had.

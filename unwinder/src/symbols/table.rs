@@ -34,6 +34,8 @@ pub(super) struct SymbolTable {
     symbols: Vec<Symbol>,
     /// What each GOT slot is bound to.
     imports: FxHashMap<u64, String>,
+    /// The slots of functions that the image itself defines, and their addresses.
+    own_imports: FxHashMap<u64, u64>,
     uses_gfortran: bool,
 }
 
@@ -101,6 +103,7 @@ impl SymbolTable {
                 && let Ok(name) = symbol.name_bytes()
             {
                 self.imports.insert(slot, String::from_utf8_lossy(name).into());
+                self.own_imports.extend(symbol.is_definition().then(|| (slot, symbol.address())));
             }
         }
     }
@@ -143,19 +146,36 @@ impl SymbolTable {
     pub fn called(&self, elf: &ElfFile, address: u64) -> Option<String> {
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
         let instructions = elf.instruction_set()?;
-        let call = instructions.call_before(address.checked_add(1)?, &read);
-        let onward = |target: &Target| match *target {
-            Target::Direct(stub) => instructions.stub_target(stub, &read).filter(|next| {
-                matches!(next, Target::Direct(_)) || elf.stub_section(stub).is_some()
-            }),
-            _ => None,
-        };
-        // In a large program, a veneer lies between the call and the PLT.
-        match std::iter::successors(call, onward).take(3).last()? {
+        match past_stubs(elf, instructions.call_before(address.checked_add(1)?, &read)?) {
             Target::Slot(slot) => self.import_at(slot),
             _ => None,
         }
     }
+
+    /// The name of the function that a call of `target` ends up in, and its address if it is here.
+    pub fn callee(&self, elf: &ElfFile, target: Target) -> (Option<String>, Option<u64>) {
+        match past_stubs(elf, target) {
+            Target::Slot(slot) => (self.import_at(slot), self.own_imports.get(&slot).copied()),
+            Target::Direct(address) => {
+                let symbol = self.covering(address, || address..address.saturating_add(1));
+                (symbol.map(|symbol| self.name_of(symbol).without_lines()), Some(address))
+            }
+            Target::Unknown => (None, None),
+        }
+    }
+}
+
+fn past_stubs(elf: &ElfFile, call: Target) -> Target {
+    let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
+    let onward = |target: &Target| match *target {
+        Target::Direct(stub) => elf
+            .instruction_set()?
+            .stub_target(stub, &read)
+            .filter(|next| matches!(next, Target::Direct(_)) || elf.stub_section(stub).is_some()),
+        _ => None,
+    };
+    // In a large program, a veneer lies between the call and the PLT.
+    std::iter::successors(Some(call), onward).take(3).last().unwrap_or(call)
 }
 
 /// The symbol table that Fedora and RHEL compress into `.gnu_debugdata`.

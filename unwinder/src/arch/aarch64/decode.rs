@@ -66,7 +66,11 @@ pub(super) struct Transfer {
 
 impl Instruction {
     pub fn at(code: &mut Code, address: u64) -> Option<Self> {
-        word_at(code, address).map(|word| Word(word).decode(address))
+        word_at(code, address).map(|word| Self::of(word, address))
+    }
+
+    pub fn of(word: u32, address: u64) -> Self {
+        Word(word).decode(address)
     }
 
     pub fn changes_flow(&self) -> bool {

@@ -5,6 +5,7 @@ mod calls;
 mod decode;
 mod emulate;
 mod frames;
+mod operations;
 mod plain;
 
 use std::sync::LazyLock;

@@ -7,7 +7,7 @@ use iced_x86::{FlowControl, Instruction, Mnemonic};
 use super::{decode, instruction_at};
 use crate::arch::{Code, InstructionSet, ReadCode, Target};
 
-fn target_of(instruction: &Instruction) -> Target {
+pub(super) fn target_of(instruction: &Instruction) -> Target {
     match instruction.flow_control() {
         FlowControl::IndirectCall | FlowControl::IndirectBranch => {
             if instruction.is_ip_rel_memory_operand() {

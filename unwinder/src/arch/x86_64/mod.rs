@@ -2,6 +2,7 @@
 
 mod calls;
 mod emulate;
+mod operations;
 mod plain;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};

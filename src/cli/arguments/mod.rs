@@ -1,16 +1,21 @@
 //! The commands and their options. `docs/usage.md` explains them.
 
+mod compare;
+mod record;
+mod selection;
+
 use std::ffi::OsString;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use regex::Regex;
+pub use compare::{DiffArguments, ListArguments, ScalingArguments, TagArguments};
+use record::{NameArguments, RateArgument};
+pub use record::{RecordArguments, RunArguments};
+pub use selection::ProfileArguments;
 
 use super::values;
-use crate::analysis::{By, NumberSet, Selection, Split};
-use crate::store::{NameSettings, SourceMap};
+use crate::analysis::{By, NumberSet, Split};
 use crate::view::Format;
 use crate::view::top::{Tab, Window};
 
@@ -37,7 +42,7 @@ pub enum Command {
     Top(Box<TopArguments>),
     /// Show the run, where its time went, and how far to trust that
     Summary(SummaryArguments),
-    /// Rank lines, functions, files, modules, ranks, threads, hosts or categories
+    /// Rank lines, functions, loops, files, modules, ranks, threads, hosts or categories
     Report(ReportArguments),
     /// Show the call tree, or the callers of one function
     Tree(TreeArguments),
@@ -47,6 +52,14 @@ pub enum Command {
     Balance(BalanceArguments),
     /// Say why the job waits, and which code causes that
     Diagnose(DiagnoseArguments),
+    /// Show what changed between two runs
+    Diff(DiffArguments),
+    /// Show the speed-up over several runs, and the code that limits it
+    Scaling(ScalingArguments),
+    /// List the runs in a folder
+    List(ListArguments),
+    /// Change a run's tags and comment
+    Tag(TagArguments),
     /// Draw a flame graph
     Flame(FlameArguments),
     /// Write one page to explore the run in a browser
@@ -59,18 +72,6 @@ pub enum Command {
     Events(EventsArguments),
     /// Try what a run needs on this host, and print each fix
     Doctor(DoctorArguments),
-}
-
-#[derive(Args)]
-pub struct RunArguments {
-    #[command(flatten)]
-    pub options: RecordArguments,
-    /// Show `top` during the run
-    #[arg(long, env = "HPCRUN_RS_LIVE", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
-    pub live: bool,
-    /// The launcher or program, with its arguments
-    #[arg(trailing_var_arg = true, required_unless_present = "pid")]
-    pub program: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -95,7 +96,7 @@ pub struct DisplayArguments {
     /// Print frames as text [default without a terminal]
     #[arg(short, long)]
     pub batch: bool,
-    /// Open on lines, functions, tree, flame, ranks or hang; --batch prints each one listed
+    /// Open on lines, functions, loops, tree, flame, ranks or hang; --batch prints each one listed
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::screen, default_value = "lines")]
     pub screen: Vec<Tab>,
     /// What the figures cover [default: recent, or whole once the job has ended]
@@ -110,140 +111,6 @@ pub struct DisplayArguments {
     /// With --batch: stop after this many frames; 0 is when the job ends
     #[arg(long, value_name = "N", value_parser = values::limit, default_value = "0", hide_default_value = true)]
     pub frames: usize,
-}
-
-#[derive(Args)]
-pub struct RecordArguments {
-    /// Where to put the profile [default: hpcrun-PROGRAM-ID]
-    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
-    pub output: Option<OsString>,
-    #[command(flatten)]
-    pub rate: RateArgument,
-    /// Count these too, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
-    #[arg(short, long, value_name = "LIST", env = "HPCRUN_RS_EVENT", hide_env_values = true)]
-    pub event: Vec<String>,
-    /// Print no summary
-    #[arg(short, long, env = "HPCRUN_RS_QUIET", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
-    pub quiet: bool,
-    #[command(flatten)]
-    pub names: NameArguments,
-    /// Attach to running processes instead of starting one
-    #[arg(short, long, value_delimiter = ',', value_parser = values::pid, conflicts_with = "program")]
-    pub pid: Vec<i32>,
-    /// Start measuring after this time, such as 30s
-    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DELAY", hide_env_values = true, value_parser = values::delay, default_value = "0", hide_default_value = true)]
-    pub delay: Duration,
-    /// Measure for this long. The program runs on, and -p detaches
-    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DURATION", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
-    pub duration: Limit,
-    /// Measure nothing until the program calls MPI_Pcontrol(1)
-    #[arg(long, env = "HPCRUN_RS_START_PAUSED", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
-    pub start_paused: bool,
-}
-
-#[derive(Args)]
-pub struct RateArgument {
-    /// Samples a second for each thread
-    #[arg(
-        short = 'F',
-        long,
-        value_name = "HZ",
-        env = "HPCRUN_RS_FREQUENCY",
-        hide_env_values = true
-    )]
-    #[arg(value_parser = values::frequency, default_value_t = values::DEFAULT_FREQUENCY)]
-    pub frequency: u32,
-}
-
-#[derive(Args)]
-pub struct NameArguments {
-    /// Also look for debug files here; may be repeated
-    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = values::directory)]
-    debug_dir: Vec<PathBuf>,
-    /// Find sources that were built under OLD under NEW; may be repeated
-    #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = values::source_map)]
-    source_map: Vec<SourceMap>,
-}
-
-impl From<NameArguments> for NameSettings {
-    fn from(arguments: NameArguments) -> Self {
-        let NameArguments { debug_dir: mut debug_dirs, source_map: mut source_maps } = arguments;
-        debug_dirs.retain(|directory| !directory.as_os_str().is_empty());
-        source_maps.retain(|map| map.to != PathBuf::new());
-        Self { debug_dirs, source_maps }
-    }
-}
-
-/// One value of an option: clap would take a bare `Vec` for several.
-type Names = Vec<String>;
-/// Likewise, since an empty variable has to give `None` too.
-type Limit = Option<Duration>;
-
-#[derive(Args)]
-pub struct ProfileArguments {
-    /// A run's output directory [default: the newest here]
-    pub profile: Option<PathBuf>,
-    /// Only these ranks, such as 0,4-7,12-
-    #[arg(long, value_name = "LIST", help_heading = "Selection")]
-    rank: Option<NumberSet>,
-    /// Only these threads of each rank; 0 is the main thread
-    #[arg(long, value_name = "LIST", help_heading = "Selection")]
-    thread: Option<NumberSet>,
-    /// Only these hosts
-    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
-    host: Vec<String>,
-    /// Only this part of the run, such as 2s..10s or 1m..
-    #[arg(long, value_name = "RANGE", value_parser = values::time_range, help_heading = "Selection")]
-    time: Option<Range<u64>>,
-    /// Only these phases, which MPI_Pcontrol(N) starts
-    #[arg(long, value_name = "LIST", help_heading = "Selection")]
-    phase: Option<NumberSet>,
-    /// What to show: cpu, wall or a counter. Tables put further ones beside the first
-    #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
-    metric: Vec<Names>,
-    /// Only stacks that have a matching function
-    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
-    focus: Option<Regex>,
-    /// Take matching functions out of the stacks; their callers get their time
-    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
-    hide: Option<Regex>,
-    /// Show the insides of MPI, the OpenMP runtime and libc
-    #[arg(long, help_heading = "Selection")]
-    internals: bool,
-}
-
-impl ProfileArguments {
-    pub fn picks_code(&self) -> bool {
-        self.focus.is_some()
-            || self.metric.iter().flatten().any(|name| !name.eq_ignore_ascii_case("wall"))
-    }
-
-    pub fn selection(self) -> Selection {
-        let Self {
-            rank: ranks,
-            thread: threads,
-            host: mut hosts,
-            focus,
-            hide,
-            internals,
-            metric,
-            time,
-            phase,
-            ..
-        } = self;
-        hosts.retain(|host| !host.trim().is_empty());
-        Selection {
-            ranks,
-            threads,
-            hosts,
-            time,
-            phases: phase,
-            focus,
-            hide,
-            metrics: metric.concat(),
-            internals,
-        }
-    }
 }
 
 #[derive(Args)]
@@ -308,6 +175,9 @@ pub struct AnnotateArguments {
     /// The file to show
     #[arg(long, value_name = "NAME")]
     pub file: Option<String>,
+    /// Show the instructions, between their lines
+    #[arg(long)]
+    pub asm: bool,
     #[command(flatten)]
     pub table: SummaryArguments,
 }

@@ -1,0 +1,110 @@
+//! How a job speeds up with more workers, and which code keeps it from that.
+
+use anyhow::{Context, ensure};
+
+use super::{Key, Named, joined};
+use crate::analysis::By;
+use crate::analysis::diagnose::extent;
+
+/// How much there is to do in each run.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Load {
+    /// The same: strong scaling.
+    Fixed,
+    /// The same for each worker: weak scaling.
+    ByWorker,
+    /// As much as this tag says.
+    Tagged(String),
+}
+
+pub struct Step<'a> {
+    pub run: &'a Named<'a>,
+    pub ranks: usize,
+    pub workers: usize,
+    pub size: Option<f64>,
+    pub seconds: f64,
+    /// These three are against the first step.
+    pub load: f64,
+    pub speedup: f64,
+    pub efficiency: f64,
+}
+
+pub struct Scaling<'a> {
+    pub load: Load,
+    /// By workers, then size.
+    pub steps: Vec<Step<'a>>,
+}
+
+pub struct Growth {
+    pub key: Key,
+    pub function: Option<String>,
+    /// Its own, at each step.
+    pub costs: Vec<u64>,
+    /// What the last step costs beyond what the first would, at that load.
+    pub excess: f64,
+}
+
+fn size_of(run: &Named, key: &str) -> anyhow::Result<f64> {
+    let (name, notes) = (&run.name, &run.selected.profile.run.notes);
+    let value = notes.tags.get(key).with_context(|| {
+        format!("{name} has no tag `{key}`. Add it with `hpcrun-rs tag {name} {key}=NUMBER`.")
+    })?;
+    let factors = value
+        .split(['x', 'X', '*'])
+        .map(|factor| factor.trim().parse::<f64>().ok().filter(|&factor| factor > 0.0));
+    let size = factors.product::<Option<f64>>().filter(|size| size.is_normal());
+    size.with_context(|| format!("the tag {key}={value} of {name} is no size. Give it a number above 0, or a product such as 64x64."))
+}
+
+pub fn scaling<'a>(runs: &'a [Named<'a>], load: Load) -> anyhow::Result<Scaling<'a>> {
+    let step = |run: &'a Named<'a>| {
+        let (ranks, workers, seconds) = extent(&run.selected);
+        ensure!(
+            workers > 0 && seconds > 0.0,
+            "nothing was measured in {}. Leave it out.",
+            run.name
+        );
+        let size = if let Load::Tagged(key) = &load { Some(size_of(run, key)?) } else { None };
+        Ok(Step { run, ranks, workers, size, seconds, load: 1.0, speedup: 1.0, efficiency: 1.0 })
+    };
+    let mut steps = runs.iter().map(step).collect::<anyhow::Result<Vec<_>>>()?;
+    steps.sort_by(|a, b| {
+        a.workers.cmp(&b.workers).then(a.size.unwrap_or(0.0).total_cmp(&b.size.unwrap_or(0.0)))
+    });
+    let Step { workers, size, seconds, .. } = steps[0];
+    for step in &mut steps {
+        let more_workers = step.workers as f64 / workers as f64;
+        let unsized_load = if load == Load::ByWorker { more_workers } else { 1.0 };
+        step.load = step.size.zip(size).map_or(unsized_load, |(own, first)| own / first);
+        step.speedup = step.load * seconds / step.seconds;
+        step.efficiency = step.speedup / more_workers;
+    }
+    Ok(Scaling { load, steps })
+}
+
+/// The rows whose cost, summed over workers, grows faster than the load. The largest excess first.
+pub fn growth(Scaling { steps, .. }: &Scaling, by: By) -> Vec<Growth> {
+    let (runs, last): (Vec<_>, _) =
+        (steps.iter().map(|step| &step.run.selected).collect(), steps.len() - 1);
+    let rows = joined(&runs, by).into_iter().map(|(key, (function, shares))| {
+        let costs: Vec<_> = shares.iter().map(|share| share.amount.own).collect();
+        Growth {
+            key,
+            function,
+            excess: costs[last] as f64 - steps[last].load * costs[0] as f64,
+            costs,
+        }
+    });
+    let mut rows: Vec<_> = rows.filter(|row| row.excess > 0.0).collect();
+    rows.sort_by(|a, b| b.excess.total_cmp(&a.excess));
+    rows
+}
+
+impl Scaling<'_> {
+    pub fn caveat(&self) -> Option<String> {
+        let (first, last) = (&self.steps[0], &self.steps[self.steps.len() - 1]);
+        (first.workers == last.workers && first.size == last.size).then(|| {
+            format!("all runs have the same number of workers, {}, so they say nothing of scaling. To compare two, use `diff`.", first.workers)
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! The options of the commands that work across runs.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::selection::SelectionArguments;
+use crate::analysis::By;
+use crate::cli::values;
+use crate::view::Format;
+
+#[derive(Args)]
+pub struct ComparisonArguments {
+    /// What each row is
+    #[arg(long, value_enum, ignore_case = true, default_value = "function")]
+    pub by: By,
+    /// How many rows; 0 is all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
+    pub limit: usize,
+    /// The form of the output
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    pub format: Format,
+    #[command(flatten)]
+    pub selection: SelectionArguments,
+}
+
+#[derive(Args)]
+pub struct DiffArguments {
+    /// The run before the change
+    pub before: PathBuf,
+    /// The run after it
+    pub after: PathBuf,
+    /// Also draw a differential flame graph
+    #[arg(long, value_name = "FILE")]
+    pub flame: Option<PathBuf>,
+    #[command(flatten)]
+    pub rows: ComparisonArguments,
+}
+
+#[derive(Args)]
+pub struct ScalingArguments {
+    /// Runs with different numbers of ranks or threads, in any order
+    #[arg(value_name = "PROFILE", num_args = 2.., required = true)]
+    pub profiles: Vec<PathBuf>,
+    /// Each worker has the same amount of work in every run
+    #[arg(long)]
+    pub weak: bool,
+    /// The amount of work is in proportion to this tag's number
+    #[arg(long, value_name = "KEY", value_parser = values::tag_key)]
+    pub size: Option<String>,
+    /// Also draw speed-up and efficiency as an SVG
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
+    #[command(flatten)]
+    pub rows: ComparisonArguments,
+}
+
+#[derive(Args)]
+pub struct ListArguments {
+    /// Folders of runs, or runs
+    #[arg(value_name = "DIR", default_value = ".")]
+    pub folders: Vec<PathBuf>,
+    /// Only runs that have this tag, or this value of it; may be repeated
+    #[arg(long, value_name = "KEY[=VALUE]", value_parser = values::wanted_tags)]
+    pub tag: Vec<values::WantedTags>,
+    /// Also show hosts, CPUs, builds, compiler flags, and OpenMP and binding settings
+    #[arg(short, long)]
+    pub long: bool,
+    /// The form of the output
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct TagArguments {
+    /// A run's output directory
+    pub profile: PathBuf,
+    /// Tags to add or replace
+    #[arg(value_name = "KEY=VALUE", value_parser = values::tags)]
+    pub tags: Vec<values::Tags>,
+    /// Tags to take away
+    #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = values::tag_key)]
+    pub remove: Vec<String>,
+    /// A new comment; an empty one takes it away
+    #[arg(long, value_name = "TEXT", value_parser = values::comment)]
+    pub comment: Option<String>,
+}

@@ -1,0 +1,109 @@
+//! The options of a recording.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::cli::values;
+use crate::model::Notes;
+use crate::store::{NameSettings, SourceMap};
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub options: RecordArguments,
+    /// Show `top` during the run
+    #[arg(long, env = "HPCRUN_RS_LIVE", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub live: bool,
+    /// The launcher or program, with its arguments
+    #[arg(trailing_var_arg = true, required_unless_present = "pid")]
+    pub program: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct RecordArguments {
+    /// Where to put the profile [default: hpcrun-PROGRAM-ID]
+    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
+    pub output: Option<OsString>,
+    #[command(flatten)]
+    pub rate: RateArgument,
+    /// Count these too, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
+    #[arg(short, long, value_name = "LIST", env = "HPCRUN_RS_EVENT", hide_env_values = true)]
+    pub event: Vec<String>,
+    /// Print no summary
+    #[arg(short, long, env = "HPCRUN_RS_QUIET", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub names: NameArguments,
+    #[command(flatten)]
+    pub notes: NoteArguments,
+    /// Attach to running processes instead of starting one
+    #[arg(short, long, value_delimiter = ',', value_parser = values::pid, conflicts_with = "program")]
+    pub pid: Vec<i32>,
+    /// Start measuring after this time, such as 30s
+    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DELAY", hide_env_values = true, value_parser = values::delay, default_value = "0", hide_default_value = true)]
+    pub delay: Duration,
+    /// Measure for this long. The program runs on, and -p detaches
+    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DURATION", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
+    pub duration: Limit,
+    /// Measure nothing until the program calls MPI_Pcontrol(1)
+    #[arg(long, env = "HPCRUN_RS_START_PAUSED", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
+    pub start_paused: bool,
+}
+
+#[derive(Args)]
+pub struct RateArgument {
+    /// Samples a second for each thread
+    #[arg(
+        short = 'F',
+        long,
+        value_name = "HZ",
+        env = "HPCRUN_RS_FREQUENCY",
+        hide_env_values = true
+    )]
+    #[arg(value_parser = values::frequency, default_value_t = values::DEFAULT_FREQUENCY)]
+    pub frequency: u32,
+}
+
+#[derive(Args)]
+pub struct NameArguments {
+    /// Also look for debug files here; may be repeated
+    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = values::directory)]
+    debug_dir: Vec<PathBuf>,
+    /// Find sources that were built under OLD under NEW; may be repeated
+    #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = values::source_map)]
+    source_map: Vec<SourceMap>,
+}
+
+impl From<NameArguments> for NameSettings {
+    fn from(arguments: NameArguments) -> Self {
+        let NameArguments { debug_dir: mut debug_dirs, source_map: mut source_maps } = arguments;
+        debug_dirs.retain(|directory| !directory.as_os_str().is_empty());
+        source_maps.retain(|map| map.to != PathBuf::new());
+        Self { debug_dirs, source_maps }
+    }
+}
+
+#[derive(Args)]
+pub struct NoteArguments {
+    /// Describe the experiment, such as size=512,solver=cg; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", env = "HPCRUN_RS_TAG", hide_env_values = true, value_parser = values::tags)]
+    tag: Vec<values::Tags>,
+    /// Describe it in words
+    #[arg(long, value_name = "TEXT", env = "HPCRUN_RS_COMMENT", hide_env_values = true, value_parser = values::comment)]
+    comment: Option<String>,
+}
+
+impl From<NoteArguments> for Notes {
+    fn from(NoteArguments { tag, comment }: NoteArguments) -> Self {
+        Self {
+            tags: tag.into_iter().flatten().collect(),
+            comment: comment.filter(|text| !text.is_empty()),
+        }
+    }
+}
+
+/// clap would take a bare `Option` for an option that is absent, and an empty variable gives `None` too.
+type Limit = Option<Duration>;

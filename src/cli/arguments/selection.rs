@@ -1,0 +1,85 @@
+//! The options that choose a part of a profile.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use clap::Args;
+use regex::Regex;
+
+use crate::analysis::{NumberSet, Selection};
+use crate::cli::values;
+
+/// One value of an option: clap would take a bare `Vec` for several.
+type Names = Vec<String>;
+
+#[derive(Args)]
+pub struct ProfileArguments {
+    /// A run's output directory [default: the newest here]
+    pub profile: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: SelectionArguments,
+}
+
+#[derive(Args)]
+pub struct SelectionArguments {
+    /// Only these ranks, such as 0,4-7,12-
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    rank: Option<NumberSet>,
+    /// Only these threads of each rank; 0 is the main thread
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    thread: Option<NumberSet>,
+    /// Only these hosts
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
+    host: Vec<String>,
+    /// Only this part of the run, such as 2s..10s or 1m..
+    #[arg(long, value_name = "RANGE", value_parser = values::time_range, help_heading = "Selection")]
+    time: Option<Range<u64>>,
+    /// Only these phases, which MPI_Pcontrol(N) starts
+    #[arg(long, value_name = "LIST", help_heading = "Selection")]
+    phase: Option<NumberSet>,
+    /// What to show: cpu, wall or a counter. Tables put further ones beside the first
+    #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
+    metric: Vec<Names>,
+    /// Only stacks that have a matching function
+    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
+    focus: Option<Regex>,
+    /// Take matching functions out of the stacks; their callers get their time
+    #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
+    hide: Option<Regex>,
+    /// Show the insides of MPI, the OpenMP runtime and libc
+    #[arg(long, help_heading = "Selection")]
+    internals: bool,
+}
+
+impl SelectionArguments {
+    pub fn picks_code(&self) -> bool {
+        self.focus.is_some()
+            || self.metric.iter().flatten().any(|name| !name.eq_ignore_ascii_case("wall"))
+    }
+
+    pub fn into_selection(self) -> Selection {
+        let Self {
+            rank: ranks,
+            thread: threads,
+            host: mut hosts,
+            focus,
+            hide,
+            internals,
+            metric,
+            time,
+            phase,
+        } = self;
+        hosts.retain(|host| !host.trim().is_empty());
+        Selection {
+            ranks,
+            threads,
+            hosts,
+            time,
+            phases: phase,
+            focus,
+            hide,
+            metrics: metric.concat(),
+            internals,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `diff` and `scaling`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::arguments::{DiffArguments, ScalingArguments};
+use super::staging::is_stdout;
+use super::{console, files, read};
+use crate::analysis::{self, By, Load, Named, Scope, Selection};
+use crate::model::Profile;
+use crate::store::Directory;
+use crate::view::{self, Format};
+
+pub fn name_of(path: &Path) -> String {
+    let plain: PathBuf = path
+        .strip_prefix(".")
+        .ok()
+        .filter(|rest| *rest != Path::new(""))
+        .unwrap_or(path)
+        .components()
+        .collect();
+    plain.to_string_lossy().into()
+}
+
+fn select<'a>(
+    path: &Path,
+    profile: &'a Profile,
+    selection: &Selection,
+) -> anyhow::Result<Named<'a>> {
+    let name = name_of(path);
+    let selected = selection.apply(profile).with_context(|| format!("in {name}"))?;
+    read::check_one_metric(&selected)?;
+    if let Some(counter) = selected.metric().counter(profile) {
+        let event = &counter.name;
+        ensure!(
+            counter.is_sampled,
+            "in {name}, {event} has totals but no samples. Record it with `-e {event}`."
+        );
+        read::note_estimates(&selected, Scope::Code);
+    }
+    Ok(Named { name, selected })
+}
+
+/// A table has them under its heading. Data goes to programs, and people should hear them too.
+fn note_caveats(format: Format, caveats: &[String]) {
+    caveats
+        .iter()
+        .filter(|_| format != Format::Table)
+        .for_each(|caveat| console::complain(&format!("warning: {caveat}")));
+}
+
+pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyhow::Result<()> {
+    let selection = rows.selection.into_selection();
+    let profiles =
+        [read::load(&Directory::open(&before)?)?, read::load(&Directory::open(&after)?)?];
+    let runs =
+        [select(&before, &profiles[0], &selection)?, select(&after, &profiles[1], &selection)?];
+    let (both, caveats) =
+        (runs.each_ref().map(|run| &run.selected), analysis::caveats(&runs, true));
+    let is_drawing_only = flame.as_deref().is_some_and(is_stdout);
+    note_caveats(if is_drawing_only { Format::Csv } else { rows.format }, &caveats);
+    if let Some(path) = &flame {
+        let svg = view::differential_flame_graph(&runs, &analysis::changed_calls(both))?;
+        let svg = svg.with_context(|| {
+            format!("there is nothing to draw. {}", view::nothing_matches(both[0]))
+        })?;
+        files::save("Flame graph", path, svg.as_bytes())?;
+    }
+    if is_drawing_only {
+        return Ok(());
+    }
+    let mut changes = analysis::diff(both, rows.by);
+    changes.truncate(rows.limit);
+    read::to_stdout(rows.format, |sink| view::diff(sink, &runs, rows.by, &changes, &caveats))
+}
+
+pub fn scaling(
+    ScalingArguments { profiles: paths, weak, size, plot, rows }: ScalingArguments,
+) -> anyhow::Result<()> {
+    ensure!(
+        rows.by.scope() == Scope::Code,
+        "scaling compares code, so its rows cannot be ranks, threads or hosts"
+    );
+    let mut selection = rows.selection.into_selection();
+    // Idle workers are most of what stops scaling, and they may sleep.
+    selection.metrics.extend(selection.metrics.is_empty().then(|| "wall".into()));
+    let profiles = paths
+        .iter()
+        .map(|path| read::load(&Directory::open(path)?))
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    let runs = paths.iter().zip(&profiles).map(|(path, profile)| select(path, profile, &selection));
+    let runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
+    let load = size.map_or(if weak { Load::ByWorker } else { Load::Fixed }, Load::Tagged);
+    let (scaling, mut caveats) = (analysis::scaling(&runs, load)?, analysis::caveats(&runs, false));
+    caveats.extend(scaling.caveat());
+    let is_drawing_only = plot.as_deref().is_some_and(is_stdout);
+    note_caveats(if is_drawing_only { Format::Csv } else { rows.format }, &caveats);
+    plot.map(|path| files::save("Plot", &path, view::scaling_plot(&scaling).as_bytes()))
+        .transpose()?;
+    if is_drawing_only {
+        return Ok(());
+    }
+    let kinds = [rows.by].into_iter().chain((rows.by != By::Line).then_some(By::Line));
+    let tables =
+        kinds.map(|by| (by, analysis::growth(&scaling, by).into_iter().take(rows.limit).collect()));
+    read::to_stdout(rows.format, |sink| {
+        view::scaling(sink, &scaling, &tables.collect::<Vec<_>>(), &caveats)
+    })
+}

@@ -1,0 +1,96 @@
+//! `list` and `tag`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+
+use super::arguments::{ListArguments, TagArguments};
+use super::compare::name_of;
+use super::{console, read};
+use crate::analysis::{Named, Selection};
+use crate::model::{Notes, inert};
+use crate::store::{Directory, Manifest};
+use crate::view::{self, Entry};
+
+fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let mut paths: Vec<_> =
+        entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    paths.sort();
+    // One that cannot be looked into may be a profile, and gets its message.
+    let is_run = |run: &Directory| {
+        run.holds_records() || run.journals().is_err() && name_of(run.path()).contains("hpcrun-")
+    };
+    Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
+}
+
+pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyhow::Result<()> {
+    let runs =
+        folders.iter().map(|folder| runs_in(folder)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let is_wanted = |notes: &Notes| {
+        tag.iter().flatten().all(|(key, wanted)| {
+            notes.tags.get(key).is_some_and(|own| {
+                wanted.as_ref().is_none_or(|wanted| own.to_lowercase() == wanted.to_lowercase())
+            })
+        })
+    };
+    let (mut entries, mut damaged) = (Vec::new(), Vec::new());
+    for directory in &runs {
+        let name = name_of(directory.path());
+        let entry =
+            directory.edited_notes().and_then(|_| read::load(directory)).and_then(|profile| {
+                let run =
+                    Named { name: name.clone(), selected: Selection::default().apply(&profile)? };
+                Ok(is_wanted(&profile.run.notes).then(|| Entry::of(&run)))
+            });
+        match entry {
+            Ok(entry) => entries.extend(entry),
+            Err(error) => damaged.push((name, format!("{error:#}"))),
+        }
+    }
+    entries.sort_by_key(|entry| entry.started);
+    read::to_stdout(format, |sink| view::list(sink, &entries, &damaged, long))?;
+    damaged
+        .iter()
+        .for_each(|(name, error)| console::complain(&format!("{name} is left out: {error}")));
+    if runs.is_empty() {
+        console::complain(
+            "there is no profile there. Name the folder that holds the runs' output directories.",
+        );
+    } else if entries.is_empty() && damaged.len() < runs.len() {
+        console::complain("no run has those tags. `hpcrun-rs list` shows the tags of each.");
+    }
+    Ok(())
+}
+
+pub fn tag(TagArguments { profile, tags, remove, comment }: TagArguments) -> anyhow::Result<()> {
+    let directory = Directory::open(&profile)?;
+    let before = match (directory.edited_notes()?, Manifest::read(&directory).ok().flatten()) {
+        (Some(edited), _) => edited,
+        (None, Some(manifest)) => manifest.notes,
+        (None, None) => read::load(&directory)?.run.notes,
+    };
+    let mut notes = before.clone();
+    for key in &remove {
+        ensure!(
+            before.tags.contains_key(key),
+            "there is no tag `{key}` to remove. `hpcrun-rs tag {}` shows them.",
+            directory.quoted()
+        );
+        notes.tags.remove(key);
+    }
+    notes.tags.extend(tags.into_iter().flatten());
+    notes.comment = comment.or(notes.comment).filter(|comment| !comment.is_empty());
+    if notes != before {
+        directory.replace_notes(&notes).with_context(|| {
+            format!("cannot write in {}. Copy it to a place of your own", profile.display())
+        })?;
+    }
+    let tags = notes.tags.iter().map(|(key, value)| format!("{key}={value}"));
+    let mut lines = tags.chain(notes.comment.iter().map(|comment| format!("# {comment}")));
+    read::to_stdout(view::Format::Table, |sink| {
+        lines.try_for_each(|line| writeln!(sink.out, "{}", inert(&line)))
+    })
+}

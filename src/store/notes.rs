@@ -1,0 +1,34 @@
+//! `notes.json`: a run's tags and comment, once they have been edited.
+//!
+//! It is a file of its own, so that no running job or merge writes over an edit.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use anyhow::Context;
+
+use super::{Directory, write_atomically};
+use crate::model::Notes;
+
+impl Directory {
+    fn notes(&self) -> PathBuf {
+        self.path().join("notes.json")
+    }
+
+    /// They replace those that were given to the run.
+    pub fn edited_notes(&self) -> anyhow::Result<Option<Notes>> {
+        let path = self.notes();
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        serde_json::from_slice(&bytes).map(Some).map_err(|error| {
+            let path = path.display();
+            anyhow::anyhow!("{path} is damaged ({error}). Mend it, or delete it to get back the tags that the run started with.")
+        })
+    }
+
+    pub fn replace_notes(&self, notes: &Notes) -> io::Result<()> {
+        write_atomically(&self.notes(), (serde_json::to_string_pretty(notes)? + "\n").as_bytes())
+    }
+}

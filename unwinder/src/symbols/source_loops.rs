@@ -1,0 +1,196 @@
+//! Which loop of the source each loop of the machine code is a copy of.
+//!
+//! Debug information does not describe loops. But compilers give the line of a `for` or `do` to the
+//! branch that repeats it, in every copy.
+
+use std::sync::Arc;
+
+use gimli::UnitOffset;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Namer;
+use super::dwarf::{DebugInfo, RawFrame};
+use crate::loops::Structure;
+
+/// A loop as the source has it. Profiles store it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceLoop {
+    /// The function, real or inlined, that it is written in.
+    pub function: String,
+    /// As in a frame.
+    pub variant: u32,
+    /// Its file, and its first and last line with code.
+    pub lines: Option<(String, u32, u32)>,
+    /// Of its first copy, from the start of the real function.
+    pub offset: u32,
+}
+
+/// The loops of one real function.
+#[derive(Default)]
+pub(super) struct SourceLoops {
+    pub all: Vec<Known>,
+    /// For each machine loop, a position in `all`.
+    pub of_machine: Vec<usize>,
+}
+
+pub(super) struct Known {
+    pub described: Arc<SourceLoop>,
+    /// The function or inlined call whose lines those are.
+    owner: Option<UnitOffset>,
+    /// One that a copy of it is in.
+    parent: Option<usize>,
+}
+
+/// Code of one line, and how many bytes it has.
+type Piece<'a> = (Vec<RawFrame<'a>>, u64);
+
+struct Extent {
+    owner: Option<UnitOffset>,
+    file: String,
+    first: u32,
+    last: u32,
+    /// An instruction that is in `owner`.
+    test: u64,
+}
+
+/// `pieces` are the loop's code, with that of the loops inside it.
+fn extent_of(tests: &[u64], pieces: &[&Piece], debug: &DebugInfo) -> Option<Extent> {
+    let tests = tests.iter().filter_map(|&test| Some((test, debug.raw_frames(test).ok()?)));
+    let tests: Vec<_> = tests.filter(|(_, frames)| !frames.is_empty()).collect();
+    let (test, frames) = tests.first()?;
+    let is_in = |other: &[RawFrame], depth: usize| {
+        other.get(depth).is_some_and(|at| at.entry == frames[depth].entry)
+    };
+    let bytes = |holds: &dyn Fn(&[RawFrame]) -> bool| -> u64 {
+        pieces.iter().filter(|piece| holds(&piece.0)).map(|piece| piece.1).sum()
+    };
+    // In `while (next(&it))`, the only test is in an inlined function, and the loop is not.
+    let all = bytes(&|_| true);
+    let holds_loop = |&depth: &usize| {
+        tests.iter().all(|test| is_in(&test.1, depth))
+            && 2 * bytes(&|piece| is_in(piece, depth)) > all
+    };
+    let depth = (1..frames.len()).take_while(holds_loop).last().unwrap_or(0);
+    let placed = tests.iter().filter_map(|(_, frames)| frames.get(depth));
+    let (mut first, file) = placed.filter_map(|at| at.line.zip(at.file)).min()?;
+    let line_of = |piece: &[RawFrame]| {
+        piece.get(depth).filter(|at| at.file == Some(file) && is_in(piece, depth))?.line
+    };
+    let lines = || pieces.iter().filter_map(|piece| line_of(&piece.0));
+    let last = lines().fold(first, u32::max);
+    // The test of `do ... while` is at its end.
+    if 2 * bytes(&|piece| line_of(piece).is_some_and(|line| line < first)) > all {
+        first = lines().fold(first, u32::min);
+    }
+    Some(Extent { owner: frames[depth].entry, file: file.into(), first, last, test: *test })
+}
+
+fn extents(structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
+    let own = structure.loops.iter().map(|machine| {
+        // A row that starts before a block only runs on into it, and may be anybody's.
+        let rows = machine
+            .own
+            .iter()
+            .flat_map(|block| debug.rows(block.clone()).filter(|row| row.0 >= block.start));
+        rows.filter_map(|(start, length, ..)| Some((debug.raw_frames(start).ok()?, length)))
+            .collect()
+    });
+    let own: Vec<Vec<Piece>> = own.collect();
+    let mut inside = vec![Vec::new(); own.len()];
+    for (index, pieces) in own.iter().enumerate() {
+        structure.around(Some(index)).for_each(|outer| inside[outer].extend(pieces));
+    }
+    structure
+        .loops
+        .iter()
+        .zip(inside)
+        .map(|(machine, pieces)| extent_of(&machine.tests, &pieces, debug))
+        .collect()
+}
+
+impl SourceLoops {
+    pub fn of(
+        start: u64,
+        structure: &Structure,
+        namer: &Namer,
+        mut debug: Option<&mut DebugInfo>,
+    ) -> Self {
+        let mut extents =
+            debug.as_deref().map(|debug| extents(structure, debug)).unwrap_or_default().into_iter();
+        let (mut loops, mut positions) = (Self::default(), FxHashMap::default());
+        let mut real = None;
+        for machine in &structure.loops {
+            let extent = extents.next().flatten();
+            let key =
+                extent.as_ref().map(|extent| (extent.owner, extent.file.clone(), extent.first));
+            let position =
+                key.map_or(loops.all.len(), |key| *positions.entry(key).or_insert(loops.all.len()));
+            if position == loops.all.len() {
+                let inlined =
+                    extent.as_ref().zip(debug.as_deref_mut()).and_then(|(extent, debug)| {
+                        let mut described = debug.frames(extent.test, None);
+                        let depth =
+                            described.entries.iter().position(|&entry| Some(entry) == extent.owner);
+                        Some(described.frames.swap_remove(depth.filter(|&depth| depth > 0)?))
+                    });
+                let frame = inlined.unwrap_or_else(|| {
+                    let outermost =
+                        || namer.place(machine.header, debug.as_deref_mut()).frames.swap_remove(0);
+                    real.get_or_insert_with(outermost).clone()
+                });
+                let described = Arc::new(SourceLoop {
+                    function: frame.function,
+                    variant: frame.variant,
+                    lines: extent
+                        .as_ref()
+                        .map(|extent| (extent.file.clone(), extent.first, extent.last)),
+                    offset: (machine.header - start) as u32,
+                });
+                loops.all.push(Known {
+                    described,
+                    owner: extent.as_ref().and_then(|extent| extent.owner),
+                    parent: None,
+                });
+            }
+            let known = &mut loops.all[position];
+            if let Some(((.., last), extent)) =
+                Arc::make_mut(&mut known.described).lines.as_mut().zip(extent)
+            {
+                *last = extent.last.max(*last);
+            }
+            let parent = machine.parent.map(|parent| loops.of_machine[parent]);
+            known.parent = known.parent.or(parent.filter(|&parent| parent != position));
+            loops.of_machine.push(position);
+        }
+        loops
+    }
+
+    pub fn have_lines(&self) -> bool {
+        self.all.iter().any(|known| known.described.lines.is_some())
+    }
+
+    /// Adds to `nest`, which is outermost first, the loops that the code is a peeled part of.
+    pub fn complete(&self, nest: &mut Vec<usize>, frames: &[RawFrame]) {
+        let covers = |known: &Known| {
+            let at = frames.iter().find(|frame| frame.entry == known.owner);
+            at.zip(known.described.lines.as_ref()).is_some_and(|(at, (file, first, last))| {
+                at.file == Some(file)
+                    && at.line.is_some_and(|line| (*first..=*last).contains(&line))
+            })
+        };
+        while let Some(outer) = nest.first().and_then(|&first| self.all[first].parent)
+            && !nest.contains(&outer)
+        {
+            nest.insert(0, outer);
+        }
+        let is_next = |nest: &[usize], index: usize| {
+            self.all[index].parent == nest.last().copied()
+                && !nest.contains(&index)
+                && covers(&self.all[index])
+        };
+        while let Some(inner) = (0..self.all.len()).rfind(|&index| is_next(nest, index)) {
+            nest.push(inner);
+        }
+    }
+}
