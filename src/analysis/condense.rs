@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::category::State;
+use super::loops::Nests;
 use super::{Category, Metric, Scope, Selected};
-use crate::model::{Id, Interner, NodeId, Thread};
+use crate::model::{Id, Interner, Node, NodeId, Thread, Turn};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -25,6 +26,8 @@ pub struct Leaf {
     pub node: NodeId,
     pub category: Category,
     pub is_on_cpu: bool,
+    /// Its path among the nests, and whether its cost is that loop's own.
+    pub nest: Option<(NodeId, bool)>,
 }
 
 /// One thread, or several that are shown as one.
@@ -41,6 +44,7 @@ pub struct Lane<'a> {
 
 pub struct Condensed<'a> {
     pub leaves: Vec<Leaf>,
+    pub nests: Vec<Node<Turn>>,
     /// Positions among the series of the counters that have call paths.
     pub counters: Vec<usize>,
     pub lanes: Vec<Lane<'a>>,
@@ -79,10 +83,13 @@ fn life(selected: &Selected, threads: &[&Thread]) -> std::ops::Range<u32> {
 
 pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
     let mut leaves = Interner::<Leaf, NodeId>::default();
-    let leaf_of = selected.placed.iter().zip(&selected.classes).map(|(placed, class)| {
-        let (category, is_on_cpu) = (class.category(), class.state == State::Running);
-        Some(leaves.id(Leaf { node: placed.as_ref()?.node, category, is_on_cpu }).0)
-    });
+    let Nests { tree: nests, of_nodes } = Nests::of(selected);
+    let leaf_of = selected.placed.iter().zip(&selected.classes).zip(of_nodes).map(
+        |((placed, class), nest)| {
+            let (category, is_on_cpu) = (class.category(), class.state == State::Running);
+            Some(leaves.id(Leaf { node: placed.as_ref()?.node, category, is_on_cpu, nest }).0)
+        },
+    );
     let leaf_of: Vec<_> = leaf_of.collect();
     let has_paths = |&index: &usize| {
         let series = &selected.series[index];
@@ -174,7 +181,15 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
         }
         burst_ticks *= 4;
     }
-    Condensed { leaves: leaves.into_values(), counters, lanes, grouping, stride, burst_ticks }
+    Condensed {
+        leaves: leaves.into_values(),
+        nests: nests.into_values(),
+        counters,
+        lanes,
+        grouping,
+        stride,
+        burst_ticks,
+    }
 }
 
 #[cfg(test)]

@@ -43,7 +43,7 @@ pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, ext
 pub use figures::{Amount, Amounts, Ratio, Scope};
 pub use heat::{Heat, HeatMap, Scale, heat_map};
 pub use lookup::{find_files, find_functions};
-pub use loops::{LoopFacts, Nests, loop_facts};
+pub use loops::{LoopFacts, loop_facts};
 pub use metrics::{Metric, Series};
 pub use moments::Moment;
 pub use numbers::NumberSet;

@@ -178,5 +178,5 @@ pub fn differential_flame_graph(
     ];
     let (title, is_time) =
         (format!("{} from {before} to {after}", unit.title()), runs[0].selected.metric().is_time());
-    flame::draw(frames, whole, Caption { title, legend, is_time, hangs: false })
+    flame::draw(frames, whole, Caption { title, legend, is_time, hangs: false, has_figures: true })
 }

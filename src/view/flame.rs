@@ -45,6 +45,8 @@ pub struct Caption<'a> {
     pub legend: Vec<(&'a str, [u8; 3])>,
     pub is_time: bool,
     pub hangs: bool,
+    /// They follow each name, and are cut before it is.
+    pub has_figures: bool,
 }
 
 pub fn shortened(command: &[String]) -> String {
@@ -86,7 +88,7 @@ pub fn flame_graph(
     draw(
         frames,
         selected.total(),
-        Caption { title, legend, is_time: selected.metric().is_time(), hangs },
+        Caption { title, legend, is_time: selected.metric().is_time(), hangs, has_figures: false },
     )
 }
 
@@ -114,6 +116,9 @@ pub fn draw(
     options.bgcolors = Some(BackgroundColor::Flat(WHITE));
     options.palette_map = Some(&mut palette);
     options.deterministic = true;
+    if caption.has_figures {
+        options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+    }
     options.min_width = 0.0;
     options.direction = if caption.hangs { Direction::Inverted } else { Direction::Straight };
     options.stroke_color = StrokeColor::Color(WHITE);

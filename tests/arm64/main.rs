@@ -4,6 +4,7 @@
 mod counters;
 mod exchange;
 mod guest;
+mod loops;
 #[allow(unused, reason = "the other test binary uses the rest")]
 #[path = "../hpcrun/rig/mod.rs"]
 mod rig;

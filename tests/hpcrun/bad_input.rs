@@ -17,7 +17,6 @@ fn a_command_that_cannot_run_leaves_nothing_behind() {
     sandbox.fails("hpcrun-rs mpiexec.mpich -n 1 ./absent", 127, "./absent: command not found");
     sandbox.fails("hpcrun-rs -q", 125, "required");
     sandbox.fails("hpcrun-rs -F 0 true", 125, "from 1 to");
-    sandbox.fails("hpcrun-rs diff a b", 2, "hpcrun-rs run diff");
     assert_eq!(sandbox.default_profiles(), [""; 0]);
 }
 

@@ -43,7 +43,7 @@ fn a_launched_job_shows_its_hot_line_its_phases_its_threads_and_its_deadlock() {
     tmux.press("w");
     tmux.until(&format!("(?s)whole run.*{}", line("first")));
 
-    tmux.press("w 5");
+    tmux.press("w 6");
     tmux.until("rank 2 ");
     tmux.press("End Enter");
     tmux.until(r"rank 2\n(?s).*thread 2.0.*thread 2\.");
@@ -60,13 +60,13 @@ fn a_launched_job_shows_its_hot_line_its_phases_its_threads_and_its_deadlock() {
     assert!(svg.contains("<title>sideline") && !svg.contains("<title>second"));
 
     sandbox.run("touch hang");
-    tmux.press("x 6");
+    tmux.press("x 7");
     tmux.until(&format!(
         r"(?s)ranks 0-1 in MPI_Barrier at {}, spinning for \d+ s.*rank 2 in read_input at {}, blocked in usleep",
         line("barrier"),
         line("input")
     ));
-    tmux.press("5");
+    tmux.press("6");
     tmux.until(r"Stands out: rank 2 \(100%\)");
 
     tmux.press("q");
@@ -91,7 +91,7 @@ fn a_job_on_two_hosts_is_followed_from_the_third_from_before_its_start_to_its_en
     tmux.until("(?s)not started.*Waiting for out");
     let job = hosts.start("hpcrun-rs -o out mpiexec.openmpi -H n1,n2 ./steered");
     tmux.until(&format!("(?s)2 ranks, [^\n]* on 2 hosts.*{}", leads("first")));
-    tmux.press("5");
+    tmux.press("6");
     tmux.until(r"rank 0 .* n1\n.*rank 1 .* n2\n");
     assert_eq!(fs::read_to_string(sandbox.path("where")).unwrap(), "n0\n");
 

@@ -32,13 +32,7 @@ function assertShown(shown, truth, what) {
 
 /** Returns the rows of the page's table. */
 async function assertEqualsReport() {
-  const report = json(
-    "report",
-    "-n",
-    "0",
-    "--by",
-    picks().by === "functions" ? "function" : "line",
-  );
+  const report = json("report", "-n", "0", "--by", (picks().by ?? "lines").slice(0, -1));
   while (await page.isVisible("#more")) await page.click("#more");
   const rows = await page.$$eval("#rows tbody tr", (all) =>
     all.map((row) => [
@@ -125,6 +119,18 @@ for (const metric of ["wall", "task-clock"]) {
     );
 }
 await page.selectOption("#metric", "wall");
+
+// Loops follow the picks too, and a click on one opens its hottest line.
+await page.selectOption("#by", "loops");
+const [[loop, , , , ...words]] = await assertEqualsReport();
+const { first_line, last_line, vector } = json("report", "--by", "loop").rows.find(
+  ({ name }) => name === loop,
+);
+assert.ok(words.at(-2).startsWith(vector));
+await page.locator("#rows tbody tr").first().click();
+const opened = Number(await text('#source [aria-current="true"] td:nth-child(3)'));
+assert.ok(first_line <= opened && opened <= last_line);
+await page.selectOption("#by", "lines");
 
 // A helper thread has wall time only when it is picked.
 await page.keyboard.press("Escape");

@@ -62,6 +62,8 @@ NOINLINE void run_plt(void) {
 void bare_kernel(unsigned long steps);
 /* Its way out cannot be followed: it computes its stack pointer. */
 void opaque_kernel(unsigned long steps);
+/* It has bytes that are no instruction. */
+void undecodable_kernel(unsigned long steps);
 
 #define ASSEMBLY(name, code) \
     __asm__(".text\n.globl " #name "\n.type " #name ",@function\n" #name ":\n" code ".size " #name ",.-" #name "\n");
@@ -70,6 +72,7 @@ void opaque_kernel(unsigned long steps);
 ASSEMBLY(bare_kernel, "sub sp,sp,#176\nstp d8,d9,[sp]\nstp x19,x29,[sp,#80]\nmov x29,x0\n"
                       "1: subs x29,x29,#1\nb.ne 1b\nldp x19,x29,[sp,#80]\nldp d8,d9,[sp]\nadd sp,sp,#176\nret\n")
 ASSEMBLY(opaque_kernel, "mov x1,#3\nlsl x1,x1,#4\nsub sp,sp,x1\n1: subs x0,x0,#1\nb.ne 1b\nadd sp,sp,x1\nret\n")
+ASSEMBLY(undecodable_kernel, "1: subs x0,x0,#1\nb.eq 2f\nb 1b\n.inst 0xffffffff\n2: ret\n")
 #define SMASH "mov x1,sp\nmvn x1,x1\nmov x2,x29\nmov x29,#16\nmov sp,x29\nmov x0,#0x1000000\n1: subs x0,x0,#1\n" \
               "b.ne 1b\nmvn x1,x1\nmov sp,x1\nmov x29,x2" ::: "x0", "x1", "x2", "memory", "cc"
 /* str x30,[sp,#-16]!; 1: subs x0,x0,#1; b.ne 1b; ldr x30,[sp],#16; ret */
@@ -78,6 +81,7 @@ static const unsigned generated[] = {0xf81f0ffe, 0xf1000400, 0x54ffffe1, 0xf8410
 ASSEMBLY(bare_kernel, "push %rbx\npush %rbp\nmov %rsp,%rbx\nsub $28000,%rsp\nand $-4096,%rsp\nmov %rdi,%rbp\n"
                       "movq $0,(%rsp)\n1: dec %rbp\njnz 1b\nmov %rbx,%rsp\npop %rbp\npop %rbx\nret\n")
 ASSEMBLY(opaque_kernel, "mov $24,%ecx\nsub %rcx,%rsp\n1: dec %rdi\njnz 1b\nadd %rcx,%rsp\nret\n")
+ASSEMBLY(undecodable_kernel, "1: dec %rdi\njz 2f\njmp 1b\n.byte 6\n2: ret\n")
 #define SMASH "mov %%rsp,%%rdx\nmov $8,%%esp\nmov $20000000,%%ecx\n1: dec %%rcx\njnz 1b\n" \
               "mov %%rdx,%%rsp" ::: "rcx", "rdx", "memory", "cc"
 /* push %rbx; 1: dec %rdi; jnz 1b; pop %rbx; ret */
@@ -105,6 +109,10 @@ NOINLINE void run_generated(void) {
     for (double until = cpu_now() + seconds; cpu_now() < until;) ((void (*)(unsigned long))page)(10000000);
 }
 
+NOINLINE void run_undecodable(void) {
+    for (double until = cpu_now() + seconds; cpu_now() < until;) undecodable_kernel(10000000);
+}
+
 int main(int argc, char **argv) {
     const char *name = argc > 1 ? argv[1] : "";
     if (argc > 2) seconds = atof(argv[2]);
@@ -117,6 +125,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(name, "plt")) run_plt();
     else if (!strcmp(name, "assembly")) run_assembly();
     else if (!strcmp(name, "opaque")) run_opaque();
+    else if (!strcmp(name, "undecodable")) run_undecodable();
     else if (!strcmp(name, "smashed")) run_smashed();
     else if (!strcmp(name, "generated")) run_generated();
     else if (strcmp(name, "thread") || pthread_create(&thread, NULL, run_thread, NULL)) return 2;

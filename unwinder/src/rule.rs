@@ -2,7 +2,7 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
-use crate::arch::native::{GENERAL_COUNT, LINK, SP, VECTOR_LENGTH};
+use crate::arch::native::{GENERAL_COUNT, LINK, PC, SP, VECTOR_LENGTH};
 
 /// Real expressions take a dozen operations. A damaged one could loop.
 const EXPRESSION_STEPS: u32 = 256;
@@ -39,6 +39,7 @@ impl Registers {
         match self.values.get(usize::from(number)) {
             Some(&value) if self.known & 1 << number != 0 => Ok(value),
             Some(&slot) if self.unread & 1 << number != 0 => Err(Fault::Memory(slot)),
+            None if number == PC => Ok(self.pc),
             None if Some(number) == VECTOR_LENGTH => self.vector_length.ok_or(Fault::VectorLength),
             _ => Err(Fault::Register),
         }
@@ -237,6 +238,14 @@ mod tests {
         let caller = rule.apply(&registers(0x1000, 0x2000), &mut read).unwrap();
         assert_eq!((caller.registers.pc, caller.registers.sp()), (0xc0de, 0x3000));
         assert_eq!(caller.return_slot, Some((0x2ff8, 0xc0de)));
+    }
+
+    #[test]
+    fn the_expression_of_a_plt_can_ask_where_the_thread_is() {
+        // DW_OP_bregx PC 8
+        let rule = rule(Cfa::Expression([0x92, PC as u8, 8].into()), Vec::new());
+        let caller = rule.apply(&registers(0x100, 0), &mut |_| Some(5)).unwrap();
+        assert_eq!(caller.registers.sp(), 0x408);
     }
 
     #[test]

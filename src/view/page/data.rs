@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::analysis::{
     self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
 };
-use crate::model::{FunctionId, Id, Interner, NodeId, Thread, inert, ranges};
+use crate::model::{Extent, FunctionId, Id, Interner, LoopId, NodeId, Thread, inert, ranges};
 use crate::view::figures::{estimates, row_caveat};
 use crate::view::units::Unit;
-use crate::view::{palette, summary};
+use crate::view::{loops, palette, summary};
 
 /// With these, a page stays under 20 MB. `docs/export.md` states them.
 const LIMITS: Limits = Limits { lanes: 4096, costs: 1_000_000, cells: 4_000_000, bursts: 500_000 };
@@ -87,6 +87,32 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
     let line_row = |index: usize| lines[index].map_or(NONE, |(subject, _)| subjects.id(subject).0);
     parts.push(("lineRow", whole_numbers(order.iter().map(|&(index, _)| index).map(line_row))));
     rows.into()
+}
+
+/// The nests, each before those inside it, and the rows of the table of loops.
+fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<Value> {
+    let nests = &condensed.nests;
+    let order = analysis::preorder(nests, &vec![1; nests.len()], |_| {});
+    let mut ids = vec![NONE; nests.len()];
+    (0..).zip(&order).for_each(|(id, &(index, _))| ids[index] = id);
+    let id = |nest: Option<NodeId>| nest.map_or(NONE, |nest| ids[nest.index()]);
+    let (nests, leaves) = (
+        || order.iter().map(|&(index, _)| nests[index]),
+        || condensed.leaves.iter().map(|leaf| leaf.nest.unzip()),
+    );
+    parts.push(("nestParent", whole_numbers(nests().map(|nest| id(nest.parent)))));
+    parts.push(("loopRow", whole_numbers(nests().map(|nest| nest.label.of.0))));
+    parts.push(("leafNest", whole_numbers(leaves().map(|leaf| id(leaf.0)))));
+    parts.push(("leafIsLoops", whole_numbers(leaves().map(|leaf| (leaf.1 == Some(true)).into()))));
+    let all = (0..).map(LoopId).zip(&selected.code.machine.loops);
+    let rows = all.zip(analysis::loop_facts(selected, 0)).map(|((id, one), facts)| {
+        let [name, short] = [str::to_owned, short_name].map(|shorten: fn(&str) -> String| {
+            inert(&Subject::Loop(id).name(selected, By::Loop, shorten)).into_owned()
+        });
+        let (vector, is_decoded) = (loops::vector_cell(&facts), one.extent != Extent::NotDecoded);
+        json!({"name": name, "short": short, "function": one.function, "vector": vector, "isDecoded": is_decoded})
+    });
+    rows.collect()
 }
 
 fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<Value> {
@@ -271,6 +297,7 @@ pub fn parts(selected: &Selected) -> Parts {
         "functions": functions.collect::<Vec<_>>(),
         "files": files,
         "lines": tree(selected, &condensed, &mut parts),
+        "loops": loops(selected, &condensed, &mut parts),
         "lanes": lanes(selected, &condensed, &mut parts),
         "hasHelpers": selected.threads.iter().all(|thread| selected.shows(Metric::Wall, thread)),
         "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),

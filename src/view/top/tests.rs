@@ -68,13 +68,13 @@ fn each_screen() {
     for (name, keys) in [
         ("lines", ""),
         ("functions", "2"),
-        ("tree", "3jjh"),
-        ("flame", "4"),
-        ("zoomed_flame", "4z"),
-        ("ranks", "5"),
-        ("threads", "5jjj\n"),
-        ("hang", "6"),
-        ("output", "7"),
+        ("tree", "4jjh"),
+        ("flame", "5"),
+        ("zoomed_flame", "5z"),
+        ("ranks", "6"),
+        ("threads", "6jjj\n"),
+        ("hang", "7"),
+        ("output", "8"),
         ("source", "\n"),
         ("callers", "\nc"),
         ("help", "?"),
@@ -96,8 +96,8 @@ fn esc_undoes_each_step_and_a_wrong_pick_changes_nothing() {
 #[test]
 fn the_straggler_among_ten_thousand_ranks_is_marked_and_one_key_away() {
     let (profile, ascii) = (stuck_job(10_000, 7777), Look { has_unicode: false, ..PLAIN });
-    assert_snapshot!("ten_thousand_ranks", drawn(&profile, &Stage::Ended, "5", ascii));
-    assert!(drawn(&profile, &Stage::Ended, "5\n", ascii).contains("whole run, rank 7777"));
+    assert_snapshot!("ten_thousand_ranks", drawn(&profile, &Stage::Ended, "6", ascii));
+    assert!(drawn(&profile, &Stage::Ended, "6\n", ascii).contains("whole run, rank 7777"));
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn each_stage_of_a_job() {
     let (nothing, look) = (Profile::default(), Look { height: 14, ..PLAIN });
     let early = [Stage::Absent, Stage::NotStarted, Stage::Reading(0.25)]
         .map(|stage| drawn(&nothing, &stage, "", look));
-    assert_snapshot!("stages", early.concat() + &drawn(&stuck_job(4, 3), &silent, "6", look));
+    assert_snapshot!("stages", early.concat() + &drawn(&stuck_job(4, 3), &silent, "7", look));
 }
 
 proptest! {
@@ -117,7 +117,7 @@ proptest! {
 
     #[test]
     fn any_keys_in_any_window_give_plain_text(
-        keys in "[1-7\n\x1bhjklcztmwirx/?.é]{0,12}",
+        keys in "[1-8\n\x1bhjklcztmwirx/?.é]{0,12}",
         ranks in prop::sample::select(vec![1, 4, 70]),
         width in prop_oneof![0..8usize, 8..130usize],
         height in 0..30usize,

@@ -107,3 +107,12 @@ impl<'a> Profile<'a> {
         assert!(share >= least, "{pattern}: {share:.3} of {:#?}", self.stacks("--internals"));
     }
 }
+
+/// The one row of `report --by loop` that starts at a marked line.
+#[track_caller]
+pub fn loop_at<'a>(rows: &'a [Value], workload: &str, mark: &str) -> &'a Value {
+    let line = super::marked_line(workload, mark);
+    let found: Vec<_> = rows.iter().filter(|row| row["first_line"] == line).collect();
+    assert_eq!(found.len(), 1, "{mark} in {rows:#?}");
+    found[0]
+}

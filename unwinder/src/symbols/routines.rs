@@ -124,8 +124,7 @@ impl Routines {
                 let returns =
                     |target| *returns.entry(target).or_insert_with(|| namer.returns(target));
                 let structure = Structure::of(&operations, function.end, returns);
-                let loops =
-                    SourceLoops::of(function.start, &structure, namer, debug.as_deref_mut());
+                let loops = SourceLoops::of(&function, &structure, namer, debug.as_deref_mut());
                 (structure, loops)
             });
             Routine { end: function.end, compiler: compiler.map(Into::into), optimisation, decoded }

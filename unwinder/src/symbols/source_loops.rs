@@ -3,6 +3,7 @@
 //! Debug information does not describe loops. But compilers give the line of a `for` or `do` to the
 //! branch that repeats it, in every copy.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::UnitOffset;
@@ -11,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Namer;
 use super::dwarf::{DebugInfo, RawFrame};
-use crate::loops::Structure;
+use crate::loops::{Structure, Width};
+
+/// The rows of the line table that are searched on each side of a loop.
+const NEARBY_ROWS: usize = 100;
 
 /// A loop as the source has it. Profiles store it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,7 +90,7 @@ fn extent_of(tests: &[u64], pieces: &[&Piece], debug: &DebugInfo) -> Option<Exte
     Some(Extent { owner: frames[depth].entry, file: file.into(), first, last, test: *test })
 }
 
-fn extents(structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
+fn extents(function: Range<u64>, structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
     let own = structure.loops.iter().map(|machine| {
         // A row that starts before a block only runs on into it, and may be anybody's.
         let rows = machine
@@ -101,23 +105,61 @@ fn extents(structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
     for (index, pieces) in own.iter().enumerate() {
         structure.around(Some(index)).for_each(|outer| inside[outer].extend(pieces));
     }
-    structure
-        .loops
-        .iter()
-        .zip(inside)
-        .map(|(machine, pieces)| extent_of(&machine.tests, &pieces, debug))
-        .collect()
+    let mut extents = Vec::<Option<Extent>>::new();
+    for (machine, pieces) in structure.loops.iter().zip(inside) {
+        let mut extent = extent_of(&machine.tests, &pieces, debug);
+        if let Some(extent) = &mut extent
+            && machine.width != Width::Scalar
+            && debug.compiler(machine.header).is_some_and(|name| name.starts_with("GNU Fortran"))
+        {
+            let outer = machine.parent.and_then(|parent| extents[parent].as_ref());
+            let outer = outer.filter(|outer| outer.owner == extent.owner);
+            extent.first =
+                do_line(extent, &pieces, outer.map(|outer| outer.first), &function, debug);
+        }
+        extents.push(extent);
+    }
+    extents
+}
+
+/// gfortran gives the test of a vector copy no line, so that it seems to be a statement of the body.
+/// The `do` shows only in the remainder, which follows.
+fn do_line(
+    extent: &Extent,
+    pieces: &[&Piece],
+    outer: Option<u32>,
+    function: &Range<u64>,
+    debug: &DebugInfo,
+) -> u32 {
+    let line_of = |frames: &[RawFrame]| {
+        let own = frames.iter().find(|frame| frame.entry == extent.owner);
+        own.filter(|frame| frame.file == Some(&extent.file))?.line
+    };
+    let lines = |code: Range<u64>| {
+        debug.rows(code).filter_map(|row| line_of(&debug.raw_frames(row.0).ok()?))
+    };
+    // The prologue has the line of the `subroutine`.
+    let above =
+        outer.or_else(|| lines(function.start..extent.test).take(NEARBY_ROWS).min()).unwrap_or(0);
+    let body = pieces.iter().filter_map(|piece| line_of(&piece.0)).filter(|&line| line > above);
+    let first = body.fold(extent.first, u32::min);
+    let after: Vec<_> = lines(extent.test..function.end).take(NEARBY_ROWS).collect();
+    let remainder = after.iter().rev().skip_while(|line| !(first..=extent.last).contains(line));
+    remainder.copied().filter(|line| (above + 1..first).contains(line)).max().unwrap_or(first)
 }
 
 impl SourceLoops {
     pub fn of(
-        start: u64,
+        function: &Range<u64>,
         structure: &Structure,
         namer: &Namer,
         mut debug: Option<&mut DebugInfo>,
     ) -> Self {
-        let mut extents =
-            debug.as_deref().map(|debug| extents(structure, debug)).unwrap_or_default().into_iter();
+        let mut extents = debug
+            .as_deref()
+            .map(|debug| extents(function.clone(), structure, debug))
+            .unwrap_or_default()
+            .into_iter();
         let (mut loops, mut positions) = (Self::default(), FxHashMap::default());
         let mut real = None;
         for machine in &structure.loops {
@@ -145,7 +187,7 @@ impl SourceLoops {
                     lines: extent
                         .as_ref()
                         .map(|extent| (extent.file.clone(), extent.first, extent.last)),
-                    offset: (machine.header - start) as u32,
+                    offset: (machine.header - function.start) as u32,
                 });
                 loops.all.push(Known {
                     described,

@@ -31,6 +31,7 @@
  * @property {{name: string, short: string, module: string, origin: number}[]} functions
  * @property {{path: string, lines: string[] | null}[]} files
  * @property {(Place & {name: string, short: string})[]} lines The rows of the table of lines.
+ * @property {{name: string, short: string, function: number, vector: string, isDecoded: boolean}[]} loops
  * @property {Lane[]} lanes
  * @property {boolean} hasHelpers
  * @property {number} tickNanos
@@ -38,7 +39,8 @@
  *
  * @typedef {"parent" | "frame" | "functionRow" | "lineRow"} OfNodes Each node is before its children.
  * @typedef {"leafNode" | "leafCategory" | "leafOnCpu"} OfLeaves A leaf is a node and a kind of time.
- * @typedef {Record<OfNodes | OfLeaves | "costLeaf" | "cells" | "burstTick" | "burstLeaf", Int32Array>} Indexes
+ * @typedef {"nestParent" | "loopRow" | "leafNest" | "leafIsLoops"} OfNests A nest is a path of loops.
+ * @typedef {Record<OfNodes | OfLeaves | OfNests | "costLeaf" | "cells" | "burstTick" | "burstLeaf", Int32Array>} Indexes
  * @typedef {Described & Indexes & Record<"costAmount" | "burstAmount", Float64Array>} Profile
  */
 

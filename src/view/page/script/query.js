@@ -60,10 +60,11 @@ export class Selected {
     const others = this.lanes.filter((lane) => !this.hasHelpers && lane.isHelper);
     const [wall, ofHelpers] = [this.workers, others].map((lanes) => this.byLeaf(lanes, CPU));
     const cpu = wall.map((nanos, leaf) => nanos + ofHelpers[leaf]);
-    /** For each metric. */
-    this.sums = profile.metrics.map((_, index) =>
-      this.onTree(index, [cpu, wall][index] ?? this.byLeaf(this.lanes, index)),
+    /** These two are for each metric. */
+    this.leaves = profile.metrics.map(
+      (_, index) => [cpu, wall][index] ?? this.byLeaf(this.lanes, index),
     );
+    this.sums = this.leaves.map((_, index) => this.onTree(index, parent, (leaf) => leafNode[leaf]));
     this.main = this.sums[this.metric];
     this.total = this.main.own.reduce((sum, cost) => sum + cost, 0);
   }
@@ -122,20 +123,33 @@ export class Selected {
 
   /**
    * @param {number} metric
-   * @param {Float64Array} byLeaf
+   * @param {Int32Array} parents
+   * @param {(leaf: number) => number} nodeOf
    * @returns {Sums}
    */
-  onTree(metric, byLeaf) {
-    const sums = new Float64Array(parent.length + 1);
-    this.slots(metric, (leaf) => leafNode[leaf], parent.length).forEach((slot, leaf) => {
-      sums[slot] += byLeaf[leaf];
+  onTree(metric, parents, nodeOf) {
+    const own = new Float64Array(parents.length);
+    this.slots(metric, nodeOf, NONE).forEach((slot, leaf) => {
+      if (slot !== NONE) own[slot] += this.leaves[metric][leaf];
     });
-    const own = sums.subarray(0, parent.length);
     const total = own.slice();
     for (let node = total.length - 1; node >= 0; node--) {
-      if (parent[node] !== NONE) total[parent[node]] += total[node];
+      if (parents[node] !== NONE) total[parents[node]] += total[node];
     }
     return { own, total };
+  }
+
+  /**
+   * What a loop calls is in its total, but is not its own.
+   * @param {number} metric
+   */
+  byLoop(metric) {
+    const { nestParent, loopRow, leafNest, leafIsLoops, loops } = profile;
+    const { total } = this.onTree(metric, nestParent, (leaf) => leafNest[leaf]);
+    const { own } = this.onTree(metric, nestParent, (leaf) =>
+      leafIsLoops[leaf] ? leafNest[leaf] : NONE,
+    );
+    return sumBy({ own, total }, loopRow, loops.length, nestParent);
   }
 }
 
@@ -146,14 +160,14 @@ export class Selected {
  * @param {number} count
  * @returns {Sums}
  */
-export function sumBy(sums, keys, count) {
+export function sumBy(sums, keys, count, parents = parent) {
   const [own, total] = [new Float64Array(count), new Float64Array(count)];
   const onPath = new Int32Array(count);
   /** @type {number[]} */
   const path = [];
   for (let node = 0; node < keys.length; node++) {
     if (sums.total[node] === 0) continue;
-    while (path.length > 0 && path[path.length - 1] !== parent[node]) {
+    while (path.length > 0 && path[path.length - 1] !== parents[node]) {
       const left = keys[path.pop() ?? 0];
       if (left !== NONE) onPath[left]--;
     }

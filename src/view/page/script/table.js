@@ -1,8 +1,8 @@
-// The sortable table of lines or functions.
+// The sortable table of lines, functions or loops.
 
 import { fill, find, make, makeChoosable, shareCell } from "page/dom.js";
 import { amount, percent } from "page/format.js";
-import { FIRST_COUNTER, profile } from "page/load.js";
+import { FIRST_COUNTER, NONE, profile } from "page/load.js";
 import { sumBy } from "page/query.js";
 import { change, state } from "page/state.js";
 
@@ -83,30 +83,80 @@ function figureColumns({ metric, total }, sums) {
   ];
 }
 
-/** @param {boolean} ofLines */
-function nameColumns(ofLines) {
-  const { lines, functions } = profile;
-  if (!ofLines) {
-    return [
-      textColumn(
-        "Function",
-        (row) => functions[row].short,
-        (row) => functions[row].name,
-      ),
-      textColumn("Module", (row) => functions[row].module),
-    ];
-  }
-  const host = (/** @type {number} */ row) =>
-    lines[row].line === null ? "" : (functions[lines[row].function ?? -1]?.short ?? "");
-  return [
-    textColumn(
-      "Line",
-      (row) => lines[row].short,
-      (row) => lines[row].name,
-    ),
-    textColumn("Function", host),
-  ];
+/**
+ * @typedef {import("page/query.js").Selected} Selected
+ * @typedef {object} Kind What the rows are.
+ * @property {(selected: Selected, metric: number) => Sums} sum
+ * @property {(row: number) => boolean} needsOwnCost Its total alone says nothing.
+ * @property {Column[]} names
+ * @property {(row: number) => boolean} isPicked
+ * @property {(row: number, selected: Selected) => void} pick
+ */
+
+const { lines, functions, loops } = profile;
+
+/**
+ * @param {string} heading
+ * @param {{name: string, short: string}[]} rows
+ */
+function nameColumn(heading, rows) {
+  return textColumn(
+    heading,
+    (row) => rows[row].short,
+    (row) => rows[row].name,
+  );
 }
+
+/**
+ * Its hottest line.
+ * @param {number} loop
+ * @param {Selected} selected
+ */
+function lineOfLoop(loop, selected) {
+  const { nestParent, loopRow, leafNest, leafNode, lineRow } = profile;
+  /** @type {(nest: number) => boolean} */
+  const isInside = (nest) =>
+    nest !== NONE && (loopRow[nest] === loop || isInside(nestParent[nest]));
+  const rowOf = (/** @type {number} */ leaf) =>
+    isInside(leafNest[leaf]) ? lineRow[leafNode[leaf]] : NONE;
+  const { own } = selected.onTree(selected.metric, new Int32Array(lines.length).fill(NONE), rowOf);
+  return own.reduce((best, cost, row) => (cost > own[best] ? row : best), 0);
+}
+
+/** @type {Map<string, Kind>} */
+const KINDS = new Map();
+/** @type {Kind} */
+const LINES = {
+  sum: ({ sums }, metric) => sumBy(sums[metric], profile.lineRow, lines.length),
+  // Frames such as `_start` are on every stack, and are no line of anybody's.
+  needsOwnCost: (row) => lines[row].line === null,
+  names: [
+    nameColumn("Line", lines),
+    textColumn("Function", (row) =>
+      lines[row].line === null ? "" : (functions[lines[row].function ?? NONE]?.short ?? ""),
+    ),
+  ],
+  isPicked: (row) => state.line === `${row}`,
+  pick: (row) => change({ line: `${row}` }),
+};
+KINDS.set("functions", {
+  sum: ({ sums }, metric) => sumBy(sums[metric], profile.functionRow, functions.length),
+  needsOwnCost: () => false,
+  names: [nameColumn("Function", functions), textColumn("Module", (row) => functions[row].module)],
+  isPicked: (row) => state.focus === functions[row].name,
+  pick: (row) => change({ focus: functions[row].name, line: "" }),
+});
+KINDS.set("loops", {
+  sum: (selected, metric) => selected.byLoop(metric),
+  needsOwnCost: (row) => !loops[row].isDecoded,
+  names: [
+    nameColumn("Loop", loops),
+    textColumn("Vector", (row) => loops[row].vector),
+    textColumn("Function", (row) => functions[loops[row].function].short),
+  ],
+  isPicked: () => false,
+  pick: (row, selected) => change({ line: `${lineOfLoop(row, selected)}` }),
+});
 
 /**
  * Numbers start with the largest and names with A. A `-` before the heading turns that round.
@@ -131,31 +181,28 @@ function sortAndHead(columns, rows) {
       make("button", { onclick: () => change({ sort }, true) }, column.heading),
     );
     if (column === sorted) cell.ariaSort = sign > 0 ? "ascending" : "descending";
-    cell.classList.toggle("text", ["Line", "Function", "Module"].includes(column.heading));
+    cell.classList.toggle(
+      "text",
+      ["Line", "Loop", "Vector", "Function", "Module"].includes(column.heading),
+    );
     return cell;
   });
 }
 
 /** @param {import("page/query.js").Selected} selected */
 export function drawTable(selected) {
-  const ofLines = state.by !== "functions";
-  const [keys, subjects] = ofLines
-    ? [profile.lineRow, profile.lines]
-    : [profile.functionRow, profile.functions];
-  const sums = selected.sums.map((each) => sumBy(each, keys, subjects.length));
+  const kind = KINDS.get(state.by) ?? LINES;
+  const sums = profile.metrics.map((_, metric) => kind.sum(selected, metric));
   const { own, total } = sums[selected.metric];
-  // Frames such as `_start` are on every stack, and are no line of anybody's.
   const isListed = (/** @type {number} */ row) =>
-    own[row] > 0 || (total[row] > 0 && (!ofLines || profile.lines[row].line !== null));
+    own[row] > 0 || (total[row] > 0 && !kind.needsOwnCost(row));
   const rows = [...own.keys()].filter(isListed).sort((a, b) => total[b] - total[a]);
-  const columns = [...figureColumns(selected, sums), ...nameColumns(ofLines)];
+  const columns = [...figureColumns(selected, sums), ...kind.names];
   const headings = sortAndHead(columns, rows);
   const body = rows.slice(0, limit).map((row, place) => {
     const element = make("tr", {}, ...columns.map(({ cell }) => cell(row)));
-    element.ariaCurrent = `${ofLines ? state.line === `${row}` : state.focus === subjects[row].name}`;
-    makeChoosable(element, place === 0, () =>
-      change(ofLines ? { line: `${row}` } : { focus: subjects[row].name, line: "" }),
-    );
+    element.ariaCurrent = `${kind.isPicked(row)}`;
+    makeChoosable(element, place === 0, () => kind.pick(row, selected));
     return element;
   });
   const [table, active] = [find("rows", HTMLElement), document.activeElement];

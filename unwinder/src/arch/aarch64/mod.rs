@@ -19,6 +19,7 @@ pub(crate) use plain::{PlainRegisters, PlainRow, PlainUnwinder};
 pub(crate) const FP: u16 = 29;
 const LR: u16 = 30;
 pub(crate) const SP: u16 = 31;
+pub(crate) const PC: u16 = 32;
 pub(crate) const LINK: Option<u16> = Some(LR);
 /// `VG`: the length of an SVE vector, in units of 8 bytes.
 pub(crate) const VECTOR_LENGTH: Option<u16> = Some(46);

@@ -19,6 +19,7 @@ use crate::rule::{Cfa, Rule, Saved};
 /// DWARF register numbers.
 pub(crate) const FP: u16 = 6;
 pub(crate) const SP: u16 = 7;
+pub(crate) const PC: u16 = 16;
 pub(crate) const LINK: Option<u16> = None;
 pub(crate) const VECTOR_LENGTH: Option<u16> = None;
 pub(crate) const GENERAL_COUNT: usize = 16;

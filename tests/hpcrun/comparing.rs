@@ -1,0 +1,167 @@
+//! Several runs: `diff`, `scaling`, their tags and `list`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::{Sandbox, marked_line, source_root};
+
+const BUILD: &str = "mpicc.openmpi -O2 -g src/tuned.c -o tuned";
+
+fn json_of(sandbox: &Sandbox, command: &str) -> Value {
+    serde_json::from_str(&sandbox.run(&format!("hpcrun-rs {command} --format json")).stdout)
+        .unwrap()
+}
+
+fn names(rows: &Value) -> Vec<&str> {
+    rows.as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_threefold_slowdown_leads_the_diff_though_its_line_has_moved() {
+    let sandbox = Sandbox::with(&format!(
+        r"{BUILD}; hpcrun-rs -o before mpiexec.openmpi -n 1 ./tuned 1
+        sed -i '4a int unrelated(void) {{\n    return 1;\n}}\n\n' src/tuned.c
+        {BUILD}; hpcrun-rs -o after mpiexec.openmpi -n 1 ./tuned 3"
+    ));
+    let line = format!("tuned.c:{}", marked_line("tuned.c", "changed") + 5);
+    for (by, name) in [("function", "changed"), ("line", &line), ("category", "work")] {
+        let diff = json_of(&sandbox, &format!("diff before after --by {by}"));
+        let (first, others) = diff["rows"].as_array().unwrap().split_first().unwrap();
+        assert_eq!(
+            json!([first["name"], first["significant"], diff["warnings"]]),
+            json!([name, true, []])
+        );
+        let change = first["after"].as_f64().unwrap() - first["before"].as_f64().unwrap();
+        assert!((change - 0.4).abs() < 0.08, "{diff:#}");
+        let mut planted = others
+            .iter()
+            .filter(|row| ["shared", "replicated"].map(Some).contains(&row["function"].as_str()));
+        assert!(planted.all(|row| row["significant"] == false), "{diff:#}");
+    }
+    let shown =
+        sandbox.run("hpcrun-rs diff before after --flame d.svg; xmllint --noout d.svg").stdout;
+    assert!(shown.contains("cannot rule out noise"), "{shown}");
+    let svg = fs::read_to_string(sandbox.path("d.svg")).unwrap();
+    let fill = |name: &str| {
+        let after = svg.split_once(&format!("<title>{name}: ")).unwrap().1;
+        after.split_once("fill=\"").unwrap().1.split_once('"').unwrap().0
+    };
+    assert!(fill("shared") == fill("replicated") && fill("changed") != fill("shared"));
+}
+
+#[test]
+fn a_replicated_computation_leads_the_scaling() {
+    let sandbox = Sandbox::alone(&format!(
+        "{BUILD}; for n in 1 2 4; do hpcrun-rs -o n$n --tag size=$n mpiexec.openmpi -n $n ./tuned 1; done"
+    ));
+    let line = format!("tuned.c:{}", marked_line("tuned.c", "replicated"));
+    let scaling = json_of(
+        &sandbox,
+        "scaling n4 n1 n2 --metric cpu --hide ^MPI_ --focus 'shared|replicated|changed' --plot s.svg",
+    );
+    assert_eq!([names(&scaling["rows"])[0], names(&scaling["lines"])[0]], ["replicated", &line]);
+    assert!((scaling["rows"][0]["excess"].as_f64().unwrap() - 0.9).abs() < 0.15, "{scaling:#}");
+    sandbox.run("xmllint --noout s.svg");
+
+    let strong = json_of(&sandbox, "scaling n1 n2");
+    let own = names(&strong["rows"]).into_iter().find(|name| !name.starts_with(['M', '[']));
+    assert_eq!(own, Some("replicated"), "{strong:#}");
+    let speedup = sandbox.profile("n1").number("/wall_seconds")
+        / sandbox.profile("n2").number("/wall_seconds");
+    for (options, load) in [("", 1.0), ("--weak", 2.0), ("--size SIZE", 2.0)] {
+        let run = &json_of(&sandbox, &format!("scaling n1 n2 {options}"))["runs"][1];
+        let [found, efficiency] = ["speedup", "efficiency"].map(|key| run[key].as_f64().unwrap());
+        assert!(
+            (found - load * speedup).abs() < 1e-6 && efficiency == found / 2.0,
+            "{options}: {run:#}"
+        );
+    }
+    sandbox.fails("hpcrun-rs scaling n1 n2 --size cells", 1, "hpcrun-rs tag n1 cells=NUMBER");
+}
+
+#[test]
+fn unlike_runs_are_compared_with_a_warning_that_names_the_difference() {
+    let sandbox = Sandbox::with(
+        "gcc -O2 -g src/shares.c -o shares; gcc -O2 -g src/deep.c -o deep
+        hpcrun-rs -o shares.run ./shares 0.1
+        hpcrun-rs -o deep.run ./deep 10 0.1
+        hpcrun-rs -o counted -e page-faults ./shares 0.1
+        hpcrun-rs -o killed sh -c './shares 0.1; kill -9 $$' || true",
+    );
+    for (other, warning) in [
+        ("deep.run", "the programs differ: shares.run has shares, and deep.run has deep"),
+        ("counted", "page-faults"),
+        ("killed", "killed did not finish"),
+    ] {
+        for command in ["diff", "scaling"] {
+            let warnings = &json_of(&sandbox, &format!("{command} shares.run {other}"))["warnings"];
+            assert!(warnings.to_string().contains(warning), "{command} {other}: {warnings}");
+        }
+    }
+    sandbox.fails(
+        "hpcrun-rs diff counted shares.run --metric page-faults",
+        1,
+        "in shares.run: this profile has no metric",
+    );
+}
+
+#[test]
+fn runs_are_described_tagged_and_listed() {
+    let sandbox = Sandbox::with(
+        "gcc -O2 -funroll-loops -g src/shares.c -o shares
+        OMP_PLACES=cores hpcrun-rs -o a --tag ' Size = 64, solver=CG' --comment 'first <try>' taskset -c 0 ./shares 0.1
+        hpcrun-rs -o b --tag size=128 true
+        cp -r b damaged; rm damaged/*.journal; truncate -s 40 damaged/profile",
+    );
+    let summary = sandbox.profile("a").summary();
+    assert_eq!(
+        json!([summary["tags"], summary["comment"]]),
+        json!([{"size": "64", "solver": "CG"}, "first <try>"])
+    );
+    assert_eq!(
+        json!([summary["environment"]["OMP_PLACES"], summary["binding"][0]["cpus"]]),
+        json!([["cores"], "0"])
+    );
+    let (binary, notes) = (&summary["binaries"][0], sandbox.run("readelf -n shares").stdout);
+    assert!(
+        notes.contains(&format!("Build ID: {}\n", binary["build_id"].as_str().unwrap())),
+        "{binary}"
+    );
+    assert!(binary["compilers"][0].as_str().unwrap().contains("-O2 -funroll-loops"), "{binary}");
+    let model = summary["cpu_models"][0].as_str().unwrap();
+    assert!(fs::read_to_string("/proc/cpuinfo").unwrap().contains(&format!(": {model}\n")));
+
+    let ran = sandbox.run("hpcrun-rs list");
+    assert!(
+        ran.stdout.contains("size=64, solver=CG") && ran.stderr.contains("damaged is left out"),
+        "{ran:?}"
+    );
+    assert_eq!(names(&json_of(&sandbox, "list")["damaged"]), ["damaged"]);
+    assert_eq!(names(&json_of(&sandbox, "list --tag size")["rows"]), ["a", "b"]);
+    assert_eq!(names(&json_of(&sandbox, "list --tag SOLVER=cg")["rows"]), ["a"]);
+
+    sandbox.run("hpcrun-rs tag a size=65 --remove solver --comment ''; hpcrun-rs merge a");
+    let summary = sandbox.profile("a").summary();
+    assert_eq!(json!([summary["tags"], summary["comment"]]), json!([{"size": "65"}, null]));
+    sandbox.fails("hpcrun-rs tag a --remove solver", 1, "no tag `solver`");
+    sandbox.fails("hpcrun-rs --tag size true", 125, "KEY=VALUE");
+}
+
+#[test]
+fn the_tutorial_runs_as_it_is_written() {
+    let text = fs::read_to_string(source_root().join("docs/tutorial.md")).unwrap();
+    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let sandbox = Sandbox::alone("mkdir examples");
+    fs::copy(source_root().join("examples/heat.c"), sandbox.path("examples/heat.c")).unwrap();
+    sandbox.run(&blocks.collect::<String>());
+    let hottest =
+        |run| sandbox.profile(run).rows("--by loop --focus diffuse")[0]["vector_bits"].as_u64();
+    assert!(hottest("before") == Some(0) && hottest("after") >= Some(128));
+    let diff = json_of(&sandbox, "diff before after");
+    let exp = diff["rows"].as_array().unwrap().iter().find(|row| row["name"] == "exp").unwrap();
+    assert!(
+        exp["significant"] == true && exp["after"].as_f64() < exp["before"].as_f64(),
+        "{diff:#}"
+    );
+}
