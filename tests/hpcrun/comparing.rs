@@ -110,7 +110,7 @@ fn unlike_runs_are_compared_with_a_warning_that_names_the_difference() {
 fn runs_are_described_tagged_and_listed() {
     let sandbox = Sandbox::with(
         "gcc -O2 -funroll-loops -g src/shares.c -o shares
-        OMP_PLACES=cores hpcrun-rs -o a --tag ' Size = 64, solver=CG' --comment 'first <try>' taskset -c 0 ./shares 0.1
+        OMP_PLACES=cores hpcrun-rs -o a --tag ' Size = 64, solver=CG' --comment 'first <try>' taskset -c 0 ./shares 0.6
         hpcrun-rs -o b --tag size=128 true
         cp -r b damaged; rm damaged/*.journal; truncate -s 40 damaged/profile",
     );

@@ -84,13 +84,21 @@ impl Texts {
             equal.next().filter(|_| equal.next().is_none())
         };
         let moved = only(&self.old).and(only(&self.new));
+        // A line that is unlike any new one is rewritten in place, unless that place is another's.
+        let is_rewritten = || {
+            old.len() == new.len()
+                && old
+                    .clone()
+                    .take(LARGEST_EDIT)
+                    .all(|other| likeness(&self.old[other], &self.new[in_step]) < LEAST_LIKENESS)
+        };
         let alike =
             new.clone().take(LARGEST_EDIT).map(|other| (likeness(text, &self.new[other]), other));
         let nearer = |a: &(f32, usize), b: &(f32, usize)| {
             a.0.total_cmp(&b.0).then(b.1.abs_diff(in_step).cmp(&a.1.abs_diff(in_step)))
         };
         let edited = || alike.filter(|one| one.0 >= LEAST_LIKENESS).max_by(nearer).map(|one| one.1);
-        moved.or_else(edited).or((old.len() == new.len()).then_some(in_step))
+        moved.or_else(edited).or_else(|| is_rewritten().then_some(in_step))
     }
 }
 
