@@ -5,19 +5,16 @@
 //! ordinary user: root also samples the kernel. `docs/performance.md` has the results.
 
 mod figures;
+mod workloads;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::SystemTime;
 
-use figures::{PROFILER, report, stdout_of};
-use serde_json::Value;
+use figures::{PROFILER, report, stdout_of, summary_of};
 
-const WORKLOADS: [(&str, &str); 2] =
-    [("chain", include_str!("chain.c")), ("switching", include_str!("switching.c"))];
 const SWITCHES_PER_SECOND: f64 = 100_000.0;
 const SWITCHING_SECONDS: f64 = 3.0;
-const TRUTH: &str = include_str!("../tests/workloads/truth.h");
 const REPEATS: usize = 3;
 /// Two processes for this long at this rate give 100,000 samples and a little more.
 const FREQUENCY: &str = "4999";
@@ -28,14 +25,6 @@ struct Figures {
     micros_per_sample: f64,
     megabytes: f64,
     seconds_to_summary: f64,
-}
-
-/// Finds numbers in the summary by their JSON pointers.
-fn summary_of(profile: &Path) -> impl Fn(&str) -> f64 + use<> {
-    let summary =
-        stdout_of(Command::new(PROFILER).args(["summary", "--format", "json"]).arg(profile));
-    let summary: Value = serde_json::from_str(&summary).expect("it is JSON");
-    move |pointer| summary.pointer(pointer).and_then(Value::as_f64).expect("it is a number")
 }
 
 /// Runs with and without the profiler take turns, so that both meet the same machine.
@@ -96,16 +85,8 @@ fn measure(directory: &Path, frequency: &str) -> Figures {
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    for (name, text) in WORKLOADS {
-        let source = directory.path().join(name).with_extension("c");
-        std::fs::write(&source, text.replace("#include \"../tests/workloads/truth.h\"", TRUTH))
-            .expect("it is writable");
-        stdout_of(
-            Command::new("cc")
-                .current_dir(&directory)
-                .args(["-O2", "-g", "-pthread", "-o", name])
-                .arg(source),
-        );
+    for name in ["chain", "switching"] {
+        workloads::build(directory.path(), name, "cc");
     }
     let mut is_met = true;
     for (frequency, has_targets) in [(FREQUENCY, true), ("499", false)] {

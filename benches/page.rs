@@ -11,6 +11,7 @@ mod replay;
 #[allow(dead_code, unused_imports)]
 #[path = "../src/store/mod.rs"]
 mod store;
+mod workloads;
 
 use std::io::Write;
 use std::process::{Command, ExitCode};
@@ -18,8 +19,9 @@ use std::time::Instant;
 
 use figures::{PROFILER, report, stdout_of};
 use rayon::prelude::*;
-use replay::{Replay, record_lammps};
+use replay::Replay;
 use serde_json::{Map, Value};
+use workloads::record_lammps;
 
 const FLUSHES_IN_TEN_MINUTES: usize = 1500;
 /// The merge keeps fewer ticks than this leaves, so the page is the same as without it.
@@ -27,8 +29,10 @@ const STRIDE: u32 = 32;
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    let (mut replay, large) =
-        (Replay::of(&record_lammps(directory.path()), 16, 64), directory.path().join("large"));
+    let (mut replay, large) = (
+        Replay::of(&record_lammps(directory.path(), 499, 1), 16, 64),
+        directory.path().join("large"),
+    );
     replay.thin(STRIDE);
     replay.start(&large).par_iter_mut().enumerate().for_each(|(host, journal)| {
         let mut chunks = (0..FLUSHES_IN_TEN_MINUTES).map(|flush| replay.chunk(host as u32, flush));

@@ -11,6 +11,7 @@ mod replay;
 #[allow(dead_code, unused_imports)]
 #[path = "../src/store/mod.rs"]
 mod store;
+mod workloads;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -18,9 +19,10 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use figures::{PROFILER, report, stdout_of};
+use figures::{PROFILER, is_wanted, report, stdout_of};
 use rayon::prelude::*;
-use replay::{Replay, lammps, record_lammps};
+use replay::Replay;
+use workloads::{MPIEXEC, lammps, record_lammps};
 
 /// Refreshes until the seconds that are kept have all been read one by one, and those measured.
 const WARMING: usize = 13;
@@ -45,8 +47,10 @@ fn watch(directory: &Path, number: usize) -> [f64; 2] {
                 .args(arguments),
         )
     };
-    let job =
-        format!("exec {PROFILER} top -o watched{number} -- {}", lammps(directory, 10_000_000));
+    let job = format!(
+        "exec {PROFILER} top -o watched{number} -- {MPIEXEC} -n 2 {}",
+        lammps(directory, 1000)
+    );
     let launched = Instant::now();
     let front_end = tmux(&["new", "-d", "-x", "120", "-y", "40", "-PF", "#{pane_pid}", &job]);
     while !tmux(&["capture-pane", "-p"]).contains("\n> ") {
@@ -117,15 +121,14 @@ fn follow(directory: &Path, replay: &Replay, age: usize, options: &str) -> Vec<[
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
     let directory = directory.path();
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let (is_wanted, mut is_met) = (|job: &str| words.iter().all(|word| job.contains(word)), true);
+    let mut is_met = true;
     if is_wanted("Launching") {
         let runs: Vec<_> = (0..3).map(|number| watch(directory, number)).collect();
         println!("Launching LAMMPS on 2 ranks, median of 3:");
         is_met &= report("first rows, s", &runs, |run| run[0], Some(2.0));
         is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
     }
-    let real = record_lammps(directory);
+    let real = record_lammps(directory, 499, 1);
     let [small, large] = [(1, 2), (100, 100)].map(|(hosts, ranks)| Replay::of(&real, hosts, ranks));
     for (job, replay, age, options) in [
         ("2 ranks, new", &small, 30, ""),

@@ -1,37 +1,20 @@
 //! Large jobs, made by repeating a real one's journal on many hosts and for a long time.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::figures::{PROFILER, stdout_of};
 use crate::model::{NodeId, Rank};
-use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey};
+use crate::store::{
+    Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey, Stretch, Track,
+};
+use crate::workloads::draw;
 
-const INPUT: &str = "/usr/share/lammps/examples/melt/in.melt";
 const FLUSH_NANOS: u64 = 400_000_000;
 /// The batches of a run's start and of its end, which are not repeated.
 const UNSTEADY: usize = 3;
 /// More threads and processes than the real run has.
 const ID_SPACE: u32 = 64;
-
-/// The command for that many steps on 2 ranks.
-pub fn lammps(directory: &Path, steps: u32) -> String {
-    let input = fs::read_to_string(INPUT).expect("lammps-examples is installed");
-    let name = format!("in.{steps}");
-    fs::write(directory.join(&name), format!("{input}\nrun {steps}\n")).expect("it is writable");
-    format!("mpiexec.openmpi --oversubscribe -n 2 lmp -in {name} -log none")
-}
-
-/// Returns the profile.
-pub fn record_lammps(directory: &Path) -> PathBuf {
-    let record = format!("{PROFILER} -qo real {}", lammps(directory, 12_000));
-    stdout_of(Command::new("sh").current_dir(directory).args(["-c", &record]));
-    directory.join("real")
-}
 
 pub struct Replay {
     manifest: Manifest,
@@ -53,12 +36,12 @@ impl Replay {
         let journal = Journal::read(&path).expect("it is whole");
         let period = 1_000_000_000 / u64::from(batches[0].host.frequency);
         let mut paths = FxHashMap::<u32, Vec<_>>::default();
-        for track in journal.tracks.into_values().flatten() {
+        for track in journal.tallies.threads.into_values().flat_map(|own| own.tracks) {
             paths
                 .entry(track.thread)
                 .or_default()
-                .extend(track.stretches.iter().map(|stretch| stretch.node));
-            let at = batches.partition_point(|batch| batch.host.now <= track.start * period);
+                .extend(track.stretches().map(|stretch| stretch.node));
+            let at = batches.partition_point(|batch| batch.host.now <= track.ticks.start * period);
             batches.get_mut(at).into_iter().for_each(|batch| batch.tracks.push(track.clone()));
         }
         batches.truncate(batches.len() - UNSTEADY);
@@ -80,17 +63,7 @@ impl Replay {
         for batch in &mut self.batches {
             batch.host.stride = stride;
             for track in &mut batch.tracks {
-                let (mut end, mut kept_end) = (0u32, 0);
-                track.stretches.retain_mut(|stretch| {
-                    let start = end + stretch.gap;
-                    end = start + stretch.ticks;
-                    let [start, end] = [start, end].map(|tick| tick.next_multiple_of(stride));
-                    if start < end {
-                        (stretch.gap, stretch.ticks) =
-                            (start - std::mem::replace(&mut kept_end, end), end - start);
-                    }
-                    start < end
-                });
+                *track = Track::joined(track.thread, stride, std::slice::from_ref(track));
             }
         }
     }
@@ -124,11 +97,14 @@ impl Replay {
             // Drawn anew, since copies would compress far better than real ranks do.
             for track in &mut own.tracks {
                 let paths = &self.paths[&track.thread];
-                for (index, stretch) in track.stretches.iter_mut().enumerate() {
-                    let seed =
-                        [first, track.thread, flush as u32, index as u32].map(u32::to_le_bytes);
-                    stretch.node = paths[xxh3_64(seed.as_flattened()) as usize % paths.len()];
-                }
+                let stretches = (0..).zip(track.stretches()).map(|(index, stretch)| {
+                    let ticks = stretch.ticks.start + later_ticks..stretch.ticks.end + later_ticks;
+                    let node = paths
+                        [draw([first, track.thread, flush as u32, index]) as usize % paths.len()];
+                    Stretch { ticks, node, ..stretch }
+                });
+                *track =
+                    Track::new(track.thread + shift, track.stride, stretches.collect(), Vec::new());
             }
             for rank in &mut own.ranks {
                 (rank.key, rank.world_size) =
@@ -141,11 +117,7 @@ impl Replay {
                 }
             }
             own.processes.iter_mut().for_each(|process| process.id += shift);
-            own.samples.iter_mut().for_each(|samples| samples.thread += shift);
-            own.waits.iter_mut().for_each(|wait| wait.thread += shift);
-            own.tracks.iter_mut().for_each(|track| {
-                (track.thread, track.start) = (track.thread + shift, track.start + later_ticks)
-            });
+            own.times.iter_mut().for_each(|times| times.thread += shift);
             for ((owner, _), _) in &mut own.readings {
                 let (Owner::Thread(id) | Owner::Target(id)) = owner;
                 *id += shift;
@@ -153,8 +125,7 @@ impl Replay {
             batch.ranks.append(&mut own.ranks);
             batch.processes.append(&mut own.processes);
             batch.threads.append(&mut own.threads);
-            batch.samples.append(&mut own.samples);
-            batch.waits.append(&mut own.waits);
+            batch.times.append(&mut own.times);
             batch.tracks.append(&mut own.tracks);
             batch.readings.append(&mut own.readings);
         }

@@ -41,7 +41,7 @@ impl RingPlan {
     }
 
     /// Waking the collector costs as much as 25 samples, but a small ring has no room for bursts.
-    pub(crate) fn wake_at_bytes(self) -> u32 {
+    pub fn wake_at_bytes(self) -> u32 {
         (self.ring_bytes / if self.ring_bytes == LARGEST_RING { 2 } else { 4 }) as u32
     }
 

@@ -70,7 +70,8 @@ pub enum Body<'a> {
 /// What the event that wrote a record is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Source {
-    Clock,
+    /// With its period.
+    Clock(u64),
     /// With its period, unless each sample states one.
     Counter(u32, Option<u64>),
     Breakpoint,
@@ -80,8 +81,8 @@ pub(crate) enum Source {
 /// Why a sample was taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
-    /// The thread has run for one period.
-    Clock,
+    /// The thread has run for one period, of this many nanoseconds.
+    Clock(u64),
     /// It is about to run an instruction that is watched.
     Breakpoint,
     /// A counter has overflowed.
@@ -166,7 +167,7 @@ impl<'a> Record<'a> {
         let (target, source) = source_of(fields.u64()?).unzip();
         let body = body.side_record(kind, misc)?;
         // A throttled counter loses no CPU time, and nothing of its total.
-        let is_news = source == Some(Source::Clock) || matches!(body, Body::Lost(_));
+        let is_news = matches!(source, Some(Source::Clock(_))) || matches!(body, Body::Lost(_));
         is_news.then_some(Self { time, cpu, pid, tid, target, body })
     }
 }
@@ -203,7 +204,7 @@ impl<'a> Fields<'a> {
 
     fn sample(mut self, source: Source) -> Option<Sample<'a>> {
         let cause = match source {
-            Source::Clock => Cause::Clock,
+            Source::Clock(period) => Cause::Clock(period),
             Source::Breakpoint => Cause::Breakpoint,
             Source::Births => return None,
             Source::Counter(event, period) => {
@@ -280,7 +281,7 @@ pub(crate) mod tests {
     const PID_AND_TID: u64 = 7 | 8 << 32;
 
     pub fn clock(_: u64) -> Option<(TargetId, Source)> {
-        Some((TargetId(0), Source::Clock))
+        Some((TargetId(0), Source::Clock(1000)))
     }
 
     fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {

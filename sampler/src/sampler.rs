@@ -17,6 +17,9 @@ use crate::{CounterPlan, Error, Machine, Reading, Record, RingPlan, Start, Threa
 /// Software events come in bursts, so their samples take less of a ring.
 const BURST_WINDOW: u32 = 4 << 10;
 
+/// Easing makes the period this many times as long.
+pub const EASING: u64 = 16;
+
 /// One followed thread, with all the threads and processes that descend from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TargetId(pub u32);
@@ -34,6 +37,9 @@ pub struct Sampler {
     /// They wake the reader at each new thread, so that it is counted from its first moments.
     birth_rings: Vec<Ring>,
     descriptor_limit: usize,
+    /// The ids of the clocks that have a slower one in waiting, and of that.
+    clock_pairs: Vec<[u64; 2]>,
+    may_ease: bool,
 
     scratch: Vec<u8>,
 }
@@ -103,6 +109,8 @@ impl Sampler {
                     counters: Vec::new(),
                     birth_rings,
                     descriptor_limit: limit as usize,
+                    clock_pairs: Vec::new(),
+                    may_ease: true,
 
                     scratch: Vec::new(),
                 });
@@ -114,6 +122,28 @@ impl Sampler {
     /// The CPU time that one sample stands for.
     pub fn period_nanos(&self) -> u64 {
         self.clock.period_nanos
+    }
+
+    /// Whether every followed thread has a slower clock, which has not taken over yet.
+    pub fn may_ease(&self) -> bool {
+        self.may_ease
+    }
+
+    /// Threads that are followed from now on get no slower clock, and so none takes over.
+    pub fn forgo_easing(&mut self) {
+        self.may_ease = false;
+    }
+
+    /// Lets the slower clocks take over: a new period would not reach the events that were inherited.
+    /// A thread that starts at this very moment can miss the change, until this is called again.
+    pub fn ease(&mut self) {
+        if std::mem::take(&mut self.may_ease) {
+            self.clock.period_nanos *= EASING;
+        }
+        for [fast, slow] in &self.clock_pairs {
+            self.events[slow].2.switch(true);
+            self.events[fast].2.switch(false);
+        }
     }
 
     /// The most stack that a sample carries.
@@ -146,6 +176,9 @@ impl Sampler {
         let own = ThreadCounts::open(&self.plan, tid, counter_start).map_err(explain)?;
         let counters = events.iter().filter(|(_, source, _)| matches!(source, Source::Counter(..)));
         self.counters.push(counters.map(|(id, ..)| *id).collect());
+        let clocks =
+            events.iter().filter(|event| self.may_ease && matches!(event.1, Source::Clock(_)));
+        self.clock_pairs.extend(clocks.map(|event| event.0).collect::<Vec<_>>().as_chunks().0);
         self.events
             .extend(events.into_iter().map(|(id, source, event)| (id, (target, source, event))));
         Ok((target, own))
@@ -164,11 +197,14 @@ impl Sampler {
         };
         let cpus = || self.machine.cpus.iter().copied().enumerate().filter(|&(_, cpu)| on_cpu(cpu));
         for (index, cpu) in cpus() {
-            keep(
-                Source::Clock,
-                Event::cpu_clock(self.clock, tid, cpu, start)?,
-                self.rings.get(index),
-            )?;
+            let slow = Clock { period_nanos: self.clock.period_nanos * EASING, ..self.clock };
+            for (clock, start) in [(self.clock, start)]
+                .into_iter()
+                .chain(self.may_ease.then_some((slow, Start::Later)))
+            {
+                let event = Event::cpu_clock(clock, tid, cpu, start)?;
+                keep(Source::Clock(clock.period_nanos), event, self.rings.get(index))?;
+            }
             if let Some(ring) = self.birth_rings.get(index) {
                 keep(Source::Births, Event::births((tid, cpu), start)?, Some(ring))?;
             }
@@ -260,6 +296,11 @@ impl Sampler {
 
     /// Visits the waiting records in time order, then frees their space.
     pub fn drain(&mut self, mut visit: impl FnMut(Record)) {
+        self.drain_with_bytes(|record, _| visit(record));
+    }
+
+    /// Likewise, each with its bytes, for a later [`crate::replay`].
+    pub fn drain_with_bytes(&mut self, mut visit: impl FnMut(Record, &[u8])) {
         // The main rings have the same news.
         self.birth_rings.iter_mut().for_each(|ring| ring.release(ring.unread_bytes()));
         let due: Vec<_> = self.rings.iter().map(Ring::unread_bytes).collect();
@@ -267,7 +308,7 @@ impl Sampler {
         read_in_order(&mut unread, &due, &mut self.scratch, |ring, bytes| {
             let source_of = |id| self.events.get(&id).map(|&(target, source, _)| (target, source));
             if let Some(record) = Record::parse(bytes, self.machine.cpus[ring], source_of) {
-                visit(record);
+                visit(record, bytes);
             }
         });
         let consumed: Vec<_> = unread.iter().map(|ring| ring.consumed()).collect();

@@ -288,7 +288,7 @@ mod tests {
             ("[unsampled]", "unsampled"),
         ] {
             let profile = profile(&[(stack, 1)]);
-            let class = classify(&profile)[profile.threads[0].costs[0].0.index()];
+            let class = classify(&profile)[profile.threads[0].costs.end() - 1];
             let words = [Some(class.category().name()), class.detail.map(Detail::name)];
             assert_eq!(
                 words.into_iter().flatten().collect::<Vec<_>>().join(" "),

@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 
-use crate::model::{Count, Counter, NodeId, Profile, Thread};
+use crate::model::{Costs, Count, Counter, Profile, Thread};
 
 const FEW_SAMPLES: u64 = 5;
 
@@ -92,15 +92,13 @@ impl Metric {
     }
 
     /// Nanoseconds or events by call path, over the whole run.
-    pub fn costs(self, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
-        let parts: [&[_]; 2] = match self {
-            Self::Cpu => [&thread.costs, &[]],
-            Self::Wall => [&thread.costs, &thread.waits],
-            Self::Counter(index) => {
-                [thread.counts[index].as_ref().map_or(&[], |count| &count.costs), &[]]
-            }
+    pub fn costs(self, thread: &Thread) -> impl Iterator<Item = &Costs> {
+        let parts = match self {
+            Self::Cpu => [Some(&thread.costs), None],
+            Self::Wall => [Some(&thread.costs), Some(&thread.waits)],
+            Self::Counter(index) => [thread.counts[index].as_ref().map(|count| &count.costs), None],
         };
-        parts.into_iter().flatten().copied()
+        parts.into_iter().flatten()
     }
 }
 
@@ -123,22 +121,14 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    /// For each thread. Only ratios need it, so without counters it is not added up.
-    pub fn cpu_nanos(profile: &Profile, threads: &[&Thread]) -> Vec<u64> {
-        let sum = |thread: &&Thread| thread.costs.iter().map(|cost| cost.1).sum();
-        threads
-            .iter()
-            .map(|thread| if profile.counters.is_empty() { 0 } else { sum(thread) })
-            .collect()
-    }
-
-    pub fn of(metric: Metric, threads: &[&Thread], cpu_nanos: &[u64]) -> Self {
+    pub fn of(metric: Metric, threads: &[&Thread]) -> Self {
         let (mut coverage, mut amount, mut samples) = (Self::default(), 0, 0);
-        for (thread, &cpu_nanos) in threads.iter().zip(cpu_nanos) {
+        for thread in threads {
+            let cpu_nanos = thread.costs.total();
             let sum = if metric.is_time() {
                 cpu_nanos
             } else {
-                metric.costs(thread).map(|cost| cost.1).sum()
+                metric.costs(thread).map(Costs::total).sum()
             };
             if metric.is_counted(thread) {
                 coverage.counted_threads += 1;

@@ -39,7 +39,7 @@ pub use compare::{
     changed_calls, diff, growth, scaling,
 };
 pub use condense::{Condensed, Lane, Limits, condense};
-pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent};
+pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent, remarks};
 pub use figures::{Amount, Amounts, Ratio, Scope};
 pub use heat::{Heat, HeatMap, Scale, heat_map};
 pub use lookup::{find_files, find_functions};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use regex::Regex;
 
 use super::NumberSet;
@@ -103,14 +103,17 @@ impl Selection {
         };
         let chosen = self.metrics.iter().map(|name| Metric::find(profile, name));
         let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
-        let cpu_nanos = Coverage::cpu_nanos(profile, &selected.threads);
+        for metric in Metric::all(profile) {
+            let mut all = selected.threads.iter().flat_map(|thread| metric.costs(thread));
+            ensure!(
+                all.try_fold(0u64, |sum, costs| sum.checked_add(costs.total())).is_some(),
+                "the sum of {} on these threads does not fit in 64 bits. Choose fewer with --rank.",
+                metric.name(profile)
+            );
+        }
         for metric in chosen.iter().copied().chain(Metric::all(profile)) {
             if selected.series.iter().all(|series| series.metric != metric) {
-                selected.series.push(selected.measure(
-                    metric,
-                    chosen.contains(&metric),
-                    &cpu_nanos,
-                ));
+                selected.series.push(selected.measure(metric, chosen.contains(&metric)));
             }
         }
         if selected.series[0].coverage.counted_threads == 0 && !selected.metric().is_time() {
@@ -206,21 +209,22 @@ impl Selected<'_> {
             || metric.counter(self.profile).is_none_or(|counter| counter.is_sampled)
     }
 
-    /// The selected threads, or fewer that have the same sums.
-    pub(super) fn pooled(&self, metric: Metric) -> Vec<&Thread> {
+    /// The selected threads, or fewer that have the same sums, if need be `by_time`.
+    pub(super) fn pooled(&self, metric: Metric, by_time: bool) -> Vec<&Thread> {
         let Profile { threads, pooled, .. } = self.profile;
         let is_everything = self.threads.len() == threads.len() && !pooled.is_empty();
-        if is_everything && metric.is_time() {
+        if is_everything && metric.is_time() && (!by_time || self.profile.is_live) {
             pooled.iter().collect()
         } else {
             self.threads.clone()
         }
     }
 
-    fn measure(&self, metric: Metric, is_chosen: bool, cpu_nanos: &[u64]) -> Series {
+    fn measure(&self, metric: Metric, is_chosen: bool) -> Series {
         let threads = if self.can_narrow(metric) { &self.threads[..] } else { &[] };
         let (mut by_path, mut own) = (vec![0; self.placed.len()], vec![0; self.nodes.len()]);
-        for thread in self.pooled(metric).into_iter().filter(|_| !threads.is_empty()) {
+        for thread in self.pooled(metric, self.is_timed).into_iter().filter(|_| !threads.is_empty())
+        {
             self.visit_costs(metric, thread, self.ticks(), |node, cost| {
                 by_path[node.index()] += cost
             });
@@ -231,7 +235,7 @@ impl Selected<'_> {
                 None => *cost = 0,
             }
         }
-        let coverage = Coverage::of(metric, threads, cpu_nanos);
+        let coverage = Coverage::of(metric, threads);
         Series { metric, total: own.iter().sum(), own, by_path, coverage, is_chosen }
     }
 

@@ -90,7 +90,7 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
                 let (node, length) = (sketch.node(stack), ticks as u32);
                 let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
                 if is_wait { &mut thread.waits } else { &mut thread.costs }
-                    .push((node, ticks * TICK));
+                    .add(&[(node, ticks * TICK)]);
                 extend_timeline(
                     &mut thread.timeline,
                     Span { start, length, node, phase: 1, in_kernel: false },

@@ -25,7 +25,7 @@ pub fn trends(selected: &Selected, by: By, rows: &[Row]) -> Vec<Vec<Option<f64>>
         false => (u64::from(ticks) * u64::from(period) / u64::from(PERIODS)) as u32,
     };
     let mut sums = vec![vec![0; rows.len() + 2]; PERIODS as usize];
-    for thread in selected.pooled(selected.metric()) {
+    for thread in selected.pooled(selected.metric(), true) {
         for (period, sums) in (0..).zip(&mut sums) {
             let ticks = Some(edge(period)..edge(period + 1));
             selected.visit_costs(selected.metric(), thread, ticks, |node, cost| {

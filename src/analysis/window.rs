@@ -7,21 +7,23 @@ use anyhow::ensure;
 
 use super::category::State;
 use super::{Metric, NumberSet, Selected};
-use crate::model::{Burst, Id, NodeId, Profile, Span, Thread, ranges};
+use crate::model::{Burst, Costs, Id, NodeId, Profile, Span, Thread, ranges};
 
 #[derive(Clone, Debug)]
 pub struct Window {
     pub ticks: Range<u32>,
+    /// By time.
+    pub is_cut: bool,
     phases: Option<NumberSet>,
 }
 
 /// Each phase's ticks on the workers.
 pub fn phases<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> BTreeMap<u32, u64> {
     let mut ticks = BTreeMap::new();
-    for span in
-        threads.into_iter().filter(|thread| !thread.is_helper).flat_map(|thread| &thread.timeline)
-    {
-        *ticks.entry(span.phase).or_default() += u64::from(span.length);
+    let workers = threads.into_iter().filter(|thread| !thread.is_helper);
+    for spans in workers.flat_map(|thread| thread.timeline.chunk_by(|a, b| a.phase == b.phase)) {
+        *ticks.entry(spans[0].phase).or_default() +=
+            spans.iter().map(|span| u64::from(span.length)).sum::<u64>();
     }
     ticks
 }
@@ -52,7 +54,7 @@ impl Window {
                 );
             }
         }
-        Ok(Self { ticks, phases: wanted })
+        Ok(Self { ticks, is_cut: time.is_some(), phases: wanted })
     }
 
     pub fn has_phase(&self, phase: u32) -> bool {
@@ -123,7 +125,10 @@ impl Selected<'_> {
         mut visit: impl FnMut(NodeId, u64),
     ) {
         match (metric, ticks) {
-            (_, None) => metric.costs(thread).for_each(|(node, cost)| visit(node, cost)),
+            (_, None) => metric
+                .costs(thread)
+                .flat_map(Costs::iter)
+                .for_each(|(node, cost)| visit(node, cost)),
             (Metric::Counter(index), Some(ticks)) => {
                 self.bursts(index, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
             }

@@ -13,7 +13,7 @@ use crate::model::inert;
 
 pub fn doctor(arguments: DoctorArguments) -> anyhow::Result<()> {
     let output = Path::new(".").join(arguments.output);
-    let Some(checks) = examine(&output, arguments.rate.frequency) else { return Ok(()) };
+    let Some(checks) = examine(&output, arguments.rate.hertz()) else { return Ok(()) };
     let (screen, host) = (console::screen_of(io::stdout()), host_name());
     // In one write, so that hosts do not interleave.
     let mut text = format!("{}\n", screen.bold(&format!("Host {}", inert(&host)))).into_bytes();

@@ -20,15 +20,21 @@ fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
         entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     paths.sort();
     // One that cannot be looked into may be a profile, and gets its message.
-    let is_run = |run: &Directory| {
-        run.holds_records() || run.journals().is_err() && name_of(run.path()).contains("hpcrun-")
-    };
+    let is_run = |run: &Directory| run.holds_records() || run.journals().is_err();
     Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
 }
 
 pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyhow::Result<()> {
-    let runs =
-        folders.iter().map(|folder| runs_in(folder)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+    let (mut runs, mut entries, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+    for folder in &folders {
+        match runs_in(folder) {
+            Ok(found) => runs.extend(found),
+            Err(error) if folders.len() > 1 => {
+                damaged.push((name_of(folder), format!("{error:#}")))
+            }
+            Err(error) => return Err(error),
+        }
+    }
     let is_wanted = |notes: &Notes| {
         tag.iter().flatten().all(|(key, wanted)| {
             notes.tags.get(key).is_some_and(|own| {
@@ -36,7 +42,6 @@ pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyh
             })
         })
     };
-    let (mut entries, mut damaged) = (Vec::new(), Vec::new());
     for directory in &runs {
         let name = name_of(directory.path());
         let entry =

@@ -1,33 +1,45 @@
 //! Merging a directory and storing the result: at the end of a run, or by `merge`.
 
 use std::io::{self, ErrorKind};
+use std::mem::take;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
 use super::arguments::MergeArguments;
 use super::{console, read};
-use crate::analysis::{Order, Selected, Selection, Shape, calls};
-use crate::merge;
-use crate::model::Profile;
+use crate::analysis::{Order, Selected, Selection, Shape, calls, remarks};
+use crate::launch::Identity;
+use crate::merge::{self, Crew};
+use crate::model::{Profile, Thread};
 use crate::store::{Directory, Merged, NameSettings, write_atomically};
 use crate::view::{self, Format, Sink};
 
-fn merge_afresh(directory: &Directory) -> anyhow::Result<Merged> {
-    console::merging(None, |progress| {
-        merge::merge(directory, &NameSettings::default(), None, progress)
-    })
+/// A summary of more ticks than this, on all threads together, would wait for its findings.
+const QUICK_INSTANTS: usize = 1 << 21;
+
+fn with_findings(mut merged: Merged) -> Merged {
+    let profile = &mut merged.profile;
+    if profile.threads.len() * profile.grid.ticks as usize > QUICK_INSTANTS {
+        profile.findings =
+            Selection::default().apply(profile).ok().map(|selected| remarks(&selected));
+    }
+    merged
 }
 
 pub fn summarise_run(directory: &Directory, notices: &[String], quiet: bool) -> anyhow::Result<()> {
-    let mut merged = merge_afresh(directory)
-        .inspect_err(|_| notices.iter().for_each(|n| console::complain(n)))?;
-    // On a full disk they did not reach the manifest.
-    let unrecorded: Vec<_> =
-        notices.iter().filter(|n| !merged.profile.warnings.contains(n)).cloned().collect();
-    merged.profile.warnings.extend(unrecorded);
-    let stored = merged.replace(directory);
-    conclude(directory, &merged.profile, stored, quiet)
+    let merged = console::merging(None, |progress| {
+        let mut merged =
+            with_findings(merge::merge(directory, &NameSettings::default(), None, progress)?);
+        // On a full disk they did not reach the manifest.
+        let unrecorded: Vec<_> =
+            notices.iter().filter(|n| !merged.profile.warnings.contains(n)).cloned().collect();
+        merged.profile.warnings.extend(unrecorded);
+        Ok((merged.replace(directory), merged.profile))
+    });
+    let (stored, profile) =
+        merged.inspect_err(|_| notices.iter().for_each(|n| console::complain(n)))?;
+    conclude(directory, &profile, stored, quiet)
 }
 
 /// Without a front end, whoever first finds every rank ended stores the profile and summarises.
@@ -35,21 +47,24 @@ pub fn summarise_if_last(directory: &Directory, quiet: bool) -> anyhow::Result<(
     if !directory.journals_are_closed() {
         return Ok(());
     }
-    let merged = merge_afresh(directory)?;
-    if merged.profile.run.absent_ranks > 0 {
-        return Ok(());
-    }
-    match merged.create(directory) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            // Where the job's size is unknown, a host can finish before another has started.
-            let stored = Merged::read(directory)?.and_then(Result::ok);
-            if stored.is_some_and(|stored| stored.journals == merged.journals) {
-                return Ok(());
-            }
-            conclude(directory, &merged.profile, merged.replace(directory), quiet)
+    let merged = console::merging(None, |progress| {
+        let merged = merge::merge(directory, &NameSettings::default(), None, progress)?;
+        if merged.profile.run.absent_ranks > 0 {
+            return Ok(None);
         }
-        stored => conclude(directory, &merged.profile, stored, quiet),
-    }
+        let merged = with_findings(merged);
+        let stored = match merged.create(directory) {
+            // Where the job's size is unknown, a host can finish before another has started.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                let is_same = Merged::read_head(directory)
+                    .is_some_and(|stored| stored.journals == merged.journals);
+                (!is_same).then(|| merged.replace(directory))
+            }
+            stored => Some(stored),
+        };
+        Ok(stored.map(|stored| (stored, merged.profile)))
+    })?;
+    merged.map_or(Ok(()), |(stored, profile)| conclude(directory, &profile, stored, quiet))
 }
 
 /// The summary comes from memory, so it appears even if the disk is full.
@@ -90,8 +105,14 @@ fn store_flame_graph(
     Ok(Some(directory.flame_graph()))
 }
 
-fn whole_stacks(profile: &Profile) -> u64 {
-    profile.threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken).sum()
+fn whole_stacks(threads: &[Thread]) -> u64 {
+    threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken).sum()
+}
+
+/// `None` unless a launcher has started several of us.
+fn crew() -> Option<Crew> {
+    let Identity { key, world_size, job, .. } = Identity::of_this_process(None)?;
+    Some(Crew { job: job.unwrap_or_default(), rank: key.rank.0, size: world_size.unwrap_or(1) })
 }
 
 pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
@@ -101,20 +122,48 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
         !journals.is_empty(),
         "{shown} has no journals to merge. Copy them there, or read its merged profile as it is."
     );
-    let earlier = Merged::read(&directory)?.and_then(Result::ok);
-    let known_before = earlier.as_ref().map_or(0, |earlier| whole_stacks(&earlier.profile));
-    let settings = arguments.names.into();
-    let merged = console::merging(arguments.jobs, |progress| {
-        merge::merge(&directory, &settings, earlier, progress)
-    })?;
-    let unwritable = || format!("cannot write in {shown}. Copy it to a place of your own");
-    if whole_stacks(&merged.profile) < known_before {
-        let kept = directory.set_merged_aside().with_context(unwritable)?;
-        let kept = kept.display();
-        console::complain(&format!(
-            "the journals now hold less than the last merge did, which is kept as {kept}"
-        ));
+    let crew = crew();
+    let ranks = crew.as_ref().map_or(1, |crew| crew.needed(journals.len()));
+    match crew.as_ref().filter(|crew| crew.rank > 0) {
+        Some(crew) if crew.rank < ranks => {
+            let helped = console::pool_of(arguments.jobs.unwrap_or(0).into())?
+                .install(|| merge::help(&directory, crew));
+            return helped.context(
+                "cannot merge without rank 0. Run the merge on every rank, or outside the launcher",
+            );
+        }
+        Some(_) => return Ok(()),
+        None => directory.clear_exchanges(),
     }
-    merged.replace(&directory).with_context(unwritable)?;
-    conclude(&directory, &merged.profile, Ok(()), false)
+    let settings = arguments.names.into();
+    let profile = console::merging(arguments.jobs, |progress| {
+        let mut earlier = Merged::read(&directory)?.and_then(Result::ok);
+        let known_before =
+            earlier.as_mut().map_or(0, |earlier| whole_stacks(&take(&mut earlier.profile.threads)));
+        let led = crew
+            .filter(|_| ranks > 1)
+            .map(|crew| merge::lead(&directory, &crew, &settings, earlier.as_ref(), progress));
+        let merged = match led {
+            Some(Ok(merged)) => merged,
+            failed => {
+                failed
+                    .and_then(Result::err)
+                    .inspect(|error| console::complain(&format!("rank 0 merges alone: {error:#}")));
+                merge::merge(&directory, &settings, earlier.as_ref(), progress)?
+            }
+        };
+        let (merged, unwritable) = (with_findings(merged), || {
+            format!("cannot write in {shown}. Copy it to a place of your own")
+        });
+        if whole_stacks(&merged.profile.threads) < known_before {
+            let kept = directory.set_merged_aside().with_context(unwritable)?;
+            let kept = kept.display();
+            console::complain(&format!(
+                "the journals now hold less than the last merge did, which is kept as {kept}"
+            ));
+        }
+        merged.replace(&directory).with_context(unwritable)?;
+        Ok(merged.profile)
+    })?;
+    conclude(&directory, &profile, Ok(()), false)
 }

@@ -8,6 +8,7 @@ mod events;
 mod experiments;
 mod files;
 mod finish;
+mod manual;
 mod read;
 mod record;
 mod staging;
@@ -27,9 +28,8 @@ use crate::model::Exit;
 
 const FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
-/// Kept for commands to come, so that no command line changes its meaning.
-const RESERVED: [&str; 1] = ["completions"];
 
+/// Does what the command line says, and exits.
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let first = words.get(1).map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
@@ -37,15 +37,10 @@ pub fn main() -> ! {
     launch::exit_like(match first.as_str() {
         launch::RANK_ROLE => record::conclude(launch::run_launched_rank(&words[2..]), true),
         link::COLLECTOR_ROLE => conclude(run_collector(words.get(2))),
+        manual::ROLE => conclude(manual::write_pages(help(), words.get(2))),
         "-h" | "--help" => conclude(help().print_help().map_err(Into::into)),
         _ if words.len() <= 1 => {
             console::say(&help().render_help().to_string());
-            Exit::Code(USAGE_ERROR)
-        }
-        name if RESERVED.contains(&name) => {
-            console::complain(&format!(
-                "there is no command `{name}`. To profile a program of that name, write `hpcrun-rs run {name}`."
-            ));
             Exit::Code(USAGE_ERROR)
         }
         _ if is_command || first == "-V" || first == "--version" => run(&words),
@@ -100,6 +95,7 @@ fn run(words: &[OsString]) -> Exit {
         Command::Html(arguments) => files::html(arguments),
         Command::Merge(arguments) => finish::merge(arguments),
         Command::Events(arguments) => events::events(arguments),
+        Command::Completions(arguments) => manual::completions(help(), arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
     })
 }

@@ -105,9 +105,7 @@ pub fn write_summary(
     let mut places = 0..SUMMARY_LINES;
     // Less than this would show as 0.0%.
     lines.retain(|row| places.next().is_some() && row.own > selected.total() / 2000 || leads(row));
-    let verdict =
-        (!selected.is_narrowed).then(|| analysis::diagnose(selected, None).verdict).flatten();
-    let mut findings = verdict.map(|verdict| verdict.findings).unwrap_or_default();
+    let mut findings = analysis::remarks(selected);
     findings.truncate(SUMMARY_FINDINGS);
     view::summary(sink, selected, (&analysis::summarise(selected), &findings), &lines, flame_graph)
 }

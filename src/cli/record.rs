@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
+use std::time::Duration;
 
 use super::arguments::{RecordArguments, RunArguments};
 use super::top::Viewer;
@@ -11,6 +12,8 @@ use crate::launch::{self, Duty, Finished, LaunchError, News, Settings};
 use crate::model::Exit;
 use crate::store::Measure;
 
+const EASE_AFTER: Duration = Duration::from_secs(300);
+
 pub fn run(RunArguments { options, live, program }: RunArguments) -> Exit {
     record(options, &program, live.then(Viewer::default))
 }
@@ -19,6 +22,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     let RecordArguments {
         output,
         rate,
+        ease_after,
         event,
         quiet,
         names,
@@ -36,7 +40,10 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     let settings = Settings {
         output,
         measure: Measure {
-            frequency: rate.frequency,
+            frequency: rate.hertz(),
+            ease_after_nanos: ease_after
+                .or(rate.frequency.is_none().then_some(EASE_AFTER))
+                .map(nanos),
             events,
             delay_nanos: nanos(delay),
             duration_nanos: duration.map(nanos),

@@ -53,9 +53,8 @@ fn at_destination(
         write(path.canonicalize().or_else(|_| std::path::absolute(path))?)
     };
     let path = path.display();
-    attempt().map_err(|error| {
-        anyhow::anyhow!("cannot write {path}: {error:#}. Choose another place with -o.")
-    })
+    attempt()
+        .map_err(|error| anyhow::anyhow!("cannot write {path}: {error:#}. Choose another place."))
 }
 
 fn is_database(path: &Path) -> bool {

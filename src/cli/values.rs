@@ -10,21 +10,21 @@ use regex::Regex;
 use crate::store::SourceMap;
 use crate::view::top::Tab;
 
-pub const DEFAULT_FREQUENCY: u32 = 499;
 /// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
 const HIGHEST_FREQUENCY: u32 = 25_000;
 
 const LONGEST_NOTE: usize = 16 << 10;
 
 /// An empty value, as from `HPCRUN_RS_FREQUENCY=`, is the default.
-pub fn frequency(text: &str) -> Result<u32, String> {
+pub fn frequency(text: &str) -> Result<Option<u32>, String> {
     let text = text.trim().to_lowercase();
     if text.is_empty() {
-        return Ok(DEFAULT_FREQUENCY);
+        return Ok(None);
     }
     let hertz = text.trim_end_matches("hz").trim_end().parse().ok();
     hertz
         .filter(|hertz| (1..=HIGHEST_FREQUENCY).contains(hertz))
+        .map(Some)
         .ok_or(format!("give a whole number of samples a second, from 1 to {HIGHEST_FREQUENCY}"))
 }
 
@@ -116,8 +116,8 @@ pub type Tags = Vec<(String, String)>;
 
 pub fn tag_key(text: &str) -> Result<String, String> {
     let key = text.trim().to_lowercase();
-    let is_word =
-        !key.is_empty() && key.chars().all(|one| one.is_alphanumeric() || "_-.".contains(one));
+    let is_word = key.starts_with(char::is_alphanumeric)
+        && key.chars().all(|one| one.is_alphanumeric() || "_-.".contains(one));
     is_word.then_some(key).ok_or("a tag's key is one word of letters, digits, _, - and .".into())
 }
 
@@ -126,11 +126,21 @@ pub fn tags(text: &str) -> Result<Tags, String> {
     let mut tags = Tags::new();
     for part in comment(text)?.trim_end_matches(',').split(',').filter(|_| !text.trim().is_empty())
     {
-        match (part.split_once('='), tags.last_mut()) {
-            (Some((key, value)), _) => tags.push((tag_key(key)?, value.into())),
-            (None, Some((_, value))) => value.extend([",", part]),
+        let tag = part.split_once('=').map(|(key, value)| Ok((tag_key(key)?, value.to_owned())));
+        match (tag, tags.last_mut()) {
+            (Some(Ok(tag)), _) => tags.push(tag),
+            (_, Some((_, value))) => value.extend([",", part]),
+            (Some(Err(cause)), None) => return Err(cause),
             (None, None) => return Err("write it as KEY=VALUE, such as size=512".into()),
         }
+    }
+    let mut later_words = tags.iter().flat_map(|(_, value)| value.split_whitespace().skip(1));
+    if let Some(word) =
+        later_words.find(|word| word.split_once('=').is_some_and(|(key, _)| tag_key(key).is_ok()))
+    {
+        return Err(format!(
+            "put a comma before `{word}` if it is another tag, or else use --comment"
+        ));
     }
     tags.iter_mut().for_each(|(_, value)| *value = value.trim().into());
     Ok(tags)
@@ -181,21 +191,22 @@ mod tests {
 
     #[test]
     fn case_and_spaces_do_not_matter() {
-        assert_eq!(frequency(" 999 Hz\r"), Ok(999));
+        assert_eq!(frequency(" 999 Hz\r"), Ok(Some(999)));
         assert_eq!(switch(" YES "), Ok(true));
         assert_eq!(duration(" 1.5 S "), Ok(Some(Duration::from_millis(1500))));
         assert_eq!(time_range(" 0.5 .. 2 S"), Ok(500_000_000..2_000_000_000));
         assert_eq!(time_range("1ms.."), Ok(1_000_000..u64::MAX));
         assert_eq!(percentage("0.5 %"), Ok(0.5));
-        let expected = [("grid", "4,4"), ("flags", "-march=native")];
+        let expected = [("grid", "4,4"), ("flags", "-O3,-march=native -a=b")];
         assert_eq!(
-            tags(" Grid = 4,4 , flags=-march=native,\r"),
+            tags(" Grid = 4,4 , flags=-O3,-march=native -a=b,\r"),
             Ok(expected.map(|(k, v)| (k.into(), v.into())).into())
         );
     }
 
     #[test]
     fn values_out_of_range_are_refused() {
+        assert!(["size", "-a=1", "a=1 b=2"].iter().all(|text| tags(text).is_err()));
         assert!(["0", "25001", "-1", "fast"].iter().all(|text| frequency(text).is_err()));
         assert!(["0", "-1s", "1e99h", "soon", "3d"].iter().all(|text| duration(text).is_err()));
         assert!(["2s", "3s..2s", "1...5", "..0"].iter().all(|text| time_range(text).is_err()));

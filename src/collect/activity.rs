@@ -10,8 +10,8 @@ use rustc_hash::FxBuildHasher;
 
 use super::gate::Mode;
 use super::tally::{Tally, Tick};
-use super::timeline::Doing;
 use crate::model::{Marker, NodeId};
+use crate::store::Stretch;
 
 /// A draw older than this is of another part of the run.
 const DRAW_LIFE: u64 = 1_000_000_000;
@@ -258,7 +258,7 @@ impl Activity {
     }
 
     fn is_in_long_call(&self, tally: &Tally) -> bool {
-        self.silence > SILENT_PERIODS * tally.timeline.period && !self.is_faulting
+        self.silence > SILENT_PERIODS * tally.period && !self.is_faulting
     }
 
     /// Where it probably went into the kernel.
@@ -269,7 +269,7 @@ impl Activity {
 
     /// Ticks that are more than a period before the next sample were spent in the kernel.
     fn explain_kernel_time(&mut self, time: u64, tally: &mut Tally) {
-        let period = tally.timeline.period;
+        let period = tally.period;
         // The timer is never quite on time.
         self.explain_silence(self.silence.saturating_sub(period + period / 8), time, tally);
     }
@@ -284,9 +284,11 @@ impl Activity {
             self.kernel_stack(time, tally).unwrap_or_else(|| tally.under(None, Marker::Kernel));
         for (tick, _) in self.unexplained.drain(..count) {
             let Some(phase) = tick.phase else { continue };
-            tally.timeline.mark(self.thread, tick.range(), Doing { node, phase, in_kernel: true });
+            tally
+                .timeline
+                .mark(self.thread, Stretch { ticks: tick.range(), node, phase, in_kernel: true });
             if !has_stack && !self.is_faulting {
-                self.unseen_nanos += tally.timeline.period;
+                self.unseen_nanos += tally.period;
             }
             self.kernel_ticks += u32::from(!self.call.has_been_looked_at);
         }
@@ -316,7 +318,7 @@ mod tests {
         tally.fill(&mut batch, 0);
         stacks.map(|stack| {
             let node = tally.under(stack, Marker::Blocked);
-            batch.waits.iter().filter(|wait| wait.node == node).map(|wait| wait.nanos).sum()
+            batch.times[0].off_cpu.iter().filter(|wait| wait.0 == node).map(|wait| wait.1).sum()
         })
     }
 
@@ -366,8 +368,8 @@ mod tests {
         assert_eq!(firsts(activity.sample(12_200, &mut tally)), [12]);
         let mut batch = Batch::default();
         tally.fill(&mut batch, 0);
-        let shape = batch.tracks[0].stretches.iter().map(|s| (s.gap, s.ticks, s.in_kernel));
-        assert_eq!(shape.collect::<Vec<_>>(), [(0, 6, false), (1, 3, true)]);
+        let shape = batch.tracks[0].stretches().map(|stretch| (stretch.ticks, stretch.in_kernel));
+        assert_eq!(shape.collect::<Vec<_>>(), [(2..8, false), (9..12, true)]);
     }
 
     #[test]

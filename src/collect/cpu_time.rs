@@ -15,6 +15,8 @@ pub struct CpuTime {
     running: Option<(u32, u64)>,
     /// Each CPU has a sampling period of its own running for this thread.
     by_cpu: Vec<(u32, u64)>,
+    /// What was left of the periods of a faster clock.
+    abandoned: u64,
 }
 
 impl CpuTime {
@@ -57,7 +59,12 @@ impl CpuTime {
 
     /// The time in periods that had not run out, and so gave no sample.
     pub fn leftover(&self, period: u64) -> u64 {
-        self.by_cpu.iter().map(|(_, nanos)| nanos % period).sum()
+        self.by_cpu.iter().fold(self.abandoned, |sum, (_, nanos)| sum + nanos % period)
+    }
+
+    /// The clock of this `period` has stopped, and another starts afresh.
+    pub fn change_clock(&mut self, period: u64) {
+        (self.abandoned, self.by_cpu) = (self.leftover(period), Vec::new());
     }
 }
 

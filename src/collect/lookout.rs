@@ -22,6 +22,8 @@ const BUSY_SPELL: u64 = 500_000_000;
 const THRIFT: u64 = 100;
 /// ...beyond this much, since the first ones have to load unwind information.
 const CREDIT: u64 = 200_000_000;
+/// Once the rate has been eased, looks are this many times as rare.
+const EASED_CALM: u64 = 4;
 /// With a page fault in every so many nanoseconds, faults are what keeps a thread in the kernel.
 const FAULTING_NANOS: u64 = 20_000;
 
@@ -60,7 +62,7 @@ fn is_faulting(thread: &mut Thread, now: u64) -> bool {
 impl Lookout {
     /// Does nothing before `next_round`.
     pub fn look(&mut self, scene: &mut Scene) {
-        let (now, period) = (scene.clock.unix_now(), scene.tally.timeline.period);
+        let (now, period) = (scene.clock.unix_now(), scene.tally.period);
         if now < self.next_round {
             return;
         }
@@ -82,8 +84,10 @@ impl Lookout {
         let before = cpu_time::of_this_thread();
         wanted.into_iter().for_each(|ids| self.look_at(ids, scene));
         let spent = cpu_time::of_this_thread().saturating_sub(before);
-        self.paid_at = self.paid_at.max(now.saturating_sub(THRIFT * CREDIT)) + THRIFT * spent;
-        let pause = if now < self.busy_until { BUSY_INTERVAL } else { CALM_INTERVAL };
+        let calm = if period > scene.tally.timeline.period { EASED_CALM } else { 1 };
+        self.paid_at =
+            self.paid_at.max(now.saturating_sub(THRIFT * CREDIT)) + calm * THRIFT * spent;
+        let pause = calm * if now < self.busy_until { BUSY_INTERVAL } else { CALM_INTERVAL };
         // Uneven, so as not to keep step with the program.
         let pause = pause / 2 + now % pause / 2;
         self.next_round = self.paid_at.max(now + pause);
@@ -107,7 +111,7 @@ impl Lookout {
         }
         // The stack below a faulting line is that of some earlier call.
         thread.activity.is_faulting = is_faulting(thread, self.last_round);
-        let is_long = thread.activity.wants_look(self.last_round, scene.tally.timeline.period);
+        let is_long = thread.activity.wants_look(self.last_round, scene.tally.period);
         let is_found = !thread.activity.is_faulting
             && scene.unwinder.walk_in_system_call(
                 process.for_walk(),

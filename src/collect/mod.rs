@@ -6,6 +6,7 @@ mod clock;
 mod counting;
 mod cpu_time;
 mod detach;
+mod easing;
 mod gate;
 mod images;
 mod keep;
@@ -59,7 +60,11 @@ pub fn serve(listener: Listener, ticket: &Ticket) {
         let is_eventful = collector.hear_wrappers();
         if let Ok(recorder) = &mut collector.recorder {
             let before = collector.clock.unix_now();
-            pause = recorder.drain(&collector.clock).min(IDLE_PAUSE);
+            pause = recorder.drain(&collector.clock).min(if recorder.is_eased() {
+                FLUSH_INTERVAL
+            } else {
+                IDLE_PAUSE
+            });
             for (slot, threads) in recorder.take_questions() {
                 collector.ranks.ask_where(slot, threads, before);
             }
@@ -158,7 +163,7 @@ impl Collector {
         flush.batch.cpu = self.cpu.take();
         flush.batch.ranks = self.ranks.take_changed();
         if let Ok(recorder) = &mut self.recorder {
-            recorder.fill(&mut flush, &self.clock, last);
+            recorder.fill(&mut flush, &self.clock, self.ranks.share(), last);
             if last
                 && self.ranks.have_all_exited()
                 && let Some(name) = recorder.tasks().survivor()

@@ -217,7 +217,7 @@ impl Observer {
         let ticks = match cause {
             Cause::Breakpoint => return self.hear_pcontrol((pid, slot), sample, time),
 
-            Cause::Clock => thread.activity.sample(time, &mut self.tally),
+            Cause::Clock(_) => thread.activity.sample(time, &mut self.tally),
             Cause::Overflow { .. } => Vec::new(),
         };
         if !mode.is_measuring {

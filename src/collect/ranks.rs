@@ -20,7 +20,7 @@ const QUESTION_LIMIT: usize = 512;
 
 /// A rank's place on this host, in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Slot(usize);
+pub struct Slot(pub usize);
 
 pub enum Event {
     /// It waits for [`Ranks::welcome`].
@@ -190,6 +190,12 @@ impl Ranks {
         let was_killed = self.wrappers.iter().any(|wrapper| wrapper.record.outcome.is_none());
         self.wrappers.iter().all(|wrapper| wrapper.ended_at.is_some())
             && (is_complete || was_killed || self.last_activity.elapsed() > LINGER)
+    }
+
+    /// This host's part of the job's ranks, as far as the launcher tells.
+    pub fn share(&self) -> f64 {
+        let all = self.wrappers.first().and_then(|wrapper| wrapper.record.world_size);
+        all.map_or(1.0, |all| self.expected.max(self.wrappers.len()) as f64 / f64::from(all))
     }
 
     pub fn span_hosts(&self) -> bool {

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use hpcrun_sampler::{
-    CounterPlan, CpuCoverage, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
+    CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
 };
 use hpcrun_unwinder::Pace;
 use nix::sched::sched_getaffinity;
@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 use super::activity::State;
 use super::clock::Clock;
 use super::counting::Counting;
+use super::easing;
 use super::gate::Gate;
 use super::lookout::{Lookout, Scene};
 use super::observer::Observer;
@@ -23,6 +24,7 @@ use super::tally::Tally;
 use super::tasks::Tasks;
 use super::writer::Flush;
 use crate::link::{Registration, Sleeper};
+use crate::model::COUNT_LIMIT;
 use crate::store::Measure;
 
 /// While code is being mapped, files are opened soon, before they can be deleted, and breakpoints
@@ -46,13 +48,20 @@ pub struct Recorder {
     has_warned_of_launcher: bool,
     /// Drains since the last flush that found new threads.
     births: u32,
+    started: u64,
+    ease_after: u64,
+    /// When the rate was eased, and whether that has been repeated for threads that were starting.
+    eased: Option<(u64, bool)>,
 }
 
 impl Recorder {
     pub fn new(measure: &Measure, clock: &Clock) -> Result<Self, Error> {
         let machine = Machine::read()?;
         let plan = CounterPlan::tolerant(&machine, &measure.events, measure.frequency);
-        let sampler = Sampler::new(machine, measure.frequency, plan)?;
+        let mut sampler = Sampler::new(machine, measure.frequency, plan)?;
+        if measure.ease_after_nanos.is_none() {
+            sampler.forgo_easing();
+        }
         let tally = Tally::new(sampler.period_nanos(), clock.unix_now());
         let observer = Observer::new(tally, Gate::new(measure));
         let (counting, lookout, warnings) = Default::default();
@@ -64,6 +73,9 @@ impl Recorder {
             warnings,
             has_warned_of_launcher: false,
             births: 0,
+            started: clock.unix_now(),
+            ease_after: measure.ease_after_nanos.unwrap_or(0),
+            eased: None,
         })
     }
 
@@ -94,12 +106,18 @@ impl Recorder {
     ) -> Result<TargetId, Error> {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
         let cpus = self.sampler.cpus().len();
-        let bound = match cpu_coverage(cpus, expected, self.sampler.plan().descriptors(cpus), limit)
-        {
+        let coverage =
+            |clocks| cpu_coverage(clocks, expected, self.sampler.plan().descriptors(cpus), limit);
+        let bound = match coverage(cpus) {
             CpuCoverage::All => None,
             CpuCoverage::Bound => sched_getaffinity(Pid::from_raw(tid)).ok(),
         };
         let on_cpu = |cpu| bound.is_none_or(|bound| bound.is_set(cpu as usize).unwrap_or(true));
+        if coverage(2 * self.sampler.cpus().iter().filter(|&&cpu| on_cpu(cpu)).count())
+            != CpuCoverage::All
+        {
+            self.sampler.forgo_easing();
+        }
         let counts = self.observer.gate.mode(slot).is_measuring;
         let (target, own) = self.sampler.follow(tid, (start, counts), on_cpu)?;
         self.counting.follow(tid, own);
@@ -192,7 +210,31 @@ impl Recorder {
         self.lookout.hear(asked, sleepers, &mut scene(&mut self.observer, clock));
     }
 
-    pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, last: bool) {
+    pub fn is_eased(&self) -> bool {
+        self.eased.is_some()
+    }
+
+    /// Only right after a flush, when each thread's clock has just been read.
+    fn ease_if_due(&mut self, now: u64) {
+        let (Observer { tasks, tally, .. }, age) =
+            (&mut self.observer, now.saturating_sub(self.started));
+        let is_due =
+            easing::is_due([age, self.ease_after], tally.period, tally.samples, tasks.threads_made);
+        if let Some((_, is_repeated @ false)) = &mut self.eased {
+            self.sampler.ease();
+            *is_repeated = true;
+        } else if is_due && self.sampler.may_ease() {
+            self.sampler.ease();
+            tasks.threads.values_mut().for_each(|thread| thread.time.change_clock(tally.period));
+            tally.timeline.thin_to(EASING);
+            (tally.period, self.eased) = (self.sampler.period_nanos(), Some((now, false)));
+        }
+    }
+
+    /// `share` is this host's part of the job.
+    pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, share: f64, last: bool) {
+        self.observer.tally.timeline.share = share;
+        flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (observer, batch, period) =
             (&mut self.observer, &mut flush.batch, self.sampler.period_nanos());
         self.births = 0;
@@ -223,6 +265,14 @@ impl Recorder {
                  those on other hosts are missing. Where it does so, write \
                  `hpcrun-rs {launcher} ... ./app` or `{launcher} ... hpcrun-rs ./app`."
             ));
+        }
+        if last && observer.tasks.threads_made == COUNT_LIMIT {
+            batch.warnings.push(format!(
+                "threads after a host's first {COUNT_LIMIT} are not in the profile."
+            ));
+        }
+        if !last {
+            self.ease_if_due(clock.unix_now());
         }
     }
 }

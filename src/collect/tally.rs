@@ -6,9 +6,12 @@ use hpcrun_sampler::Cause;
 use hpcrun_unwinder::{Break, Ending, Frame, Trust};
 use rustc_hash::FxHashMap;
 
-use super::timeline::{Doing, Timeline};
-use crate::model::{CallTree, Marker, NodeId};
-use crate::store::{Batch, Overflows, Pulse, Samples, StackKind, Step, Wait};
+use super::timeline::Timeline;
+use crate::model::{CallTree, Marker, Node, NodeId, StackCounts};
+use crate::store::{Batch, Overflows, Pulse, Step, Stretch, Times};
+
+/// Recursion can give new paths without end. Past this many, a new one keeps only its last frame.
+const PATH_LIMIT: usize = 1 << 22;
 
 /// One instant of the timeline, and the ticks that it stands for.
 #[derive(Clone, Copy)]
@@ -43,6 +46,8 @@ struct OfThread {
     path: Vec<(Step, NodeId)>,
     /// The user's part of that.
     latest: Option<NodeId>,
+    stacks: StackCounts,
+    sampled: FxHashMap<NodeId, u64>,
     /// Nanoseconds, and the wake-ups that ended them.
     waits: FxHashMap<NodeId, (u64, u64)>,
     latest_wait: Option<NodeId>,
@@ -50,9 +55,13 @@ struct OfThread {
 
 pub struct Tally {
     pub timeline: Timeline,
+    /// The nanoseconds between a thread's samples now.
+    pub period: u64,
+    /// Those of the clock, in the whole run.
+    pub samples: u64,
     tree: CallTree<Step>,
+    path_limit: usize,
     nodes_flushed: usize,
-    stacks: FxHashMap<(u32, StackKind, NodeId), u32>,
     overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     threads: FxHashMap<u32, OfThread>,
 }
@@ -73,7 +82,7 @@ fn broken_root(reason: Marker) -> [Step; 2] {
 }
 
 /// `frames` are innermost first, and the steps outermost first.
-fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> {
+fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> + Clone {
     let user = frames.iter().rev().map(|&frame| match frame {
         Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
         Frame { image, address } => Step::Code { image: image.0, address: address.0 },
@@ -82,15 +91,56 @@ fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> {
     reason.into_iter().flat_map(broken_root).chain(user)
 }
 
+fn child(
+    tree: &mut CallTree<Step>,
+    parent: Option<NodeId>,
+    label: Step,
+    limit: usize,
+) -> Option<NodeId> {
+    let node = Node { parent, label };
+    if tree.values().len() < limit { Some(tree.id(node)) } else { tree.find(&node) }
+}
+
+impl OfThread {
+    /// The path of these `steps`, and the user's part of it. `None` if that is new and past the `limit`.
+    fn follow(
+        &mut self,
+        steps: impl Iterator<Item = Step>,
+        tree: &mut CallTree<Step>,
+        limit: usize,
+    ) -> Option<(NodeId, Option<NodeId>)> {
+        let (mut node, mut last_user) = (None, None);
+        for (depth, step) in steps.enumerate() {
+            if self.path.get(depth).is_none_or(|(known, _)| *known != step) {
+                self.path.truncate(depth);
+                self.path.push((step, child(tree, node, step, limit)?));
+            }
+            node = Some(self.path[depth].1);
+            last_user = if matches!(step, Step::Kernel(_)) { last_user } else { node };
+        }
+        Some((node?, last_user))
+    }
+}
+
 impl Tally {
-    pub fn new(period_nanos: u64, now: u64) -> Self {
-        let (tree, stacks, overflows, threads) = Default::default();
-        let timeline = Timeline::new(period_nanos, now);
-        Self { timeline, tree, nodes_flushed: 0, stacks, overflows, threads }
+    pub fn new(period: u64, now: u64) -> Self {
+        let ((tree, overflows, threads), timeline) =
+            (Default::default(), Timeline::new(period, now));
+        Self {
+            timeline,
+            period,
+            samples: 0,
+            tree,
+            path_limit: PATH_LIMIT,
+            nodes_flushed: 0,
+            overflows,
+            threads,
+        }
     }
 
     pub fn path(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
-        self.tree.path(None, steps(frames, ending))
+        let extend = |parent, step| child(&mut self.tree, parent, step, self.path_limit).map(Some);
+        steps(frames, ending).try_fold(None, extend)?
     }
 
     pub fn under(&mut self, stack: Option<NodeId>, marker: Marker) -> NodeId {
@@ -109,47 +159,58 @@ impl Tally {
     /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
     pub fn add_stackless(&mut self, taken: &Taken) {
         if taken.kernel.is_empty() {
-            self.count(taken, broken_root(Marker::NoRegisters), None);
+            self.count(taken, broken_root(Marker::NoRegisters).into_iter(), None);
         } else {
-            self.count(taken, [Step::Marker(Marker::Kernel)], Some(Trust::Exact));
+            self.count(taken, [Step::Marker(Marker::Kernel)].into_iter(), Some(Trust::Exact));
         }
     }
 
-    fn count(&mut self, taken: &Taken, user: impl IntoIterator<Item = Step>, trust: Option<Trust>) {
-        let &Taken { thread, phase, .. } = taken;
-        let kernel = taken.kernel.iter().rev().map(|&address| Step::Kernel(address));
-        let (own, mut node, mut last_user) = (self.threads.entry(thread).or_default(), None, None);
-        for (depth, step) in user.into_iter().chain(kernel).enumerate() {
-            if own.path.get(depth).is_none_or(|(known, _)| *known != step) {
-                own.path.truncate(depth);
-                own.path.push((step, self.tree.child(node, step)));
+    fn count(
+        &mut self,
+        taken: &Taken,
+        user: impl Iterator<Item = Step> + Clone,
+        mut trust: Option<Trust>,
+    ) {
+        let (&Taken { thread, phase, .. }, tree) = (taken, &mut self.tree);
+        let steps = user.chain(taken.kernel.iter().rev().map(|&address| Step::Kernel(address)));
+        let own = self.threads.entry(thread).or_default();
+        let found = own.follow(steps.clone(), tree, self.path_limit).or_else(|| {
+            trust = None;
+            own.follow(
+                broken_root(Marker::TooManyPaths).into_iter().chain(steps.last()),
+                tree,
+                usize::MAX,
+            )
+        });
+        let Some((node, last_user)) = found else { return };
+        match taken.cause {
+            Cause::Overflow { event, weight } => {
+                let nothing = Overflows { thread, event, node, samples: 0, weight: 0 };
+                let sum = self.overflows.entry((thread, event, node)).or_insert(nothing);
+                sum.samples += 1;
+                sum.weight += weight;
+                let tick = taken.time / self.timeline.period;
+                self.timeline.pulse(thread, Pulse { tick, event, node, phase, weight });
             }
-            node = Some(own.path[depth].1);
-            last_user = if matches!(step, Step::Kernel(_)) { last_user } else { node };
+            Cause::Clock(nanos) => {
+                own.latest = last_user;
+                for tick in &taken.ticks {
+                    self.timeline.mark(
+                        thread,
+                        Stretch { ticks: tick.range(), node, phase, in_kernel: false },
+                    );
+                }
+                *match trust {
+                    Some(Trust::Exact) => &mut own.stacks.exact,
+                    Some(Trust::Recovered) => &mut own.stacks.recovered,
+                    Some(Trust::Uncertain) => &mut own.stacks.uncertain,
+                    None => &mut own.stacks.broken,
+                } += 1;
+                *own.sampled.entry(node).or_default() += nanos;
+                self.samples += 1;
+            }
+            Cause::Breakpoint => {}
         }
-        let Some(node) = node else { return };
-        if let Cause::Overflow { event, weight } = taken.cause {
-            let nothing = Overflows { thread, event, node, samples: 0, weight: 0 };
-            let sum = self.overflows.entry((thread, event, node)).or_insert(nothing);
-            sum.samples += 1;
-            sum.weight += weight;
-            return self.timeline.pulse(
-                thread,
-                taken.time,
-                Pulse { delay: 0, event, node, phase, weight },
-            );
-        }
-        own.latest = last_user;
-        for tick in &taken.ticks {
-            self.timeline.mark(thread, tick.range(), Doing { node, phase, in_kernel: false });
-        }
-        let kind = match trust {
-            Some(Trust::Exact) => StackKind::Exact,
-            Some(Trust::Recovered) => StackKind::Recovered,
-            Some(Trust::Uncertain) => StackKind::Uncertain,
-            None => StackKind::Broken,
-        };
-        *self.stacks.entry((thread, kind, node)).or_default() += 1;
     }
 
     pub fn add_wait(
@@ -163,11 +224,8 @@ impl Tally {
         let own = self.threads.entry(thread).or_default();
         own.waits.entry(node).or_default().0 += time.end - time.start;
         own.latest_wait = Some(node).filter(|_| marker == Marker::Blocked);
-        self.timeline.mark(
-            thread,
-            self.timeline.ticks(time),
-            Doing { node, phase, in_kernel: false },
-        );
+        let ticks = self.timeline.ticks(time);
+        self.timeline.mark(thread, Stretch { ticks, node, phase, in_kernel: false });
     }
 
     pub fn note_wake_up(&mut self, thread: u32) {
@@ -204,24 +262,49 @@ impl Tally {
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
-        let mut stacks: Vec<_> = self.stacks.drain().collect();
-        stacks.sort_unstable();
-        for alike in stacks.chunk_by(|(a, _), (b, _)| (a.0, a.1) == (b.0, b.1)) {
-            let ((thread, kind, _), _) = alike[0];
-            let counts = alike.iter().map(|&((.., node), count)| (node, count));
-            batch.samples.push(Samples::new(thread, kind, self.timeline.period, counts));
-        }
         batch.overflows.extend(self.overflows.drain().map(|(_, overflows)| overflows));
         batch.overflows.sort_unstable_by_key(|sum| (sum.thread, sum.event, sum.node));
         for (&thread, own) in &mut self.threads {
             own.path = Vec::new();
-            batch.waits.extend(own.waits.drain().map(|(node, (nanos, _))| Wait {
-                thread,
-                node,
-                nanos,
-            }));
+            if own.sampled.len() + own.waits.len() > 0 {
+                let off_cpu = own.waits.drain().map(|(node, (nanos, _))| (node, nanos)).collect();
+                let (stacks, on_cpu) =
+                    (std::mem::take(&mut own.stacks), own.sampled.drain().collect());
+                batch.times.push(Times { thread, stacks, on_cpu, off_cpu });
+            }
         }
-        batch.waits.sort_unstable_by_key(|wait| (wait.thread, wait.node));
+        batch.times.sort_unstable_by_key(|times| times.thread);
         self.timeline.fill(batch, now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hpcrun_unwinder::{ImageAddress, ImageId};
+
+    use super::*;
+
+    #[test]
+    fn past_the_limit_known_paths_stay_whole_and_new_ones_keep_their_last_frame() {
+        let (mut tally, mut batch) =
+            (Tally { path_limit: 100, ..Tally::new(1000, 0) }, Batch::default());
+        let taken = Taken {
+            thread: 0,
+            cause: Cause::Clock(1000),
+            time: 0,
+            phase: 1,
+            ticks: Default::default(),
+            kernel: Vec::new(),
+        };
+        for caller in (0..1000).chain([0]) {
+            let frames = [5000, caller]
+                .map(|address| Frame { image: ImageId(0), address: ImageAddress(address) });
+            tally.add(&taken, &frames, Ending::Whole(Trust::Exact));
+        }
+        tally.fill(&mut batch, 0);
+        let Times { stacks, on_cpu, .. } = &batch.times[0];
+        assert_eq!((batch.nodes.len(), stacks.exact, stacks.broken), (103, 51, 950));
+        assert_eq!(on_cpu.iter().last(), Some((NodeId(102), 950_000)));
+        assert_eq!(batch.nodes[102].label, Step::Code { image: 0, address: 5000 });
     }
 }

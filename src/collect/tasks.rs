@@ -18,6 +18,7 @@ use super::placement::allowed_cpus;
 use super::ranks::Slot;
 use super::setting::Settings;
 use super::tally::Tally;
+use crate::model::COUNT_LIMIT;
 use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
 
 const MAPS_INTERVAL: Duration = Duration::from_millis(250);
@@ -75,7 +76,7 @@ pub struct Lineage<'a> {
 pub struct Tasks {
     pub threads: FxHashMap<i32, Thread>,
     pub processes: FxHashMap<i32, Process>,
-    threads_made: u32,
+    pub threads_made: u32,
     processes_made: u32,
     /// Those whose id was reused before a flush.
     replaced: Vec<Thread>,
@@ -120,9 +121,11 @@ impl Process {
 }
 
 impl Tasks {
-    /// Does nothing for a thread that is known and alive.
+    /// Does nothing for a thread that is known and alive, or that a journal has no room for.
     pub fn start(&mut self, pid: i32, tid: i32, lineage: Lineage) {
-        if self.threads.get(&tid).is_some_and(|thread| !thread.has_ended) {
+        if self.threads.get(&tid).is_some_and(|thread| !thread.has_ended)
+            || self.threads_made == COUNT_LIMIT
+        {
             return;
         }
         let Lineage { target, slot, rank, parent, is_attached, mode, first } = lineage;
@@ -249,7 +252,7 @@ impl Tasks {
 
     /// Reads the CPU clocks of all that ran, records them, and forgets what has ended.
     pub fn fill(&mut self, batch: &mut Batch, tally: &mut Tally, clock: &Clock, last: bool) {
-        let (mut gone, period, now) = (Vec::new(), tally.timeline.period, clock.unix_now());
+        let (mut gone, period, now) = (Vec::new(), tally.period, clock.unix_now());
         for thread in self.threads.values_mut().chain(&mut self.replaced) {
             if last {
                 thread.activity.enter(State::Ended, now, tally);

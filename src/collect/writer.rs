@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use hpcrun_sampler::KernelSymbols;
+use nix::sys::resource::{UsageWho, getrusage};
 use rustc_hash::FxHashSet;
 
 use super::clock::modified_nanos;
@@ -127,9 +128,8 @@ fn write_all(
 
 /// Keeps trying while the job runs: space may be freed, and readers skip a half-written chunk.
 fn append(journal: &mut JournalWriter, batch: &mut Batch, shared: &Shared) -> io::Result<()> {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
     batch.host.collector_peak_bytes =
-        status.ok().and_then(|status| status.vmhwm).unwrap_or(0) << 10;
+        getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64) << 10;
     batch.host.collector_cpu_nanos = cpu_time::of_process(0).unwrap_or(0);
     loop {
         match journal.append(batch) {

@@ -6,13 +6,11 @@ use nix::unistd::{Pid, getpgrp};
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Rank;
+use crate::model::{COUNT_LIMIT, Rank};
 use crate::store::RankKey;
 
 /// Slurm's batch, external and interactive steps have ids from here up, and are not ranks.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-/// No job comes near this; a larger number is a damaged variable.
-const RANK_LIMIT: u32 = 1 << 24;
 const ANCESTOR_LIMIT: usize = 32;
 
 /// A launcher's set of variables. All of a rank's facts come from one.
@@ -164,12 +162,12 @@ impl Identity {
             Family::Jsrun => (text("PMIX_NAMESPACE").map(with_batch_job), None),
             Family::Slurm => (text("SLURM_STEP_ID").map(with_batch_job), None),
         };
-        let rank = rank.filter(|&rank| rank < RANK_LIMIT)?;
+        let rank = rank.filter(|&rank| rank < COUNT_LIMIT)?;
         Some(Self {
             key: RankKey { world: world.unwrap_or_default(), rank: Rank(rank) },
-            world_size: size.filter(|size| (rank + 1..=RANK_LIMIT).contains(size)),
+            world_size: size.filter(|size| (rank + 1..=COUNT_LIMIT).contains(size)),
             local_rank,
-            local_size: local_size.filter(|size| (1..=RANK_LIMIT).contains(size)),
+            local_size: local_size.filter(|size| (1..=COUNT_LIMIT).contains(size)),
             job,
             family: Some(family),
         })

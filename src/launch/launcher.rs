@@ -196,6 +196,22 @@ pub fn lines_of_words(text: &[u8]) -> impl Iterator<Item = Vec<(usize, &[u8])>> 
     })
 }
 
+/// Reads `command` as each launcher's, and checks that wrapping it loses no word.
+#[cfg(any(test, feature = "fuzzing"))]
+pub fn wrap_as_each(command: &[OsString]) {
+    let plans = [
+        open_mpi::plan(command).map(|plan| Box::new(plan) as Box<dyn Plan>),
+        hydra::plan(command).map(|plan| Box::new(plan) as _),
+        srun::plan(command, &|option| Some(option.len().is_multiple_of(2)))
+            .map(|plan| Box::new(plan) as _),
+    ];
+    for plan in plans.into_iter().flatten() {
+        let wrapped = plan.wrap(&["W".into(), "1".into()]);
+        assert!(wrapped.ok().is_none_or(|wrapped| wrapped.command.len() >= command.len()));
+        _ = (plan.program(), plan.is_local());
+    }
+}
+
 /// Splits a line at spaces and wraps it with `W`, showing a rewritten file in place of its path.
 #[cfg(test)]
 pub fn wrapped_line<P: Plan>(

@@ -28,6 +28,9 @@ pub use attach::attach;
 pub use child::in_own_process;
 pub use doctor::{Check, Verdict, examine};
 pub use error::LaunchError;
+pub use identity::Identity;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use launcher::wrap_as_each;
 pub use signals::exit_like;
 pub use watch::{Sharing, Watch};
 pub use wrapper::{RANK_ROLE, run_launched_rank};

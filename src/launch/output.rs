@@ -126,7 +126,7 @@ impl Output {
         let journals =
             self.directory.journal_paths(&host).map_while(|path| Journal::read(&path).ok());
         // The earlier run may have had this rank on another host.
-        let merged = Merged::read(&self.directory).ok().flatten().and_then(Result::ok);
+        let merged = Merged::read_head(&self.directory);
         merged.is_some_and(|merged| merged.profile.run.ranks.contains(&identity.key.rank))
             || journals.flat_map(|journal| journal.ranks).any(|rank| rank.key == identity.key)
     }

@@ -1,10 +1,12 @@
 //! Putting the hosts' clocks on one time axis.
 
+use serde::{Deserialize, Serialize};
+
 use super::HostJournal;
 use crate::store::HostRecord;
 
 /// What the job's time axis is.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Axis {
     /// There is only one host's clock.
     Single,

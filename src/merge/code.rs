@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::machine::MachineBuilder;
 use super::naming::{ImageNames, Names};
@@ -14,10 +15,16 @@ use crate::model::{
     Machine, Marker, Marks, Module, ModuleId, Node, NodeId, Origin, SourceFile, SourceLine, Spot,
     Turn, Width,
 };
-use crate::store::{ImageRecord, Journal, NamedPlace, SourceMap, Step};
+use crate::store::{Content, ImageRecord, Journal, NamedPlace, SourceMap, Step};
 
-/// More paths than damage could take out of a journal. It keeps a wild id from taking all memory.
-const LARGEST_GAP: usize = 1 << 24;
+/// The paths of time that has none of its own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Markers {
+    pub kernel: NodeId,
+    pub unsampled: NodeId,
+    /// For samples whose path was in a damaged chunk.
+    pub damaged: NodeId,
+}
 
 /// What one machine frame becomes.
 struct Expansion {
@@ -51,7 +58,9 @@ pub struct CodeBuilder {
     file_ids: FxHashMap<String, FileId>,
     pub builds: Vec<Build>,
     locations: Interner<Location, LocationId>,
-    places: FxHashMap<(usize, ModuleId, u64), Rc<Expansion>>,
+    /// By the module's number in `images`, and the address.
+    places: FxHashMap<(usize, u64), Rc<Expansion>>,
+    images: FxHashMap<(Vec<u8>, Option<Content>, bool), usize>,
     machine: MachineBuilder,
     pub tree: CallTree<LocationId>,
 }
@@ -67,17 +76,14 @@ impl CodeBuilder {
         builder
     }
 
-    /// The path that consists of this marker alone.
-    pub fn marker(&mut self, marker: Marker) -> NodeId {
-        let location = self.marker_location(marker);
-        self.tree.child(None, location)
-    }
-
-    /// The path for samples whose own was in a damaged chunk.
-    pub fn damaged(&mut self) -> NodeId {
-        let (broken, reason) =
-            (self.marker(Marker::BrokenStack), self.marker_location(Marker::DamagedJournal));
-        self.tree.child(Some(broken), reason)
+    pub fn markers(&mut self) -> Markers {
+        let [kernel, unsampled, broken] = [Marker::Kernel, Marker::Unsampled, Marker::BrokenStack]
+            .map(|marker| {
+                let location = self.marker_location(marker);
+                self.tree.child(None, location)
+            });
+        let reason = self.marker_location(Marker::DamagedJournal);
+        Markers { kernel, unsampled, damaged: self.tree.child(Some(broken), reason) }
     }
 
     fn marker_location(&mut self, marker: Marker) -> LocationId {
@@ -98,10 +104,28 @@ impl CodeBuilder {
         nodes: &[(NodeId, Node<Step>)],
         paths: &mut JournalPaths,
     ) {
-        let mut expansions = FxHashMap::<Step, Option<Rc<Expansion>>>::default();
+        let images = journal.images.iter().map(|(&id, image)| {
+            let (key, next) =
+                ((image.path.clone(), image.content.clone(), image.is_program), self.images.len());
+            (id, *self.images.entry(key).or_insert(next))
+        });
+        let (images, mut others): (FxHashMap<_, _>, _) = (images.collect(), FxHashMap::default());
         for &(id, Node { parent, label }) in nodes {
-            let expansion =
-                expansions.entry(label).or_insert_with(|| self.expand(names, label, journal));
+            let expansion = match label {
+                // Without its image, which was in a damaged chunk, the path is lost.
+                Step::Code { image, address } => images.get(&image).map(|&number| {
+                    self.places.get(&(number, address)).cloned().unwrap_or_else(|| {
+                        let expansion = self.expand_code(names, &journal.images[&image], address);
+                        self.places.entry((number, address)).or_insert(expansion).clone()
+                    })
+                }),
+                _ => Some(
+                    others
+                        .entry(label)
+                        .or_insert_with(|| self.expand_other(label, journal))
+                        .clone(),
+                ),
+            };
             let placed = |parent: NodeId| paths.placed.get(parent.index())?.as_ref();
             let (Some(expansion), Some(caller)) =
                 (expansion, parent.map_or(Some(None), |parent| placed(parent).map(Some)))
@@ -119,11 +143,9 @@ impl CodeBuilder {
                 let entry = self.lineless(import, Some(module), origin);
                 node = Some(self.tree.child(node, entry));
             }
-            if let Some(node) = self.tree.path(node, expansion.locations.iter().copied())
-                && id.index() < paths.placed.len() + LARGEST_GAP
-            {
+            if let Some(node) = self.tree.path(node, expansion.locations.iter().copied()) {
                 paths.placed.resize(paths.placed.len().max(id.index() + 1), None);
-                paths.placed[id.index()] = Some((node, expansion.clone()));
+                paths.placed[id.index()] = Some((node, expansion));
             }
         }
     }
@@ -132,33 +154,21 @@ impl CodeBuilder {
         &self.functions.get(self.locations.get(location).function).name
     }
 
-    /// `None` if the step's image was described in a damaged chunk.
-    fn expand(
-        &mut self,
-        names: &mut impl Names,
-        step: Step,
-        journal: &Journal,
-    ) -> Option<Rc<Expansion>> {
+    fn expand_other(&mut self, step: Step, journal: &Journal) -> Rc<Expansion> {
         let location = match step {
             Step::Marker(marker) => self.marker_location(marker),
-            Step::Kernel(address) => match journal.kernel_names.get(&address) {
-                Some(name) => {
-                    let module = self.modules.id(Module { path: Marker::Kernel.name().into() });
-                    self.lineless(name, Some(module), Origin::Kernel)
-                }
-                None => self.marker_location(Marker::Kernel),
-            },
-            Step::Code { image, address } => {
-                return Some(self.expand_code(names, journal.images.get(&image)?, address));
+            Step::Kernel(address) if journal.kernel_names.contains_key(&address) => {
+                let module = self.modules.id(Module { path: Marker::Kernel.name().into() });
+                self.lineless(&journal.kernel_names[&address], Some(module), Origin::Kernel)
             }
+            _ => self.marker_location(Marker::Kernel),
         };
-        let locations = vec![location];
-        Some(Rc::new(Expansion {
-            locations,
+        Rc::new(Expansion {
+            locations: vec![location],
             module: None,
             is_obscure: false,
             imported_callee: None,
-        }))
+        })
     }
 
     fn expand_code(
@@ -172,7 +182,7 @@ impl CodeBuilder {
         let (module, origin) =
             (self.modules.id(described), origin::of_module(&name, image.is_program));
         let found = names.place(image, address);
-        let Some((index, place)) = found.filter(|(_, place)| !place.frames.is_empty()) else {
+        let Some(place) = found.filter(|place| !place.frames.is_empty()) else {
             let mut locations = vec![self.lineless(&format!("[{name}]"), Some(module), origin)];
             self.add_spot(&mut locations, None, image);
             let module = Some((module, origin));
@@ -183,23 +193,18 @@ impl CodeBuilder {
                 imported_callee: None,
             });
         };
-        if let Some(known) = self.places.get(&(index, module, address)) {
-            return known.clone();
-        }
         let is_variant = origin == Origin::Libc && place.frames[0].function.starts_with("__");
         let mut locations = self.locations_of(place, module, origin, image);
         let build = image.content.as_ref().map(|content| self.machine.build(module, content));
         let spot = place.spot.as_ref().zip(build).map(|(spot, build)| (spot, build, address));
         self.add_spot(&mut locations, spot, image);
-        let expansion = Rc::new(Expansion {
+        Rc::new(Expansion {
             locations,
             module: Some((module, origin)),
             // The loader runs in between when it binds a function on its first call.
             is_obscure: (!place.is_named || is_variant) && !name.starts_with("ld-"),
             imported_callee: place.imported_callee.clone(),
-        });
-        self.places.insert((index, module, address), expansion.clone());
-        expansion
+        })
     }
 
     fn locations_of(
@@ -275,12 +280,17 @@ impl CodeBuilder {
     }
 
     /// A listing that cannot be made any more, or that had more lines then, is the `earlier` one.
-    pub fn attach_listings(&self, code: &mut Code, names: &[ImageNames], earlier: Machine) {
-        let kept = earlier.routines.into_iter().filter_map(|routine| {
-            Some((
-                (earlier.builds[routine.build as usize].1.as_str(), routine.start),
-                routine.listing?.0,
-            ))
+    pub fn attach_listings(
+        &self,
+        code: &mut Code,
+        names: &[ImageNames],
+        earlier: Option<&Machine>,
+    ) {
+        let kept = earlier.into_iter().flat_map(|earlier| {
+            earlier.routines.iter().filter_map(|routine| {
+                let build = earlier.builds[routine.build as usize].1.as_str();
+                Some(((build, routine.start), routine.listing.as_ref()?.0.clone()))
+            })
         });
         let mut kept: FxHashMap<_, _> = kept.collect();
         let Machine { routines, builds, .. } = &mut code.machine;

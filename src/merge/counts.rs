@@ -8,7 +8,7 @@ use super::HostJournal;
 use super::ranks::some_of;
 use super::totals::{Member, Readings, Total, shares, totals};
 use crate::model::{Burst, Count, Counter, NodeId};
-use crate::store::{CounterRecord, Journal, Overflows, Owner, Reading, ThreadRecord};
+use crate::store::{CounterRecord, Journal, Overflows, Owner, Reading, ThreadRecord, Track};
 
 /// The counters of all hosts, and what there is to say about the hosts that lack one.
 pub fn counters_of(journals: &[HostJournal]) -> (Vec<Counter>, Vec<String>) {
@@ -59,7 +59,7 @@ impl<'a> Counts<'a> {
     pub fn of(journal: &'a Journal) -> Self {
         let mut counts =
             Self { journal, totals: FxHashMap::default(), overflows: FxHashMap::default() };
-        for own in journal.overflows.values() {
+        for own in journal.tallies.overflows.values() {
             counts.overflows.entry((own.thread, own.event)).or_default().push(own);
         }
         counts.overflows.values_mut().for_each(|all| all.sort_unstable_by_key(|own| own.node));
@@ -68,7 +68,7 @@ impl<'a> Counts<'a> {
         for (index, counter) in
             journal.counters.iter().enumerate().filter(|(_, counter)| counter.lack.is_none())
         {
-            let readings = |owner| readings_of(&journal.readings, counter, owner);
+            let readings = |owner| readings_of(&journal.tallies.readings, counter, owner);
             let member = |thread: &&ThreadRecord| {
                 let own = readings(Owner::Thread(thread.id));
                 let counted = own.iter().flatten().flatten().map(|reading| reading.enabled).max();
@@ -144,18 +144,15 @@ impl<'a> Counts<'a> {
                 .for_each(|(node, part)| *costs.entry(place(node)).or_default() += part);
             count.samples += overflows.iter().map(|own| own.samples).sum::<u64>();
 
-            let tracks = self.journal.tracks.get(&thread).into_iter().flatten();
-            let pulses =
-                tracks.flat_map(|track| track.pulses.iter().map(|pulse| (track.start, pulse)));
-            let pulses: Vec<_> = pulses.filter(|(_, pulse)| pulse.event == event).collect();
-            let weights: Vec<_> = pulses.iter().map(|(_, pulse)| pulse.weight).collect();
-            for (&(start, pulse), events) in pulses.iter().zip(shares(total, &weights)) {
-                let (tick, node) =
-                    (tick(start.saturating_add(pulse.delay.into())), place(Some(pulse.node)));
+            let pulses = self.journal.tallies.tracks(thread).iter().flat_map(Track::pulses);
+            let pulses: Vec<_> = pulses.filter(|pulse| pulse.event == event).collect();
+            let weights: Vec<_> = pulses.iter().map(|pulse| pulse.weight).collect();
+            for (pulse, events) in pulses.iter().zip(shares(total, &weights)) {
+                let (tick, node) = (tick(pulse.tick), place(Some(pulse.node)));
                 count.bursts.push(Burst { tick, node, phase: pulse.phase, events });
             }
         }
-        count.costs = costs.into_iter().filter(|(_, events)| *events > 0).collect();
+        count.costs = costs.into_iter().collect();
         Some(count)
     }
 }
@@ -175,16 +172,21 @@ mod tests {
             .push(CounterRecord { sums: vec![vec![(1, 0), (4, 1), (8, 2)]], ..Default::default() });
         for (event, count) in [(0, 200), (1, 120), (2, 1)] {
             journal
+                .tallies
                 .readings
                 .insert((Owner::Thread(0), event), Reading { count, enabled: 9, running: 9 });
         }
         for (event, node, weight) in [(0, NodeId(5), 30), (0, NodeId(6), 10), (1, NodeId(6), 7)] {
             journal
+                .tallies
                 .overflows
                 .insert((0, event, node), Overflows { thread: 0, event, node, samples: 1, weight });
         }
         let flops =
             Counts::of(&journal).count(0, "", |node| node.unwrap_or(NodeId(9)), |_| 0).unwrap();
-        assert_eq!(flops.costs, [(NodeId(5), 150), (NodeId(6), 50 + 4 * 120), (NodeId(9), 8)]);
+        assert_eq!(
+            flops.costs.iter().collect::<Vec<_>>(),
+            [(NodeId(5), 150), (NodeId(6), 50 + 4 * 120), (NodeId(9), 8)]
+        );
     }
 }

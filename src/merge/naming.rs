@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::{HostJournal, origin, stage};
 use crate::store::{
-    Content, Directory, ImageRecord, NameSettings, NamedFrame, NamedImage, NamedPlace, Step,
+    Content, Directory, ImageRecord, Journal, NameSettings, NamedFrame, NamedImage, NamedPlace,
+    Step,
 };
 
 /// A function without lines keeps its machine code only if it has one sample in this many.
@@ -26,16 +27,15 @@ pub struct ImageNames {
 
 /// Where the job's call tree gets its names from.
 pub trait Names {
-    /// Also gives a number that tells the build from all others.
-    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<(usize, &NamedPlace)>;
+    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<&NamedPlace>;
 }
 
 impl Names for &[ImageNames] {
-    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<(usize, &NamedPlace)> {
+    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<&NamedPlace> {
         let index = self
             .binary_search_by_key(&image.content.as_ref()?, |names| &names.named.content)
             .ok()?;
-        Some((index, self[index].named.place(address)?))
+        self[index].named.place(address)
     }
 }
 
@@ -44,7 +44,23 @@ impl Names for &[ImageNames] {
 struct Wanted<'a> {
     records: Vec<&'a ImageRecord>,
     /// With the nanoseconds that were sampled right there.
-    addresses: BTreeMap<u64, u64>,
+    addresses: FxHashMap<u64, u64>,
+}
+
+/// Each image and address once, by image, with the nanoseconds that were sampled right there.
+fn addresses_of(journal: &Journal) -> Vec<((u32, u64), u64)> {
+    let (mut sums, mut sampled) =
+        (FxHashMap::<_, u64>::default(), journal.sampled.iter().peekable());
+    for (id, node) in &journal.nodes {
+        let own = std::iter::from_fn(|| sampled.next_if(|cost| cost.0 <= *id)).last();
+        if let Step::Code { image, address } = node.label {
+            let sum = sums.entry((image, address)).or_default();
+            *sum = sum.saturating_add(own.filter(|cost| cost.0 == *id).map_or(0, |cost| cost.1));
+        }
+    }
+    let mut sums: Vec<_> = sums.into_iter().collect();
+    sums.sort_unstable_by_key(|sum| sum.0.0);
+    sums
 }
 
 /// Sorted by content.
@@ -52,38 +68,31 @@ pub fn name_all(
     directory: &Directory,
     journals: &[HostJournal],
     settings: &NameSettings,
-    earlier: Vec<NamedImage>,
+    earlier: &[NamedImage],
     progress: &ProgressBar,
 ) -> Vec<ImageNames> {
     let mut wanted = BTreeMap::<&Content, Wanted>::new();
-    for HostJournal { journal, .. } in journals {
-        let (mut addresses, mut nanos) =
-            (BTreeMap::<u32, Vec<_>>::new(), FxHashMap::<_, u64>::default());
-        journal.costs.values().for_each(|cost| *nanos.entry(cost.node).or_default() += cost.nanos);
-        for (id, node) in &journal.nodes {
-            if let Step::Code { image, address } = node.label {
-                addresses
-                    .entry(image)
-                    .or_default()
-                    .push((address, nanos.get(id).copied().unwrap_or(0)));
-            }
-        }
-        for (record, addresses) in
-            addresses.iter().filter_map(|(id, a)| Some((journal.images.get(id)?, a)))
-        {
+    let each: Vec<_> = journals.par_iter().map(|own| addresses_of(&own.journal)).collect();
+    for (HostJournal { journal, .. }, addresses) in journals.iter().zip(each) {
+        for own in addresses.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let Some(record) = journal.images.get(&own[0].0.0) else { continue };
             let Some(content) = &record.content else { continue };
             let image = wanted.entry(content).or_default();
             if image.records.iter().all(|known| known.path != record.path) {
                 image.records.push(record);
             }
-            addresses.iter().for_each(|&(address, nanos)| {
-                *image.addresses.entry(address).or_default() += nanos
-            });
+            for &((_, address), nanos) in own {
+                let sum = image.addresses.entry(address).or_default();
+                *sum = sum.saturating_add(nanos);
+            }
         }
     }
     let search = debug_search(settings);
-    let least_listed =
-        wanted.values().flat_map(|image| image.addresses.values()).sum::<u64>() / RAREST_LISTED;
+    let least_listed = wanted
+        .values()
+        .flat_map(|image| image.addresses.values())
+        .map(|nanos| nanos / RAREST_LISTED)
+        .sum::<u64>();
     stage(progress, "naming addresses", wanted.len());
     let wanted: Vec<_> = wanted.into_iter().collect();
     let named = wanted.into_par_iter().with_max_len(1).map(|(content, wanted)| {
@@ -143,7 +152,7 @@ fn name_one(
     let mut symbolizer = open(directory, content, &wanted.records, search);
     let (is_gone, mut is_nameless, mut is_all_kept) = (symbolizer.image().is_none(), false, true);
     let (has_loops, mut routines) = (is_users(wanted.records[0]), BTreeMap::<u64, u64>::new());
-    let places = wanted.addresses.iter().map(|(&address, &nanos)| {
+    let places = BTreeMap::from_iter(&wanted.addresses).into_iter().map(|(&address, &nanos)| {
         let place = name(&mut symbolizer, address, has_loops);
         if let Some(spot) = &place.spot {
             let worth = if detail(&place).1 { u64::MAX } else { nanos };

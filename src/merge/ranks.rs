@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::HostJournal;
 use super::clocks::Axis;
-use crate::model::{Code, Exit, Rank, Run, ranges};
+use crate::model::{COUNT_LIMIT, Code, Easing, Exit, Rank, Run, ranges};
 use crate::store::{Manifest, RankKey, RankRecord};
 
 /// Spawned worlds start again at rank 0, so each is numbered after the one before.
+#[derive(Serialize, Deserialize)]
 pub struct Numbering {
     /// Each world's first rank, and the size that its launcher stated.
     worlds: BTreeMap<String, (u32, u32)>,
@@ -75,6 +78,7 @@ impl Numbering {
         ranks.extend(threads.map(|thread| self.rank(&thread.rank)));
         let stated =
             self.worlds.values().flat_map(|&(first, size)| first..first.saturating_add(size));
+        let stated = stated.take(COUNT_LIMIT as usize);
         let mut missing = select(&|rank| rank.refusal.is_some());
         let refused = missing.len();
         missing.extend(stated.map(Rank).filter(|rank| !ranks.contains(rank)));
@@ -104,6 +108,9 @@ impl Numbering {
         if !repeated.is_empty() {
             warnings.push(format!("more than one command was recorded as rank {}, so runs are mixed here. Give each its own -o.", ranges(repeated)));
         }
+        let eased = journals.iter().filter_map(|HostJournal { host, .. }| {
+            host.eased.map(|(time, period)| (axis.place(host, time), period))
+        });
         let is_whole =
             |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;
         Run {
@@ -121,6 +128,10 @@ impl Numbering {
                 .map(|j| j.host.frequency)
                 .or(manifest.map(|m| m.measure.frequency))
                 .unwrap_or(0),
+            easing: eased.min().map(|(time, period_nanos)| Easing {
+                after_nanos: time.saturating_sub(started),
+                period_nanos,
+            }),
             exit,
             finished: !ranks.is_empty()
                 && missing.is_empty()

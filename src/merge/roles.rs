@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Code, Id, LocationId, Node, NodeId, Origin, Thread};
+use crate::model::{Code, Id, LocationId, Node, Origin, Thread};
 
 /// What a path says of the thread that has it.
 #[derive(Clone, Copy, Default)]
@@ -11,10 +11,6 @@ struct Signs {
     owner: Option<Origin>,
     has_program: bool,
     has_mpi: bool,
-}
-
-fn sum(costs: &[(NodeId, u64)]) -> u64 {
-    costs.iter().map(|cost| cost.1).sum()
 }
 
 /// Helpers are MPI's own threads, and those that mostly sleep and are either no code of the
@@ -32,17 +28,17 @@ pub fn mark(threads: &mut [Thread], code: &Code, nodes: &[Node<LocationId>]) {
     for rank in threads.chunk_by_mut(|a, b| a.rank == b.rank) {
         let mut processes = FxHashMap::<i32, u64>::default();
         rank.iter()
-            .for_each(|thread| *processes.entry(thread.pid).or_default() += sum(&thread.costs));
+            .for_each(|thread| *processes.entry(thread.pid).or_default() += thread.costs.total());
         let most = processes.values().copied().max().unwrap_or(0);
         let main = rank.iter().position(|thread| processes[&thread.pid] == most);
         for (index, thread) in rank.iter_mut().enumerate().filter(|(index, _)| Some(*index) != main)
         {
             let seen =
-                || thread.costs.iter().chain(&thread.waits).map(|cost| signs[cost.0.index()]);
+                || thread.costs.iter().chain(thread.waits.iter()).map(|cost| signs[cost.0.index()]);
             let has_program = seen().any(|signs| signs.has_program);
             let is_mpis = !has_program && seen().any(|signs| signs.owner == Some(Origin::Mpi));
-            let mostly_sleeps = 10 * sum(&thread.costs) < sum(&thread.waits);
-            let is_beside = 5 * processes[&thread.pid] < most;
+            let mostly_sleeps = thread.costs.total() < thread.waits.total().div_ceil(10);
+            let is_beside = processes[&thread.pid] < most.div_ceil(5);
             let is_rank = index == 0 && (!is_beside || seen().any(|signs| signs.has_mpi));
             thread.is_helper =
                 !is_rank && (is_mpis || mostly_sleeps && (is_beside || !has_program));

@@ -25,10 +25,10 @@ pub struct Build {
 pub fn attach(
     files: &mut [SourceFile],
     builds: &[Build],
-    earlier: Vec<SourceFile>,
+    earlier: &[SourceFile],
 ) -> Option<String> {
     let earlier: FxHashMap<_, _> =
-        earlier.into_iter().filter_map(|file| Some((file.path, file.text?))).collect();
+        earlier.iter().filter_map(|file| Some((&file.path, file.text.as_ref()?))).collect();
     let newer = files.par_iter_mut().zip(builds).filter_map(|(file, build)| {
         // A relative path has nothing to do with our working directory. It may start near the program.
         let mut places =
@@ -42,8 +42,10 @@ pub fn attach(
             .map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos) + TIME_SLACK);
         let is_newer = built.is_some() && metadata.as_ref().and_then(|m| m.modified().ok()) > built;
         let bytes = metadata.and_then(|_| fs::read(&path).ok());
-        let (now, kept) =
-            (bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), earlier.get(&file.path));
+        let (now, kept) = (
+            bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()),
+            earlier.get(&file.path).copied(),
+        );
         file.is_newer =
             is_newer && now.is_some() && kept.is_none_or(|kept| Some(kept) == now.as_ref());
         file.text = if is_newer { kept.cloned().or(now) } else { now.or_else(|| kept.cloned()) };

@@ -1,77 +1,13 @@
 //! Each journal's threads, with their costs on the job's call tree.
 
-use std::collections::BTreeMap;
-
-use indicatif::ProgressBar;
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::HostJournal;
 use super::accounting::{Account, Measured};
-use super::code::{CodeBuilder, JournalPaths};
 use super::counts::Counts;
-use super::naming::ImageNames;
-use super::ranks::Numbering;
-use super::timeline::Thinning;
-use super::{HostJournal, stage};
-use crate::model::{Counter, Host, HostId, Id, Marker, NodeId, StackCounts, Thread};
-use crate::store::{Cost, RankKey, ThreadRecord};
-
-/// Where one journal's call paths are in the job's tree.
-struct Paths {
-    of_journal: Vec<Option<NodeId>>,
-    damaged: NodeId,
-    kernel: NodeId,
-    unsampled: NodeId,
-}
-
-impl Paths {
-    fn get(&self, own: NodeId) -> Option<NodeId> {
-        *self.of_journal.get(own.index())?
-    }
-}
-
-/// What all journals share.
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub hosts: &'a [Host],
-    pub counters: &'a [Counter],
-    pub numbering: &'a Numbering,
-    pub thinning: &'a Thinning<'a>,
-}
-
-/// By rank, then number.
-pub fn combine(
-    journals: &[HostJournal],
-    job: Job,
-    mut names: &[ImageNames],
-    builder: &mut CodeBuilder,
-    progress: &ProgressBar,
-) -> Vec<Thread> {
-    stage(progress, "joining call trees", 2 * journals.len());
-    let (kernel, unsampled) = (builder.marker(Marker::Kernel), builder.marker(Marker::Unsampled));
-    let paths = journals.iter().inspect(|_| progress.inc(1)).map(|host| {
-        let mut paths = JournalPaths::default();
-        builder.add_paths(&mut names, &host.journal, &host.journal.nodes, &mut paths);
-        Paths {
-            of_journal: paths.places(0).collect(),
-            damaged: builder.damaged(),
-            kernel,
-            unsampled,
-        }
-    });
-    let paths: Vec<_> = paths.collect();
-    let per_journal = journals.par_iter().zip(&paths).flat_map_iter(|(journal, paths)| {
-        let host = job.hosts.partition_point(|host| host.name < journal.host.name);
-        progress.inc(1);
-        threads_of(journal, HostId::from_index(host), paths, job)
-    });
-    let mut threads: Vec<_> = per_journal.collect();
-    threads.sort_by_key(|thread| thread.rank);
-    for rank in threads.chunk_by_mut(|a, b| a.rank == b.rank) {
-        (0..).zip(rank).for_each(|(number, thread)| thread.number = number);
-    }
-    threads
-}
+use super::plan::{Assignment, Plan};
+use crate::model::{Id, NodeId, PathSums, StackCounts, Thread};
+use crate::store::{RankKey, ThreadRecord, Times};
 
 /// Each rank's threads in order: those of its main process, then the rest, as created.
 pub fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
@@ -92,16 +28,12 @@ pub fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
     ranks
 }
 
-fn account(
-    host: &HostJournal,
-    threads: &[&ThreadRecord],
-    costs: &FxHashMap<u32, Vec<&Cost>>,
-) -> Account {
+fn account(host: &HostJournal, threads: &[&ThreadRecord]) -> Account {
     let journal = &host.journal;
     // The CPU clocks cannot tell the measured part of a run from the rest.
     let has_paused = threads.iter().any(|thread| thread.paused_nanos > 0);
     let measured = threads.iter().map(|thread| Measured {
-        sampled: costs.get(&thread.id).into_iter().flatten().map(|cost| cost.nanos).sum(),
+        sampled: journal.tallies.threads.get(&thread.id).map_or(0, |own| own.times.on_cpu.total()),
         cpu: if has_paused { thread.measured_nanos } else { thread.cpu_nanos },
         leftover: thread.leftover_nanos,
     });
@@ -126,83 +58,94 @@ fn account(
     Account::of(&measured, clock, system)
 }
 
-fn threads_of(
-    journal: &HostJournal,
-    host: HostId,
-    paths: &Paths,
-    Job { counters, numbering, thinning, .. }: Job,
-) -> Vec<Thread> {
-    let mut costs = FxHashMap::<u32, Vec<&Cost>>::default();
-    journal
-        .journal
-        .costs
-        .values()
-        .for_each(|cost| costs.entry(cost.thread).or_default().push(cost));
-    let ranks = ranks_of(journal);
-    let mut accounts: Vec<_> =
-        ranks.iter().map(|threads| account(journal, threads, &costs)).collect();
-    let record = &journal.host;
-    let missed =
-        (record.lost_samples + record.throttled_samples) as f64 * 1e9 / f64::from(record.frequency);
-    let doubt = if record.samples_kernel || journal.journal.damaged_bytes > 0 {
+/// `nanos` times `scale`, such that samples of one `period` still weigh the same, which packs well.
+fn scaled(nanos: u64, period: u64, scale: f64) -> u64 {
+    if scale == 1.0 {
+        return nanos;
+    }
+    nanos / period * (period as f64 * scale) as u64 + ((nanos % period) as f64 * scale) as u64
+}
+
+/// Counts as broken the share of the samples whose paths were in a damaged chunk.
+fn with_lost_paths(stacks: StackCounts, share: f64) -> StackCounts {
+    let mut lost = (stacks.samples() as f64 * share).round() as u64;
+    let [exact, recovered, uncertain] =
+        [stacks.exact, stacks.recovered, stacks.uncertain].map(|count| {
+            let taken = count.min(lost);
+            lost -= taken;
+            count - taken
+        });
+    StackCounts {
+        exact,
+        recovered,
+        uncertain,
+        broken: stacks.samples() - exact - recovered - uncertain,
+    }
+}
+
+/// Each rank's together, and not numbered yet.
+pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Vec<Thread> {
+    let (HostJournal { host, journal }, ranks) = (own, ranks_of(own));
+    let mut accounts: Vec<_> = ranks.iter().map(|threads| account(own, threads)).collect();
+    let missed = (host.lost_samples as f64 + host.throttled_samples as f64) * host.period() as f64;
+    let doubt = if host.samples_kernel || journal.damaged_bytes > 0 {
         1.0
     } else {
         missed / accounts.iter().map(Account::kernel).sum::<f64>().max(1.0)
     };
     accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
 
-    let counts = Counts::of(&journal.journal);
+    let (counts, markers, nothing) = (Counts::of(journal), plan.markers, Times::default());
+    let find = |node: NodeId| *assignment.paths.get(node.index())?;
     let place = |node: Option<NodeId>| {
-        node.map_or(paths.unsampled, |node| paths.get(node).unwrap_or(paths.damaged))
+        node.map_or(markers.unsampled, |node| find(node).unwrap_or(markers.damaged))
     };
-    let mut waits = FxHashMap::<u32, BTreeMap<NodeId, u64>>::default();
-    // Without its path, a wait's state is unknown too.
-    for (&(thread, node), &nanos) in &journal.journal.waits {
-        if let Some(node) = paths.get(node) {
-            *waits.entry(thread).or_default().entry(node).or_default() += nanos;
-        }
-    }
-    let mut threads = Vec::new();
+    let tick = |tick| plan.thinning.tick(host, tick) as u32;
+    let (period, mut sums) =
+        ((1_000_000_000 / u64::from(host.frequency.max(1))).max(1), PathSums::default());
+    let mut threads = Vec::with_capacity(journal.threads.len());
     for (records, account) in ranks.iter().zip(&accounts) {
         for (record, unseen) in records.iter().zip(&account.threads) {
-            let mut stacks = StackCounts::default();
-            let mut sums = FxHashMap::<NodeId, u64>::default();
-            for cost in costs.get(&record.id).into_iter().flatten() {
-                let node = paths.get(cost.node);
-                let lost = StackCounts { broken: cost.stacks.samples(), ..StackCounts::default() };
-                stacks += if node.is_some() { cost.stacks } else { lost };
-                *sums.entry(node.unwrap_or(paths.damaged)).or_default() +=
-                    (cost.nanos as f64 * account.sample_scale) as u64;
+            let times = journal.tallies.threads.get(&record.id).map_or(&nothing, |own| &own.times);
+            let mut lost = 0.0;
+            for (node, nanos) in times.on_cpu.iter() {
+                let node = find(node).unwrap_or_else(|| {
+                    lost += nanos as f64 / times.on_cpu.total() as f64;
+                    markers.damaged
+                });
+                sums.add(node, scaled(nanos, period, account.sample_scale));
             }
-            *sums.entry(paths.kernel).or_default() += unseen.kernel as u64;
-            *sums.entry(paths.unsampled).or_default() += unseen.unsampled as u64;
-            let mut costs: Vec<_> = sums.into_iter().filter(|(_, nanos)| *nanos > 0).collect();
-            costs.sort_unstable();
-            let ThreadRecord { pid, tid, .. } = **record;
-            let (rank, name) = (numbering.rank(&record.rank), record.name.clone());
-            let tracks = journal.journal.tracks.get(&record.id).map_or(&[][..], Vec::as_slice);
-            let tick = |tick| thinning.tick(&journal.host, tick) as u32;
-            let counts = counters
+            sums.add_all([
+                (markers.kernel, unseen.kernel as u64),
+                (markers.unsampled, unseen.unsampled as u64),
+            ]);
+            let counts = plan
+                .counters
                 .iter()
-                .map(|counter| counts.count(record.id, &counter.name, place, tick))
-                .collect();
-            let creator = record
-                .creator
-                .and_then(|id| journal.journal.threads.get(&id))
-                .map(|creator| creator.tid);
+                .map(|counter| counts.count(record.id, &counter.name, place, tick));
             threads.push(Thread {
-                rank,
-                host,
-                pid,
-                tid,
-                creator,
-                name,
+                rank: plan.numbering.rank(&record.rank),
+                host: assignment.host,
+                pid: record.pid,
+                tid: record.tid,
+                creator: record
+                    .creator
+                    .and_then(|id| journal.threads.get(&id))
+                    .map(|creator| creator.tid),
+                name: record.name.clone(),
                 cpus: record.cpus.clone(),
-                stacks,
-                costs,
-                waits: waits.remove(&record.id).into_iter().flatten().collect(),
-                timeline: thinning.spans(&journal.host, tracks, |node| place(Some(node))),
-                counts,
+                stacks: with_lost_paths(times.stacks, lost),
+                costs: sums.take(),
+                // Without its path, a wait's state is unknown too.
+                waits: times
+                    .off_cpu
+                    .iter()
+                    .filter_map(|(node, nanos)| Some((find(node)?, nanos)))
+                    .collect(),
+                timeline: plan
+                    .thinning
+                    .spans(host, journal.tallies.tracks(record.id), |node| place(Some(node))),
+                counts: counts.collect(),
                 ..Thread::default()
             });
         }

@@ -1,17 +1,18 @@
 //! The hosts' timelines on one grid.
 
+use serde::{Deserialize, Serialize};
+
 use super::HostJournal;
 use super::clocks::Axis;
-use crate::model::{Grid, NodeId, Run, Span, extend_timeline};
-use crate::store::{HostRecord, Track};
-
-/// The most ticks in a profile, and the most on all its threads together.
-const LONGEST: u64 = 1 << 17;
-const LARGEST: u64 = 1 << 24;
+use crate::model::{
+    FEWEST_TICKS, Grid, JOB_INSTANTS, NodeId, Run, Span, TICK_LIMIT, extend_timeline,
+};
+use crate::store::{HostRecord, Stretch, Track};
 
 /// How the journals' ticks become the profile's.
-pub struct Thinning<'a> {
-    axis: &'a Axis,
+#[derive(Serialize, Deserialize)]
+pub struct Thinning {
+    axis: Axis,
     period: u64,
     /// The first tick of the run.
     origin: u64,
@@ -19,24 +20,20 @@ pub struct Thinning<'a> {
     pub grid: Grid,
 }
 
-fn length(track: &Track) -> u64 {
-    track.stretches.iter().map(|stretch| u64::from(stretch.gap) + u64::from(stretch.ticks)).sum()
-}
-
-impl<'a> Thinning<'a> {
-    pub fn of(journals: &[HostJournal], axis: &'a Axis, run: &Run) -> Self {
+impl Thinning {
+    pub fn of(journals: &[HostJournal], axis: Axis, run: &Run) -> Self {
         let period = 1_000_000_000 / u64::from(run.frequency.clamp(1, 1_000_000_000));
         let origin = run.started_unix_nanos / period;
         let mut thinning = Self { axis, period, origin, stride: 1, grid: Grid::default() };
-        let (mut end, mut all) = (0, 0u64);
-        for HostJournal { host, journal } in journals {
-            for track in journal.tracks.values().flatten() {
-                end = end.max(thinning.tick(host, track.start.saturating_add(length(track))));
-                all = all.saturating_add(length(track));
-            }
-        }
+        let end = journals
+            .iter()
+            .map(|own| thinning.tick(&own.host, own.journal.last_tick))
+            .max()
+            .unwrap_or(0);
+        let all = journals.iter().fold(0u64, |all, own| all.saturating_add(own.journal.ticks));
         let recorded = journals.iter().map(|journal| journal.host.stride.into()).max().unwrap_or(1);
-        thinning.stride = end.div_ceil(LONGEST).max(all.div_ceil(LARGEST)).max(recorded).max(1);
+        let for_size = all.div_ceil(JOB_INSTANTS).min(end / FEWEST_TICKS);
+        thinning.stride = end.div_ceil(TICK_LIMIT.into()).max(for_size).max(recorded).max(1);
         let tick_nanos = period.saturating_mul(thinning.stride);
         thinning.grid = Grid { tick_nanos, ticks: end.div_ceil(thinning.stride) as u32 };
         thinning
@@ -54,32 +51,29 @@ impl<'a> Thinning<'a> {
         tracks: &[Track],
         place: impl Fn(NodeId) -> NodeId,
     ) -> Vec<Span> {
-        let mut pieces = Vec::new();
-        for track in tracks {
-            let mut end = track.start;
-            for stretch in &track.stretches {
-                let start = end.saturating_add(stretch.gap.into());
-                end = start.saturating_add(stretch.ticks.into());
-                let [start, end] = [start, end].map(|tick| self.tick(host, tick) as u32);
-                let (node, phase, in_kernel) =
-                    (place(stretch.node), stretch.phase, stretch.in_kernel);
-                pieces.extend((start < end).then_some(Span {
-                    start,
-                    length: end - start,
-                    node,
-                    phase,
-                    in_kernel,
-                }));
-            }
+        let (mut pieces, mut latest) = (Vec::new(), None);
+        for Stretch { ticks, node, phase, in_kernel } in tracks.iter().flat_map(Track::stretches) {
+            let [start, end] = [ticks.start, ticks.end].map(|tick| {
+                let known = latest.filter(|&(own, _)| own == tick);
+                latest.insert(known.unwrap_or_else(|| (tick, self.tick(host, tick) as u32))).1
+            });
+            pieces.extend((start < end).then(|| Span {
+                start,
+                length: end - start,
+                node: place(node),
+                phase,
+                in_kernel,
+            }));
         }
         // A sample that had to wait for its outer frames is in a later track.
         pieces.sort_by_key(|span| span.start);
-        let mut spans = Vec::<Span>::new();
+        let mut spans = Vec::<Span>::with_capacity(pieces.len());
         for piece in pieces {
             let start = piece.start.max(spans.last().map_or(0, |last| last.ticks().end));
             let length = piece.ticks().end.saturating_sub(start);
             extend_timeline(&mut spans, Span { start, length, ..piece });
         }
+        spans.shrink_to_fit();
         spans
     }
 }

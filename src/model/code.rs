@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileId, FunctionId, Id, LocationId, Machine, ModuleId, Spot};
+use super::{FileId, FunctionId, Id, LocationId, Machine, ModuleId, Spot, bounded};
 
 /// Whose code a function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +44,7 @@ pub enum Marker {
     Runnable,
     OpenMpIdle,
     UnknownCaller,
+    TooManyPaths,
 }
 
 impl Marker {
@@ -70,6 +71,7 @@ impl Marker {
             Self::StackGone => "[outer frames already gone]",
             Self::NoRegisters => "[not a 64-bit program]",
             Self::DamagedJournal => "[damaged journal]",
+            Self::TooManyPaths => "[too many call paths]",
             Self::Blocked => "[blocked]",
             Self::Runnable => "[runnable]",
             Self::OpenMpIdle => "[OpenMP idle]",
@@ -120,9 +122,13 @@ pub struct Location {
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
+    #[serde(deserialize_with = "bounded")]
     pub modules: Vec<Module>,
+    #[serde(deserialize_with = "bounded")]
     pub functions: Vec<Function>,
+    #[serde(deserialize_with = "bounded")]
     pub files: Vec<SourceFile>,
+    #[serde(deserialize_with = "bounded")]
     pub locations: Vec<Location>,
     pub machine: Machine,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Burst, NodeId};
+use super::{Burst, Costs};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counter {
@@ -31,7 +31,7 @@ pub struct Count {
     /// The events that are an estimate, for the time before the thread had counters of its own.
     pub apportioned: u64,
     /// Events by call path.
-    pub costs: Vec<(NodeId, u64)>,
+    pub costs: Costs,
     /// The same events by time, as far as they were sampled.
     pub bursts: Vec<Burst>,
 }

@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Id;
 
@@ -27,6 +28,10 @@ impl<T: Clone + Eq + Hash, I: Id> Interner<T, I> {
         })
     }
 
+    pub fn find(&self, value: &T) -> Option<I> {
+        self.ids.get(value).copied()
+    }
+
     pub fn get(&self, id: I) -> &T {
         &self.values[id.index()]
     }
@@ -37,5 +42,18 @@ impl<T: Clone + Eq + Hash, I: Id> Interner<T, I> {
 
     pub fn into_values(self) -> Vec<T> {
         self.values
+    }
+}
+
+impl<T: Serialize, I> Serialize for Interner<T, I> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.values.serialize(to)
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Clone + Eq + Hash, I: Id> Deserialize<'de> for Interner<T, I> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let values = Vec::<T>::deserialize(from)?;
+        Ok(Self { ids: values.iter().cloned().zip((0..).map(I::from_index)).collect(), values })
     }
 }

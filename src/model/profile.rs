@@ -6,8 +6,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, NodeId, Rank, Recent, Run,
-    Span,
+    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, PackedSpans, Rank,
+    Recent, Run, Span, bounded,
 };
 
 /// Samples by how far their stacks can be trusted.
@@ -69,10 +69,11 @@ pub struct Thread {
     pub cpus: Cpus,
     pub stacks: StackCounts,
     /// CPU nanoseconds by call path.
-    pub costs: Vec<(NodeId, u64)>,
+    pub costs: Costs,
     /// Nanoseconds off the CPU, by paths that end in `[blocked]` or `[runnable]`.
-    pub waits: Vec<(NodeId, u64)>,
+    pub waits: Costs,
     /// Ascending, with gaps where it was not measured.
+    #[serde(serialize_with = "PackedSpans::store", deserialize_with = "PackedSpans::load")]
     pub timeline: Vec<Span>,
     /// In place of that while the job is followed.
     #[serde(skip)]
@@ -91,54 +92,69 @@ impl Thread {
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub run: Run,
+    #[serde(deserialize_with = "bounded")]
     pub hosts: Vec<Host>,
     pub counters: Vec<Counter>,
     pub grid: Grid,
-    /// By rank, then number.
+    /// By rank, then number. They are stored apart.
+    #[serde(skip)]
     pub threads: Vec<Thread>,
     pub code: Code,
+    #[serde(deserialize_with = "bounded")]
     pub nodes: Vec<Node<LocationId>>,
     /// What went wrong while recording or merging.
     pub warnings: Vec<String>,
     /// It is of a job that is being followed, and has only the last ticks of the grid.
     #[serde(skip)]
     pub is_live: bool,
-    /// In a live profile, the time of all workers as one thread, and of all helpers as another.
-    #[serde(skip)]
+    /// The time of all workers as one thread, and of all helpers as another, without timelines.
+    /// Empty where there are few threads.
     pub pooled: Vec<Thread>,
+    /// The summary's, in a profile so large that they take seconds to work out.
+    pub findings: Option<Vec<Remark>>,
+}
+
+/// A finding, without its evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remark {
+    pub kind: String,
+    pub seconds: f64,
+    pub text: String,
 }
 
 impl Profile {
     /// The most CPU time that one sample stands for.
     pub fn longest_period_nanos(&self) -> u64 {
-        1_000_000_000 / u64::from(self.run.frequency.max(1))
+        let first = 1_000_000_000 / u64::from(self.run.frequency.max(1));
+        self.run.easing.map_or(first, |easing| easing.period_nanos)
     }
 
-    /// Whether every id points into its table, so that queries can index freely.
+    /// Whether every id points into its table, so that queries can index freely. Threads aside.
     pub fn is_consistent(&self) -> bool {
         let node_is_sound = |(index, node): (usize, &Node<LocationId>)| {
             node.parent.is_none_or(|parent| parent.index() < index)
                 && node.label.index() < self.code.locations.len()
         };
-        let thread_is_sound = |thread: &Thread| {
-            let counts = thread.counts.iter().flatten();
-            let costs = counts
-                .clone()
-                .flat_map(|count| &count.costs)
-                .chain(&thread.costs)
-                .chain(&thread.waits);
-            let bursts = counts.flat_map(|count| &count.bursts).map(|burst| burst.node);
-            let mut nodes = costs
-                .map(|cost| cost.0)
-                .chain(bursts)
-                .chain(thread.timeline.iter().map(|span| span.node));
-            thread.host.index() < self.hosts.len()
-                && thread.counts.len() == self.counters.len()
-                && thread.timeline.iter().all(|span| span.ticks().end <= self.grid.ticks)
-                && nodes.all(|node| node.index() < self.nodes.len())
-        };
         self.code.is_consistent()
             && self.nodes.iter().enumerate().all(node_is_sound)
-            && self.threads.iter().all(thread_is_sound)
+            && self.pooled.iter().all(|pooled| self.has_paths_of(pooled))
+    }
+
+    pub fn is_consistent_with(&self, thread: &Thread) -> bool {
+        thread.host.index() < self.hosts.len()
+            && thread.counts.len() == self.counters.len()
+            && self.has_paths_of(thread)
+    }
+
+    fn has_paths_of(&self, thread: &Thread) -> bool {
+        let (counts, paths) = (thread.counts.iter().flatten(), self.nodes.len());
+        let mut costs =
+            counts.clone().map(|count| &count.costs).chain([&thread.costs, &thread.waits]);
+        let is_sound = |span: &Span| {
+            span.node.index() < paths && span.length > 0 && span.ticks().end <= self.grid.ticks
+        };
+        costs.all(|costs| costs.end() <= paths)
+            && counts.flat_map(|count| &count.bursts).all(|burst| burst.node.index() < paths)
+            && thread.timeline.iter().all(is_sound)
     }
 }

@@ -52,6 +52,13 @@ pub enum Stage {
     Ended,
 }
 
+/// When a long run's rate dropped, and to what.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Easing {
+    pub after_nanos: u64,
+    pub period_nanos: u64,
+}
+
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub command: Vec<String>,
@@ -59,6 +66,7 @@ pub struct Run {
     pub started_unix_nanos: u64,
     pub wall_nanos: u64,
     pub frequency: u32,
+    pub easing: Option<Easing>,
     pub exit: Option<Exit>,
     /// The ranks that started under the profiler, ascending.
     pub ranks: Vec<Rank>,

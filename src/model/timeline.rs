@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeId;
 
+/// A profile keeps about this many ticks on all its threads together...
+pub const JOB_INSTANTS: u64 = 1 << 24;
+/// ...but is not thinned below this many on each, which a diagnosis needs.
+pub const FEWEST_TICKS: u64 = 128;
+
 /// Tick 0 is the start of the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Grid {

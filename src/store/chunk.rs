@@ -1,16 +1,20 @@
 //! The framing of the binary files: a header, then checksummed, compressed chunks.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
+use anyhow::{Context, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
+
 use super::{FORMAT_VERSION, check_version};
+use crate::model::COUNT_LIMIT;
 
 /// Starts every chunk, so that a reader finds the next one after damage.
 const SYNC: &[u8; 8] = b"\xf1chunk\r\n";
-const UNPACKED_LIMIT: u64 = 4 << 30;
+const UNPACKED_LIMIT: u64 = 256 << 20;
 
 pub fn header(magic: &[u8; 8]) -> Vec<u8> {
     [magic.as_slice(), &FORMAT_VERSION.to_le_bytes()].concat()
@@ -29,6 +33,9 @@ pub fn body<'a>(bytes: &'a [u8], magic: &[u8; 8], path: &Path) -> anyhow::Result
 /// One part of a payload.
 pub fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let plain = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    if plain.len() as u64 > UNPACKED_LIMIT {
+        return Err(io::Error::other(too_large(plain.len() as u64)));
+    }
     zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)
 }
 
@@ -52,9 +59,43 @@ pub fn resynchronise(bytes: &[u8]) -> &[u8] {
     later.windows(SYNC.len()).position(|window| window == SYNC).map_or(&[], |at| &later[at..])
 }
 
-/// The first part of a payload, and the bytes of the others.
-pub fn unpack<T: DeserializeOwned>(mut payload: &[u8]) -> Option<(T, &[u8])> {
-    let (mut plain, part) = (Vec::new(), zstd::Decoder::with_buffer(&mut payload).ok()?);
-    part.single_frame().take(UNPACKED_LIMIT).read_to_end(&mut plain).ok()?;
-    Some((postcard::from_bytes(&plain).ok()?, payload))
+fn too_large(bytes: u64) -> String {
+    format!(
+        "a chunk has {} MiB, past the limit of {} MiB",
+        bytes.div_ceil(1 << 20),
+        UNPACKED_LIMIT >> 20
+    )
+}
+
+/// The first part of an intact payload, and the bytes of the others.
+pub fn unpack<T: DeserializeOwned>(payload: &[u8]) -> anyhow::Result<(T, &[u8])> {
+    let sizes = get_frame_content_size(payload)
+        .ok()
+        .flatten()
+        .zip(find_frame_compressed_size(payload).ok());
+    let (bytes, packed) = sizes.context("a chunk is malformed")?;
+    ensure!(bytes <= UNPACKED_LIMIT, too_large(bytes));
+    let plain = zstd::bulk::decompress(&payload[..packed], bytes as usize)
+        .context("a chunk is malformed")?;
+    let value = postcard::from_bytes(&plain).ok();
+    let value = value.with_context(|| {
+        format!("a chunk is malformed, or has a list past the limit of {COUNT_LIMIT}")
+    })?;
+    Ok((value, &payload[packed..]))
+}
+
+/// The payloads of a file that is all intact chunks.
+pub fn payloads(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut payloads = Vec::new();
+    while !bytes.is_empty() {
+        let (payload, rest) = split(bytes)?;
+        payloads.push(payload);
+        bytes = rest;
+    }
+    Some(payloads)
+}
+
+/// For a file whose checksums hold, and so was written as it is.
+pub fn refusal(path: &Path) -> String {
+    format!("{} was not written by hpcrun-rs. Move it away to read the rest", path.display())
 }

@@ -2,22 +2,70 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Batch, CounterRecord, HostRecord, ImageRecord, Overflows, Owner, ProcessRecord, RankRecord,
-    Reading, Samples, Step, ThreadRecord, Track, chunk,
+    Batch, CounterRecord, HostRecord, ImageRecord, ProcessRecord, RankRecord, Step, Tallies,
+    ThreadRecord, Track, chunk,
 };
-use crate::model::{Cpu, Node, NodeId, StackCounts};
+use crate::model::{
+    COUNT_LIMIT, Costs, Cpu, Id, Node, NodeId, PATH_DEPTH_LIMIT, bounded, is_too_deep,
+};
 
-pub(super) const MAGIC: &[u8; 8] = b"HPCRSJNL";
+const MAGIC: &[u8; 8] = b"HPCRSJNL";
 /// Ends a journal whose collector is done.
 pub(super) const CLOSED: &[u8; 8] = b"\xf1closed\n";
+const SIZE_LIMIT: u64 = 4 << 30;
+
+/// How a journal's checkpoint relates to the chunks that it has replaced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Header {
+    /// Where the checkpoint ends, and where the chunk after it would be if there had never been one.
+    pub end: u64,
+    pub covered: u64,
+}
+
+impl Header {
+    pub const BYTES: usize = 28;
+    pub const FRESH: Self = Self { end: Self::BYTES as u64, covered: Self::BYTES as u64 };
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&chunk::header(MAGIC)[..], &self.end.to_le_bytes(), &self.covered.to_le_bytes()].concat()
+    }
+
+    /// With the bytes after it. Without a header, those are all.
+    pub fn split<'a>(bytes: &'a [u8], path: &Path) -> anyhow::Result<(Self, &'a [u8])> {
+        let found = chunk::body(bytes, MAGIC, path)?.and_then(|body| {
+            let (end, rest) = body.split_first_chunk()?;
+            let (covered, rest) = rest.split_first_chunk()?;
+            Some((
+                Self { end: u64::from_le_bytes(*end), covered: u64::from_le_bytes(*covered) },
+                rest,
+            ))
+        });
+        Ok(found.unwrap_or((Self::FRESH, bytes)))
+    }
+
+    pub fn of(file: &File) -> Option<Self> {
+        let mut bytes = [0; Self::BYTES];
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        Some(Self::split(&bytes, Path::new("")).ok()?.0)
+    }
+
+    /// How much had been written, in all, up to this offset. 0 inside the checkpoint.
+    pub fn written(self, offset: u64) -> u64 {
+        offset.checked_sub(self.end).map_or(0, |after| after.saturating_add(self.covered))
+    }
+}
+
+#[derive(Deserialize)]
+struct Tracks(#[serde(deserialize_with = "bounded")] Vec<Track>);
 
 impl Batch {
     /// Its bytes in a journal.
@@ -25,78 +73,59 @@ impl Batch {
         chunk::frame(&[chunk::pack(self)?, chunk::pack(&self.tracks)?].concat())
     }
 
-    fn from_payload(payload: &[u8]) -> Option<Self> {
-        let (totals, rest) = chunk::unpack(payload)?;
-        Some(Self { tracks: chunk::unpack(rest)?.0, ..totals })
+    /// Also gives the part of the payload that has its tracks.
+    pub(super) fn without_tracks(payload: &[u8]) -> anyhow::Result<(Self, &[u8])> {
+        let (batch, rest) = chunk::unpack::<Self>(payload)?;
+        let costs =
+            batch.times.iter().flat_map(|times| [&times.on_cpu, &times.off_cpu]).map(Costs::end);
+        let paths = costs.chain(batch.overflows.iter().map(|own| own.node.index() + 1));
+        let paths = paths.fold(batch.first_node as usize + batch.nodes.len(), usize::max);
+        let threads = batch.threads.iter().map(|thread| thread.id as usize + 1).max();
+        let keys = batch
+            .ranks
+            .iter()
+            .map(|rank| &rank.key)
+            .chain(batch.threads.iter().map(|thread| &thread.rank));
+        let sizes = batch.ranks.iter().filter_map(|rank| rank.world_size).map(|size| size as usize);
+        let ranks = keys.map(|key| key.rank.0 as usize + 1).chain(sizes).max();
+        for (count, what) in [(Some(paths), "call paths"), (threads, "threads"), (ranks, "ranks")] {
+            let count = count.unwrap_or(0);
+            ensure!(
+                count <= COUNT_LIMIT as usize,
+                "it has {count} {what}, past the limit of {COUNT_LIMIT}"
+            );
+        }
+        Ok((batch, rest))
     }
-}
-
-pub struct JournalWriter {
-    file: File,
-}
-
-impl JournalWriter {
-    /// Fails if the file exists.
-    pub fn create(path: &Path) -> io::Result<Self> {
-        let mut file = File::create_new(path)?;
-        file.write_all(&chunk::header(MAGIC))?;
-        Ok(Self { file })
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
-    /// Synced, because a network file system otherwise keeps it on this host for a long time.
-    pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
-        self.file.write_all(&batch.to_chunk()?)?;
-        self.sync_if_remote()
-    }
-
-    pub fn close(mut self) -> io::Result<()> {
-        self.file.write_all(CLOSED)?;
-        self.sync_if_remote()
-    }
-
-    fn sync_if_remote(&self) -> io::Result<()> {
-        if super::is_on_network(&self.file) { self.file.sync_data() } else { Ok(()) }
-    }
-}
-
-/// All of a thread's samples on one call path.
-#[derive(Clone, Copy, Debug)]
-pub struct Cost {
-    pub thread: u32,
-    pub node: NodeId,
-    pub stacks: StackCounts,
-    pub nanos: u64,
 }
 
 /// All that the intact chunks of a journal say.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// `None` if no chunk is intact.
     pub host: Option<HostRecord>,
     /// As they started.
     pub ranks: Vec<RankRecord>,
-    pub processes: FxHashMap<u32, ProcessRecord>,
+    pub processes: BTreeMap<u32, ProcessRecord>,
     pub threads: BTreeMap<u32, ThreadRecord>,
     pub images: BTreeMap<u32, ImageRecord>,
     pub kernel_names: FxHashMap<u64, String>,
     /// Ascending. Those of a damaged chunk are absent.
     pub nodes: Vec<(NodeId, Node<Step>)>,
-    pub costs: FxHashMap<(u32, NodeId), Cost>,
-    pub waits: FxHashMap<(u32, NodeId), u64>,
-    /// By thread.
-    pub tracks: FxHashMap<u32, Vec<Track>>,
-    /// By thread, event and path.
-    pub overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     pub counters: Vec<CounterRecord>,
-    pub readings: BTreeMap<(Owner, u32), Reading>,
     pub warnings: Vec<String>,
     pub cpu: Cpu,
     pub settings: Vec<(String, String)>,
+    /// Nearly all of its size. The rest is an outline, which is enough to plan a merge.
+    #[serde(skip)]
+    pub tallies: Tallies,
+    /// These three are of all threads: their time on the CPU, their ticks, and where those end.
+    pub sampled: Costs,
+    pub ticks: u64,
+    pub last_tick: u64,
     pub bytes: u64,
+    /// What `bytes` would be without checkpoints, so it only grows.
+    pub written: u64,
     /// Bytes that belong to no intact chunk.
     pub damaged_bytes: u64,
     pub is_closed: bool,
@@ -104,32 +133,53 @@ pub struct Journal {
 
 impl Journal {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(&bytes, path)
+        let (size, shown) = (path.metadata().map_or(0, |metadata| metadata.len()), path.display());
+        ensure!(
+            size <= SIZE_LIMIT,
+            "{}: it is past the limit of {} GiB",
+            chunk::refusal(path),
+            SIZE_LIMIT >> 30
+        );
+        // On NFS, that is what a checkpoint does to a reader of the file before it.
+        let is_stale = |error: &io::Error| error.kind() == ErrorKind::StaleNetworkFileHandle;
+        let bytes = fs::read(path)
+            .or_else(|error| if is_stale(&error) { fs::read(path) } else { Err(error) });
+        Self::parse(&bytes.with_context(|| format!("cannot read {shown}"))?, path)
     }
 
-    fn parse(bytes: &[u8], path: &Path) -> anyhow::Result<Self> {
-        let body = chunk::body(bytes, MAGIC, path)?.unwrap_or(bytes);
+    pub(super) fn parse(bytes: &[u8], path: &Path) -> anyhow::Result<Self> {
+        let ((header, body), length) = (Header::split(bytes, path)?, bytes.len() as u64);
         let is_closed = body.ends_with(CLOSED);
-        let mut rest = body.strip_suffix(CLOSED).unwrap_or(body);
-        let mut journal = Self { bytes: bytes.len() as u64, is_closed, ..Self::default() };
-        while !rest.is_empty() {
-            let intact = chunk::split(rest);
-            rest = match intact
-                .and_then(|(payload, rest)| Some((Batch::from_payload(payload)?, rest)))
-            {
-                Some((batch, rest)) => {
-                    journal.add(batch);
-                    rest
-                }
-                None => {
-                    let next = chunk::resynchronise(rest);
-                    journal.damaged_bytes += (rest.len() - next.len()) as u64;
-                    next
-                }
-            };
-        }
+        let mut journal =
+            Self { bytes: length, written: header.written(length), is_closed, ..Self::default() };
+        journal
+            .add_chunks(body.strip_suffix(CLOSED).unwrap_or(body))
+            .with_context(|| chunk::refusal(path))?;
+        journal.sampled = journal.tallies.finish();
         Ok(journal)
+    }
+
+    fn add_chunks(&mut self, mut rest: &[u8]) -> anyhow::Result<()> {
+        while !rest.is_empty() {
+            let Some((payload, next)) = chunk::split(rest) else {
+                let next = chunk::resynchronise(rest);
+                self.damaged_bytes =
+                    self.damaged_bytes.saturating_add((rest.len() - next.len()) as u64);
+                rest = next;
+                continue;
+            };
+            let (batch, tracks) = Batch::without_tracks(payload)?;
+            self.add(Batch { tracks: chunk::unpack::<Tracks>(tracks)?.0.0, ..batch });
+            ensure!(
+                self.nodes.len() <= COUNT_LIMIT as usize,
+                "its call paths are past the limit of {COUNT_LIMIT}"
+            );
+            rest = next;
+        }
+        self.nodes.shrink_to_fit();
+        let is_too_deep = is_too_deep(self.nodes.iter().map(|(id, node)| (*id, node.parent)));
+        ensure!(!is_too_deep, "a call path is past the limit of {PATH_DEPTH_LIMIT} frames");
+        Ok(())
     }
 
     pub fn add(&mut self, batch: Batch) {
@@ -149,30 +199,22 @@ impl Journal {
         self.warnings.extend(batch.warnings);
         self.cpu = batch.cpu.unwrap_or(std::mem::take(&mut self.cpu));
         self.settings.extend(batch.settings);
-        self.readings.extend(batch.readings);
+        self.damaged_bytes = self.damaged_bytes.saturating_add(batch.checkpoint.unwrap_or(0));
         if !batch.counters.is_empty() {
             self.counters = batch.counters;
         }
-        for wait in batch.waits {
-            *self.waits.entry((wait.thread, wait.node)).or_default() += wait.nanos;
+        for Track { ticks, .. } in &batch.tracks {
+            self.ticks = self.ticks.saturating_add(ticks.end.saturating_sub(ticks.start));
+            self.last_tick = self.last_tick.max(ticks.end);
         }
-        for track in batch.tracks {
-            self.tracks.entry(track.thread).or_default().push(track);
-        }
-        for more in batch.overflows {
-            let nothing = Overflows { samples: 0, weight: 0, ..more };
-            let sum = self.overflows.entry((more.thread, more.event, more.node)).or_insert(nothing);
-            sum.samples += more.samples;
-            sum.weight += more.weight;
-        }
-        for samples @ &Samples { thread, nanos_each, .. } in &batch.samples {
-            for (node, count) in samples.counts() {
-                let nothing = Cost { thread, node, stacks: StackCounts::default(), nanos: 0 };
-                let sum = self.costs.entry((thread, node)).or_insert(nothing);
-                samples.add_to(&mut sum.stacks, count);
-                sum.nanos += count * nanos_each;
-            }
-        }
+        self.tallies.readings.extend(batch.readings);
+        self.tallies.add(batch.times, batch.tracks, batch.overflows);
+    }
+
+    /// Looks only at the file's header and size.
+    pub fn written_at(path: &Path) -> Option<u64> {
+        let file = File::open(path).ok()?;
+        Some(Header::of(&file)?.written(file.metadata().ok()?.len()))
     }
 
     /// Looks only at the file's last bytes.
@@ -189,15 +231,15 @@ impl Journal {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::store::StackKind;
+    use crate::store::Times;
 
     /// A journal whose chunk `n` costs `1 << n`, and where each chunk ends.
     pub fn journal_of(chunks: u32) -> (Vec<u8>, Vec<usize>) {
-        let (mut bytes, mut ends) = (chunk::header(MAGIC), Vec::new());
+        let (mut bytes, mut ends) = (Header::FRESH.to_bytes(), Vec::new());
         for number in 0..chunks {
-            let samples =
-                Samples::new(0, StackKind::Exact, 1 << number, [(NodeId(0), 1)].into_iter());
-            bytes.extend(Batch { samples: vec![samples], ..Batch::default() }.to_chunk().unwrap());
+            let on_cpu = [(NodeId(0), 1 << number)].into_iter().collect();
+            let times = vec![Times { on_cpu, ..Times::default() }];
+            bytes.extend(Batch { times, ..Batch::default() }.to_chunk().unwrap());
             ends.push(bytes.len());
         }
         (bytes, ends)
@@ -205,7 +247,7 @@ pub(super) mod tests {
 
     fn chunks_read(bytes: &[u8]) -> (u64, bool) {
         let journal = Journal::parse(bytes, Path::new("test")).unwrap();
-        (journal.costs.values().map(|cost| cost.nanos).sum(), journal.damaged_bytes > 0)
+        (journal.sampled.total(), journal.damaged_bytes > 0)
     }
 
     #[test]
@@ -220,7 +262,7 @@ pub(super) mod tests {
     #[test]
     fn damage_to_any_byte_costs_only_its_chunk() {
         let (bytes, ends) = journal_of(4);
-        for at in chunk::header(MAGIC).len()..bytes.len() {
+        for at in Header::BYTES..bytes.len() {
             let mut damaged = bytes.clone();
             damaged[at] ^= 0x55;
             let hit = ends.iter().position(|&end| at < end).unwrap();

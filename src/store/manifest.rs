@@ -30,6 +30,8 @@ impl fmt::Display for RunId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Measure {
     pub frequency: u32,
+    /// `None` keeps that rate.
+    pub ease_after_nanos: Option<u64>,
     /// As typed.
     pub events: Vec<String>,
     pub delay_nanos: u64,

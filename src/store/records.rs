@@ -8,38 +8,51 @@ use std::path::Path;
 use hpcrun_unwinder::ContentId;
 use serde::{Deserialize, Serialize};
 
-use super::RunId;
-use crate::model::{Cpu, Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts};
+use super::{RunId, Track};
+use crate::model::{Costs, Cpu, Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts, bounded};
 
 /// One chunk: all that changed since the one before. Records with an id replace earlier ones, and
 /// hold running totals, so a damaged chunk costs little more than its own samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub host: HostRecord,
+    #[serde(deserialize_with = "bounded")]
     pub ranks: Vec<RankRecord>,
+    #[serde(deserialize_with = "bounded")]
     pub processes: Vec<ProcessRecord>,
+    #[serde(deserialize_with = "bounded")]
     pub threads: Vec<ThreadRecord>,
+    #[serde(deserialize_with = "bounded")]
     pub images: Vec<ImageRecord>,
+    #[serde(deserialize_with = "bounded")]
     pub kernel_names: Vec<(u64, String)>,
     /// The id of the first of `nodes`.
     pub first_node: u32,
+    #[serde(deserialize_with = "bounded")]
     pub nodes: Vec<Node<Step>>,
     /// To be added up.
-    pub samples: Vec<Samples>,
-    pub waits: Vec<Wait>,
+    #[serde(deserialize_with = "bounded")]
+    pub times: Vec<Times>,
+    #[serde(deserialize_with = "bounded")]
     pub overflows: Vec<Overflows>,
     /// Packed apart, so that a live view can skip them.
     #[serde(skip)]
     pub tracks: Vec<Track>,
     /// In the first chunk and the last.
+    #[serde(deserialize_with = "bounded")]
     pub counters: Vec<CounterRecord>,
     /// By owner and event.
+    #[serde(deserialize_with = "bounded")]
     pub readings: Vec<((Owner, u32), Reading)>,
+    #[serde(deserialize_with = "bounded")]
     pub warnings: Vec<String>,
     /// In the first chunk.
     pub cpu: Option<Cpu>,
     /// Variables that steer OpenMP and binding, as they are first seen.
+    #[serde(deserialize_with = "bounded")]
     pub settings: Vec<(String, String)>,
+    /// It stands for earlier chunks, of which this many bytes were damaged.
+    pub checkpoint: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +60,8 @@ pub struct HostRecord {
     pub run: RunId,
     pub name: String,
     pub frequency: u32,
+    /// When the rate was eased, and the nanoseconds of a sample since.
+    pub eased: Option<(u64, u64)>,
     pub samples_kernel: bool,
     pub has_inner_launcher: bool,
     /// The physical cores that the job may use.
@@ -61,6 +76,13 @@ pub struct HostRecord {
     pub throttled_samples: u64,
     pub collector_cpu_nanos: u64,
     pub collector_peak_bytes: u64,
+}
+
+impl HostRecord {
+    /// The nanoseconds that a sample now stands for.
+    pub fn period(&self) -> u64 {
+        self.eased.map_or(1_000_000_000 / u64::from(self.frequency.max(1)), |eased| eased.1)
+    }
 }
 
 /// How this host's clock relates to others.
@@ -207,91 +229,15 @@ pub enum Step {
     Marker(Marker),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum StackKind {
-    Exact,
-    Recovered,
-    Uncertain,
-    Broken,
-}
-
-/// A thread's samples of the clock that have one kind of stack, and one weight.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Samples {
+/// A thread's nanoseconds by call path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Times {
     pub thread: u32,
-    pub kind: StackKind,
-    pub nanos_each: u64,
-    /// Each path's id less that of the one before, which packs well, and its samples.
-    steps: Vec<(u32, u32)>,
-}
-
-impl Samples {
-    /// `counts` must ascend by path.
-    pub fn new(
-        thread: u32,
-        kind: StackKind,
-        nanos_each: u64,
-        counts: impl Iterator<Item = (NodeId, u32)>,
-    ) -> Self {
-        let steps = counts
-            .scan(0, |last, (node, count)| Some((node.0 - std::mem::replace(last, node.0), count)));
-        Self { thread, kind, nanos_each, steps: steps.collect() }
-    }
-
-    pub fn counts(&self) -> impl Iterator<Item = (NodeId, u64)> {
-        let mut node = 0u32;
-        self.steps.iter().map(move |&(step, count)| {
-            node = node.wrapping_add(step);
-            (NodeId(node), count.into())
-        })
-    }
-
-    pub fn add_to(&self, stacks: &mut StackCounts, count: u64) {
-        *match self.kind {
-            StackKind::Exact => &mut stacks.exact,
-            StackKind::Recovered => &mut stacks.recovered,
-            StackKind::Uncertain => &mut stacks.uncertain,
-            StackKind::Broken => &mut stacks.broken,
-        } += count;
-    }
-}
-
-/// Time off the CPU, on a path that ends in the marker for its state.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Wait {
-    pub thread: u32,
-    pub node: NodeId,
-    pub nanos: u64,
-}
-
-/// Part of a thread's timeline. Tick `n` is `n` sampling periods after 1970.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Track {
-    pub thread: u32,
-    pub start: u64,
-    pub stretches: Vec<Stretch>,
-    pub pulses: Vec<Pulse>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stretch {
-    /// Ticks since the end of the one before.
-    pub gap: u32,
-    pub ticks: u32,
-    pub node: NodeId,
-    pub phase: u32,
-    pub in_kernel: bool,
-}
-
-/// A counter's sample.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pulse {
-    /// Ticks since the start of its track.
-    pub delay: u32,
-    pub event: u32,
-    pub node: NodeId,
-    pub phase: u32,
-    pub weight: u64,
+    /// The samples that gave those on the CPU.
+    pub stacks: StackCounts,
+    pub on_cpu: Costs,
+    /// These paths end in the marker for their state.
+    pub off_cpu: Costs,
 }
 
 /// A thread's samples of one event on one call path.

@@ -8,12 +8,13 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 
-use super::journal::{CLOSED, MAGIC};
+use super::journal::{CLOSED, Header};
 use super::{Batch, chunk};
 
 pub struct JournalTail {
     path: PathBuf,
     inode: Option<u64>,
+    header: Header,
     /// All before this has been handed out.
     pub offset: u64,
     pub length: u64,
@@ -38,6 +39,7 @@ impl JournalTail {
         Self {
             path,
             inode: None,
+            header: Header::FRESH,
             offset: 0,
             length: 0,
             modified: SystemTime::now(),
@@ -68,6 +70,7 @@ impl JournalTail {
         let mut file = File::open(&self.path)?;
         let metadata = file.metadata()?;
         (self.length, self.modified) = (metadata.len(), metadata.modified()?);
+        self.follow_checkpoint(Header::of(&file).unwrap_or(self.header));
         self.is_replaced |= *self.inode.get_or_insert(metadata.ino()) != metadata.ino()
             || self.length < self.offset;
         let wanted = if self.is_replaced { 0 } else { limit.min(self.length - self.offset) };
@@ -77,15 +80,30 @@ impl JournalTail {
         Ok(bytes)
     }
 
+    /// Finds its place in the new file, if it had read all that the checkpoint stands for.
+    fn follow_checkpoint(&mut self, header: Header) {
+        let (written, before) =
+            (self.header.written(self.offset), std::mem::replace(&mut self.header, header));
+        if self.offset == 0 {
+            self.inode = None;
+        } else if (before.covered.saturating_add(1)..=written).contains(&header.covered) {
+            (self.offset, self.inode) = (header.end.saturating_add(written - header.covered), None);
+        }
+    }
+
     fn take(&mut self, bytes: &[u8]) -> anyhow::Result<Vec<Batch>> {
         let (mut rest, mut batches) = (bytes, Vec::new());
         if self.offset == 0 {
-            rest = chunk::body(bytes, MAGIC, &self.path)?.unwrap_or(bytes);
+            rest = Header::split(bytes, &self.path)?.1;
         }
         while rest != CLOSED {
-            let intact = chunk::split(rest);
-            match intact.and_then(|(payload, next)| Some((chunk::unpack(payload)?.0, next))) {
-                Some((batch, next)) => {
+            match chunk::split(rest) {
+                Some((payload, next)) => {
+                    let batch = Batch::without_tracks(payload)
+                        .with_context(|| chunk::refusal(&self.path))?
+                        .0;
+                    self.damaged_bytes =
+                        self.damaged_bytes.saturating_add(batch.checkpoint.unwrap_or(0));
                     batches.push(batch);
                     rest = next;
                 }
@@ -111,7 +129,7 @@ mod tests {
     use super::*;
 
     fn chunks_read(tail: &mut JournalTail, limit: u64) -> u64 {
-        tail.read(limit).unwrap().iter().map(|batch| batch.samples[0].nanos_each).sum()
+        tail.read(limit).unwrap().iter().map(|batch| batch.times[0].on_cpu.total()).sum()
     }
 
     #[test]

@@ -10,14 +10,18 @@ use super::table::{Column, write_table};
 use super::units::counted;
 use super::{Format, Screen, Sink};
 use crate::analysis::{Cause, Diagnosis, Efficiency, Finding, Selected, Verdict};
-use crate::model::{Code, ranges};
+use crate::model::{Code, Remark, ranges};
 
 const HISTOGRAM_ROWS: usize = 9;
 const BAR_WIDTH: f64 = 40.0;
 /// Causes below this share of the largest are noise beside it.
 const LEAST_CAUSE: f64 = 0.01;
 
-pub fn finding_records(findings: &[Finding]) -> Vec<Value> {
+fn remarks(verdict: &Verdict) -> Vec<Remark> {
+    verdict.findings.iter().map(Finding::remark).collect()
+}
+
+pub fn finding_records(findings: &[Remark]) -> Vec<Value> {
     findings
         .iter()
         .map(|one| json!({"kind": one.kind, "seconds": one.seconds, "text": one.text}))
@@ -27,7 +31,7 @@ pub fn finding_records(findings: &[Finding]) -> Vec<Value> {
 pub fn write_findings(
     out: &mut dyn io::Write,
     screen: Screen,
-    findings: &[Finding],
+    findings: &[Remark],
 ) -> io::Result<()> {
     let mut numbered = (1..).zip(findings);
     numbered.try_for_each(|(number, finding)| {
@@ -94,7 +98,7 @@ pub fn diagnosis(
                 "elapsed_seconds": verdict.map(|verdict| verdict.elapsed),
                 "workers": verdict.map(|verdict| verdict.workers),
                 "efficiency": efficiency,
-                "findings": list(&|verdict| finding_records(&verdict.findings)),
+                "findings": list(&|verdict| finding_records(&remarks(verdict))),
                 "causes": list(&|verdict| cause_records(code, &verdict.causes)),
                 "serial": list(&|verdict| cause_records(code, &verdict.serial)),
                 "waiting_seconds": waiting.collect::<Map<_, _>>(),
@@ -146,7 +150,7 @@ fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
             "none: no kind of waiting, and no badly compiled code, takes a notable share.",
         )?;
     }
-    write_findings(sink.out, sink.screen, &verdict.findings)
+    write_findings(sink.out, sink.screen, &remarks(verdict))
 }
 
 fn efficiencies(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {

@@ -36,6 +36,7 @@ fn signed(unit: &Unit, [before, after]: [u64; 2]) -> String {
 
 fn relative([before, after]: [u64; 2]) -> String {
     match (before, after) {
+        (0, 0) => "+0%".into(),
         (0, _) => "new".into(),
         (_, 0) => "gone".into(),
         _ => format!("{:+.0}%", 100.0 * (after as f64 / before as f64 - 1.0)),

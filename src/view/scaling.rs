@@ -10,6 +10,7 @@ use super::table::{Column, write_table};
 use super::units::{Unit, percent};
 use super::{Format, Sink, report};
 use crate::analysis::{By, Growth, Load, Scaling, Step};
+use crate::store::shell_words;
 
 /// Beyond this many runs, a table of code has only the first and the last.
 const MOST_COST_COLUMNS: usize = 5;
@@ -135,5 +136,13 @@ pub fn scaling(
             false => write_table(sink.out, sink.screen, &columns, &rows)?,
         }
     }
-    Ok(())
+    let run = shell_words(std::slice::from_ref(&steps[steps.len() - 1].run.name));
+    writeln!(sink.out)?;
+    sink.screen.paragraph(
+        sink.out,
+        "",
+        &format!(
+            "`hpcrun-rs diagnose {run}` names the code that waiting and idle workers wait for."
+        ),
+    )
 }

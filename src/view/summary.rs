@@ -11,8 +11,8 @@ use super::figures::{caveat, described, ratio_text};
 use super::list::experiment;
 use super::units::{Unit, counted, percent, seconds, seconds_of};
 use super::{Format, Sink, report};
-use crate::analysis::{By, Finding, Part, Ratio, Row, Scope, Selected, Series, Summary};
-use crate::model::{Exit, Origin, inert};
+use crate::analysis::{By, Part, Ratio, Row, Scope, Selected, Series, Summary};
+use crate::model::{Easing, Exit, Origin, Remark, Run, inert};
 use crate::store::shell_words;
 
 /// CPU time that is worth a line even if it gave no sample.
@@ -35,7 +35,7 @@ fn part_names(part: Part) -> (&'static str, &'static str) {
 pub fn summary(
     sink: &mut Sink,
     selected: &Selected,
-    (summary, findings): (&Summary, &[Finding]),
+    (summary, findings): (&Summary, &[Remark]),
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
@@ -99,6 +99,8 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "unfinished_ranks": run.unfinished_ranks,
         "threads": selected.threads.len(),
         "frequency": run.frequency,
+        "eased_after_seconds": run.easing.map(|easing| seconds(easing.after_nanos)),
+        "eased_frequency": run.easing.map(|easing| 1e9 / easing.period_nanos as f64),
         "samples": summary.stacks.samples(),
         "lost_samples": summary.lost_samples,
         "throttled_samples": summary.throttled_samples,
@@ -147,7 +149,7 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
     facts.push(("Counters", counters_line(selected)));
     facts.push((
         "Samples",
-        if has_samples { samples_line(run.frequency, summary) } else { why_no_samples(selected) },
+        if has_samples { samples_line(run, summary) } else { why_no_samples(selected) },
     ));
     facts
 }
@@ -155,7 +157,7 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
 fn for_people(
     sink: &mut Sink,
     selected: &Selected,
-    (summary, findings): (&Summary, &[Finding]),
+    (summary, findings): (&Summary, &[Remark]),
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
@@ -258,7 +260,7 @@ fn run_line(selected: &Selected, summary: &Summary) -> String {
     )
 }
 
-fn samples_line(frequency: u32, summary: &Summary) -> String {
+fn samples_line(run: &Run, summary: &Summary) -> String {
     let stacks = summary.stacks;
     let doubts = [
         (stacks.recovered, "recovered"),
@@ -270,11 +272,16 @@ fn samples_line(frequency: u32, summary: &Summary) -> String {
         .filter(|(count, _)| *count > 0)
         .map(|(count, kind)| format!(", {count} {kind}"));
     let throttled = Some(summary.throttled_samples).filter(|&count| count > 0);
+    let eased = run.easing.map(|Easing { after_nanos, period_nanos }| {
+        format!(" and after {:.0} s at {:.0} Hz", seconds(after_nanos), 1e9 / period_nanos as f64)
+    });
     // Rounded down, so that 100% means all.
     let whole = (stacks.samples() - stacks.broken) * 1000 / stacks.samples();
     format!(
-        "{} at {frequency} Hz, {} lost{}; stacks {} whole ({} exact{})",
+        "{} at {} Hz{}, {} lost{}; stacks {} whole ({} exact{})",
         stacks.samples(),
+        run.frequency,
+        eased.unwrap_or_default(),
         summary.lost_samples,
         throttled.map(|count| format!(", {count} throttled")).unwrap_or_default(),
         percent(whole, 1000),

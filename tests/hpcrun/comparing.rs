@@ -138,6 +138,7 @@ fn runs_are_described_tagged_and_listed() {
         "{ran:?}"
     );
     assert_eq!(names(&json_of(&sandbox, "list")["damaged"]), ["damaged"]);
+    assert_eq!(names(&json_of(&sandbox, "list absent b")["rows"]), ["b"]);
     assert_eq!(names(&json_of(&sandbox, "list --tag size")["rows"]), ["a", "b"]);
     assert_eq!(names(&json_of(&sandbox, "list --tag SOLVER=cg")["rows"]), ["a"]);
 

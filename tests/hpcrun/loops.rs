@@ -80,9 +80,12 @@ fn fortran_loops_do_too() {
     for level in &["-O2", "-O3", "-O3 -mavx2"][..2 + usize::from(has_avx2())] {
         let report = sandbox.run(&format!("gfortran {level} -g {GCC_REPORT} src/loops.f90")).stderr;
         let rows = sandbox.record("./a.out").1.rows("--by loop");
-        for (mark, end) in
-            [("triad", "triad"), ("recurrence", "recurrence_end"), ("inner", "inner_end")]
-        {
+        for (mark, end) in [
+            ("triad", "triad"),
+            ("following", "following"),
+            ("recurrence", "recurrence_end"),
+            ("inner", "inner_end"),
+        ] {
             let (row, line) = (loop_at(&rows, "loops.f90", mark), marked_line("loops.f90", mark));
             let expected = json!([marked_line("loops.f90", end), reported_bits(&report, line)]);
             assert_eq!(json!([row["last_line"], row["vector_bits"]]), expected, "{level}: {row:#}");
@@ -90,6 +93,30 @@ fn fortran_loops_do_too() {
         let outer = loop_at(&rows, "loops.f90", "outer");
         assert_eq!(loop_at(&rows, "loops.f90", "inner")["parent"], outer["name"]);
         assert_eq!(report.contains("vectorized"), *level != "-O2", "{report}");
+    }
+}
+
+#[test]
+fn a_loop_over_a_vector_is_the_users_and_a_jammed_nest_keeps_its_three_rows() {
+    let sandbox = Sandbox::new();
+    for (flags, bits) in &[("", 128), ("-mavx2", 256)][..1 + usize::from(has_avx2())] {
+        sandbox.run(&format!("g++ -O3 {flags} -g src/loops.cpp"));
+        let rows = sandbox.record("./a.out").1.rows("--by loop");
+        for (mark, function) in [("scale", "scale"), ("divide", "divide"), ("columns", "multiply")]
+        {
+            let row = loop_at(&rows, "loops.cpp", mark);
+            assert_eq!(
+                json!([row["function"], row["vector_bits"]]),
+                json!([function, bits]),
+                "{rows:#?}"
+            );
+        }
+        let parents = ["columns", "terms"].map(|mark| &loop_at(&rows, "loops.cpp", mark)["parent"]);
+        assert_eq!(
+            parents,
+            ["terms", "rows"].map(|mark| &loop_at(&rows, "loops.cpp", mark)["name"])
+        );
+        assert_eq!(rows.iter().filter(|row| row["function"] == "multiply").count(), 3, "{rows:#?}");
     }
 }
 

@@ -6,7 +6,8 @@ module kernels
 contains
   subroutine triad(n)
     integer, intent(in) :: n
-    a(1:n) = b(1:n) + 3 * c(1:n) ! LINE triad
+    a(1:n) = b(1:n) / 3 + c(1:n) ! LINE triad
+    grid(1:n, 1) = sqrt(a(1:n)) / b(1:n) ! LINE following
   end subroutine
 
   subroutine recurrence(n)

@@ -98,6 +98,19 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
         Some(format!("the programs differ: {} has functions such as {example}, and {} has only others, such as {counter_example}.", first.name, run.name))
     });
     caveats.extend(differing(runs, "programs", program).or(strangers));
+    caveats.extend(differing(runs, "symbols", |selected| {
+        let own =
+            selected.code.functions.iter().filter(|function| function.origin == Origin::Program);
+        let has_names = own
+            .clone()
+            .any(|function| !function.name.contains("+0x") && !function.name.ends_with("@plt"));
+        if has_names || own.count() == 0 {
+            "the names of its functions"
+        } else {
+            "a stripped program"
+        }
+        .into()
+    }));
     caveats.extend(differing(runs, "metrics", |selected| {
         words(
             selected.profile.counters.iter().map(|counter| counter.canonical.clone()),

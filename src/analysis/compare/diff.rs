@@ -8,8 +8,8 @@ use crate::model::{CallTree, Id, Interner, NodeId};
 
 /// Of two runs that differ only by sampling error, at most this share has any row marked.
 pub const FALSE_ALARMS: f64 = 0.05;
-/// A sleeping thread's stack is looked at about this seldom.
-const NANOS_BETWEEN_LOOKS: f64 = 50e6;
+/// A sleeping thread's stack is looked at about this seldom, and once the rate has been eased.
+const NANOS_BETWEEN_LOOKS: [f64; 2] = [50e6, 200e6];
 
 pub struct Change {
     pub key: Key,
@@ -57,7 +57,8 @@ pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
         let own = [0, 1].map(|run| shares[run].amount.own);
         let grains = [0, 1].map(|run| {
             let waited = shares[run].waited as f64 / own[run].max(1) as f64;
-            grain(runs[run]) + waited * NANOS_BETWEEN_LOOKS
+            let is_eased = runs[run].profile.run.easing.is_some();
+            grain(runs[run]) + waited * NANOS_BETWEEN_LOOKS[usize::from(is_eased)]
         });
         let (total, is_significant) = (
             [0, 1].map(|run| shares[run].amount.total),

@@ -41,7 +41,10 @@ fn joined(runs: &[&Selected], by: By) -> BTreeMap<Key, (Option<String>, Vec<Shar
         for row in rank_by(selected, by) {
             let (function, shares) = rows.entry(matcher.key(selected, by, &row)).or_default();
             shares.resize(runs.len(), Share::default());
-            *function = row.function.map(|id| matcher.function(id));
+            // Of the instances of a template, the heaviest comes first.
+            if shares[position].amount.total == 0 {
+                *function = row.function.map(|id| matcher.function(id));
+            }
             let on_cpu =
                 cpu.and_then(|cpu| row.amounts[cpu]).filter(|_| selected.metric() == Metric::Wall);
             let Share { amount, waited } = &mut shares[position];

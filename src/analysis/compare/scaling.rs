@@ -3,8 +3,10 @@
 use anyhow::{Context, ensure};
 
 use super::{Key, Named, joined};
-use crate::analysis::By;
 use crate::analysis::diagnose::extent;
+use crate::analysis::{By, Metric};
+
+const ABSENT: &str = "[not started, or ended]";
 
 /// How much there is to do in each run.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,13 +89,24 @@ pub fn growth(Scaling { steps, .. }: &Scaling, by: By) -> Vec<Growth> {
     let (runs, last): (Vec<_>, _) =
         (steps.iter().map(|step| &step.run.selected).collect(), steps.len() - 1);
     let rows = joined(&runs, by).into_iter().map(|(key, (function, shares))| {
-        let costs: Vec<_> = shares.iter().map(|share| share.amount.own).collect();
-        Growth {
-            key,
-            function,
-            excess: costs[last] as f64 - steps[last].load * costs[0] as f64,
-            costs,
-        }
+        (key, function, shares.iter().map(|share| share.amount.own).collect::<Vec<_>>())
+    });
+    // A thread has no wall time before its start, as in a serial beginning.
+    let absent = |step: &Step| {
+        ((1e9 * step.seconds * step.workers as f64) as u64)
+            .saturating_sub(step.run.selected.total())
+    };
+    let is_all_time = runs[0].metric() == Metric::Wall && !runs[0].is_narrowed;
+    let absent = is_all_time.then(|| {
+        (
+            Key { name: ABSENT.into(), file: None, line: None },
+            None,
+            steps.iter().map(absent).collect(),
+        )
+    });
+    let rows = rows.chain(absent).map(|(key, function, costs)| {
+        let excess = costs[last] as f64 - steps[last].load * costs[0] as f64;
+        Growth { key, function, excess, costs }
     });
     let mut rows: Vec<_> = rows.filter(|row| row.excess > 0.0).collect();
     rows.sort_by(|a, b| b.excess.total_cmp(&a.excess));
@@ -103,6 +116,9 @@ pub fn growth(Scaling { steps, .. }: &Scaling, by: By) -> Vec<Growth> {
 impl Scaling<'_> {
     pub fn caveat(&self) -> Option<String> {
         let (first, last) = (&self.steps[0], &self.steps[self.steps.len() - 1]);
+        if first.run.selected.window.is_cut {
+            return Some("--time gives all runs the same length, so speed-up and efficiency mean nothing. Use --phase.".into());
+        }
         (first.workers == last.workers && first.size == last.size).then(|| {
             format!("all runs have the same number of workers, {}, so they say nothing of scaling. To compare two, use `diff`.", first.workers)
         })

@@ -119,9 +119,14 @@ pub fn findings(selected: &Selected) -> Vec<Finding> {
         }
     };
     let scalar = loops(&|width| width == Width::Scalar).finding("scalar_loop", |amount, named| {
+        let is_tuned = |flags: &String| (flags.contains(" -O3") || flags.contains(" -Ofast")) && flags.contains(" -march=") && !flags.contains(" -march=x86-64 ");
+        let remedy = match machine.compilers.iter().any(is_tuned) {
+            true => "A sum needs `omp simd reduction` or -ffast-math",
+            false => "Try -O3 -march=native",
+        };
         format!(
-            "Not vectorised: {amount} is in floating-point loops that run scalar: {named}. Try -O3 \
-             -march=native; the compiler's vectorisation report says what stops it."
+            "Not vectorised: {amount} is in floating-point loops that run scalar: {named}. {remedy}; \
+             the compiler's vectorisation report says what stops it."
         )
     });
     let widest = selected.widest_vectors().unwrap_or(0);

@@ -6,7 +6,7 @@ use super::blame::{Blame, Delay, Sums, Who};
 use super::lanes::{Doing, Job, Site, SiteId};
 use super::waiting::Waiting;
 use crate::analysis::category::Detail;
-use crate::model::ranges;
+use crate::model::{Remark, ranges};
 
 /// Cores of equal make differ by a few percent from moment to moment, which is no fault.
 const NOTABLE_SHARE: f64 = 0.08;
@@ -24,6 +24,12 @@ pub struct Finding {
     pub text: String,
     /// The places that it is about, causes first.
     pub evidence: Vec<Site>,
+}
+
+impl Finding {
+    pub fn remark(&self) -> Remark {
+        Remark { kind: self.kind.into(), seconds: self.seconds, text: self.text.clone() }
+    }
 }
 
 pub struct Writer<'a> {

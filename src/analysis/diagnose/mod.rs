@@ -22,7 +22,7 @@ use lanes::{Doing, Job, SiteId};
 use waiting::Waiting;
 
 use super::{NumberSet, Selected};
-use crate::model::Rank;
+use crate::model::{Rank, Remark};
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
@@ -226,4 +226,15 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         busy_cores,
     };
     Diagnosis { verdict: Some(verdict), notes }
+}
+
+/// The findings of a whole run, as the summary has them.
+pub fn remarks(selected: &Selected) -> Vec<Remark> {
+    let findings =
+        || diagnose(selected, None).verdict.map(|verdict| verdict.findings).unwrap_or_default();
+    match &selected.profile.findings {
+        _ if selected.is_narrowed => Vec::new(),
+        Some(stored) if !selected.internals => stored.clone(),
+        _ => findings().iter().map(Finding::remark).collect(),
+    }
 }

@@ -72,6 +72,15 @@ pub enum Command {
     Events(EventsArguments),
     /// Try what a run needs on this host, and print each fix
     Doctor(DoctorArguments),
+    /// Print the completions for a shell
+    Completions(CompletionsArguments),
+}
+
+#[derive(Args)]
+pub struct CompletionsArguments {
+    /// The shell that is to read them
+    #[arg(value_enum, ignore_case = true)]
+    pub shell: clap_complete::Shell,
 }
 
 #[derive(Args)]

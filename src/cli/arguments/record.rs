@@ -10,6 +10,8 @@ use crate::cli::values;
 use crate::model::Notes;
 use crate::store::{NameSettings, SourceMap};
 
+const DEFAULT_FREQUENCY: u32 = 499;
+
 #[derive(Args)]
 pub struct RunArguments {
     #[command(flatten)]
@@ -29,6 +31,9 @@ pub struct RecordArguments {
     pub output: Option<OsString>,
     #[command(flatten)]
     pub rate: RateArgument,
+    /// Sample 16 times less often after this time [default: 5m, or with -F never]
+    #[arg(long, value_name = "TIME", env = "HPCRUN_RS_EASE_AFTER", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
+    pub ease_after: Limit,
     /// Count these too, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
     #[arg(short, long, value_name = "LIST", env = "HPCRUN_RS_EVENT", hide_env_values = true)]
     pub event: Vec<String>,
@@ -55,7 +60,7 @@ pub struct RecordArguments {
 
 #[derive(Args)]
 pub struct RateArgument {
-    /// Samples a second for each thread
+    /// Samples a second for each thread [default: 499, and less in a long run]
     #[arg(
         short = 'F',
         long,
@@ -63,8 +68,14 @@ pub struct RateArgument {
         env = "HPCRUN_RS_FREQUENCY",
         hide_env_values = true
     )]
-    #[arg(value_parser = values::frequency, default_value_t = values::DEFAULT_FREQUENCY)]
-    pub frequency: u32,
+    #[arg(value_parser = values::frequency, default_value = "", hide_default_value = true)]
+    pub frequency: Rate,
+}
+
+impl RateArgument {
+    pub fn hertz(&self) -> u32 {
+        self.frequency.unwrap_or(DEFAULT_FREQUENCY)
+    }
 }
 
 #[derive(Args)]
@@ -107,3 +118,4 @@ impl From<NoteArguments> for Notes {
 
 /// clap would take a bare `Option` for an option that is absent, and an empty variable gives `None` too.
 type Limit = Option<Duration>;
+type Rate = Option<u32>;

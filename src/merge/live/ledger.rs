@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::merge::code::Markers;
 use crate::merge::counts::readings_of;
 use crate::merge::totals::{Total, shares};
-use crate::model::{Block, Id, NodeId, StackCounts};
-use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, Samples, ThreadRecord, Wait};
+use crate::model::{Block, Id, NodeId, PathSums, StackCounts};
+use crate::store::{Batch, CounterRecord, Overflows, Owner, Reading, ThreadRecord, Times};
 
 pub const TICK_NANOS: u64 = 1_000_000_000;
 
@@ -44,14 +45,6 @@ pub struct Counted {
     pub costs: Costs,
 }
 
-/// The paths of time that has none of its own.
-#[derive(Clone, Copy)]
-pub struct Markers {
-    pub kernel: NodeId,
-    pub unsampled: NodeId,
-    pub damaged: NodeId,
-}
-
 /// How much of a thread's running totals has been handed out.
 #[derive(Default)]
 struct Settled {
@@ -69,7 +62,7 @@ pub struct Ledger {
     /// As they were at the latest tick that has been handed out.
     readings: BTreeMap<(Owner, u32), Reading>,
     missed_samples: u64,
-    sums: Sums,
+    sums: PathSums,
     /// The last one, which is a good guess at the next.
     block_length: usize,
 }
@@ -80,40 +73,9 @@ pub struct Measured {
     pub batch: Batch,
 }
 
-/// Adds costs up by path, without hashing.
-#[derive(Default)]
-pub struct Sums {
-    by_path: Vec<u64>,
-    touched: Vec<NodeId>,
-}
-
-impl Sums {
-    pub fn add(&mut self, node: NodeId, cost: u64) {
-        if node.index() >= self.by_path.len() {
-            self.by_path.resize(node.index() + 1, 0);
-        }
-        if self.by_path[node.index()] == 0 && cost > 0 {
-            self.touched.push(node);
-        }
-        self.by_path[node.index()] += cost;
-    }
-
-    /// Moves them to the end of `costs`, by path, and returns where they end.
-    pub fn move_to(&mut self, costs: &mut Costs) -> usize {
-        self.touched.sort_unstable();
-        costs.extend(
-            self.touched
-                .drain(..)
-                .map(|node| (node, std::mem::take(&mut self.by_path[node.index()]))),
-        );
-        costs.len()
-    }
-}
-
 /// One thing that a batch says of a thread.
 enum Said<'a> {
-    Samples(&'a Samples),
-    Waits(&'a [Wait]),
+    Times(&'a Times),
     Clock(&'a ThreadRecord),
     Overflows,
 }
@@ -130,11 +92,7 @@ impl Ledger {
         let (mut said, mut overflows) = (Vec::new(), SamplesByEvent::default());
         let place = |node: NodeId| *places.get(node.index())?;
         for Measured { batch, .. } in batches {
-            said.extend(
-                batch.samples.iter().map(|samples| (samples.thread, Said::Samples(samples))),
-            );
-            let waits = batch.waits.chunk_by(|a, b| a.thread == b.thread);
-            said.extend(waits.map(|waits| (waits[0].thread, Said::Waits(waits))));
+            said.extend(batch.times.iter().map(|times| (times.thread, Said::Times(times))));
             said.extend(batch.threads.iter().map(|record| (record.id, Said::Clock(record))));
             for &own in &batch.overflows {
                 let node = place(own.node).unwrap_or(markers.damaged);
@@ -154,7 +112,7 @@ impl Ledger {
         // As in the merge, time without samples is the kernel's only if nothing else explains it.
         let unseen =
             if host.samples_kernel || has_missed { markers.unsampled } else { markers.kernel };
-        let period = TICK_NANOS / u64::from(host.frequency.max(1));
+        let period = host.period();
         let slice = |said: &[(u32, Said)]| {
             let (thread, mut clock) = (said[0].0, None);
             let (settled, mut stacks) =
@@ -163,14 +121,15 @@ impl Ledger {
                 if let Said::Clock(later) = said {
                     clock = Some(later);
                 }
-                let Said::Samples(samples) = said else { continue };
-                let mut all = 0;
-                for (node, count) in samples.counts() {
-                    sums.add(place(node).unwrap_or(markers.damaged), count * samples.nanos_each);
-                    all += count;
-                }
-                samples.add_to(&mut stacks, all);
-                settled.cpu_nanos += all * samples.nanos_each;
+                let Said::Times(times) = said else { continue };
+                sums.add_all(
+                    times
+                        .on_cpu
+                        .iter()
+                        .map(|(node, nanos)| (place(node).unwrap_or(markers.damaged), nanos)),
+                );
+                stacks += times.stacks;
+                settled.cpu_nanos += times.on_cpu.total();
             }
             if let Some(clock) = clock {
                 // The period that is under way will still give its sample.
@@ -182,11 +141,11 @@ impl Ledger {
                 sums.add(unseen, gap - leftover);
             }
             let [start, middle] = [block.len(), sums.move_to(&mut block)];
-            for wait in said
-                .iter()
-                .flat_map(|said| if let Said::Waits(waits) = said.1 { waits } else { &[] })
-            {
-                place(wait.node).inspect(|&node| sums.add(node, wait.nanos));
+            for (_, said) in said {
+                let Said::Times(times) = said else { continue };
+                sums.add_all(
+                    times.off_cpu.iter().filter_map(|(node, nanos)| Some((place(node)?, nanos))),
+                );
             }
             let counts =
                 count(thread, settled, counters, (readings, &overflows), markers.unsampled);

@@ -10,17 +10,17 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
-use ledger::{Ledger, Markers, Measured, Slices, TICK_NANOS};
+use ledger::{Ledger, Measured, Slices, TICK_NANOS};
 use names::LiveNames;
 use rayon::prelude::*;
 use threads::News;
 
 use super::clocks::Axis;
-use super::code::{CodeBuilder, JournalPaths};
-use super::openmp::Placer;
+use super::code::{CodeBuilder, JournalPaths, Markers};
+use super::openmp::{Known, Placer};
 use super::ranks::Numbering;
 use super::{HostJournal, counts, hosts_of, roles, sources};
-use crate::model::{Grid, Marker, Origin, Profile, Stage};
+use crate::model::{Grid, Profile, Stage};
 use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, NameSettings, ThreadRecord};
 
 /// One step reads about this much of all journals together, so that an old job opens in steps.
@@ -184,27 +184,26 @@ impl Follower {
         let measured = Batch {
             host: batch.host.clone(),
             threads,
-            samples: take(&mut batch.samples),
-            waits: take(&mut batch.waits),
+            times: take(&mut batch.times),
             overflows: take(&mut batch.overflows),
             readings: take(&mut batch.readings),
             ..Batch::default()
         };
         host.clone_from(&batch.host);
+        // A checkpoint has all that went before, which is not recent.
+        let tick = batch.checkpoint.map_or(time_of(host) / TICK_NANOS, |_| 0);
         journal.add(batch);
         let (names, builder, _) = self.naming.get_or_insert_with(|| {
             let settings =
                 self.settings.over(self.manifest.as_ref().map(|manifest| &manifest.names));
             let mut builder = CodeBuilder::new(&settings.source_maps);
-            let [kernel, unsampled] =
-                [Marker::Kernel, Marker::Unsampled].map(|m| builder.marker(m));
-            let markers = Markers { kernel, unsampled, damaged: builder.damaged() };
+            let markers = builder.markers();
             (LiveNames::new(&self.directory, &settings), builder, markers)
         });
         let (nodes, places) = (take(&mut journal.nodes), &mut self.ledgers[index].places);
         builder.add_paths(names, journal, &nodes, &mut self.paths[index]);
         places.extend(self.paths[index].places(places.len()));
-        Measured { tick: time_of(host) / TICK_NANOS, batch: measured }
+        Measured { tick, batch: measured }
     }
 
     fn describe_job(&mut self) {
@@ -241,8 +240,7 @@ impl Follower {
         builder.update(&mut profile.code);
         let (files, builds) =
             (&mut profile.code.files[known_files..], &builder.builds[known_files..]);
-        self.source_warning =
-            sources::attach(files, builds, Vec::new()).or(self.source_warning.take());
+        self.source_warning = sources::attach(files, builds, &[]).or(self.source_warning.take());
 
         let each = measured.into_par_iter().zip(&mut self.ledgers).zip(&self.journals);
         let slices = each.map(|((measured, ledger), journal)| {
@@ -252,13 +250,14 @@ impl Follower {
                 .collect()
         });
         let mut slices: Vec<Vec<Slices>> = slices.collect();
-        if profile.code.functions.iter().any(|f| f.origin == Origin::OpenMp && f.module.is_some()) {
-            let mut placer = Placer::new(&profile.code, &mut builder.tree);
+        if let Some(known) = Known::of(&profile.code, &builder.tree) {
+            let mut placer = Placer::new(&known);
             for (slices, journal) in slices.iter_mut().zip(&self.journals) {
                 slices
                     .iter_mut()
                     .for_each(|slices| threads::place_workers(slices, journal, &mut placer));
             }
+            placer.into_added().into_iter().for_each(|node| _ = builder.tree.id(node));
         }
         profile.nodes.extend_from_slice(&builder.tree.values()[profile.nodes.len()..]);
 

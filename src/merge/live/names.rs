@@ -46,7 +46,7 @@ impl LiveNames {
 }
 
 impl Names for LiveNames {
-    fn place(&mut self, record: &ImageRecord, address: u64) -> Option<(usize, &NamedPlace)> {
+    fn place(&mut self, record: &ImageRecord, address: u64) -> Option<&NamedPlace> {
         let content = record.content.as_ref()?;
         let number = *self.numbers.entry(content.clone()).or_insert_with(|| {
             let was_saved = self.directory.saved_image(content).exists();
@@ -58,9 +58,6 @@ impl Names for LiveNames {
             self.images.len() - 1
         });
         let Image { symbolizer, places, .. } = &mut self.images[number];
-        Some((
-            number,
-            places.entry(address).or_insert_with(|| name(symbolizer, address, is_users(record))),
-        ))
+        Some(places.entry(address).or_insert_with(|| name(symbolizer, address, is_users(record))))
     }
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Costs, Slice, Slices, Sums};
+use super::ledger::{Slice, Slices};
 use crate::merge::HostJournal;
 use crate::merge::openmp::{OpenRegions, Placer};
 use crate::merge::ranks::Numbering;
 use crate::merge::threads::ranks_of;
-use crate::model::{Block, Burst, Count, Counter, HostId, Id, NodeId, Profile, Thread};
+use crate::model::{Block, Burst, Count, Counter, HostId, Id, NodeId, PathSums, Profile, Thread};
 
 /// The longest that any view looks back.
 const KEPT_TICKS: u32 = 12;
@@ -75,21 +75,6 @@ pub fn place_workers(slices: &mut Slices, journal: &HostJournal, placer: &mut Pl
     slices.block = block.into();
 }
 
-/// It is quickest if `more` ascends too.
-fn add_to(totals: &mut Costs, more: &[(NodeId, u64)]) {
-    let mut at = 0;
-    for &(node, cost) in more {
-        if at > 0 && totals[at - 1].0 >= node {
-            at = totals.partition_point(|total| total.0 < node);
-        }
-        at += totals[at..].iter().take_while(|total| total.0 < node).count();
-        match totals.get_mut(at).filter(|total| total.0 == node) {
-            Some(total) => total.1 += cost,
-            None => totals.insert(at, (node, cost)),
-        }
-    }
-}
-
 /// `bounds` are as in a slice.
 fn add_time(
     thread: &mut Thread,
@@ -97,8 +82,8 @@ fn add_time(
     [start, middle, end]: [usize; 3],
     [tick, latest]: [u32; 2],
 ) {
-    add_to(&mut thread.costs, &block[start..middle]);
-    add_to(&mut thread.waits, &block[middle..end]);
+    thread.costs.add(&block[start..middle]);
+    thread.waits.add(&block[middle..end]);
     thread.recent.forget_before((latest + 1).saturating_sub(KEPT_TICKS));
     if tick + KEPT_TICKS > latest {
         thread.recent.add(tick, block, start..end);
@@ -143,7 +128,7 @@ fn add(thread: &mut Thread, news: &News, latest: u32, counters: &[Counter]) {
         (count.enabled, count.running, count.sampling) =
             (counted.enabled, counted.running, counted.running);
         count.samples += counted.samples;
-        add_to(&mut count.costs, &counted.costs);
+        count.costs.add(&counted.costs);
         count.bursts.extend(counted.costs.iter().map(|&(node, events)| Burst {
             tick,
             node,
@@ -155,7 +140,7 @@ fn add(thread: &mut Thread, news: &News, latest: u32, counters: &[Counter]) {
 }
 
 fn pool(pooled: &mut [Thread], news: &[News], are_helpers: &[bool], latest: u32) {
-    let mut sums = BTreeMap::<(u32, bool), [Sums; 2]>::new();
+    let mut sums = BTreeMap::<(u32, bool), [PathSums; 2]>::new();
     for &News { position, tick, slice, block, .. } in news {
         // All that is too old to keep needs no tick of its own.
         let key = (tick.max(latest.saturating_sub(KEPT_TICKS)), are_helpers[position]);
@@ -170,9 +155,9 @@ fn pool(pooled: &mut [Thread], news: &[News], are_helpers: &[bool], latest: u32)
     }
 }
 
-fn sum<'a>(pieces: impl Iterator<Item = &'a [(NodeId, u64)]>) -> Costs {
-    let (mut sums, mut costs) = (Sums::default(), Vec::new());
-    pieces.flatten().for_each(|&(node, cost)| sums.add(node, cost));
+fn sum(all: impl Iterator<Item = (NodeId, u64)>) -> Vec<(NodeId, u64)> {
+    let (mut sums, mut costs) = (PathSums::default(), Vec::new());
+    sums.add_all(all);
     sums.move_to(&mut costs);
     costs
 }
@@ -181,14 +166,12 @@ fn sum<'a>(pieces: impl Iterator<Item = &'a [(NodeId, u64)]>) -> Costs {
 pub fn pool_afresh(threads: &[Thread], latest: u32) -> Vec<Thread> {
     let pool = |is_helper: bool| {
         let own = || threads.iter().filter(|thread| thread.is_helper == is_helper);
-        let (costs, waits) = (
-            sum(own().map(|thread| &thread.costs[..])),
-            sum(own().map(|thread| &thread.waits[..])),
-        );
-        let mut pooled = Thread { is_helper, costs, waits, ..Thread::default() };
+        let mut pooled = Thread { is_helper, ..Thread::default() };
+        pooled.costs.add(&sum(own().flat_map(|thread| thread.costs.iter())));
+        pooled.waits.add(&sum(own().flat_map(|thread| thread.waits.iter())));
         for tick in (latest + 1).saturating_sub(KEPT_TICKS)..=latest {
-            let block =
-                Block::from(sum(own().flat_map(|thread| thread.recent.between(tick..tick + 1))));
+            let pieces = own().flat_map(|thread| thread.recent.between(tick..tick + 1));
+            let block = Block::from(sum(pieces.flatten().copied()));
             pooled.recent.add(tick, &block, 0..block.len());
         }
         pooled

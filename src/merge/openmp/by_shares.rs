@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::paths::{Paths, Place};
+use super::paths::{Known, Paths, Place};
 use crate::merge::totals::shares;
-use crate::model::{CallTree, Code, LocationId, NodeId};
+use crate::model::{LocationId, Node, NodeId};
 
 type Costs = Vec<(NodeId, u64)>;
 
@@ -19,15 +19,20 @@ pub struct OpenRegions {
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(code: &'a Code, tree: &'a mut CallTree<LocationId>) -> Self {
-        Self(Paths::new(code, tree))
+    pub fn new(known: &'a Known<'a>) -> Self {
+        Self(Paths::new(known))
+    }
+
+    /// The paths that it has made, for the tree to take in this order.
+    pub fn into_added(self) -> Vec<Node<LocationId>> {
+        self.0.into_added()
     }
 
     /// Threads come in the order of their creation, each once it has been placed.
     pub fn learn(&self, costs: &Costs, is_main: bool, openings: &mut OpenRegions) {
         for &(node, nanos) in costs {
             let mut forks = self.0.forks(node).peekable();
-            if is_main && forks.peek().is_none() && self.0.tree.get(node).parent.is_some() {
+            if is_main && forks.peek().is_none() && self.0.node(node).parent.is_some() {
                 openings.serial += nanos;
             }
             let is_work = !self.0.facts(node).is_forking && self.0.stack_of(node) == node;

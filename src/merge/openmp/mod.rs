@@ -7,15 +7,17 @@
 mod by_shares;
 mod paths;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use by_shares::{OpenRegions, Placer};
+pub use paths::Known;
 use paths::{Paths, Place};
 use rustc_hash::FxHashMap;
 
 use super::totals::shares;
-use crate::model::{CallTree, Code, FunctionId, LocationId, NodeId, Span, Thread, extend_timeline};
+use crate::model::{
+    Costs, FunctionId, LocationId, Node, NodeId, PathSums, Span, Thread, extend_timeline,
+};
 
 /// If a region's caller changes more often than once in this many ticks, each is only a fair draw.
 const TICKS_PER_CHANGE: usize = 4;
@@ -97,9 +99,9 @@ impl Team {
     ) -> Option<NodeId> {
         let timeline = &self.masters.get(creator)?.1;
         let span = timeline.get(timeline.partition_point(|span| span.ticks().end <= tick))?;
-        let forks: Vec<_> = paths.forks(span.node).filter(|_| span.start <= tick).collect();
-        let own = if creator == 0 { forks.last() } else { forks.first() };
-        latest.filter(|latest| forks.contains(latest)).or(own.copied())
+        let forks = || paths.forks(span.node).filter(|_| span.start <= tick);
+        let own = || if creator == 0 { forks().last() } else { forks().next() };
+        latest.filter(|&latest| forks().any(|fork| fork == latest)).or_else(own)
     }
 }
 
@@ -109,56 +111,101 @@ struct Worker<'a, 'b> {
     /// Its position among the masters.
     creator: usize,
     latest: Option<NodeId>,
+    sums: &'a mut PathSums,
 }
 
-/// For each stack, how much of it belongs in each place.
-type Votes = FxHashMap<NodeId, BTreeMap<Place, u64>>;
+/// How much of something belongs in a place.
+type Votes<K> = Vec<((K, Place), u64)>;
+
+/// Sorts them, and adds up those that are alike.
+fn count<K: Ord>(votes: &mut Votes<K>) {
+    votes.sort_unstable();
+    votes.dedup_by(|later, first| {
+        first.1 = first.1.saturating_add(if later.0 == first.0 { later.1 } else { 0 });
+        later.0 == first.0
+    });
+}
+
+fn votes_for<K: Ord>(votes: &Votes<K>, key: K) -> impl Iterator<Item = (Place, u64)> {
+    let own = votes[votes.partition_point(|vote| vote.0.0 < key)..].iter();
+    own.take_while(move |vote| vote.0.0 == key)
+        .filter(|vote| vote.1 > 0)
+        .map(|vote| (vote.0.1, vote.1))
+}
 
 impl Worker<'_, '_> {
     fn place(&mut self, node: NodeId, tick: u32) -> Place {
-        let open = |tick| self.team.open_region(self.paths, self.creator, tick, self.latest);
-        let (now, around) = (open(tick), [tick.saturating_sub(1), tick + 1]);
         let Some(region) = self.paths.facts(node).region else {
-            return now.map_or(Place::Idle, |fork| Place::Under { fork, is_certain: true });
+            return self
+                .open_region(tick)
+                .map_or(Place::Idle, |fork| Place::Under { fork, is_certain: true });
         };
-        let is_certain = around.into_iter().all(|tick| open(tick) == now);
-        let by_time = now.map(|fork| Place::Under { fork, is_certain });
-        let place = self.team.region_opener(self.paths, region, self.creator, tick).or(by_time);
+        let place = self.team.region_opener(self.paths, region, self.creator, tick).or_else(|| {
+            let now = self.open_region(tick);
+            let is_certain = [tick.saturating_sub(1), tick + 1]
+                .into_iter()
+                .all(|tick| self.open_region(tick) == now);
+            now.map(|fork| Place::Under { fork, is_certain })
+        });
         if let Some(Place::Under { fork, .. }) = place {
             self.latest = Some(fork);
         }
         place.unwrap_or(Place::Unknown)
     }
 
-    fn relabel(&mut self, node: NodeId, tick: u32, weight: u64, votes: &mut Votes) -> NodeId {
+    fn open_region(&self, tick: u32) -> Option<NodeId> {
+        self.team.open_region(self.paths, self.creator, tick, self.latest)
+    }
+
+    fn relabel(
+        &mut self,
+        node: NodeId,
+        tick: u32,
+        weight: u64,
+        votes: &mut Votes<NodeId>,
+    ) -> NodeId {
         if self.paths.facts(node).worker_root.is_none() {
             return node;
         }
         let place = self.place(node, tick);
-        *votes.entry(self.paths.stack_of(node)).or_default().entry(place).or_default() += weight;
+        votes.push(((self.paths.stack_of(node), place), weight));
         self.paths.graft(node, place)
     }
 
     /// A stack that is at no tick is split like the rest of its region.
-    fn split(&mut self, costs: &mut Vec<(NodeId, u64)>, votes: &Votes) {
-        let mut by_region = FxHashMap::<Option<FunctionId>, BTreeMap<Place, u64>>::default();
-        for (&stack, places) in votes {
-            let sums = by_region.entry(self.paths.facts(stack).region).or_default();
-            places.iter().for_each(|(&place, &weight)| *sums.entry(place).or_default() += weight);
-        }
-        let mut split = BTreeMap::<NodeId, u64>::new();
-        for &(node, cost) in &*costs {
-            let region = self.paths.facts(node).region;
-            let known = votes.get(&self.paths.stack_of(node)).or(by_region.get(&region));
-            let unseen = BTreeMap::from([(region.map_or(Place::Idle, |_| Place::Unknown), 1)]);
-            let places =
-                known.filter(|places| places.values().any(|&weight| weight > 0)).unwrap_or(&unseen);
-            let weights: Vec<_> = places.values().copied().collect();
-            for (&place, part) in places.keys().zip(shares(cost, &weights)) {
-                *split.entry(self.paths.graft(node, place)).or_default() += part;
+    fn split<const N: usize>(&mut self, all: [&mut Costs; N], mut by_stack: Votes<NodeId>) {
+        count(&mut by_stack);
+        let by_region = by_stack
+            .iter()
+            .map(|&((stack, place), weight)| ((self.paths.facts(stack).region, place), weight));
+        let mut by_region: Votes<_> = by_region.collect();
+        count(&mut by_region);
+        let mut split: (Vec<Place>, Vec<u64>) = Default::default();
+        for costs in all {
+            for (node, cost) in costs.iter() {
+                let region = self.paths.facts(node).region;
+                split.extend(votes_for(&by_stack, self.paths.stack_of(node)));
+                if split.0.is_empty() {
+                    split.extend(votes_for(&by_region, region));
+                }
+                match split.0[..] {
+                    [] => self.sums.add(
+                        self.paths.graft(node, region.map_or(Place::Idle, |_| Place::Unknown)),
+                        cost,
+                    ),
+                    [place] => self.sums.add(self.paths.graft(node, place), cost),
+                    _ => {
+                        let parts = split.0.iter().zip(shares(cost, &split.1));
+                        self.sums.add_all(
+                            parts.map(|(&place, part)| (self.paths.graft(node, place), part)),
+                        );
+                    }
+                }
+                split.0.clear();
+                split.1.clear();
             }
+            *costs = self.sums.take();
         }
-        *costs = split.into_iter().filter(|(_, cost)| *cost > 0).collect();
     }
 
     fn place_all(&mut self, thread: &mut Thread) {
@@ -170,26 +217,26 @@ impl Worker<'_, '_> {
             }
         }
         thread.timeline = timeline;
-        self.split(&mut thread.costs, &votes);
-        self.split(&mut thread.waits, &votes);
+        thread.timeline.shrink_to_fit();
+        self.split([&mut thread.costs, &mut thread.waits], votes);
         for count in thread.counts.iter_mut().flatten() {
             let mut votes = Votes::default();
             for burst in &mut count.bursts {
                 burst.node = self.relabel(burst.node, burst.tick, burst.events, &mut votes);
             }
-            self.split(&mut count.costs, &votes);
+            self.split([&mut count.costs], votes);
         }
     }
 }
 
-/// Each process's threads must be in the order of their creation.
-pub fn place_workers(threads: &mut [Thread], code: &Code, tree: &mut CallTree<LocationId>) {
-    let mut paths = Paths::new(code, tree);
+/// Each process's threads must be in the order of their creation. Returns the paths that it adds.
+pub fn place_workers(threads: &mut [Thread], known: &Known) -> Vec<Node<LocationId>> {
+    let (mut paths, mut sums) = (Paths::new(known), PathSums::default());
     for rank in threads.chunk_by_mut(|a, b| a.rank == b.rank) {
         let mut teams = FxHashMap::<i32, Team>::default();
         for thread in rank {
             let team = teams.entry(thread.pid).or_default();
-            let mut nodes = thread.costs.iter().chain(&thread.waits).map(|cost| cost.0);
+            let mut nodes = thread.costs.iter().chain(thread.waits.iter()).map(|cost| cost.0);
             let is_worker = nodes.any(|node| paths.facts(node).worker_root.is_some());
             // Before it is placed, a worker's paths have only the regions that it opens itself.
             let is_master =
@@ -197,12 +244,19 @@ pub fn place_workers(threads: &mut [Thread], code: &Code, tree: &mut CallTree<Lo
             if is_worker {
                 let creator =
                     team.masters.iter().rposition(|master| Some(master.0) == thread.creator);
-                Worker { paths: &mut paths, team, creator: creator.unwrap_or(0), latest: None }
-                    .place_all(thread);
+                Worker {
+                    paths: &mut paths,
+                    team,
+                    creator: creator.unwrap_or(0),
+                    latest: None,
+                    sums: &mut sums,
+                }
+                .place_all(thread);
             }
             if is_master {
                 team.masters.push((thread.tid, thread.timeline.clone()));
             }
         }
     }
+    paths.into_added()
 }

@@ -2,7 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{CallTree, Code, FunctionId, Id, LocationId, Marker, Node, NodeId, Origin};
+use crate::model::{
+    CallTree, Code, Function, FunctionId, Id, LocationId, Marker, Node, NodeId, Origin,
+};
 
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -20,18 +22,37 @@ pub struct Facts {
     is_broken: bool,
     /// Equal for paths that differ only in their instructions.
     plain: Option<NodeId>,
+    /// It ends in `[blocked]` or `[runnable]`.
+    is_state: bool,
+    /// The last line of the user's, which for a fork is the one that makes it.
+    site: LocationId,
 }
 
-pub struct Paths<'a> {
-    pub code: &'a Code,
-    pub tree: &'a mut CallTree<LocationId>,
+/// What some paths, with consecutive ids, have shown.
+#[derive(Default)]
+struct Learnt {
     facts: Vec<Facts>,
     /// The regions and tasks that were seen to run directly under each calling line.
-    opened: FxHashMap<LocationId, FxHashSet<FunctionId>>,
+    opened: FxHashSet<(LocationId, FunctionId)>,
+    sites: FxHashSet<LocationId>,
+    /// A compiler can copy a call. The first of the paths that differ only so stands for all.
+    plain: FxHashMap<Node<LocationId>, NodeId>,
+}
+
+/// The job's tree, for many threads to look at.
+pub struct Known<'a> {
+    code: &'a Code,
+    tree: &'a CallTree<LocationId>,
+    learnt: Learnt,
+}
+
+/// That tree, and the paths that one of those threads adds to it.
+pub struct Paths<'a> {
+    known: &'a Known<'a>,
+    /// Their ids follow the tree's.
+    added: CallTree<LocationId>,
+    learnt: Learnt,
     grafts: FxHashMap<(NodeId, Place), NodeId>,
-    plain_paths: CallTree<LocationId>,
-    /// A compiler can copy a call. The first copy stands for all, by their plain path.
-    first_forks: FxHashMap<Option<NodeId>, NodeId>,
 }
 
 /// Where a worker's path belongs.
@@ -51,81 +72,116 @@ fn may_fork(entry: &str) -> bool {
     ["parallel", "fork", "teams", "+0x"].iter().any(|part| entry.contains(part))
 }
 
-impl<'a> Paths<'a> {
-    pub fn new(code: &'a Code, tree: &'a mut CallTree<LocationId>) -> Self {
-        let (facts, opened, grafts, plain_paths, first_forks) = Default::default();
-        let mut paths = Self { code, tree, facts, opened, grafts, plain_paths, first_forks };
-        paths.learn();
-        paths
+impl<'a> Known<'a> {
+    /// `None` for a job without OpenMP.
+    pub fn of(code: &'a Code, tree: &'a CallTree<LocationId>) -> Option<Self> {
+        code.functions
+            .iter()
+            .find(|function| function.origin == Origin::OpenMp && function.module.is_some())?;
+        let nothing = Self { code, tree, learnt: Learnt::default() };
+        let mut paths = Paths::new(&nothing);
+        tree.values().iter().for_each(|&node| paths.learn(node));
+        Some(Self { code, tree, learnt: paths.learnt })
     }
+}
 
-    /// Catches up with the tree.
-    fn learn(&mut self) {
-        for index in self.facts.len()..self.tree.values().len() {
-            let (id, Node { parent, label }) =
-                (NodeId::from_index(index), self.tree.values()[index]);
-            let mut facts = parent.map(|parent| self.facts[parent.index()]).unwrap_or_default();
-            let (function, described) =
-                (self.code.location(label).function, self.code.function_at(label));
-            facts.plain = Some(self.plain_paths.child(facts.plain, self.code.plain(label)));
-            facts.is_broken |= described.is(Marker::BrokenStack);
-            match described.origin {
-                Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(&described.name) => {
-                    let first = *self.first_forks.entry(facts.plain).or_insert(id);
-                    (facts.fork, facts.is_forking) = (Some(first), true);
-                }
-                Origin::OpenMp if !facts.has_user && !facts.is_broken => {
-                    facts.worker_root = facts.worker_root.or(Some(id));
-                }
-                origin if is_user(origin) => {
-                    if let Some(fork) = facts.fork.filter(|_| std::mem::take(&mut facts.is_forking))
-                    {
-                        self.opened.entry(self.site(fork)).or_default().insert(function);
-                    }
-                    facts.region = facts.region.or(facts.worker_root.map(|_| function));
-                    facts.has_user = true;
-                }
-                _ => {}
-            }
-            facts.last =
-                Some(described.origin).filter(|&origin| origin != Origin::Marker).or(facts.last);
-            self.facts.push(facts);
+impl<'a> Paths<'a> {
+    pub fn new(known: &'a Known<'a>) -> Self {
+        Self {
+            known,
+            added: CallTree::default(),
+            learnt: Learnt::default(),
+            grafts: FxHashMap::default(),
         }
     }
 
-    pub fn facts(&self, node: NodeId) -> Facts {
-        self.facts[node.index()]
+    pub fn into_added(self) -> Vec<Node<LocationId>> {
+        self.added.into_values()
     }
 
-    fn upwards(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        std::iter::successors(Some(node), |&node| self.tree.get(node).parent)
+    /// `node` is the path with the next id.
+    fn learn(&mut self, Node { parent, label }: Node<LocationId>) {
+        let (code, known) = (self.known.code, &self.known.learnt);
+        let id = NodeId::from_index(known.facts.len() + self.learnt.facts.len());
+        let mut facts = parent.map(|parent| self.facts(parent)).unwrap_or_default();
+        let (function, described) = (code.location(label).function, code.function_at(label));
+        let plain = Node { parent: facts.plain, label: code.plain(label) };
+        facts.plain = Some(
+            *known
+                .plain
+                .get(&plain)
+                .unwrap_or_else(|| self.learnt.plain.entry(plain).or_insert(id)),
+        );
+        facts.is_broken |= described.is(Marker::BrokenStack);
+        facts.is_state = described.is_state();
+        match described.origin {
+            Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(&described.name) => {
+                (facts.fork, facts.is_forking) = (facts.plain, true);
+            }
+            Origin::OpenMp if !facts.has_user && !facts.is_broken => {
+                facts.worker_root = facts.worker_root.or(Some(id));
+            }
+            origin if is_user(origin) => {
+                if let Some(fork) = facts.fork.filter(|_| std::mem::take(&mut facts.is_forking)) {
+                    let site = self.site(fork);
+                    self.learnt.opened.insert((site, function));
+                    self.learnt.sites.insert(site);
+                }
+                facts.region = facts.region.or(facts.worker_root.map(|_| function));
+                (facts.has_user, facts.site) = (true, plain.label);
+            }
+            _ => {}
+        }
+        facts.last =
+            Some(described.origin).filter(|&origin| origin != Origin::Marker).or(facts.last);
+        self.learnt.facts.push(facts);
+    }
+
+    pub fn facts(&self, node: NodeId) -> Facts {
+        let known = &self.known.learnt.facts;
+        *known.get(node.index()).unwrap_or_else(|| &self.learnt.facts[node.index() - known.len()])
+    }
+
+    pub fn node(&self, id: NodeId) -> Node<LocationId> {
+        let known = self.known.tree.values();
+        *known.get(id.index()).unwrap_or_else(|| &self.added.values()[id.index() - known.len()])
+    }
+
+    fn child(&mut self, parent: Option<NodeId>, label: LocationId) -> NodeId {
+        let (node, known) = (Node { parent, label }, self.known.tree);
+        known.find(&node).unwrap_or_else(|| {
+            let added = self.added.id(node).index();
+            if added == self.learnt.facts.len() {
+                self.learn(node);
+            }
+            NodeId::from_index(known.values().len() + added)
+        })
     }
 
     /// The line that makes this fork.
     pub fn site(&self, fork: NodeId) -> LocationId {
-        let mut labels = self.upwards(fork).map(|node| self.code.plain(self.tree.get(node).label));
-        labels.find(|&label| is_user(self.code.function_at(label).origin)).unwrap_or_default()
+        self.facts(fork).site
     }
 
     /// The regions that are open on this path, innermost first.
     pub fn forks(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let outer = |&fork: &NodeId| self.facts(self.tree.get(fork).parent?).fork;
+        let outer = |&fork: &NodeId| self.facts(self.node(fork).parent?).fork;
         std::iter::successors(self.facts(node).fork, outer)
     }
 
     /// A region is named after its host, which decides for a line that was never seen to run one.
     pub fn opens(&self, site: LocationId, region: FunctionId) -> bool {
-        let is_host = || {
-            let host = self.code.function_at(site).name.split(" [omp ").next();
-            self.code.function(region).name.split(" [omp ").next() == host
-        };
-        self.opened.get(&site).map_or_else(is_host, |regions| regions.contains(&region))
+        let (code, both) = (self.known.code, [&self.known.learnt, &self.learnt]);
+        let host = |function: &'a Function| function.name.split(" [omp ").next();
+        match both.iter().any(|learnt| learnt.sites.contains(&site)) {
+            true => both.iter().any(|learnt| learnt.opened.contains(&(site, region))),
+            false => host(code.function_at(site)) == host(code.function(region)),
+        }
     }
 
     /// The path without a last `[blocked]` or `[runnable]`.
     pub fn stack_of(&self, node: NodeId) -> NodeId {
-        let Node { parent, label } = *self.tree.get(node);
-        parent.filter(|_| self.code.function_at(label).is_state()).unwrap_or(node)
+        self.facts(node).is_state.then(|| self.node(node).parent).flatten().unwrap_or(node)
     }
 
     pub fn graft(&mut self, node: NodeId, place: Place) -> NodeId {
@@ -133,21 +189,26 @@ impl<'a> Paths<'a> {
         if let Some(&grafted) = self.grafts.get(&(node, place)) {
             return grafted;
         }
-        let own =
-            self.upwards(node).take_while(|&own| own >= root).map(|own| self.tree.get(own).label);
-        let (own, start) = (own.collect::<Vec<_>>(), self.tree.get(root).parent);
-        let (base, marker) = match place {
+        let upwards =
+            std::iter::successors(Some(node), |&own| self.node(own).parent.filter(|_| own != root));
+        let own: Vec<_> =
+            upwards.take_while(|&own| !self.grafts.contains_key(&(own, place))).collect();
+        let (outermost, start) = (own[own.len() - 1], self.node(own[own.len() - 1]).parent);
+        let (mut grafted, marker) = match place {
+            _ if outermost != root => (start.map(|start| self.grafts[&(start, place)]), None),
             Place::Under { fork, is_certain } => {
                 (Some(fork), (!is_certain).then_some(Marker::UncertainCaller))
             }
             Place::Idle => (start, Some(Marker::OpenMpIdle)),
             Place::Unknown => (start, Some(Marker::UnknownCaller)),
         };
-        let marker = marker.and_then(|marker| self.code.marker(marker));
-        let grafted =
-            self.tree.path(base, marker.into_iter().chain(own.into_iter().rev())).unwrap_or(node);
-        self.learn();
-        self.grafts.insert((node, place), grafted);
-        grafted
+        if let Some(marker) = marker.and_then(|marker| self.known.code.marker(marker)) {
+            grafted = Some(self.child(grafted, marker));
+        }
+        for &own in own.iter().rev() {
+            let child = self.child(grafted, self.node(own).label);
+            grafted = Some(*self.grafts.entry((own, place)).or_insert(child));
+        }
+        grafted.unwrap_or(node)
     }
 }

@@ -15,6 +15,9 @@ pub use operation::{Marks, Optimisation, Width};
 
 use crate::arch::Target;
 
+/// A vector loop's remainder has a few blocks.
+const SEQUEL_BLOCKS: usize = 8;
+
 /// A cycle in the flow of control. One loop of the source can become several.
 pub(crate) struct MachineLoop {
     /// Positions among the function's loops, where each is before those inside it.
@@ -24,6 +27,8 @@ pub(crate) struct MachineLoop {
     pub own: Vec<Range<u64>>,
     /// The branches that decide whether it goes round again.
     pub tests: Vec<u64>,
+    /// The first blocks that can run after it, short of another turn of the loop around it.
+    pub sequel: Vec<Range<u64>>,
     pub width: Width,
     pub marks: Marks,
 }
@@ -66,13 +71,31 @@ impl Structure {
             let ends = blocks.iter().filter(|&&block| graph.successors[block].iter().any(decides));
             let ends: Vec<_> = ends.filter_map(|&block| graph.operations(block).last()).collect();
             let is_test = |end: &&&Operation| matches!(end.flow, Flow::Branch(_));
+            let mut sequel = blocks.clone();
+            for at in 0..blocks.len() + SEQUEL_BLOCKS {
+                let next = sequel.get(at).map_or(&[][..], |&block| &graph.successors[block][..]);
+                let is_onward = |&next: &usize| {
+                    parent.is_none_or(|outer| {
+                        nesting.holds(outer, next) && next != nesting.loops[outer].0
+                    }) && !nesting.holds(index, next)
+                };
+                for next in next.iter().copied().filter(is_onward) {
+                    let has_room = sequel.len() < blocks.len() + SEQUEL_BLOCKS;
+                    sequel.extend(
+                        (has_room && !sequel[blocks.len()..].contains(&next)).then_some(next),
+                    );
+                }
+            }
+            let code = |blocks: &[usize]| {
+                let blocks = blocks.iter().map(|&block| &graph.blocks[block]);
+                blocks.map(|block| address(block.start)..address(block.end)).collect()
+            };
             let has_test = ends.iter().any(|end| is_test(&end));
             MachineLoop {
                 parent,
                 header: address(graph.blocks[header].start),
-                own: (blocks.iter().map(|&block| &graph.blocks[block]))
-                    .map(|block| address(block.start)..address(block.end))
-                    .collect(),
+                own: code(blocks),
+                sequel: code(&sequel[blocks.len()..]),
                 tests: (ends.iter().filter(|end| !has_test || is_test(end)))
                     .map(|end| end.address)
                     .collect(),

@@ -124,7 +124,8 @@ impl Routines {
                 let returns =
                     |target| *returns.entry(target).or_insert_with(|| namer.returns(target));
                 let structure = Structure::of(&operations, function.end, returns);
-                let loops = SourceLoops::of(&function, &structure, namer, debug.as_deref_mut());
+                let loops =
+                    SourceLoops::of(function.start, &structure, namer, debug.as_deref_mut());
                 (structure, loops)
             });
             Routine { end: function.end, compiler: compiler.map(Into::into), optimisation, decoded }
@@ -213,6 +214,8 @@ fn turns(
         let copy = copies.iter().find(|copy| copy.0 == source).map(|copy| &structure.loops[copy.1]);
         let (width, marks) =
             copy.map_or((Width::Scalar, block.marks), |copy| (copy.width, copy.marks));
+        // The vectors in an outer loop's copy are mostly the remainder of an inner one.
+        let width = if loops.has_inner(source) { Width::Scalar } else { width };
         let width = block.width.filter(|_| nest.last() == Some(&source)).unwrap_or(width);
         Turn { source: loops.all[source].described.clone(), width, marks }
     });

@@ -14,8 +14,8 @@ use super::Namer;
 use super::dwarf::{DebugInfo, RawFrame};
 use crate::loops::{Structure, Width};
 
-/// The rows of the line table that are searched on each side of a loop.
-const NEARBY_ROWS: usize = 100;
+/// A function's prologue is within this many rows of the line table.
+const PROLOGUE_ROWS: usize = 50;
 
 /// A loop as the source has it. Profiles store it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,74 +90,86 @@ fn extent_of(tests: &[u64], pieces: &[&Piece], debug: &DebugInfo) -> Option<Exte
     Some(Extent { owner: frames[depth].entry, file: file.into(), first, last, test: *test })
 }
 
-fn extents(function: Range<u64>, structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
-    let own = structure.loops.iter().map(|machine| {
+fn pieces<'a>(blocks: &[Range<u64>], debug: &'a DebugInfo) -> Vec<Piece<'a>> {
+    let pieces = blocks.iter().flat_map(|block| {
         // A row that starts before a block only runs on into it, and may be anybody's.
-        let rows = machine
-            .own
-            .iter()
-            .flat_map(|block| debug.rows(block.clone()).filter(|row| row.0 >= block.start));
-        rows.filter_map(|(start, length, ..)| Some((debug.raw_frames(start).ok()?, length)))
-            .collect()
+        let rows = debug.rows(block.clone()).filter(|row| row.0 >= block.start);
+        rows.filter_map(|(start, length, ..)| {
+            Some((debug.raw_frames(start).ok()?, length.min(block.end - start)))
+        })
     });
-    let own: Vec<Vec<Piece>> = own.collect();
-    let mut inside = vec![Vec::new(); own.len()];
+    pieces.collect()
+}
+
+fn extents(start: u64, structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
+    let loops = &structure.loops;
+    let own: Vec<_> = loops.iter().map(|machine| pieces(&machine.own, debug)).collect();
+    let (mut inside, mut tests) =
+        (vec![Vec::new(); own.len()], Vec::from_iter(loops.iter().map(|machine| &machine.tests)));
     for (index, pieces) in own.iter().enumerate() {
-        structure.around(Some(index)).for_each(|outer| inside[outer].extend(pieces));
+        for outer in structure.around(Some(index)) {
+            inside[outer].extend(pieces);
+            // A loop that can be entered in two places looks like one in another, which has no test.
+            tests[outer] = if tests[outer].is_empty() { &loops[index].tests } else { tests[outer] };
+        }
     }
     let mut extents = Vec::<Option<Extent>>::new();
-    for (machine, pieces) in structure.loops.iter().zip(inside) {
-        let mut extent = extent_of(&machine.tests, &pieces, debug);
-        if let Some(extent) = &mut extent
-            && machine.width != Width::Scalar
-            && debug.compiler(machine.header).is_some_and(|name| name.starts_with("GNU Fortran"))
+    for ((machine, body), tests) in loops.iter().zip(inside).zip(tests) {
+        let mut extent = extent_of(tests, &body, debug);
+        if let Some(extent) = extent.as_mut().filter(|_| machine.width != Width::Scalar)
+            && let Some(compiler) = debug.compiler(machine.header)
+            && compiler.starts_with(if extent.first == extent.last {
+                "GNU "
+            } else {
+                "GNU Fortran"
+            })
         {
             let outer = machine.parent.and_then(|parent| extents[parent].as_ref());
-            let outer = outer.filter(|outer| outer.owner == extent.owner);
-            extent.first =
-                do_line(extent, &pieces, outer.map(|outer| outer.first), &function, debug);
+            let outer = outer.filter(|outer| outer.owner == extent.owner).map(|outer| outer.first);
+            // The prologue has the line of the function's heading.
+            let before = debug.rows(start..machine.header).take(PROLOGUE_ROWS);
+            let heading =
+                || before.filter_map(|row| extent.line_of(&debug.raw_frames(row.0).ok()?)).min();
+            let above = outer.or_else(heading).unwrap_or(0);
+            extent.find_heading(above, &body, &pieces(&machine.sequel, debug));
         }
         extents.push(extent);
     }
     extents
 }
 
-/// gfortran gives the test of a vector copy no line, so that it seems to be a statement of the body.
-/// The `do` shows only in the remainder, which follows.
-fn do_line(
-    extent: &Extent,
-    pieces: &[&Piece],
-    outer: Option<u32>,
-    function: &Range<u64>,
-    debug: &DebugInfo,
-) -> u32 {
-    let line_of = |frames: &[RawFrame]| {
-        let own = frames.iter().find(|frame| frame.entry == extent.owner);
-        own.filter(|frame| frame.file == Some(&extent.file))?.line
-    };
-    let lines = |code: Range<u64>| {
-        debug.rows(code).filter_map(|row| line_of(&debug.raw_frames(row.0).ok()?))
-    };
-    // The prologue has the line of the `subroutine`.
-    let above =
-        outer.or_else(|| lines(function.start..extent.test).take(NEARBY_ROWS).min()).unwrap_or(0);
-    let body = pieces.iter().filter_map(|piece| line_of(&piece.0)).filter(|&line| line > above);
-    let first = body.fold(extent.first, u32::min);
-    let after: Vec<_> = lines(extent.test..function.end).take(NEARBY_ROWS).collect();
-    let remainder = after.iter().rev().skip_while(|line| !(first..=extent.last).contains(line));
-    remainder.copied().filter(|line| (above + 1..first).contains(line)).max().unwrap_or(first)
+impl Extent {
+    fn line_of(&self, frames: &[RawFrame]) -> Option<u32> {
+        frames
+            .iter()
+            .find(|frame| frame.entry == self.owner)
+            .filter(|frame| frame.file == Some(&self.file))?
+            .line
+    }
+
+    /// GCC can give the test of a vector copy no line, so that it seems to be a statement of the body.
+    /// The `do` or `for` then shows only in the remainder, on a line below `above`.
+    fn find_heading(&mut self, above: u32, body: &[&Piece], sequel: &[Piece]) {
+        let body =
+            body.iter().filter_map(|piece| self.line_of(&piece.0)).filter(|&line| line > above);
+        let first = body.fold(self.first, u32::min);
+        let after = sequel.iter().rev().filter_map(|piece| self.line_of(&piece.0));
+        let remainder = after.skip_while(|line| !(first..=self.last).contains(line));
+        self.first =
+            remainder.filter(|line| (above + 1..first).contains(line)).max().unwrap_or(first);
+    }
 }
 
 impl SourceLoops {
     pub fn of(
-        function: &Range<u64>,
+        start: u64,
         structure: &Structure,
         namer: &Namer,
         mut debug: Option<&mut DebugInfo>,
     ) -> Self {
         let mut extents = debug
             .as_deref()
-            .map(|debug| extents(function.clone(), structure, debug))
+            .map(|debug| extents(start, structure, debug))
             .unwrap_or_default()
             .into_iter();
         let (mut loops, mut positions) = (Self::default(), FxHashMap::default());
@@ -187,7 +199,7 @@ impl SourceLoops {
                     lines: extent
                         .as_ref()
                         .map(|extent| (extent.file.clone(), extent.first, extent.last)),
-                    offset: (machine.header - function.start) as u32,
+                    offset: (machine.header - start) as u32,
                 });
                 loops.all.push(Known {
                     described,
@@ -206,6 +218,10 @@ impl SourceLoops {
             loops.of_machine.push(position);
         }
         loops
+    }
+
+    pub fn has_inner(&self, outer: usize) -> bool {
+        self.all.iter().any(|known| known.parent == Some(outer))
     }
 
     pub fn have_lines(&self) -> bool {

@@ -1,0 +1,242 @@
+//! What a program loses to us, and how soon the answer comes, beside perf and samply.
+//!
+//! The tools take turns, so that all meet the same machine. `docs/performance.md` has the results.
+
+mod figures;
+#[allow(dead_code, unused_imports)]
+#[path = "../src/model/mod.rs"]
+mod model;
+#[allow(dead_code, unused_imports)]
+#[path = "../src/store/mod.rs"]
+mod store;
+mod workloads;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+use std::time::{Duration, SystemTime};
+
+use figures::{
+    PROFILER, bytes_in, cost_of, is_wanted, median, report, seconds_of, stdout_of, summary_of,
+};
+use hpcrun_sampler::EASING;
+use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Symbolizer};
+use inferno::collapse::Collapse;
+use store::{Directory, Journal, Step};
+use workloads::{MPIEXEC, lammps, shell};
+
+/// Without `--user-callchains`, recent kernels refuse it stacks.
+const PERF: &str = "perf record -q -e cpu-clock:u -o perf.data";
+const STACKS: &str = "--user-callchains --call-graph dwarf";
+/// High enough to clear the noise.
+const FAST: f64 = 4999.0;
+const STOLEN_ROUNDS: usize = 9;
+/// Two ranks for this long at this rate give 100,000 samples and a little more.
+const LAMMPS_SECONDS: u32 = 26;
+const LAMMPS_RATE: u32 = 1999;
+const LAMMPS_ROUNDS: usize = 3;
+
+/// The collector's part of both cores, in percent, once the rate has been eased.
+fn eased_collector(directory: &Path, cores: f64) -> f64 {
+    let script =
+        format!("exec {PROFILER} -qo eased --ease-after 5s {MPIEXEC} -n {cores} ./stolen 20");
+    let mut job = shell(directory, &script).stdout(Stdio::null()).spawn().expect("it starts");
+    let [before, after] = [9, 10].map(|seconds| {
+        std::thread::sleep(Duration::from_secs(seconds));
+        let name = &Directory::at(directory.join("eased")).journals().expect("it is there")[0].name;
+        Journal::read(&directory.join("eased").join(name))
+            .ok()
+            .and_then(|journal| journal.host)
+            .expect("it is there")
+    });
+    assert!(before.eased.is_some() && job.wait().expect("it ends").success());
+    fs::remove_dir_all(directory.join("eased")).expect("it is there");
+    100.0 * (after.collector_cpu_nanos - before.collector_cpu_nanos) as f64
+        / (after.now - before.now) as f64
+        / cores
+}
+
+fn stolen(directory: &Path) -> bool {
+    workloads::build(directory, "stolen", "mpicc.openmpi");
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let tools = [
+        ("no profiler", String::new()),
+        ("perf without stacks", format!("{PERF} -F {FAST}")),
+        ("hpcrun-rs", format!("{PROFILER} -qo out -F {FAST}")),
+        ("perf without stacks again", format!("{PERF} -F {FAST}")),
+        ("perf with 8 KB stacks", format!("{PERF} -F {FAST} {STACKS},8192")),
+        ("perf with 64 KB stacks", format!("{PERF} -F {FAST} {STACKS},65528")),
+    ];
+    let run = |tool: &(&str, String)| -> f64 {
+        let script = format!(
+            "{} {MPIEXEC} --bind-to core:overload-allowed -n {cores} ./stolen 1; rm -rf out perf.data",
+            tool.1
+        );
+        stdout_of(&mut shell(directory, &script)).trim().parse().expect("it prints a percentage")
+    };
+    let rounds: Vec<_> = (0..STOLEN_ROUNDS).map(|_| tools.each_ref().map(run)).collect();
+    let taken = |round: &[f64; 6], tool: usize| round[tool] - median(&rounds, |round| round[0]);
+    println!("CPU taken from {cores} full cores at {FAST} Hz, median of {STOLEN_ROUNDS}:");
+    report("with no profiler, %", &rounds, |round| round[0], None);
+    let mut is_met = true;
+    for (tool, (name, _)) in tools.iter().enumerate().skip(1) {
+        report(&format!("{name}, % more"), &rounds, |round| taken(round, tool), None);
+        if tool > 1 {
+            is_met &= report(
+                "  times perf without stacks",
+                &rounds,
+                |round| taken(round, tool) / taken(round, 1),
+                (tool == 2).then_some(1.4),
+            );
+        }
+    }
+    let (eased_rate, collector) = (499.0 / EASING as f64, eased_collector(directory, cores as f64));
+    println!("A long run, at {eased_rate:.0} Hz:");
+    report("cost of a sample, us", &rounds, |round| 1e4 * taken(round, 2) / FAST, None);
+    report("that times the rate, %", &rounds, |round| taken(round, 2) / FAST * eased_rate, None);
+    is_met
+        & report(
+            "with all of the collector's time, %",
+            &rounds,
+            |round| taken(round, 2) / FAST * eased_rate + collector,
+            Some(0.2),
+        )
+}
+
+/// From the end of the last rank to the end of `work`, which gets the job's command.
+fn seconds_after(directory: &Path, work: impl FnOnce(&str)) -> f64 {
+    work(&format!(
+        "{MPIEXEC} -n 2 sh -c '{}; date +%s.%N >ended'",
+        lammps(directory, LAMMPS_SECONDS)
+    ));
+    let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64();
+    now - fs::read_to_string(directory.join("ended"))
+        .expect("it is there")
+        .trim()
+        .parse::<f64>()
+        .expect("it is a time")
+}
+
+fn draw_perfs_flame_graph(directory: &Path) {
+    let mut script = shell(directory, "perf script --no-inline 2>/dev/null")
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("it starts");
+    let (text, mut folded) =
+        (BufReader::new(script.stdout.take().expect("it is piped")), Vec::new());
+    inferno::collapse::perf::Folder::default()
+        .collapse(text, &mut folded)
+        .expect("it is perf's text");
+    assert!(script.wait().expect("it ends").success());
+    let svg = File::create(directory.join("perf.svg")).expect("it can be made");
+    inferno::flamegraph::from_reader(&mut Default::default(), &folded[..], svg)
+        .expect("it has stacks");
+}
+
+/// What the merge spends on the loops and listings of LAMMPS's own code, once that has its names.
+fn loop_seconds(profile: &Path) -> f64 {
+    let name = &Directory::at(profile).journals().expect("it is there")[0].name;
+    let journal = Journal::read(&profile.join(name)).expect("it is whole");
+    let own = journal
+        .images
+        .values()
+        .filter(|image| image.path().to_string_lossy().contains("liblammps"));
+    let each = own.map(|image| {
+        let addresses = journal.nodes.iter().filter_map(|(_, node)| match node.label {
+            Step::Code { image: id, address } if id == image.id => Some(ImageAddress(address)),
+            _ => None,
+        });
+        let mut symbolizer = Symbolizer::new(
+            image.path(),
+            None,
+            ElfFile::open(image.path()).ok(),
+            &DebugSearch::default(),
+        );
+        let addresses: BTreeSet<_> = addresses.map(|address| address.0).collect();
+        addresses.iter().for_each(|&address| _ = symbolizer.place(ImageAddress(address)));
+        seconds_of(|| {
+            let spots =
+                addresses.iter().filter_map(|&address| symbolizer.spot(ImageAddress(address)));
+            spots
+                .map(|spot| spot.routine)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .for_each(|start| _ = symbolizer.listing(start));
+        })
+    });
+    each.sum()
+}
+
+fn answer(directory: &Path) -> bool {
+    let (profile, run) =
+        (directory.join("out"), |script: &str| _ = stdout_of(&mut shell(directory, script)));
+    let round = |_| {
+        run("rm -rf out perf.data");
+        let ours = seconds_after(directory, |job| {
+            run(&format!("{PROFILER} -o out -F {LAMMPS_RATE} {job}"))
+        });
+        let (samples, bytes) =
+            (summary_of(&profile)("/samples"), bytes_in(&profile, "") - bytes_in(&profile, ".svg"));
+        run("rm out/profile");
+        let (merge, loops) = (cost_of("merge", &profile)[0], loop_seconds(&profile));
+        let perf = seconds_after(directory, |job| {
+            run(&format!("{PERF} -F {LAMMPS_RATE} {STACKS} {job}"));
+            draw_perfs_flame_graph(directory);
+        });
+        let samply = seconds_of(|| run("samply import --save-only -o samply.json perf.data"));
+        [
+            samples,
+            ours,
+            perf,
+            100.0 * ours / perf,
+            samply,
+            bytes / samples,
+            bytes_in(directory, "perf.data") / samples,
+            merge,
+            100.0 * loops / (merge - loops),
+        ]
+    };
+    let rounds: Vec<_> = (0..LAMMPS_ROUNDS).map(round).collect();
+    println!("LAMMPS on 2 ranks at {LAMMPS_RATE} Hz, median of {LAMMPS_ROUNDS}:");
+    let figures = [
+        ("samples", None),
+        ("end to summary and SVG, s", Some(0.3)),
+        ("perf, to an SVG, s", None),
+        ("ours in % of that", Some(1.0)),
+        ("samply's import, s", None),
+        ("bytes for each sample", Some(6.0)),
+        ("perf's", None),
+        ("the merge alone, s", None),
+        ("what loops add to that, %", Some(10.0)),
+    ];
+    let met = figures
+        .into_iter()
+        .enumerate()
+        .map(|(at, (name, limit))| report(name, &rounds, |round| round[at], limit));
+    met.filter(|is_met| !is_met).count() == 0
+}
+
+fn start(directory: &Path) -> bool {
+    let run = |number| {
+        seconds_of(|| {
+            _ = stdout_of(&mut shell(directory, &format!("exec {PROFILER} -o true{number} true")))
+        })
+    };
+    println!("A command that does nothing, median of 21:");
+    report(
+        "hpcrun-rs true, s",
+        &(0..21).map(run).collect::<Vec<_>>(),
+        |&seconds| seconds,
+        Some(0.1),
+    )
+}
+
+fn main() -> ExitCode {
+    let directory = tempfile::tempdir().expect("a directory can be made");
+    let cases = [("start", start as fn(&Path) -> bool), ("stolen", stolen), ("answer", answer)];
+    let missed =
+        cases.iter().filter(|(name, case)| is_wanted(name) && !case(directory.path())).count();
+    if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,23 @@
+//! Reading rings that no kernel wrote, for benchmarks and fuzzing.
+
+use crate::order::{Unread, read_in_order};
+use crate::record::Source;
+use crate::{Record, TargetId};
+
+/// Visits all records of the `rings` in time order. An event's id is its target's number. Above that
+/// it has 0 for a clock with this period, or else the kind of another event.
+pub fn replay(rings: &[&[u8]], period_nanos: u64, mut visit: impl FnMut(Record)) {
+    let due: Vec<_> = rings.iter().map(|ring| ring.len()).collect();
+    let mut unread: Vec<_> = rings.iter().map(|ring| Unread::new(ring, &[])).collect();
+    let sources = [
+        Source::Clock(period_nanos),
+        Source::Counter(0, None),
+        Source::Counter(1, Some(1)),
+        Source::Breakpoint,
+        Source::Births,
+    ];
+    let source_of = |id: u64| Some((TargetId(id as u32), *sources.get((id >> 32) as usize)?));
+    read_in_order(&mut unread, &due, &mut Vec::new(), |ring, bytes| {
+        Record::parse(bytes, ring as u32, source_of).into_iter().for_each(&mut visit);
+    });
+}

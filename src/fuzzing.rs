@@ -1,0 +1,231 @@
+//! What the fuzzer and the property tests feed with any bytes. None of it may panic, hang or run out of memory.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use hpcrun_sampler::{Body, Catalogue, CounterPlan, Machine};
+use hpcrun_unwinder::{
+    AddressSpace, DebugSearch, ElfFile, ImageAddress, Process, Symbolizer, ThreadState, Unwinder,
+};
+use indicatif::ProgressBar;
+
+use crate::analysis::{self, By, Order, Selection, Shape};
+use crate::model::Profile;
+use crate::store::{Directory, NameSettings, unpacked};
+use crate::{launch, merge, view};
+
+/// Takes any bytes.
+pub type Target = fn(&[u8]);
+
+/// Each by the name that `scripts/fuzz` knows it by.
+pub const TARGETS: [(&str, Target); 6] = [
+    ("rings", rings),
+    ("journal", journal),
+    ("profile", profile),
+    ("launcher", launcher),
+    ("events", events),
+    ("image", image),
+];
+
+fn rings(bytes: &[u8]) {
+    let (first, second) = bytes.split_at(bytes.len() / 16 * 8);
+    hpcrun_sampler::replay(&[first, second], 1000, |record| {
+        if let Body::Sample(sample) = record.body {
+            assert!(sample.stack.len() + 8 * sample.kernel_addresses().count() <= bytes.len());
+        }
+    });
+}
+
+fn show(profile: &Profile) {
+    for time in [None, Some(1..u64::MAX)] {
+        let Ok(selected) = (Selection { time, ..Selection::default() }).apply(profile) else {
+            continue;
+        };
+        let screen = view::Screen { width: Some(80), has_colour: false };
+        let sink =
+            &mut view::Sink { out: &mut std::io::sink(), format: view::Format::Table, screen };
+        _ = view::summary(sink, &selected, (&analysis::summarise(&selected), &[]), &[], None);
+        _ = view::diagnosis(sink, &selected, &analysis::diagnose(&selected, None), 10);
+        for by in [By::Line, By::Loop, By::Thread] {
+            _ = view::report(sink, &selected, by, &analysis::rank_by(&selected, by));
+        }
+        _ = analysis::annotate(&selected, None, None)
+            .map(|files| view::annotate(sink, &selected, &files));
+        _ = analysis::annotate_assembly(&selected, None, None)
+            .map(|code| view::assembly(sink, &selected, &code));
+        _ = view::flame_graph(
+            &selected,
+            &analysis::calls(&selected, Shape::default(), Order::Name),
+            false,
+        );
+    }
+}
+
+/// Checksums and compression would stop nearly every change, so `bytes` are also tried as the
+/// [`unpacked`] form of a file.
+fn with_file(name: &str, bytes: &[u8], read: impl Fn(&Directory)) {
+    let folder = tempfile::tempdir().expect("a directory can be made");
+    for bytes in [bytes, &unpacked::pack(bytes)] {
+        fs::write(folder.path().join(name), bytes).expect("there is room");
+        read(&Directory::at(folder.path()));
+    }
+}
+
+fn load(directory: &Directory) {
+    _ = merge::load(directory, &ProgressBar::hidden()).inspect(show);
+}
+
+fn journal(bytes: &[u8]) {
+    with_file("a.journal", bytes, |directory| {
+        load(directory);
+        merge::Follower::new(directory, NameSettings::default()).read_on();
+    });
+}
+
+fn profile(bytes: &[u8]) {
+    with_file("profile", bytes, load);
+}
+
+/// A word for each line, and after a zero the text of the launch file that `FILE` names.
+fn launcher(bytes: &[u8]) {
+    let (mut parts, file) = (
+        bytes.splitn(2, |&byte| byte == 0),
+        tempfile::NamedTempFile::new().expect("it can be made"),
+    );
+    let words = parts.next().unwrap_or_default().split(|&byte| byte == b'\n');
+    fs::write(&file, parts.next().unwrap_or_default()).expect("there is room");
+    // No other file is ours to read.
+    let words = words.filter(|word| !word.contains(&b'/'));
+    let words = words.map(|word| {
+        if word == b"FILE" { file.path().into() } else { OsString::from_vec(word.into()) }
+    });
+    launch::wrap_as_each(&["launcher".into()].into_iter().chain(words).collect::<Vec<_>>());
+}
+
+fn events(bytes: &[u8]) {
+    thread_local!(static HOST: (Catalogue, Option<Machine>) = (Catalogue::of_this_host(), Machine::read().ok()));
+    let names =
+        hpcrun_sampler::split_event_list(&String::from_utf8_lossy(bytes)).unwrap_or_default();
+    HOST.with(|(catalogue, machine)| {
+        _ = machine.as_ref().map(|machine| CounterPlan::new(catalogue, machine, &names, 499))
+    });
+}
+
+/// An ELF file, whose bytes also serve as the stack, at addresses throughout it.
+fn image(bytes: &[u8]) {
+    const PLACES: u64 = 64;
+    const STACK: u64 = 1 << 40;
+    let (Ok(elf), Ok(again)) = (ElfFile::from_bytes(bytes), ElfFile::from_bytes(bytes)) else {
+        return;
+    };
+    let (mut unwinder, mut space, length) =
+        (Unwinder::default(), AddressSpace::default(), bytes.len() as u64);
+    let image = unwinder.add_image(Some(Arc::new(elf)));
+    let bias = unwinder.map(&mut space, 0..length, 0, image);
+    let mut symbolizer = Symbolizer::new(Path::new(""), None, Some(again), &DebugSearch::default());
+    let words = bytes.as_chunks().0.iter().take(512).map(|word| u64::from_le_bytes(*word) % length);
+    let stack: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
+    for pc in (0..PLACES).map(|place| place * length / PLACES) {
+        let thread = ThreadState { pc, general: &std::array::from_fn(|_| STACK), stack: &stack };
+        unwinder.walk(Process { space: &space, memory: None }, thread, &mut Vec::new());
+        symbolizer.place(ImageAddress(pc.wrapping_sub(bias)));
+        let spot = symbolizer.spot(ImageAddress(pc.wrapping_sub(bias)));
+        spot.and_then(|spot| symbolizer.listing(spot.routine))
+            .inspect(|listing| _ = listing.disassemble());
+    }
+}
+
+/// Good inputs for a target to start from. `frozen` is the folder of the stored profiles.
+pub fn seeds(target: &str, frozen: &Path) -> Vec<Vec<u8>> {
+    let files = |part: &str| {
+        let folders = ["x86-64", "aarch64"].map(|name| frozen.join(name).join(part));
+        let entries = folders
+            .into_iter()
+            .flat_map(|folder| fs::read_dir(folder).expect("it is there").flatten());
+        entries.filter_map(|entry| {
+            Some((entry.file_name().into_string().ok()?, fs::read(entry.path()).ok()?))
+        })
+    };
+    let stored = || {
+        files("run").filter(|file| file.0.ends_with(target)).map(|file| unpacked::unpack(&file.1))
+    };
+    let lines = |lines: &[&str]| {
+        lines.iter().map(|line| line.replace(' ', "\n").replace('~', " ").into()).collect()
+    };
+    match target {
+        "journal" | "profile" => stored().collect(),
+        "image" => files("run/images").map(|file| file.1).collect(),
+        "launcher" => lines(&[
+            "-n 2 --mca a b -x A=1 ./app in : -host h -np=1 -wdir d app -- x",
+            "-configfile FILE\0-n~2~-env~A~b~app~x #~no -n~1~app",
+            "-lN2 --ntasks 4 --multi-prog FILE\x000-1,3~app~%t *~\\ app",
+            "--app FILE\0-np~1~app",
+        ]),
+        "events" => lines(&[
+            "PAPI_TOT_CYC,~page-faults:u,cache,r01c2",
+            "cpu/event=0x3c,umask=1,inv/k,software/config=2/",
+        ]),
+        // A sample with two kernel frames and a stack, then a mapping.
+        _ => {
+            let sample =
+                [&[9 | 248 << 48, 0, 7, 5, 2, 1, 2, 2][..], &[0; 17], &[32, 1, 2, 3, 4, 24]]
+                    .concat();
+            let mapping = [10 | 104 << 48, 7, 4096, 4096, 0, 1, 2, 0, 0, 0x612f, 7, 6, 0];
+            vec![
+                [&sample[..], &mapping]
+                    .concat()
+                    .repeat(2)
+                    .into_iter()
+                    .flat_map(u64::to_ne_bytes)
+                    .collect(),
+            ]
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::{RngSeed, TestRunner};
+
+    use super::*;
+
+    #[test]
+    fn changed_inputs_are_read_or_refused() {
+        let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen");
+        for (name, target) in TARGETS {
+            let seeds = seeds(name, &frozen);
+            assert!(!seeds.is_empty(), "{name}");
+            let config = ProptestConfig {
+                rng_seed: RngSeed::Fixed(1),
+                cases: 200,
+                failure_persistence: None,
+                ..Default::default()
+            };
+            let inputs =
+                (any::<Index>(), prop::collection::vec((any::<Index>(), any::<u8>()), 1..4));
+            let result = TestRunner::new(config).run(&inputs, |(seed, changes)| {
+                let mut bytes = seed.get(&seeds).clone();
+                changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+                target(&bytes);
+                Ok(())
+            });
+            assert!(result.is_ok(), "{name}: {result:?}");
+        }
+    }
+
+    /// Each file is named after its target, and once made that fail.
+    #[test]
+    fn what_the_fuzzer_has_found_stays_mended() {
+        let found = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/found")).unwrap();
+        for entry in found.flatten() {
+            let name = entry.file_name().into_string().unwrap();
+            let target = TARGETS.iter().find(|target| name.starts_with(target.0)).unwrap().1;
+            target(&fs::read(entry.path()).unwrap());
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Nanoseconds or events by call path. A large job has a hundred million such pairs, so they are packed.
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Id, NodeId, varint};
+
+/// A smaller unit would save little.
+const LEAST_UNIT: u64 = 1000;
+/// In place of a multiple of the unit: the cost itself follows.
+const IRREGULAR: u64 = 0;
+
+/// Ascending by path, without zeros.
+#[derive(Clone, Debug, Default)]
+pub struct Costs {
+    /// A unit, and then for each path the step from the one before and its multiple of the unit.
+    packed: Box<[u8]>,
+    /// Of those.
+    total: u64,
+    end: u32,
+    /// In place of those, while they are being added to.
+    open: Vec<(NodeId, u64)>,
+}
+
+#[derive(Clone)]
+pub struct CostIter<'a> {
+    packed: &'a [u8],
+    unit: u64,
+    node: u32,
+    open: std::slice::Iter<'a, (NodeId, u64)>,
+}
+
+/// Adds costs up by path, without hashing.
+#[derive(Debug, Default)]
+pub struct PathSums {
+    by_path: Vec<u64>,
+    touched: Vec<NodeId>,
+}
+
+/// Most costs are a number of samples that weigh the same.
+fn unit_of(costs: &[(NodeId, u64)]) -> u64 {
+    let divisor = |mut a: u64, mut b: u64| {
+        while b > 0 {
+            (a, b) = (b, a % b);
+        }
+        a
+    };
+    let some = costs.iter().rev().step_by(costs.len() / 8 + 1).map(|cost| cost.1);
+    let unit = some.reduce(|unit, cost| {
+        Some(divisor(unit, cost)).filter(|&less| less >= LEAST_UNIT).unwrap_or(unit)
+    });
+    unit.filter(|&unit| unit >= LEAST_UNIT).unwrap_or(1)
+}
+
+impl Costs {
+    fn of_ascending(costs: &[(NodeId, u64)]) -> Self {
+        let Some(last) = costs.last() else { return Self::default() };
+        let (unit, mut packed) = (unit_of(costs), Vec::with_capacity(10 + 4 * costs.len()));
+        let (mut before, mut total) = (0, 0u64);
+        varint::push(&mut packed, unit);
+        for &(node, cost) in costs {
+            varint::push(&mut packed, (node.0 - std::mem::replace(&mut before, node.0)).into());
+            let multiple = if cost % unit == 0 { cost / unit } else { IRREGULAR };
+            varint::push(&mut packed, multiple);
+            if multiple == IRREGULAR {
+                varint::push(&mut packed, cost);
+            }
+            total = total.saturating_add(cost);
+        }
+        Self {
+            packed: packed.as_slice().into(),
+            total,
+            end: last.0.0.saturating_add(1),
+            open: Vec::new(),
+        }
+    }
+
+    pub fn iter(&self) -> CostIter<'_> {
+        let mut packed = &*self.packed;
+        CostIter {
+            unit: varint::take(&mut packed).unwrap_or(1),
+            packed,
+            node: 0,
+            open: self.open.iter(),
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.open.iter().fold(self.total, |total, cost| total.saturating_add(cost.1))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.end() == 0
+    }
+
+    /// One past the highest id.
+    pub fn end(&self) -> usize {
+        self.open.last().map_or(self.end as usize, |last| last.0.index() + 1)
+    }
+
+    pub fn packed_bytes(&self) -> usize {
+        self.packed.len()
+    }
+
+    /// Unpacks them for good. It is quickest if `more` ascends too.
+    pub fn add(&mut self, more: &[(NodeId, u64)]) {
+        if !self.packed.is_empty() {
+            *self = Self { open: self.iter().collect(), ..Self::default() };
+        }
+        let (totals, mut at) = (&mut self.open, 0);
+        for &(node, cost) in more.iter().filter(|cost| cost.1 > 0) {
+            if at > 0 && totals[at - 1].0 >= node {
+                at = totals.partition_point(|total| total.0 < node);
+            }
+            at += totals[at..].iter().take_while(|total| total.0 < node).count();
+            match totals.get_mut(at).filter(|total| total.0 == node) {
+                Some(total) => total.1 = total.1.saturating_add(cost),
+                None => totals.insert(at, (node, cost)),
+            }
+        }
+    }
+}
+
+impl Iterator for CostIter<'_> {
+    type Item = (NodeId, u64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Some(step) = varint::take(&mut self.packed) else { return self.open.next().copied() };
+        self.node = self.node.saturating_add(step as u32);
+        let cost = match varint::take(&mut self.packed)? {
+            IRREGULAR => varint::take(&mut self.packed)?,
+            multiple => multiple.saturating_mul(self.unit),
+        };
+        Some((NodeId(self.node), cost))
+    }
+}
+
+/// In any order. Those of one path are added up.
+impl FromIterator<(NodeId, u64)> for Costs {
+    fn from_iter<I: IntoIterator<Item = (NodeId, u64)>>(costs: I) -> Self {
+        let mut costs: Vec<_> = costs.into_iter().filter(|cost| cost.1 > 0).collect();
+        costs.sort_unstable_by_key(|cost| cost.0);
+        costs.dedup_by(|later, first| {
+            first.1 = first.1.saturating_add(if later.0 == first.0 { later.1 } else { 0 });
+            later.0 == first.0
+        });
+        Self::of_ascending(&costs)
+    }
+}
+
+impl PartialEq for Costs {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Serialize for Costs {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.open.is_empty() {
+            true => to.serialize_bytes(&self.packed),
+            false => to.serialize_bytes(&Self::of_ascending(&self.open).packed),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Costs {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let costs = Self { packed: <&[u8]>::deserialize(from)?.into(), ..Self::default() };
+        let add = |(total, _): (u64, u32), (node, cost): (NodeId, u64)| {
+            Some((total.checked_add(cost)?, node.0.checked_add(1)?))
+        };
+        let (total, end) =
+            costs.iter().try_fold((0, 0), add).ok_or_else(|| Error::custom("too large"))?;
+        Ok(Self { total, end, ..costs })
+    }
+}
+
+impl PathSums {
+    #[inline]
+    pub fn add(&mut self, node: NodeId, cost: u64) {
+        if node.index() >= self.by_path.len() {
+            self.by_path.resize(node.index() + 1, 0);
+        }
+        let sum = &mut self.by_path[node.index()];
+        if *sum == 0 && cost > 0 {
+            self.touched.push(node);
+        }
+        *sum = sum.saturating_add(cost);
+    }
+
+    pub fn add_all(&mut self, costs: impl IntoIterator<Item = (NodeId, u64)>) {
+        costs.into_iter().for_each(|(node, cost)| self.add(node, cost));
+    }
+
+    /// Moves them to the end of `costs`, by path, and returns where they end.
+    pub fn move_to(&mut self, costs: &mut Vec<(NodeId, u64)>) -> usize {
+        self.touched.sort_unstable();
+        costs.extend(
+            self.touched
+                .drain(..)
+                .map(|node| (node, std::mem::take(&mut self.by_path[node.index()]))),
+        );
+        costs.len()
+    }
+
+    pub fn take(&mut self) -> Costs {
+        let mut costs = Vec::new();
+        self.move_to(&mut costs);
+        Costs::of_ascending(&costs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn sums_are_exact_whether_packed_stored_or_open(
+            pairs in prop::collection::vec((0..300u32, prop_oneof![(0..9u64).prop_map(|n| n * 2_004_008), 0..1u64 << 50]), 0..200),
+        ) {
+            let pairs: Vec<_> = pairs.into_iter().map(|(node, cost)| (NodeId(node * node), cost)).collect();
+            let mut sums = BTreeMap::<NodeId, u64>::new();
+            pairs.iter().filter(|pair| pair.1 > 0).for_each(|&(node, cost)| *sums.entry(node).or_default() += cost);
+            let (first, rest) = pairs.split_at(pairs.len() / 2);
+            let mut open: Costs = first.iter().copied().collect();
+            open.add(rest);
+            let stored = postcard::from_bytes(&postcard::to_stdvec(&open).unwrap()).unwrap();
+            for costs in [pairs.iter().copied().collect(), open, stored] {
+                prop_assert_eq!(costs.iter().collect::<Vec<_>>(), Vec::from_iter(sums.clone()));
+                prop_assert_eq!(costs.total(), sums.values().sum::<u64>());
+                prop_assert_eq!(costs.end(), sums.keys().last().map_or(0, |last| last.index() + 1));
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Appending to a journal, and keeping it small by checkpoints.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
+
+use super::Batch;
+use super::checkpoint::checkpoint;
+use super::journal::{CLOSED, Header};
+
+/// A checkpoint is due when the journal has this much, and twice the last one's size.
+const GROWTH: u64 = 8 << 20;
+/// One at the end spares the merge from adding up, which for a smaller journal takes no time.
+const WORTH_CLOSING: u64 = 128 << 10;
+/// These last chunks stay as they are, so that a live view reads on without starting again.
+const KEPT_CHUNKS: usize = 40;
+
+pub struct JournalWriter {
+    file: File,
+    path: PathBuf,
+    header: Header,
+    /// Of the last chunks.
+    ends: VecDeque<u64>,
+    due: u64,
+    /// Where the checkpoint that is being made cuts the journal.
+    making: Option<(u64, JoinHandle<anyhow::Result<Vec<u8>>>)>,
+}
+
+fn read(file: &File, part: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (part.end - part.start) as usize];
+    file.read_exact_at(&mut bytes, part.start).map(|()| bytes)
+}
+
+impl JournalWriter {
+    /// Fails if the file exists.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let (mut file, header) = (File::create_new(path)?, Header::FRESH);
+        file.write_all(&header.to_bytes())?;
+        Ok(Self {
+            file,
+            path: path.into(),
+            header,
+            ends: VecDeque::new(),
+            due: GROWTH,
+            making: None,
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
+        self.write(&batch.to_chunk()?)?;
+        // If a checkpoint fails, the journal is only larger.
+        _ = self.tend();
+        Ok(())
+    }
+
+    pub fn close(mut self) -> io::Result<()> {
+        let end = self.file.stream_position()?;
+        if end >= WORTH_CLOSING {
+            _ = read(&self.file, 0..end)
+                .map_err(Into::into)
+                .and_then(checkpoint)
+                .map(|chunks| self.replace(end, &chunks));
+        }
+        self.write(CLOSED)
+    }
+
+    /// Synced, because a network file system otherwise keeps it on this host for a long time.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)?;
+        if super::is_on_network(&self.file) { self.file.sync_data() } else { Ok(()) }
+    }
+
+    /// A checkpoint is made on a thread of its own, so that appending goes on.
+    fn tend(&mut self) -> anyhow::Result<()> {
+        let end = self.file.stream_position()?;
+        self.ends.push_back(end);
+        let cut = (self.ends.len() > KEPT_CHUNKS).then(|| self.ends.pop_front()).flatten();
+        if let Some((cut, making)) = self.making.take_if(|making| making.1.is_finished()) {
+            self.replace(cut, &making.join().map_err(|_| io::Error::other("it failed"))??)?;
+        } else if let Some(cut) = cut.filter(|_| end >= self.due && self.making.is_none()) {
+            self.due = 2 * end;
+            let file = self.file.try_clone()?;
+            self.making = Some((
+                cut,
+                thread::Builder::new().spawn(move || checkpoint(read(&file, 0..cut)?))?,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Puts `chunks` in place of all before `cut`. A reader finds the old file or the new one.
+    fn replace(&mut self, cut: u64, chunks: &[u8]) -> io::Result<()> {
+        if self.path.metadata()?.ino() != self.file.metadata()?.ino() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let header = Header {
+            end: (Header::BYTES + chunks.len()) as u64,
+            covered: self.header.written(cut),
+        };
+        let end = self.file.stream_position()?;
+        let (later, staged) = (read(&self.file, cut..end)?, self.path.with_extension("new"));
+        let written = File::create_new(&staged).and_then(|mut file| {
+            [&header.to_bytes(), chunks, &later]
+                .into_iter()
+                .try_for_each(|part| file.write_all(part))?;
+            file.sync_data()?;
+            fs::rename(&staged, &self.path).map(|()| file)
+        });
+        self.file = written.inspect_err(|_| _ = fs::remove_file(&staged))?;
+        (self.header, self.due) = (header, GROWTH.max(2 * (header.end + end - cut)));
+        self.ends.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Node, NodeId, StackCounts};
+    use crate::store::{Journal, JournalTail, Pulse, Step, Stretch, Times, Track};
+
+    /// Flush `number` of three threads, which are on path `tick / 8 % 5` at each of its 16 ticks.
+    fn flush(number: u64) -> Batch {
+        let (mut batch, ticks) = (Batch::default(), 16 * number..16 * (number + 1));
+        let node = |tick: u64| NodeId((tick / 8 % 5) as u32);
+        batch.host.stride = if number < 50 { 1 } else { 4 };
+        batch.first_node = number as u32;
+        batch.nodes.push(Node { parent: None, label: Step::Kernel(number) });
+        for thread in 0..3 {
+            let (stacks, on_cpu) = (
+                StackCounts { exact: 16, ..Default::default() },
+                ticks.clone().map(|tick| (node(tick), 1000 + tick)),
+            );
+            batch.times.push(Times {
+                thread,
+                stacks,
+                on_cpu: on_cpu.collect(),
+                ..Times::default()
+            });
+            let stretch = |tick| Stretch {
+                ticks: tick..tick + 1,
+                node: node(tick),
+                phase: 1,
+                in_kernel: false,
+            };
+            let stride = u64::from(batch.host.stride);
+            let pulses = ticks.clone().step_by(stride as usize).map(|tick| Pulse {
+                tick,
+                event: 0,
+                node: node(tick),
+                phase: 1,
+                weight: stride,
+            });
+            batch.tracks.push(Track::new(
+                thread,
+                batch.host.stride,
+                ticks.clone().map(stretch).collect(),
+                pulses.collect(),
+            ));
+        }
+        batch
+    }
+
+    #[test]
+    fn checkpoints_keep_exact_totals_and_every_kept_tick_and_a_follower_reads_on() {
+        const FLUSHES: u64 = 300;
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("a.journal");
+        let (mut writer, mut tail) =
+            (JournalWriter::create(&path).unwrap(), JournalTail::new(path.clone()));
+        let (mut followed, mut written, mut shrinks) = (0, 0, 0);
+        for number in 0..FLUSHES {
+            let size = path.metadata().unwrap().len();
+            writer.due = if number % 100 == 60 { 0 } else { writer.due };
+            writer.append(&flush(number)).unwrap();
+            while writer.making.as_ref().is_some_and(|making| !making.1.is_finished()) {
+                thread::yield_now();
+            }
+            shrinks += u32::from(path.metadata().unwrap().len() < size);
+            followed += tail
+                .read(1 << 20)
+                .unwrap()
+                .iter()
+                .map(|batch| batch.times[2].on_cpu.total())
+                .sum::<u64>();
+            let now = Journal::written_at(&path).unwrap();
+            assert!(std::mem::replace(&mut written, now) < now);
+        }
+        let end = writer.file.stream_position().unwrap();
+        writer.replace(end, &checkpoint(read(&writer.file, 0..end).unwrap()).unwrap()).unwrap();
+        writer.close().unwrap();
+
+        let (journal, nanos) =
+            (Journal::read(&path).unwrap(), (0..16 * FLUSHES).map(|tick| 1000 + tick).sum());
+        assert!(tail.read(1 << 20).unwrap().is_empty() && tail.is_closed && !tail.is_replaced);
+        assert_eq!(
+            (shrinks, followed, journal.nodes.len(), journal.damaged_bytes),
+            (3, nanos, FLUSHES as usize, 0)
+        );
+        let own = &journal.tallies.threads[&2];
+        assert_eq!((own.times.on_cpu.total(), own.times.stacks.exact), (nanos, 16 * FLUSHES));
+        let shape = own
+            .tracks
+            .iter()
+            .flat_map(Track::stretches)
+            .map(|stretch| (stretch.ticks, stretch.node.0));
+        assert!(shape.eq((0..2 * FLUSHES).map(|run| (8 * run..8 * run + 8, (run % 5) as u32))));
+        assert_eq!(
+            own.tracks.iter().flat_map(Track::pulses).map(|pulse| pulse.weight).sum::<u64>(),
+            16 * FLUSHES
+        );
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+    }
+}
