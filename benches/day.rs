@@ -48,7 +48,7 @@ fn frames(real: &Journal, node: NodeId) -> Vec<Frame> {
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
     let (profile, day) =
-        (workloads::record_lammps(directory.path(), 499, 1), directory.path().join("day"));
+        (workloads::record_lammps(directory.path(), 499), directory.path().join("day"));
     let real = Journal::read(
         &profile.join(&Directory::at(&profile).journals().expect("it is there")[0].name),
     )

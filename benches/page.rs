@@ -29,10 +29,8 @@ const STRIDE: u32 = 32;
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    let (mut replay, large) = (
-        Replay::of(&record_lammps(directory.path(), 499, 1), 16, 64),
-        directory.path().join("large"),
-    );
+    let (mut replay, large) =
+        (Replay::of(&record_lammps(directory.path(), 499), 16, 64), directory.path().join("large"));
     replay.thin(STRIDE);
     replay.start(&large).par_iter_mut().enumerate().for_each(|(host, journal)| {
         let mut chunks = (0..FLUSHES_IN_TEN_MINUTES).map(|flush| replay.chunk(host as u32, flush));

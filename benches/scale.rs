@@ -1,6 +1,7 @@
 //! Merging and reading a job of 1,024 hosts and 131,072 threads, and one a tenth of that.
+//! One is made from LAMMPS and one from `regions.c`.
 //!
-//! With `KEEP=DIR`, the large job's journals stay there. `docs/performance.md` has the results.
+//! With `KEEP=DIR`, the journals stay there. `docs/performance.md` has the results.
 
 mod figures;
 mod generator;
@@ -13,12 +14,12 @@ mod store;
 mod workloads;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use figures::{PROFILER, bytes_in, cost_of, is_wanted, median, report, stdout_of};
 use generator::{Generator, THREADS_PER_HOST};
-use workloads::{MPIEXEC, record_lammps, shell};
+use workloads::{MPIEXEC, build, record, record_lammps, shell};
 
 const HOSTS: u32 = 1024;
 const ROUNDS: usize = 3;
@@ -42,14 +43,17 @@ fn shared(profile: &Path) -> [f64; 2] {
 }
 
 fn main() -> ExitCode {
-    let (directory, mut is_met) = (tempfile::tempdir().expect("a directory can be made"), true);
+    let (scratch, mut is_met) = (tempfile::tempdir().expect("a directory can be made"), true);
+    let directory = std::env::var_os("KEEP").map_or(scratch.path().into(), PathBuf::from);
+    build(&directory, "regions", "mpicc.openmpi");
     for (name, threads) in [("mpi", 1), ("hybrid", 8)].into_iter().filter(|case| is_wanted(case.0))
     {
-        let generator = Generator::of(&record_lammps(directory.path(), 4999, threads.min(2)));
-        let large = std::env::var_os("KEEP")
-            .map_or(directory.path().into(), std::path::PathBuf::from)
-            .join(name);
-        let small = directory.path().join(format!("small-{name}"));
+        let generator = Generator::of(&match threads {
+            1 => record_lammps(&directory, 4999),
+            _ => record(&directory, "regions.run", 4999, "./regions 6"),
+        });
+        let large = directory.join(name);
+        let small = directory.join(format!("small-{name}"));
         generator.write(&small, HOSTS / 10, threads);
         let paths = generator.write(&large, HOSTS, threads);
         let rounds: Vec<_> = (0..ROUNDS).map(|_| [round(&large), round(&small)]).collect();

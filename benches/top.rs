@@ -128,7 +128,7 @@ fn main() -> ExitCode {
         is_met &= report("first rows, s", &runs, |run| run[0], Some(2.0));
         is_met &= report("view and relay, % of one CPU", &runs, |run| run[1], Some(2.0));
     }
-    let real = record_lammps(directory, 499, 1);
+    let real = record_lammps(directory, 499);
     let [small, large] = [(1, 2), (100, 100)].map(|(hosts, ranks)| Replay::of(&real, hosts, ranks));
     for (job, replay, age, options) in [
         ("2 ranks, new", &small, 30, ""),

@@ -75,7 +75,7 @@ fn capture(pid: i32, window: u32) -> Vec<Vec<u8>> {
 
 /// Time passes as the collector takes it. A ring is freed only at the end of a drain. Returns the
 /// samples that were lost, the nanoseconds for each of the others, and the fullest ring in percent.
-fn replay_host(pid: i32, samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
+fn replay_host((pid, cpus): (i32, u32), samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
     let (clock, measure) = (
         Clock::new(),
         Measure {
@@ -88,13 +88,13 @@ fn replay_host(pid: i32, samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
         },
     );
     let mut observer = Observer::new(Tally::new(PERIOD, clock.unix_now()), Gate::new(&measure));
-    observer.targets.extend((0..CPUS).map(|cpu| (TargetId(cpu), (Slot(0), RankKey::default()))));
+    observer.targets.extend((0..cpus).map(|cpu| (TargetId(cpu), (Slot(0), RankKey::default()))));
     let threads =
         procfs::process::Process::new(pid).and_then(|process| process.tasks()).expect("it runs");
     let tids: Vec<_> = threads.flatten().map(|thread| thread.tid).collect();
     let (size, start) = (samples[0].len() as u64, clock.now());
     let (room, due) = (plan.ring_bytes / size, u64::from(plan.wake_at_bytes()).div_ceil(size));
-    let mut rings = vec![Vec::<u8>::new(); CPUS as usize];
+    let mut rings = vec![Vec::<u8>::new(); cpus as usize];
     let (mut now, mut read, mut flushed, mut busy, mut lost, mut fullest, mut exact) =
         (0, 0, 0, 0.0, 0, 0, 0);
     while now < REPLAYED {
@@ -106,7 +106,7 @@ fn replay_host(pid: i32, samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
                 ring.extend(
                     &samples[workloads::draw([cpu, number as u32]) as usize % samples.len()],
                 );
-                let time = start + number * PERIOD + u64::from(cpu) * PERIOD / u64::from(CPUS);
+                let time = start + number * PERIOD + u64::from(cpu) * PERIOD / u64::from(cpus);
                 let values = [
                     &u64::from(cpu).to_ne_bytes()[..],
                     &tids[cpu as usize].to_ne_bytes(),
@@ -123,7 +123,7 @@ fn replay_host(pid: i32, samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
         now += (1e9 * draining) as u64;
         let held = now / PERIOD - read;
         (lost, fullest, read) =
-            (lost + held.saturating_sub(room) * u64::from(CPUS), fullest.max(held), drained);
+            (lost + held.saturating_sub(room) * u64::from(cpus), fullest.max(held), drained);
         busy += draining;
         if now >= flushed + FLUSH {
             let flushing = seconds_of(|| {
@@ -159,14 +159,19 @@ fn main() -> ExitCode {
     let samples = capture(pid, plan.stack_window);
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGSTOP)
         .expect("it runs");
-    let runs: Vec<_> = (0..5).map(|_| replay_host(pid, &samples, plan)).collect();
+    let hosts = [2, CPUS].map(|cpus| {
+        (cpus, (0..5).map(|_| replay_host((pid, cpus), &samples, plan)).collect::<Vec<_>>())
+    });
     chain.kill().and_then(|()| chain.wait()).expect("it ends");
-    println!(
-        "{CPUS} busy CPUs at 499 Hz for 10 s, with rings of {} KB, median of 5:",
-        plan.ring_bytes >> 10
-    );
-    let is_met = report("lost samples", &runs, |run| run[0], Some(0.0))
-        & report("collector, ns for each sample", &runs, |run| run[1], Some(1000.0));
-    report("fullest ring, %", &runs, |run| run[2], None);
+    let mut is_met = true;
+    for (cpus, runs) in hosts {
+        println!(
+            "{cpus} busy CPUs at 499 Hz for 10 s, with rings of {} KB, median of 5:",
+            plan.ring_bytes >> 10
+        );
+        is_met &= report("lost samples", &runs, |run| run[0], Some(0.0))
+            & report("collector, ns for each sample", &runs, |run| run[1], Some(1000.0));
+        report("fullest ring, %", &runs, |run| run[2], None);
+    }
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

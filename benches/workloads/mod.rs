@@ -22,7 +22,7 @@ pub fn build(directory: &Path, name: &str, compiler: &str) {
     stdout_of(
         Command::new(compiler)
             .current_dir(directory)
-            .args(["-O2", "-g", "-pthread", "-o", name])
+            .args(["-O2", "-g", "-pthread", "-fopenmp", "-o", name])
             .arg(source),
     );
 }
@@ -37,14 +37,17 @@ pub fn lammps(directory: &Path, seconds: u32) -> String {
 }
 
 /// On 2 ranks. Returns the profile.
-pub fn record_lammps(directory: &Path, frequency: u32, threads: u32) -> PathBuf {
-    let (name, rank) = (format!("real{threads}"), lammps(directory, 6));
-    let options = if threads > 1 { format!("-sf omp -pk omp {threads}") } else { String::new() };
-    let record = format!(
-        "{PROFILER} -qo {name} -F {frequency} {MPIEXEC} --bind-to none -n 2 {rank} {options}"
+pub fn record(directory: &Path, name: &str, frequency: u32, rank: &str) -> PathBuf {
+    let record =
+        format!("{PROFILER} -qo {name} -F {frequency} {MPIEXEC} --bind-to none -n 2 {rank}");
+    stdout_of(
+        shell(directory, &record).env("OMP_WAIT_POLICY", "passive").env("OMP_NUM_THREADS", "2"),
     );
-    stdout_of(shell(directory, &record).env("OMP_WAIT_POLICY", "passive"));
     directory.join(name)
+}
+
+pub fn record_lammps(directory: &Path, frequency: u32) -> PathBuf {
+    record(directory, "real", frequency, &lammps(directory, 6))
 }
 
 /// A number that looks random, and is the same in every run.

@@ -9,6 +9,7 @@ mod event;
 mod kernel_symbols;
 mod machine;
 mod order;
+mod prefetch;
 mod record;
 mod registers;
 mod replay;

@@ -8,7 +8,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::prefetch::prefetch;
 use crate::record::{HEADER_BYTES, time_field};
+
+/// The registers, and the frames of most stacks, are in this much of a sample.
+const LIKELY_READ: usize = 4 << 10;
 
 /// The unread bytes of one ring: up to its end, then on from its start.
 #[derive(Debug)]
@@ -46,6 +50,15 @@ impl<'a> Unread<'a> {
         let time = self.word(self.consumed + time_offset)?;
         (size >= HEADER_BYTES && self.consumed + size <= self.len())
             .then_some((u64::from_ne_bytes(time), size))
+    }
+
+    /// Of the next record, its start and its end, which is beside the start of the one after.
+    fn prefetch(&self, size: usize) {
+        let wrap = self.before_wrap.len();
+        let rest = self.before_wrap.get(self.consumed..).filter(|rest| !rest.is_empty());
+        let rest = rest.unwrap_or_else(|| &self.after_wrap[self.consumed - wrap..]);
+        prefetch(rest.get(size - HEADER_BYTES..size + 32).unwrap_or_default());
+        prefetch(&rest[..rest.len().min(size).min(LIKELY_READ)]);
     }
 
     fn take<'s>(&mut self, size: usize, scratch: &'s mut Vec<u8>) -> &'s [u8]
@@ -87,6 +100,7 @@ pub(crate) fn read_in_order(
     while rings_due > 0
         && let Some(Reverse((_, index, size))) = next.pop()
     {
+        next.peek().inspect(|&&Reverse((_, index, size))| rings[index].prefetch(size));
         let ring = &mut rings[index];
         let was_due = ring.consumed < due[index];
         visit(index, ring.take(size, scratch));

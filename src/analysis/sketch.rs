@@ -86,18 +86,19 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
     for (rank, scripts) in (0..).map(Rank).zip(ranks) {
         for (number, script) in (0..).zip(*scripts) {
             let (mut thread, mut start) = (Thread { rank, number, ..Thread::default() }, 0);
+            let mut spans = Vec::new();
             for &(stack, ticks) in *script {
                 let (node, length) = (sketch.node(stack), ticks as u32);
                 let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
                 if is_wait { &mut thread.waits } else { &mut thread.costs }
                     .add(&[(node, ticks * TICK)]);
                 extend_timeline(
-                    &mut thread.timeline,
+                    &mut spans,
                     Span { start, length, node, phase: 1, in_kernel: false },
                 );
                 start += length;
             }
-            threads.push(thread);
+            threads.push(Thread { timeline: spans[..].into(), ..thread });
         }
     }
     sketch.finish(threads)

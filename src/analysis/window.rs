@@ -20,10 +20,14 @@ pub struct Window {
 /// Each phase's ticks on the workers.
 pub fn phases<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> BTreeMap<u32, u64> {
     let mut ticks = BTreeMap::new();
-    let workers = threads.into_iter().filter(|thread| !thread.is_helper);
-    for spans in workers.flat_map(|thread| thread.timeline.chunk_by(|a, b| a.phase == b.phase)) {
-        *ticks.entry(spans[0].phase).or_default() +=
-            spans.iter().map(|span| u64::from(span.length)).sum::<u64>();
+    let mut add =
+        |(phase, length): (u32, u32)| *ticks.entry(phase).or_default() += u64::from(length);
+    for Thread { timeline, .. } in threads.into_iter().filter(|thread| !thread.is_helper) {
+        match timeline.phase {
+            Some((_, 0)) => {}
+            Some(only) => add(only),
+            None => timeline.unpack().for_each(|span| add((span.phase, span.length))),
+        }
     }
     ticks
 }
@@ -67,14 +71,19 @@ impl Window {
     }
 
     fn spans_between(&self, thread: &Thread, ticks: Range<u32>) -> impl Iterator<Item = Span> {
-        let first = thread.timeline.partition_point(|span| span.ticks().end <= ticks.start);
-        let spans = thread.timeline[first..].iter().take_while(move |span| span.start < ticks.end);
+        // Most queries go through all of it once, and that needs no list.
+        let is_all = ticks.start <= thread.timeline.ticks.start;
+        let list = if is_all { &[] } else { &thread.timeline[..] };
+        let later =
+            list[list.partition_point(|span| span.ticks().end <= ticks.start)..].iter().copied();
+        let spans = later.chain(thread.timeline.unpack().take_while(move |_| is_all));
+        let spans = spans.take_while(move |span| span.start < ticks.end);
         spans.filter_map(move |span| {
             let (start, end) = (span.start.max(ticks.start), span.ticks().end.min(ticks.end));
             (start < end && self.has_phase(span.phase)).then(|| Span {
                 start,
                 length: end - start,
-                ..*span
+                ..span
             })
         })
     }

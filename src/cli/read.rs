@@ -33,10 +33,11 @@ pub fn with_selected(
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let directory = directory(source.profile.as_deref())?;
-    let profile = load(&directory)?;
-    let selected = source.selection.into_selection().apply(&profile)?;
+    // The process ends with this, and freeing a large job's threads one by one takes a while.
+    let profile = &*Box::leak(Box::new(load(&directory)?));
+    let selected = source.selection.into_selection().apply(profile)?;
     show(&directory, &selected)?;
-    if let Some(counter) = selected.metric().counter(&profile).filter(|counter| !counter.is_sampled)
+    if let Some(counter) = selected.metric().counter(profile).filter(|counter| !counter.is_sampled)
     {
         let name = &counter.name;
         console::complain(&format!(

@@ -7,11 +7,14 @@ use hpcrun_unwinder::{Break, Ending, Frame, Trust};
 use rustc_hash::FxHashMap;
 
 use super::timeline::Timeline;
-use crate::model::{CallTree, Marker, Node, NodeId, StackCounts};
+use crate::model::{CallTree, Costs, Marker, Node, NodeId, StackCounts};
 use crate::store::{Batch, Overflows, Pulse, Step, Stretch, Times};
 
 /// Recursion can give new paths without end. Past this many, a new one keeps only its last frame.
 const PATH_LIMIT: usize = 1 << 22;
+
+/// Of the stacks that are known by their hash, and of one thread's samples before they are added up.
+const REMEMBERED: usize = 1 << 16;
 
 /// One instant of the timeline, and the ticks that it stands for.
 #[derive(Clone, Copy)]
@@ -42,12 +45,10 @@ pub struct Taken {
 
 #[derive(Default)]
 struct OfThread {
-    /// The latest path. The next usually starts the same way, which saves most lookups.
-    path: Vec<(Step, NodeId)>,
-    /// The user's part of that.
+    /// The user's part of its latest path.
     latest: Option<NodeId>,
     stacks: StackCounts,
-    sampled: FxHashMap<NodeId, u64>,
+    sampled: Vec<(NodeId, u64)>,
     /// Nanoseconds, and the wake-ups that ended them.
     waits: FxHashMap<NodeId, (u64, u64)>,
     latest_wait: Option<NodeId>,
@@ -61,6 +62,9 @@ pub struct Tally {
     pub samples: u64,
     tree: CallTree<Step>,
     path_limit: usize,
+    /// The paths of whole stacks by a hash of their frames, which spares a lookup for each frame.
+    known: FxHashMap<u128, NodeId>,
+    hashed: Vec<u8>,
     nodes_flushed: usize,
     overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
     threads: FxHashMap<u32, OfThread>,
@@ -82,7 +86,7 @@ fn broken_root(reason: Marker) -> [Step; 2] {
 }
 
 /// `frames` are innermost first, and the steps outermost first.
-fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> + Clone {
+fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> {
     let user = frames.iter().rev().map(|&frame| match frame {
         Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
         Frame { image, address } => Step::Code { image: image.0, address: address.0 },
@@ -91,40 +95,9 @@ fn steps(frames: &[Frame], ending: Ending) -> impl Iterator<Item = Step> + Clone
     reason.into_iter().flat_map(broken_root).chain(user)
 }
 
-fn child(
-    tree: &mut CallTree<Step>,
-    parent: Option<NodeId>,
-    label: Step,
-    limit: usize,
-) -> Option<NodeId> {
-    let node = Node { parent, label };
-    if tree.values().len() < limit { Some(tree.id(node)) } else { tree.find(&node) }
-}
-
-impl OfThread {
-    /// The path of these `steps`, and the user's part of it. `None` if that is new and past the `limit`.
-    fn follow(
-        &mut self,
-        steps: impl Iterator<Item = Step>,
-        tree: &mut CallTree<Step>,
-        limit: usize,
-    ) -> Option<(NodeId, Option<NodeId>)> {
-        let (mut node, mut last_user) = (None, None);
-        for (depth, step) in steps.enumerate() {
-            if self.path.get(depth).is_none_or(|(known, _)| *known != step) {
-                self.path.truncate(depth);
-                self.path.push((step, child(tree, node, step, limit)?));
-            }
-            node = Some(self.path[depth].1);
-            last_user = if matches!(step, Step::Kernel(_)) { last_user } else { node };
-        }
-        Some((node?, last_user))
-    }
-}
-
 impl Tally {
     pub fn new(period: u64, now: u64) -> Self {
-        let ((tree, overflows, threads), timeline) =
+        let ((tree, overflows, threads, known, hashed), timeline) =
             (Default::default(), Timeline::new(period, now));
         Self {
             timeline,
@@ -132,15 +105,44 @@ impl Tally {
             samples: 0,
             tree,
             path_limit: PATH_LIMIT,
+            known,
+            hashed,
             nodes_flushed: 0,
             overflows,
             threads,
         }
     }
 
+    /// `None` if the path is new, and there is no room for it.
+    fn extend(
+        &mut self,
+        start: Option<NodeId>,
+        mut steps: impl Iterator<Item = Step>,
+    ) -> Option<NodeId> {
+        steps.try_fold(start, |parent, label| {
+            let (node, has_room) =
+                (Node { parent, label }, self.tree.values().len() < self.path_limit);
+            if has_room { Some(self.tree.id(node)) } else { self.tree.find(&node) }.map(Some)
+        })?
+    }
+
     pub fn path(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
-        let extend = |parent, step| child(&mut self.tree, parent, step, self.path_limit).map(Some);
-        steps(frames, ending).try_fold(None, extend)?
+        if let Ending::Broken(_) = ending {
+            return self.extend(None, steps(frames, ending));
+        }
+        self.hashed.resize(12 * frames.len(), 0);
+        for (bytes, frame) in self.hashed.as_chunks_mut::<12>().0.iter_mut().zip(frames) {
+            bytes[..8].copy_from_slice(&frame.address.0.to_ne_bytes());
+            bytes[8..].copy_from_slice(&frame.image.0.to_ne_bytes());
+        }
+        let hash = xxhash_rust::xxh3::xxh3_128(&self.hashed);
+        self.known.get(&hash).copied().or_else(|| {
+            if self.known.len() == REMEMBERED {
+                self.known.clear();
+            }
+            self.extend(None, steps(frames, ending))
+                .inspect(|&node| _ = self.known.insert(hash, node))
+        })
     }
 
     pub fn under(&mut self, stack: Option<NodeId>, marker: Marker) -> NodeId {
@@ -153,36 +155,40 @@ impl Tally {
 
     pub fn add(&mut self, taken: &Taken, frames: &[Frame], ending: Ending) {
         let trust = if let Ending::Whole(trust) = ending { Some(trust) } else { None };
-        self.count(taken, steps(frames, ending), trust);
+        let (user, is_in_kernel) = (self.path(frames, ending), !taken.kernel.is_empty());
+        let kernel = taken.kernel.iter().rev().map(|&address| Step::Kernel(address));
+        match user.and_then(|user| self.extend(Some(user), kernel.clone())) {
+            Some(node) => self.count(taken, [node, user.unwrap_or(node)], trust),
+            None => {
+                let last = if is_in_kernel { kernel.last() } else { steps(frames, ending).last() };
+                self.add_outside_limit(
+                    taken,
+                    broken_root(Marker::TooManyPaths).into_iter().chain(last),
+                );
+            }
+        }
     }
 
     /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
     pub fn add_stackless(&mut self, taken: &Taken) {
         if taken.kernel.is_empty() {
-            self.count(taken, broken_root(Marker::NoRegisters).into_iter(), None);
+            self.add_outside_limit(taken, broken_root(Marker::NoRegisters));
         } else {
-            self.count(taken, [Step::Marker(Marker::Kernel)].into_iter(), Some(Trust::Exact));
+            let (root, kernel) = (self.under(None, Marker::Kernel), taken.kernel.iter().rev());
+            let node = self.extend(Some(root), kernel.map(|&address| Step::Kernel(address)));
+            self.count(taken, [node.unwrap_or(root), root], Some(Trust::Exact));
         }
     }
 
-    fn count(
-        &mut self,
-        taken: &Taken,
-        user: impl Iterator<Item = Step> + Clone,
-        mut trust: Option<Trust>,
-    ) {
-        let (&Taken { thread, phase, .. }, tree) = (taken, &mut self.tree);
-        let steps = user.chain(taken.kernel.iter().rev().map(|&address| Step::Kernel(address)));
-        let own = self.threads.entry(thread).or_default();
-        let found = own.follow(steps.clone(), tree, self.path_limit).or_else(|| {
-            trust = None;
-            own.follow(
-                broken_root(Marker::TooManyPaths).into_iter().chain(steps.last()),
-                tree,
-                usize::MAX,
-            )
-        });
-        let Some((node, last_user)) = found else { return };
+    fn add_outside_limit(&mut self, taken: &Taken, steps: impl IntoIterator<Item = Step>) {
+        if let Some(node) = self.tree.path(None, steps) {
+            self.count(taken, [node; 2], None);
+        }
+    }
+
+    /// `user` is the path without the kernel's frames.
+    fn count(&mut self, taken: &Taken, [node, user]: [NodeId; 2], trust: Option<Trust>) {
+        let &Taken { thread, phase, .. } = taken;
         match taken.cause {
             Cause::Overflow { event, weight } => {
                 let nothing = Overflows { thread, event, node, samples: 0, weight: 0 };
@@ -193,7 +199,8 @@ impl Tally {
                 self.timeline.pulse(thread, Pulse { tick, event, node, phase, weight });
             }
             Cause::Clock(nanos) => {
-                own.latest = last_user;
+                let own = self.threads.entry(thread).or_default();
+                own.latest = Some(user);
                 for tick in &taken.ticks {
                     self.timeline.mark(
                         thread,
@@ -206,7 +213,11 @@ impl Tally {
                     Some(Trust::Uncertain) => &mut own.stacks.uncertain,
                     None => &mut own.stacks.broken,
                 } += 1;
-                *own.sampled.entry(node).or_default() += nanos;
+                // A full disk holds up the flush.
+                if own.sampled.len() >= REMEMBERED && own.sampled.len() == own.sampled.capacity() {
+                    own.sampled = own.sampled.drain(..).collect::<Costs>().iter().collect();
+                }
+                own.sampled.push((node, nanos));
                 self.samples += 1;
             }
             Cause::Breakpoint => {}
@@ -265,11 +276,10 @@ impl Tally {
         batch.overflows.extend(self.overflows.drain().map(|(_, overflows)| overflows));
         batch.overflows.sort_unstable_by_key(|sum| (sum.thread, sum.event, sum.node));
         for (&thread, own) in &mut self.threads {
-            own.path = Vec::new();
             if own.sampled.len() + own.waits.len() > 0 {
                 let off_cpu = own.waits.drain().map(|(node, (nanos, _))| (node, nanos)).collect();
                 let (stacks, on_cpu) =
-                    (std::mem::take(&mut own.stacks), own.sampled.drain().collect());
+                    (std::mem::take(&mut own.stacks), own.sampled.drain(..).collect());
                 batch.times.push(Times { thread, stacks, on_cpu, off_cpu });
             }
         }

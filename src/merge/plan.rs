@@ -9,7 +9,7 @@ use super::ranks::Numbering;
 use super::timeline::Thinning;
 use super::{HostJournal, threads};
 use crate::model::{
-    CallTree, Code, Costs, Counter, HostId, Id, LocationId, Node, NodeId, PathSums, Thread,
+    CallTree, Code, Costs, Counter, HostId, Id, LocationId, Node, NodeId, PathSums, Span, Thread,
 };
 
 /// With fewer threads, a query adds them up in no time.
@@ -86,7 +86,13 @@ impl Plan {
             };
             for thread in &mut part.threads {
                 [&mut thread.costs, &mut thread.waits].into_iter().for_each(&mut renumber);
-                thread.timeline.iter_mut().for_each(|span| span.node = moved(&ids, span.node));
+                if thread.timeline.end > shared {
+                    let spans = thread
+                        .timeline
+                        .unpack()
+                        .map(|span| Span { node: moved(&ids, span.node), ..span });
+                    thread.timeline = spans.collect::<Vec<_>>()[..].into();
+                }
                 for count in thread.counts.iter_mut().flatten() {
                     renumber(&mut count.costs);
                     count.bursts.iter_mut().for_each(|burst| burst.node = moved(&ids, burst.node));

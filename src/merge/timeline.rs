@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::HostJournal;
 use super::clocks::Axis;
 use crate::model::{
-    FEWEST_TICKS, Grid, JOB_INSTANTS, NodeId, Run, Span, TICK_LIMIT, extend_timeline,
+    FEWEST_TICKS, Grid, JOB_INSTANTS, NodeId, Run, Span, Spans, TICK_LIMIT, extend_timeline,
 };
 use crate::store::{HostRecord, Stretch, Track};
 
@@ -50,8 +50,9 @@ impl Thinning {
         host: &HostRecord,
         tracks: &[Track],
         place: impl Fn(NodeId) -> NodeId,
-    ) -> Vec<Span> {
-        let (mut pieces, mut latest) = (Vec::new(), None);
+    ) -> Spans {
+        let (mut pieces, mut latest) =
+            (Vec::with_capacity(tracks.iter().map(Track::packed_bytes).sum()), None);
         for Stretch { ticks, node, phase, in_kernel } in tracks.iter().flat_map(Track::stretches) {
             let [start, end] = [ticks.start, ticks.end].map(|tick| {
                 let known = latest.filter(|&(own, _)| own == tick);
@@ -73,7 +74,6 @@ impl Thinning {
             let length = piece.ticks().end.saturating_sub(start);
             extend_timeline(&mut spans, Span { start, length, ..piece });
         }
-        spans.shrink_to_fit();
-        spans
+        spans[..].into()
     }
 }

@@ -124,7 +124,7 @@ impl Costs {
 impl Iterator for CostIter<'_> {
     type Item = (NodeId, u64);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let Some(step) = varint::take(&mut self.packed) else { return self.open.next().copied() };
         self.node = self.node.saturating_add(step as u32);

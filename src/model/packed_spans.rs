@@ -65,19 +65,6 @@ impl PackedSpans {
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
-
-    /// These two are for a field that is a plain list in memory.
-    pub fn store<S: Serializer>(spans: &[Span], to: S) -> Result<S::Ok, S::Error> {
-        Self::of(spans).serialize(to)
-    }
-
-    pub fn load<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Span>, D::Error> {
-        let bytes = <&[u8]>::deserialize(from)?;
-        let mut spans = Vec::with_capacity(bytes.len().min(super::TICK_LIMIT as usize) / 2);
-        spans.extend(unpack(bytes).take(super::TICK_LIMIT as usize + 1));
-        spans.shrink_to_fit();
-        Ok(spans)
-    }
 }
 
 impl Serialize for PackedSpans {

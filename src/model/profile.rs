@@ -6,8 +6,8 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, PackedSpans, Rank,
-    Recent, Run, Span, bounded,
+    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, Rank, Recent, Run,
+    Spans, bounded,
 };
 
 /// Samples by how far their stacks can be trusted.
@@ -72,9 +72,7 @@ pub struct Thread {
     pub costs: Costs,
     /// Nanoseconds off the CPU, by paths that end in `[blocked]` or `[runnable]`.
     pub waits: Costs,
-    /// Ascending, with gaps where it was not measured.
-    #[serde(serialize_with = "PackedSpans::store", deserialize_with = "PackedSpans::load")]
-    pub timeline: Vec<Span>,
+    pub timeline: Spans,
     /// In place of that while the job is followed.
     #[serde(skip)]
     pub recent: Recent,
@@ -150,11 +148,9 @@ impl Profile {
         let (counts, paths) = (thread.counts.iter().flatten(), self.nodes.len());
         let mut costs =
             counts.clone().map(|count| &count.costs).chain([&thread.costs, &thread.waits]);
-        let is_sound = |span: &Span| {
-            span.node.index() < paths && span.length > 0 && span.ticks().end <= self.grid.ticks
-        };
         costs.all(|costs| costs.end() <= paths)
             && counts.flat_map(|count| &count.bursts).all(|burst| burst.node.index() < paths)
-            && thread.timeline.iter().all(is_sound)
+            && thread.timeline.end <= paths
+            && thread.timeline.ticks.end <= self.grid.ticks
     }
 }

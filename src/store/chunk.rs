@@ -36,7 +36,8 @@ pub fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     if plain.len() as u64 > UNPACKED_LIMIT {
         return Err(io::Error::other(too_large(plain.len() as u64)));
     }
-    zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)
+    // On packed costs and timelines, higher levels gain little.
+    zstd::bulk::compress(&plain, 1)
 }
 
 pub fn frame(payload: &[u8]) -> io::Result<Vec<u8>> {
@@ -97,5 +98,5 @@ pub fn payloads(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
 
 /// For a file whose checksums hold, and so was written as it is.
 pub fn refusal(path: &Path) -> String {
-    format!("{} was not written by hpcrun-rs. Move it away to read the rest", path.display())
+    format!("cannot read {} (move it away to read the rest)", path.display())
 }

@@ -67,7 +67,7 @@ fn blocks(threads: &[Thread]) -> Vec<&[Thread]> {
             .iter()
             .flatten()
             .map(|count| count.costs.packed_bytes() + 8 * count.bursts.len());
-        64 + thread.costs.packed_bytes() + 2 * thread.timeline.len() + counts.sum::<usize>()
+        64 + thread.costs.packed_bytes() + thread.timeline.packed_bytes() + counts.sum::<usize>()
     };
     let mut size = 0;
     let blocks = threads.chunk_by(|thread, _| {

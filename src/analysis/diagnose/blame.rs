@@ -47,7 +47,10 @@ impl<K: Copy + Ord> Sums<K> {
     }
 
     pub fn absorb(&mut self, other: &Self) {
-        other.0.iter().for_each(|(&key, &amount)| self.add(key, amount));
+        match self.0.is_empty() {
+            true => self.0.clone_from(&other.0),
+            false => other.0.iter().for_each(|(&key, &amount)| self.add(key, amount)),
+        }
     }
 
     pub fn total(&self) -> f64 {
@@ -132,13 +135,26 @@ pub struct Blame {
 /// The waiting in one stretch of ticks. Parties are positions here.
 #[derive(Default)]
 struct Episode {
-    waited: Sums<usize>,
+    waited: Vec<(usize, f64)>,
     waited_at: Sums<SiteId>,
     /// What each late party is charged, and for how many ticks it was late.
-    blamed: Sums<usize>,
-    late_ticks: Sums<usize>,
-    /// What the late ones were on meanwhile.
-    meanwhile: Sums<(usize, SiteId)>,
+    blamed: Vec<(usize, f64, f64)>,
+}
+
+impl Episode {
+    fn total(&self) -> f64 {
+        self.waited.iter().map(|own| own.1).sum()
+    }
+}
+
+/// All parties at one tick.
+#[derive(Clone, Default)]
+struct Census {
+    has_waiting: bool,
+    late: usize,
+    /// These two are of those in a wait that is long enough to compare.
+    waiting: usize,
+    weight: f64,
 }
 
 impl Party {
@@ -150,6 +166,18 @@ impl Party {
         self.turns[ticks.clone()]
             .iter()
             .filter_map(|turn| if let Turn::Busy(site) = turn { Some(*site) } else { None })
+    }
+
+    /// Its busy ticks at each site. `scratch` spares an allocation.
+    fn counted<'a>(
+        &self,
+        ticks: &Range<usize>,
+        scratch: &'a mut Vec<SiteId>,
+    ) -> impl Iterator<Item = (SiteId, f64)> + use<'a> {
+        scratch.clear();
+        scratch.extend(self.busy(ticks));
+        scratch.sort_unstable();
+        scratch.chunk_by(|a, b| a == b).map(|alike| (alike[0], alike.len() as f64))
     }
 
     /// Which ticks are in waits long enough to be compared with other parties' ticks. Samples of
@@ -205,52 +233,69 @@ impl Blame {
         });
     }
 
+    /// It goes party by party, since tick by tick a large job would miss every cache.
     fn add_resolved(&mut self, parties: &[Party], resolved: &[Vec<bool>], ticks: usize) {
-        let (mut episode, mut start, mut peak) = (Episode::default(), 0, 0);
-        let (mut waiting, mut late) = (Vec::new(), Vec::new());
-        let is_common = |tick: usize| {
-            parties.iter().any(|party| party.is_waiting(tick))
-                && !parties.iter().any(|party| matches!(party.turns[tick], Turn::Busy(_)))
-        };
-        let common: Vec<_> = (0..ticks).map(is_common).collect();
+        let mut census = vec![Census::default(); ticks];
+        for (party, resolved) in parties.iter().zip(resolved) {
+            for ((census, turn), &is_resolved) in census.iter_mut().zip(&party.turns).zip(resolved)
+            {
+                census.has_waiting |= matches!(turn, Turn::Waiting(_));
+                census.late += usize::from(matches!(turn, Turn::Busy(_)));
+                census.waiting += usize::from(is_resolved);
+                census.weight += if is_resolved { party.weight } else { 0.0 };
+            }
+        }
+        let common: Vec<_> =
+            census.iter().map(|census| census.has_waiting && census.late == 0).collect();
         let are_common =
             |first: usize| common.get(first..first.saturating_add(2)) == Some(&[true; 2]);
-        for tick in 0..ticks {
-            // Samples are up to a tick apart, so at the edge of a common wait some only seem to be busy.
-            let is_edge = are_common(tick + 1) || are_common(tick.wrapping_sub(2));
-            waiting.clear();
-            late.clear();
-            for (index, (party, resolved)) in parties.iter().zip(resolved).enumerate() {
-                match party.turns[tick] {
-                    Turn::Waiting(site) if resolved[tick] => waiting.push((index, site)),
-                    Turn::Busy(site) if !is_edge => late.push((index, site)),
+        // Samples are up to a tick apart, so at the edge of a common wait some only seem to be busy.
+        let is_edge = |tick: usize| are_common(tick + 1) || are_common(tick.wrapping_sub(2));
+        let charges = census.iter().enumerate().map(|(tick, census)| {
+            if census.late == 0 || is_edge(tick) { 0.0 } else { census.weight / census.late as f64 }
+        });
+        let (charges, mut start, mut peak): (Vec<_>, _, _) = (charges.collect(), 0, 0);
+        for tick in 0..=ticks {
+            let waiting = census.get(tick).map_or(0, |census| census.waiting);
+            if peak > 0 && 2 * waiting <= peak {
+                let episode = self.episode(parties, resolved, &charges, start..tick);
+                self.close(parties, episode, &charges, start..tick);
+                (start, peak) = (tick, 0);
+            }
+            peak = peak.max(waiting);
+        }
+    }
+
+    /// `charges` has what each late party is charged at each tick. Waiting without any is shared.
+    fn episode(
+        &mut self,
+        parties: &[Party],
+        resolved: &[Vec<bool>],
+        charges: &[f64],
+        ticks: Range<usize>,
+    ) -> Episode {
+        let mut episode = Episode::default();
+        for (index, (party, resolved)) in parties.iter().zip(resolved).enumerate() {
+            let (mut waited, mut blamed, mut late_ticks) = (0.0, 0.0, 0.0);
+            for tick in ticks.clone() {
+                match (party.turns[tick], charges[tick] > 0.0) {
+                    (Turn::Waiting(site), false) if resolved[tick] => {
+                        self.shared.add(site, party.weight)
+                    }
+                    (Turn::Waiting(site), true) if resolved[tick] => {
+                        waited += party.weight;
+                        episode.waited_at.add(site, party.weight);
+                    }
+                    (Turn::Busy(_), true) => {
+                        (blamed, late_ticks) = (blamed + charges[tick], late_ticks + 1.0)
+                    }
                     _ => {}
                 }
             }
-            if peak > 0 && 2 * waiting.len() <= peak {
-                self.close(parties, std::mem::take(&mut episode), start..tick);
-                (start, peak) = (tick, 0);
-            }
-            peak = peak.max(waiting.len());
-            if late.is_empty() || waiting.is_empty() {
-                waiting
-                    .iter()
-                    .for_each(|&(index, site)| self.shared.add(site, parties[index].weight));
-                continue;
-            }
-            let each = waiting.iter().map(|&(index, _)| parties[index].weight).sum::<f64>()
-                / late.len() as f64;
-            for &(index, site) in &waiting {
-                episode.waited.add(index, parties[index].weight);
-                episode.waited_at.add(site, parties[index].weight);
-            }
-            for &(index, site) in &late {
-                episode.blamed.add(index, each);
-                episode.late_ticks.add(index, 1.0);
-                episode.meanwhile.add((index, site), each);
-            }
+            episode.waited.extend((waited > 0.0).then_some((index, waited)));
+            episode.blamed.extend((blamed > 0.0).then_some((index, blamed, late_ticks)));
         }
-        self.close(parties, episode, start..ticks);
+        episode
     }
 
     /// Of brief waits, only sums can be compared: what a party waits beyond the one that waits
@@ -275,52 +320,50 @@ impl Blame {
         for (index, (party, sites)) in parties.iter().zip(&brief).enumerate() {
             let (all, beyond) = (sites.total(), (sites.total() - base).min(most - busy[index]));
             let share = if beyond > deviations * (all + base).sqrt() { beyond / all } else { 0.0 };
-            episode.waited.add(index, share * all * party.weight);
+            episode.waited.extend((share > 0.0).then_some((index, share * all * party.weight)));
             self.unresolved += (1.0 - share) * all * party.weight;
             for (&site, &count) in &sites.0 {
                 episode.waited_at.add(site, share * count * party.weight);
                 self.shared.add(site, (1.0 - share) * count * party.weight);
             }
         }
-        let each = episode.waited.total() / busiest().count() as f64;
-        busiest().for_each(|index| episode.blamed.add(index, each));
-        self.close(parties, episode, ticks);
+        let each = episode.total() / busiest().count() as f64;
+        episode.blamed.extend(busiest().map(|index| (index, each, 0.0)));
+        self.close(parties, episode, &[], ticks);
     }
 
-    fn close(&mut self, parties: &[Party], episode: Episode, ticks: Range<usize>) {
+    fn close(&mut self, parties: &[Party], episode: Episode, charges: &[f64], ticks: Range<usize>) {
         let Some(&(site, _)) = episode.waited_at.ranked().first() else { return };
-        let (delay, waiters, all) =
-            (self.delays.entry(site).or_default(), episode.waited.ranked(), episode.waited.total());
-        let profile = |index: usize| {
-            let mut sites = Sums::default();
-            parties[index].busy(&ticks).for_each(|site| sites.add(site, 1.0));
-            sites
-        };
-        let mut usual = Sums::default();
-        for &(index, waited) in &waiters {
+        let (delay, all) = (self.delays.entry(site).or_default(), episode.total());
+        let (mut usual, mut own) = (Sums::default(), Vec::new());
+        for &(index, waited) in &episode.waited {
             delay.waited.add(parties[index].who, waited);
             delay.waits += parties[index].weight;
-            profile(index)
-                .0
-                .into_iter()
+            parties[index]
+                .counted(&ticks, &mut own)
                 .for_each(|(site, count)| usual.add(site, count * waited / all));
         }
         delay.waited_at.absorb(&episode.waited_at);
         let (usual_total, mut scales) = (usual.total(), 0.0);
-        for (&index, &blamed) in &episode.blamed.0 {
-            let (who, own) = (parties[index].who, profile(index));
-            let lead = own.total() - usual_total;
-            delay.late.add(who, blamed);
-            if lead > 0.5 * episode.late_ticks.0.get(&index).unwrap_or(&0.0) {
-                own.0
-                    .into_iter()
-                    .for_each(|(site, count)| delay.charge(site, who, count * blamed / lead));
+        for &(index, blamed, late_ticks) in &episode.blamed {
+            let party = &parties[index];
+            let lead = party.busy(&ticks).count() as f64 - usual_total;
+            delay.late.add(party.who, blamed);
+            if lead > 0.5 * late_ticks {
+                party
+                    .counted(&ticks, &mut own)
+                    .for_each(|(site, count)| delay.charge(site, party.who, count * blamed / lead));
                 scales += blamed / lead;
-            } else {
-                // It did no more than the others, but at another time, as along a pipeline.
-                let meanwhile = episode.meanwhile.0.range((index, SiteId::default())..);
-                let own = meanwhile.take_while(|(key, _)| key.0 == index);
-                own.for_each(|(key, &amount)| delay.charge(key.1, who, amount));
+                continue;
+            }
+            // It did no more than the others, but at another time, as along a pipeline.
+            for (turn, &amount) in party.turns[ticks.clone()]
+                .iter()
+                .zip(charges.get(ticks.clone()).unwrap_or_default())
+            {
+                if let (&Turn::Busy(site), true) = (turn, amount > 0.0) {
+                    delay.charge(site, party.who, amount);
+                }
             }
         }
         usual.0.into_iter().for_each(|(site, count)| delay.excess.add(site, -count * scales));

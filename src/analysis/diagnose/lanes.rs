@@ -5,7 +5,7 @@ use hpcrun_unwinder::short_name;
 use crate::analysis::category::{Category, Class, Detail, State};
 use crate::analysis::lines::charges;
 use crate::analysis::{Metric, Selected};
-use crate::model::{Code, FunctionId, HostId, Id, Interner, NodeId, Rank, SourceLine, Thread};
+use crate::model::{Code, FunctionId, HostId, Id, Interner, Rank, SourceLine, Thread};
 
 /// A place in the code, as in the table of lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -128,21 +128,27 @@ fn cells_of_nodes(selected: &Selected) -> (Vec<Cell>, Vec<Site>) {
     (cells.collect(), sites.into_values())
 }
 
-/// Kernel time has no stack, and counts as far as the timeline shows it to serve work.
-fn work_of(selected: &Selected, thread: &Thread, of_nodes: &[Cell]) -> f64 {
-    let is_work = |node: NodeId| of_nodes[node.index()].doing == Doing::Work;
-    let (mut working, mut all) = (0, 0);
-    for span in selected.window.spans(thread).filter(|span| span.in_kernel) {
-        working += if is_work(span.node) { span.length } else { 0 };
-        all += span.length;
+impl<'a> Lane<'a> {
+    /// Kernel time has no stack, and counts as work as far as the timeline shows it to serve that.
+    fn add(&mut self, thread: &'a Thread, selected: &Selected, of_nodes: &[Cell]) {
+        let (mut in_kernel, mut for_work, window) = (0, 0, &selected.window);
+        for span in window.spans(thread) {
+            let cell = of_nodes[span.node.index()];
+            self.cells[(span.start - window.ticks.start) as usize..][..span.length as usize]
+                .fill(cell);
+            in_kernel += span.length * u32::from(span.in_kernel);
+            for_work += span.length * u32::from(span.in_kernel && cell.doing == Doing::Work);
+        }
+        let (mut own, mut kernel) = (0, 0);
+        selected.visit_costs(Metric::Cpu, thread, selected.ticks(), |node, nanos| {
+            let sum = if Some(node) == selected.kernel_node { &mut kernel } else { &mut own };
+            *sum += nanos * u64::from(of_nodes[node.index()].doing == Doing::Work);
+        });
+        let kernel_share =
+            if in_kernel == 0 { 1.0 } else { f64::from(for_work) / f64::from(in_kernel) };
+        self.work += own as f64 + kernel as f64 * kernel_share;
+        self.threads.push(thread);
     }
-    let kernel_share = if all == 0 { 1.0 } else { f64::from(working) / f64::from(all) };
-    let costs = selected.path_costs(Metric::Cpu, thread).filter(|&(node, _)| is_work(node));
-    costs
-        .map(|(node, nanos)| {
-            nanos as f64 * if Some(node) == selected.kernel_node { kernel_share } else { 1.0 }
-        })
-        .sum()
 }
 
 impl<'a> Job<'a> {
@@ -157,10 +163,10 @@ impl<'a> Job<'a> {
             let mut lanes = Vec::<Lane>::new();
             for &thread in threads {
                 // A thread can start within the tick at which another ends.
-                let end =
-                    |lane: &Lane| lane.threads.last()?.timeline.last().map(|span| span.ticks().end);
-                let free =
-                    lanes.iter().position(|lane| end(lane) <= Some(thread.timeline[0].start + 1));
+                let end = |lane: &Lane| lane.threads.last().map(|thread| thread.timeline.ticks.end);
+                let free = lanes
+                    .iter()
+                    .position(|lane| end(lane) <= Some(thread.timeline.ticks.start + 1));
                 let index = free.unwrap_or_else(|| {
                     lanes.push(Lane {
                         threads: Vec::new(),
@@ -169,13 +175,7 @@ impl<'a> Job<'a> {
                     });
                     lanes.len() - 1
                 });
-                let lane = &mut lanes[index];
-                for span in window.spans(thread) {
-                    let first = (span.start - window.ticks.start) as usize;
-                    lane.cells[first..][..span.length as usize].fill(of_nodes[span.node.index()]);
-                }
-                lane.threads.push(thread);
-                lane.work += work_of(selected, thread, &of_nodes);
+                lanes[index].add(thread, selected, &of_nodes);
             }
             RankLanes { rank: threads[0].rank, host: threads[0].host, lanes }
         });

@@ -7,7 +7,7 @@ use super::findings::{Writer, listed};
 use super::lanes::{Doing, Lane, RankLanes, SiteId};
 use crate::analysis::Metric;
 use crate::analysis::category::State;
-use crate::model::{Cpus, HostId, Id};
+use crate::model::{Cpus, HostId, Id, NodeId};
 
 /// A slow host's ranks each take this much longer than the usual rank, on every line of note.
 const SLOWER: f64 = 1.12;
@@ -40,15 +40,21 @@ impl<'a> Writer<'a> {
     fn demand(&self, lane: &'a Lane<'a>) -> Demand<'a> {
         let (selected, mut demand) =
             (self.job.selected, Demand { lane, running: 0.0, runnable: 0.0 });
-        for (node, nanos) in
-            lane.threads.iter().flat_map(|thread| selected.path_costs(Metric::Wall, thread))
-        {
-            let ticks = nanos as f64 / 1e9 / self.job.tick_seconds;
-            match selected.classes[node.index()].state {
-                State::Running => demand.running += ticks,
-                State::Runnable => demand.runnable += ticks,
+        let ticks = |nanos: u64| nanos as f64 / 1e9 / self.job.tick_seconds;
+        for thread in &lane.threads {
+            let running = if selected.is_timed { 0 } else { thread.costs.total() };
+            let (mut running, mut runnable) = (running, 0);
+            let mut add = |node: NodeId, nanos| match selected.classes[node.index()].state {
+                State::Running => running += nanos,
+                State::Runnable => runnable += nanos,
                 State::Blocked => {}
+            };
+            match selected.ticks() {
+                None => thread.waits.iter().for_each(|(node, nanos)| add(node, nanos)),
+                part => selected.visit_costs(Metric::Wall, thread, part, add),
             }
+            demand.running += ticks(running);
+            demand.runnable += ticks(runnable);
         }
         demand
     }
@@ -71,7 +77,10 @@ impl<'a> Writer<'a> {
             let usable: BTreeSet<_> = sets.iter().flat_map(|cpus| cpus.iter()).collect();
             let is_binding =
                 workers.min(host.cores as usize) > usable.len() || workers <= host.cores as usize;
-            for cpus in sets {
+            // With as many sets as workers, each has its own.
+            let are_apart = sets.len() == workers
+                && sets.iter().map(|cpus| cpus.count()).sum::<usize>() == usable.len();
+            for cpus in sets.into_iter().filter(|_| !are_apart) {
                 let is_inside =
                     |demand: &Demand<'a>| bound(demand).is_some_and(|own| own.is_within(cpus));
                 let wanted: f64 = rest

@@ -210,14 +210,13 @@ impl Worker<'_, '_> {
 
     fn place_all(&mut self, thread: &mut Thread) {
         let (mut votes, mut timeline) = (Votes::default(), Vec::new());
-        for span in &thread.timeline {
+        for span in thread.timeline.unpack() {
             for start in span.ticks() {
                 let node = self.relabel(span.node, start, 1, &mut votes);
-                extend_timeline(&mut timeline, Span { start, length: 1, node, ..*span });
+                extend_timeline(&mut timeline, Span { start, length: 1, node, ..span });
             }
         }
-        thread.timeline = timeline;
-        thread.timeline.shrink_to_fit();
+        thread.timeline = timeline[..].into();
         self.split([&mut thread.costs, &mut thread.waits], votes);
         for count in thread.counts.iter_mut().flatten() {
             let mut votes = Votes::default();
@@ -240,7 +239,7 @@ pub fn place_workers(threads: &mut [Thread], known: &Known) -> Vec<Node<Location
             let is_worker = nodes.any(|node| paths.facts(node).worker_root.is_some());
             // Before it is placed, a worker's paths have only the regions that it opens itself.
             let is_master =
-                thread.timeline.iter().any(|span| paths.facts(span.node).fork.is_some());
+                thread.timeline.unpack().any(|span| paths.facts(span.node).fork.is_some());
             if is_worker {
                 let creator =
                     team.masters.iter().rposition(|master| Some(master.0) == thread.creator);
@@ -254,7 +253,7 @@ pub fn place_workers(threads: &mut [Thread], known: &Known) -> Vec<Node<Location
                 .place_all(thread);
             }
             if is_master {
-                team.masters.push((thread.tid, thread.timeline.clone()));
+                team.masters.push((thread.tid, thread.timeline.unpack().collect()));
             }
         }
     }

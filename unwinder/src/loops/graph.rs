@@ -57,11 +57,11 @@ impl<'a> Graph<'a> {
         };
         let dispatches = |block: &Range<usize>| all[block.end - 1].flow == Flow::Dispatch;
         let mut switch = blocks.iter().position(dispatches);
-        for block in 0..blocks.len() {
+        for (block, operations) in blocks.iter().enumerate() {
             if let Some(switch) = switch.filter(|_| is_case(&block)) {
                 successors[switch].push(block);
             }
-            if dispatches(&blocks[block]) {
+            if dispatches(operations) {
                 switch = Some(block);
             }
         }

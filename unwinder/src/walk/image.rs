@@ -105,10 +105,15 @@ impl Image {
         registers: &mut PlainRegisters,
         read: impl Fn(u64) -> Option<u64>,
     ) -> FastStep {
-        let row = match self.site(address) {
-            Site::Root => return FastStep::Root,
-            Site::Described { plain_row: Some(row), .. } => row,
-            _ => return FastStep::Declined,
+        let row_of = |site: &Site| match site {
+            Site::Root => Err(FastStep::Root),
+            Site::Described { plain_row: Some(row), .. } => Ok(*row),
+            _ => Err(FastStep::Declined),
+        };
+        let known = self.sites.borrow().get(&address).map(row_of);
+        let row = match known.unwrap_or_else(|| row_of(&self.site(address))) {
+            Ok(row) => row,
+            Err(ending) => return ending,
         };
         let mut plain = self.plain.borrow_mut();
         let plain = plain.get_or_insert_with(|| PlainUnwinder::new(&self.elf, self.cfi()));
