@@ -120,7 +120,7 @@ fn main() -> ExitCode {
             ..real.ranks[0].clone()
         };
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
-        tally.fill(&mut batch, host.now);
+        tally.fill(&mut batch);
         journal.append(&batch).expect("there is room");
         if flush == EASED_FLUSH {
             (tally.period, host.eased) = (PERIOD * EASING, Some((host.now, PERIOD * EASING)));

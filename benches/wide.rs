@@ -129,7 +129,7 @@ fn replay_host((pid, cpus): (i32, u32), samples: &[Vec<u8>], plan: RingPlan) -> 
             let flushing = seconds_of(|| {
                 let (mut batch, Observer { tasks, tally, .. }) = (Batch::default(), &mut observer);
                 tasks.fill(&mut batch, tally, &clock, false);
-                tally.fill(&mut batch, clock.to_unix(start + now));
+                tally.fill(&mut batch);
                 exact += batch.times.iter().map(|times| times.stacks.exact).sum::<u64>();
                 batch.to_chunk().expect("it can be packed");
             });

@@ -129,7 +129,8 @@ fn ending(selected: &Selected) -> Vec<String> {
 fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
     let share = |nanos: u64| nanos as f64 / summary.cpu_nanos.max(1) as f64;
     let percent = |nanos| format!("{:.1}%", 100.0 * share(nanos));
-    let (frequency, samples) = (selected.profile.run.frequency, summary.stacks.samples());
+    let (period, samples) =
+        (selected.profile.longest_period_nanos() as f64, summary.stacks.samples());
     let mut advice = Vec::new();
     if let Some((module, _)) =
         lineless_modules(selected).first().filter(|(_, nanos)| share(*nanos) >= ADVICE_SHARE)
@@ -152,14 +153,15 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
         ));
     } else if !selected.profile.run.is_damaged
         && share(unsampled) >= ADVICE_SHARE
-        && unsampled as f64 * f64::from(frequency) / 1e9 > UNSAMPLED_PERIODS
+        && unsampled as f64 / period > UNSAMPLED_PERIODS
     {
         advice.push(format!(
             "{} of the CPU time is [unsampled], as in threads or processes that run for less than a \
-             sampling period ({:.1} ms). A higher -F samples those, but not programs that \
+             sampling period ({:.1} ms). {} samples those, but not programs that \
              are set-user-ID or unreadable.",
             percent(unsampled),
-            1e3 / f64::from(frequency),
+            period / 1e6,
+ if selected.profile.run.easing.is_some() { "With -F the rate does not ease, and" } else { "A higher -F" },
         ));
     }
     for &(reason, nanos) in &summary.breaks {

@@ -112,7 +112,9 @@ fn whole_stacks(threads: &[Thread]) -> u64 {
 /// `None` unless a launcher has started several of us.
 fn crew() -> Option<Crew> {
     let Identity { key, world_size, job, .. } = Identity::of_this_process(None)?;
-    Some(Crew { job: job.unwrap_or_default(), rank: key.rank.0, size: world_size.unwrap_or(1) })
+    let crew =
+        Crew { job: job.unwrap_or_default(), rank: key.rank.0, size: world_size.unwrap_or(1) };
+    (crew.rank > 0 || crew.size > 1).then_some(crew)
 }
 
 pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
@@ -122,34 +124,46 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
         !journals.is_empty(),
         "{shown} has no journals to merge. Copy them there, or read its merged profile as it is."
     );
-    let crew = crew();
-    let ranks = crew.as_ref().map_or(1, |crew| crew.needed(journals.len()));
-    match crew.as_ref().filter(|crew| crew.rank > 0) {
-        Some(crew) if crew.rank < ranks => {
-            let helped = console::pool_of(arguments.jobs.unwrap_or(0).into())?
-                .install(|| merge::help(&directory, crew));
-            return helped.context(
-                "cannot merge without rank 0. Run the merge on every rank, or outside the launcher",
-            );
+    let (settings, jobs) = (arguments.names.into(), arguments.jobs);
+    let profile = match crew() {
+        Some(crew) if crew.rank > 0 => {
+            let helped = console::pool_of(jobs.unwrap_or(0).into())?
+                .install(|| merge::help(&directory, &crew, &settings));
+            return helped.with_context(|| format!(
+                "cannot merge {shown} without rank 0. Merge one directory on all ranks, or run the merge outside the launcher"
+            ));
         }
-        Some(_) => return Ok(()),
-        None => directory.clear_exchanges(),
-    }
-    let settings = arguments.names.into();
-    let profile = console::merging(arguments.jobs, |progress| {
-        let mut earlier = Merged::read(&directory)?.and_then(Result::ok);
+        Some(crew) => {
+            crew.gather(&directory, || merge_again(&directory, &settings, Some(&crew), jobs))?
+        }
+        None => {
+            directory.clear_exchanges();
+            merge_again(&directory, &settings, None, jobs)?
+        }
+    };
+    conclude(&directory, &profile, Ok(()), false)
+}
+
+fn merge_again(
+    directory: &Directory,
+    settings: &NameSettings,
+    crew: Option<&Crew>,
+    jobs: Option<u16>,
+) -> anyhow::Result<Profile> {
+    let shown = directory.path().display();
+    console::merging(jobs, |progress| {
+        let mut earlier = Merged::read(directory)?.and_then(Result::ok);
         let known_before =
             earlier.as_mut().map_or(0, |earlier| whole_stacks(&take(&mut earlier.profile.threads)));
-        let led = crew
-            .filter(|_| ranks > 1)
-            .map(|crew| merge::lead(&directory, &crew, &settings, earlier.as_ref(), progress));
+        let led =
+            crew.map(|crew| merge::lead(directory, crew, settings, earlier.as_ref(), progress));
         let merged = match led {
             Some(Ok(merged)) => merged,
             failed => {
                 failed
                     .and_then(Result::err)
                     .inspect(|error| console::complain(&format!("rank 0 merges alone: {error:#}")));
-                merge::merge(&directory, &settings, earlier.as_ref(), progress)?
+                merge::merge(directory, settings, earlier.as_ref(), progress)?
             }
         };
         let (merged, unwritable) = (with_findings(merged), || {
@@ -162,8 +176,7 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
                 "the journals now hold less than the last merge did, which is kept as {kept}"
             ));
         }
-        merged.replace(&directory).with_context(unwritable)?;
+        merged.replace(directory).with_context(unwritable)?;
         Ok(merged.profile)
-    })?;
-    conclude(&directory, &profile, Ok(()), false)
+    })
 }

@@ -16,7 +16,9 @@ pub fn completions(mut command: Command, arguments: CompletionsArguments) -> any
     // It would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut command, "hpcrun-rs", &mut script);
-    read::to_stdout(Format::Table, |sink| sink.out.write_all(&script))
+    // For bash, it spells a name with a hyphen in two ways, and then finds no subcommand.
+    let script = String::from_utf8_lossy(&script).replace("hpcrun__subcmd__rs", "hpcrun__rs");
+    read::to_stdout(Format::Table, |sink| sink.out.write_all(script.as_bytes()))
 }
 
 pub fn write_pages(command: Command, directory: Option<&OsString>) -> anyhow::Result<()> {

@@ -315,7 +315,7 @@ mod tests {
 
     fn blocked_under(tally: &mut Tally, stacks: [Option<NodeId>; 2]) -> [u64; 2] {
         let mut batch = Batch::default();
-        tally.fill(&mut batch, 0);
+        tally.fill(&mut batch);
         stacks.map(|stack| {
             let node = tally.under(stack, Marker::Blocked);
             batch.times[0].off_cpu.iter().filter(|wait| wait.0 == node).map(|wait| wait.1).sum()
@@ -367,7 +367,7 @@ mod tests {
         assert_eq!(firsts(activity.sample(8200, &mut tally)), [1, 8]);
         assert_eq!(firsts(activity.sample(12_200, &mut tally)), [12]);
         let mut batch = Batch::default();
-        tally.fill(&mut batch, 0);
+        tally.fill(&mut batch);
         let shape = batch.tracks[0].stretches().map(|stretch| (stretch.ticks, stretch.in_kernel));
         assert_eq!(shape.collect::<Vec<_>>(), [(2..8, false), (9..12, true)]);
     }

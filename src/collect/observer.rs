@@ -28,7 +28,9 @@ pub struct Observer {
     pub tally: Tally,
     pub gate: Gate,
     pub lost: u64,
-    pub throttled_nanos: u64,
+    pub throttled: f64,
+    /// What those two stand for, each at the rate of its time.
+    pub missed_nanos: u64,
     pub inner_launcher: Option<&'static str>,
     /// These three are news for the recorder, which takes them.
     pub has_mapped: bool,
@@ -51,7 +53,8 @@ impl Observer {
             tally,
             gate,
             lost: 0,
-            throttled_nanos: 0,
+            throttled: 0.0,
+            missed_nanos: 0,
             inner_launcher: None,
             has_mapped: false,
             has_switched_mode: false,
@@ -68,12 +71,14 @@ impl Observer {
         match body {
             Body::Lost(count) => {
                 self.lost += count;
+                self.missed_nanos += count * self.tally.period;
                 return self.tasks.distrust_all();
             }
             Body::Throttle => return self.throttled_since.extend([(cpu, time)]),
             Body::Unthrottle => {
                 let since = self.throttled_since.remove(&cpu).unwrap_or(time);
-                return self.throttled_nanos += time.saturating_sub(since);
+                self.throttled += time.saturating_sub(since) as f64 / self.tally.period as f64;
+                return self.missed_nanos += time.saturating_sub(since);
             }
             _ => {}
         }

@@ -48,7 +48,7 @@ pub struct Recorder {
     has_warned_of_launcher: bool,
     /// Drains since the last flush that found new threads.
     births: u32,
-    started: u64,
+    age: easing::Age,
     ease_after: u64,
     /// When the rate was eased, and whether that has been repeated for threads that were starting.
     eased: Option<(u64, bool)>,
@@ -73,7 +73,7 @@ impl Recorder {
             warnings,
             has_warned_of_launcher: false,
             births: 0,
-            started: clock.unix_now(),
+            age: easing::Age::at(clock.unix_now()),
             ease_after: measure.ease_after_nanos.unwrap_or(0),
             eased: None,
         })
@@ -216,8 +216,8 @@ impl Recorder {
 
     /// Only right after a flush, when each thread's clock has just been read.
     fn ease_if_due(&mut self, now: u64) {
-        let (Observer { tasks, tally, .. }, age) =
-            (&mut self.observer, now.saturating_sub(self.started));
+        let Observer { tasks, tally, .. } = &mut self.observer;
+        let age = self.age.advance(now, tally.samples);
         let is_due =
             easing::is_due([age, self.ease_after], tally.period, tally.samples, tasks.threads_made);
         if let Some((_, is_repeated @ false)) = &mut self.eased {
@@ -235,21 +235,21 @@ impl Recorder {
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, share: f64, last: bool) {
         self.observer.tally.timeline.share = share;
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
-        let (observer, batch, period) =
-            (&mut self.observer, &mut flush.batch, self.sampler.period_nanos());
+        let (observer, batch) = (&mut self.observer, &mut flush.batch);
         self.births = 0;
         observer.seams.settle(last, |taken, frames, ending| {
             frames.iter().for_each(|frame| observer.images.mark_sampled(frame.image));
             observer.tally.add(&taken, frames, ending);
         });
         observer.tasks.fill(batch, &mut observer.tally, clock, last);
-        observer.tally.fill(batch, clock.unix_now());
+        observer.tally.fill(batch);
         observer.tally.keep(observer.tasks.threads.values().map(|thread| thread.record.id));
         self.counting.fill(batch, &self.sampler, &observer.tasks, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
         batch.host.has_inner_launcher = observer.inner_launcher.is_some();
         batch.host.lost_samples = observer.lost;
-        batch.host.throttled_samples = observer.throttled_nanos / period;
+        batch.host.throttled_samples = observer.throttled as u64;
+        batch.host.missed_nanos = observer.missed_nanos;
         flush.images = observer.images.take_newly_sampled();
         batch.warnings.extend(observer.images.take_damage(&observer.unwinder));
         batch.settings.append(&mut observer.tasks.settings.new);

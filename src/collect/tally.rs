@@ -269,7 +269,7 @@ impl Tally {
         self.threads.extend(living.filter_map(|thread| known.remove_entry(&thread)));
     }
 
-    pub fn fill(&mut self, batch: &mut Batch, now: u64) {
+    pub fn fill(&mut self, batch: &mut Batch) {
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
@@ -284,7 +284,7 @@ impl Tally {
             }
         }
         batch.times.sort_unstable_by_key(|times| times.thread);
-        self.timeline.fill(batch, now);
+        self.timeline.fill(batch);
     }
 }
 
@@ -311,7 +311,7 @@ mod tests {
                 .map(|address| Frame { image: ImageId(0), address: ImageAddress(address) });
             tally.add(&taken, &frames, Ending::Whole(Trust::Exact));
         }
-        tally.fill(&mut batch, 0);
+        tally.fill(&mut batch);
         let Times { stacks, on_cpu, .. } = &batch.times[0];
         assert_eq!((batch.nodes.len(), stacks.exact, stacks.broken), (103, 51, 950));
         assert_eq!(on_cpu.iter().last(), Some((NodeId(102), 950_000)));

@@ -19,7 +19,8 @@ pub struct Timeline {
     pub period: u64,
     /// This host's part of the job's ranks.
     pub share: f64,
-    first_tick: u64,
+    /// From the start to the latest that was measured.
+    measured: Range<u64>,
     stride: u64,
     /// On all threads together.
     marked: u64,
@@ -31,7 +32,7 @@ impl Timeline {
         Self {
             period,
             share: 1.0,
-            first_tick: now / period,
+            measured: now / period..now / period,
             stride: 1,
             marked: 0,
             threads: FxHashMap::default(),
@@ -57,6 +58,7 @@ impl Timeline {
         if stretch.ticks.is_empty() {
             return;
         }
+        self.measured.end = self.measured.end.max(stretch.ticks.end);
         self.marked += stretch.ticks.end - stretch.ticks.start;
         let stretches = &mut self.threads.entry(thread).or_default().0;
         match stretches.last_mut() {
@@ -70,20 +72,17 @@ impl Timeline {
     }
 
     pub fn pulse(&mut self, thread: u32, pulse: Pulse) {
-        if pulse.tick.is_multiple_of(self.stride) {
-            let pulse = Pulse { weight: pulse.weight.saturating_mul(self.stride), ..pulse };
-            self.threads.entry(thread).or_default().1.push(pulse);
-        }
+        self.threads.entry(thread).or_default().1.push(pulse);
     }
 
-    pub fn fill(&mut self, batch: &mut Batch, now: u64) {
+    pub fn fill(&mut self, batch: &mut Batch) {
         batch.host.stride = self.stride as u32;
         let tracks = self.threads.drain().map(|(thread, (stretches, pulses))| {
             Track::new(thread, batch.host.stride, stretches, pulses)
         });
         batch.tracks.extend(tracks);
         batch.tracks.sort_unstable_by_key(|track| track.thread);
-        let age = (now / self.period).saturating_sub(self.first_tick) / self.stride;
+        let age = (self.measured.end - self.measured.start) / self.stride;
         let allowed = HOST_INSTANTS.min((2.0 * self.share * JOB_INSTANTS as f64) as u64);
         if age > TICKS_BEFORE_THINNING
             || age > 2 * FEWEST_TICKS && self.marked / self.stride > allowed

@@ -6,6 +6,8 @@ CREATE TABLE runs (
     started_unix_nanos INTEGER NOT NULL,
     wall_seconds REAL NOT NULL,
     frequency INTEGER NOT NULL,
+    eased_after_seconds REAL, -- NULL if the rate held
+    eased_frequency REAL,
     exit_status INTEGER, -- NULL if unknown
     finished INTEGER NOT NULL,
     narrowed INTEGER NOT NULL -- 1 if selection options left something out

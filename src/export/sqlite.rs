@@ -40,11 +40,13 @@ fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusq
         started,
         seconds,
         run.frequency,
+        run.easing.map(|easing| easing.after_nanos as f64 / 1e9),
+        run.easing.map(|easing| 1e9 / easing.period_nanos as f64),
         status,
         run.finished,
         selected.is_narrowed
     ];
-    database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
+    database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)?;
     let run = database.last_insert_rowid();
 
     let first: i64 =

@@ -22,6 +22,7 @@ use crate::store::{Content, ImageRecord, Journal, NamedPlace, SourceMap, Step};
 pub struct Markers {
     pub kernel: NodeId,
     pub unsampled: NodeId,
+    pub runnable: NodeId,
     /// For samples whose path was in a damaged chunk.
     pub damaged: NodeId,
 }
@@ -77,13 +78,15 @@ impl CodeBuilder {
     }
 
     pub fn markers(&mut self) -> Markers {
-        let [kernel, unsampled, broken] = [Marker::Kernel, Marker::Unsampled, Marker::BrokenStack]
-            .map(|marker| {
-                let location = self.marker_location(marker);
-                self.tree.child(None, location)
-            });
+        let [kernel, unsampled, runnable, broken] =
+            [Marker::Kernel, Marker::Unsampled, Marker::Runnable, Marker::BrokenStack].map(
+                |marker| {
+                    let location = self.marker_location(marker);
+                    self.tree.child(None, location)
+                },
+            );
         let reason = self.marker_location(Marker::DamagedJournal);
-        Markers { kernel, unsampled, damaged: self.tree.child(Some(broken), reason) }
+        Markers { kernel, unsampled, runnable, damaged: self.tree.child(Some(broken), reason) }
     }
 
     fn marker_location(&mut self, marker: Marker) -> LocationId {

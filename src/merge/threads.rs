@@ -83,15 +83,21 @@ fn with_lost_paths(stacks: StackCounts, share: f64) -> StackCounts {
     }
 }
 
+/// The time on a CPU that its clock did not count: a hypervisor ran something else. The two
+/// measures always differ a little.
+fn stolen(thread: &ThreadRecord, cpu_nanos: u64) -> u64 {
+    let beyond = thread.measured_nanos.saturating_sub(cpu_nanos);
+    if beyond > (cpu_nanos / 100).max(5_000_000) { beyond } else { 0 }
+}
+
 /// Each rank's together, and not numbered yet.
 pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Vec<Thread> {
     let (HostJournal { host, journal }, ranks) = (own, ranks_of(own));
     let mut accounts: Vec<_> = ranks.iter().map(|threads| account(own, threads)).collect();
-    let missed = (host.lost_samples as f64 + host.throttled_samples as f64) * host.period() as f64;
     let doubt = if host.samples_kernel || journal.damaged_bytes > 0 {
         1.0
     } else {
-        missed / accounts.iter().map(Account::kernel).sum::<f64>().max(1.0)
+        host.missed_nanos as f64 / accounts.iter().map(Account::kernel).sum::<f64>().max(1.0)
     };
     accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
 
@@ -119,6 +125,9 @@ pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Ve
                 (markers.kernel, unseen.kernel as u64),
                 (markers.unsampled, unseen.unsampled as u64),
             ]);
+            let costs = sums.take();
+            let is_complete = host.lost_samples == 0 && journal.damaged_bytes == 0;
+            let stolen = is_complete.then(|| (markers.runnable, stolen(record, costs.total())));
             let counts = plan
                 .counters
                 .iter()
@@ -135,12 +144,13 @@ pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Ve
                 name: record.name.clone(),
                 cpus: record.cpus.clone(),
                 stacks: with_lost_paths(times.stacks, lost),
-                costs: sums.take(),
+                costs,
                 // Without its path, a wait's state is unknown too.
                 waits: times
                     .off_cpu
                     .iter()
                     .filter_map(|(node, nanos)| Some((find(node)?, nanos)))
+                    .chain(stolen)
                     .collect(),
                 timeline: plan
                     .thinning

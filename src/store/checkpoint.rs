@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::{Batch, Journal, Owner, Times, Track};
 
-/// Damage costs a whole chunk, so one has about this many bytes of threads, or this many paths.
-const CHUNK_BYTES: usize = 1 << 20;
-const CHUNK_PATHS: usize = 1 << 17;
+/// Damage costs a whole chunk, so one has about this many bytes of totals or of timelines, or this many paths.
+const CHUNK_BYTES: usize = 32 << 10;
+const CHUNK_PATHS: usize = 1 << 13;
 const THREAD_BYTES: usize = 64;
 
 /// `bytes` are a journal's, up to the end of a chunk.
@@ -43,6 +43,7 @@ pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
     let measured = tallies.threads.keys().copied().chain(overflows.iter().map(|own| own.thread));
     let all: BTreeSet<_> = measured.chain(threads.keys().copied()).collect();
     let (mut batch, mut size, mut overflows) = (empty.clone(), 0, overflows.into_iter().peekable());
+    let mut tracks = Vec::new();
     // A thread's clock is in one chunk with its samples, since a live view sets the two against each other.
     for thread in all {
         let own = tallies.threads.remove(&thread).unwrap_or_default();
@@ -55,17 +56,24 @@ pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
         batch
             .overflows
             .extend(std::iter::from_fn(|| overflows.next_if(|own| own.thread == thread)));
-        size += THREAD_BYTES
-            + own.times.on_cpu.packed_bytes()
-            + track.packed_bytes()
-            + 8 * (batch.overflows.len() - known);
+        size +=
+            THREAD_BYTES + own.times.on_cpu.packed_bytes() + 8 * (batch.overflows.len() - known);
         batch.times.push(Times { thread, ..own.times });
-        batch.tracks.extend((track.packed_bytes() > 0).then_some(track));
+        tracks.extend((track.packed_bytes() > 0).then_some(track));
         if size >= CHUNK_BYTES {
             chunks.extend(std::mem::replace(&mut batch, empty.clone()).to_chunk()?);
             size = 0;
         }
     }
     chunks.extend(batch.to_chunk()?);
+    // Last, so that a copy that is cut short keeps its totals.
+    let mut tracks = tracks.into_iter().peekable();
+    while tracks.peek().is_some() {
+        let mut size = 0;
+        let some = std::iter::from_fn(|| {
+            tracks.next_if(|_| size < CHUNK_BYTES).inspect(|track| size += track.packed_bytes())
+        });
+        chunks.extend(Batch { tracks: some.collect(), ..empty.clone() }.to_chunk()?);
+    }
     Ok(chunks)
 }

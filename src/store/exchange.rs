@@ -81,9 +81,22 @@ impl Exchange {
         name: &str,
         sender: u32,
     ) -> anyhow::Result<Vec<T>> {
+        self.fetch_unless(name, sender, || false)
+    }
+
+    /// Likewise, but gives nothing once that `is_needless`.
+    pub fn fetch_unless<T: DeserializeOwned + Send>(
+        &self,
+        name: &str,
+        sender: u32,
+        is_needless: impl Fn() -> bool,
+    ) -> anyhow::Result<Vec<T>> {
         let (mut beat, mut heard, mut pause, mut was_open) =
             (None, Instant::now(), Duration::from_millis(2), false);
         let bytes = loop {
+            if is_needless() {
+                return Ok(Vec::new());
+            }
             let is_open = self.is_open();
             match fs::read(self.path.join(name)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

@@ -160,6 +160,9 @@ impl Journal {
     }
 
     fn add_chunks(&mut self, mut rest: &[u8]) -> anyhow::Result<()> {
+        // Ids only grow, so the last chunk shows a journal to be past a limit before it fills the memory.
+        let chunks = std::iter::successors(chunk::split(rest), |(_, rest)| chunk::split(rest));
+        chunks.last().map(|(payload, _)| Batch::without_tracks(payload)).transpose()?;
         while !rest.is_empty() {
             let Some((payload, next)) = chunk::split(rest) else {
                 let next = chunk::resynchronise(rest);

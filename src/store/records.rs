@@ -74,6 +74,8 @@ pub struct HostRecord {
     pub now: u64,
     pub lost_samples: u64,
     pub throttled_samples: u64,
+    /// What those two stand for.
+    pub missed_nanos: u64,
     pub collector_cpu_nanos: u64,
     pub collector_peak_bytes: u64,
 }

@@ -9,7 +9,7 @@ use crate::model::{NodeId, PackedSpans, Span, extend_timeline};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track {
     pub thread: u32,
-    /// It has only the ticks that are multiples of this.
+    /// It has only the ticks that are multiples of this, and a counter's samples added up between those.
     pub stride: u32,
     /// The ticks from the first that it has to the last that it stands for.
     pub ticks: Range<u64>,
@@ -39,6 +39,22 @@ pub struct Pulse {
     pub weight: u64,
 }
 
+/// One pulse for each event and phase in each `step` ticks. It is drawn by weight, and gets all of that.
+fn thinned(mut pulses: Vec<Pulse>, step: u64) -> Vec<Pulse> {
+    let key = |pulse: &Pulse| (pulse.tick / step, pulse.event, pulse.phase);
+    pulses.sort_by_key(key);
+    let one = |all: &[Pulse]| {
+        let weight = all.iter().fold(0u64, |sum, pulse| sum.saturating_add(pulse.weight));
+        let seed = [all[0].tick, all[0].node.0.into(), weight].map(u64::to_le_bytes);
+        let mut left = xxhash_rust::xxh3::xxh3_64(seed.as_flattened()) % weight.max(1);
+        let drawn = all
+            .iter()
+            .find(|pulse| left.checked_sub(pulse.weight).map(|less| left = less).is_none());
+        Pulse { weight, ..*drawn.unwrap_or(&all[0]) }
+    };
+    pulses.chunk_by(|a, b| key(a) == key(b)).map(one).collect()
+}
+
 impl Track {
     /// Of stretches that overlap, the one that starts first counts.
     pub fn new(
@@ -48,6 +64,9 @@ impl Track {
         mut pulses: Vec<Pulse>,
     ) -> Self {
         let (step, mut spans) = (u64::from(stride.max(1)), Vec::<Span>::new());
+        if step > 1 {
+            pulses = thinned(pulses, step);
+        }
         stretches.sort_by_key(|stretch| stretch.ticks.start);
         let starts = stretches.iter().take(1).map(|stretch| stretch.ticks.start);
         let first = starts.chain(pulses.iter().map(|pulse| pulse.tick)).min().unwrap_or(0) / step;
@@ -97,16 +116,42 @@ impl Track {
         let is_kept = |stretch: &Stretch| {
             stretch.ticks.start.div_ceil(step) < stretch.ticks.end.div_ceil(step)
         };
-        let pulses = tracks.iter().flat_map(|track| {
-            let scale = step / u64::from(track.stride.max(1));
-            let kept = track.pulses().filter(|pulse| pulse.tick.is_multiple_of(step));
-            kept.map(move |pulse| Pulse { weight: pulse.weight.saturating_mul(scale), ..pulse })
-        });
+        let pulses = tracks.iter().flat_map(Self::pulses);
         Self::new(
             thread,
             stride,
             tracks.iter().flat_map(Self::stretches).filter(is_kept).collect(),
             pulses.collect(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thinning_keeps_a_counters_whole_weight_in_each_phase_and_draws_its_paths_fairly() {
+        // No tick is a multiple of the stride, and path 1 has a quarter of the weight.
+        let pulse = |tick: u64| {
+            let (node, weight) = if tick % 16 == 3 { (1, 10) } else { (0, 30) };
+            Pulse {
+                tick,
+                event: 0,
+                node: NodeId(node),
+                phase: 1 + u32::from(tick > 64_000),
+                weight,
+            }
+        };
+        let pulses = (0..=64_016).filter(|tick| [3, 9].contains(&(tick % 16))).map(pulse);
+        let fine = Track::new(0, 1, Vec::new(), pulses.collect());
+        let kept: Vec<_> = Track::joined(0, 16, &[fine]).pulses().collect();
+        let weight =
+            |is: fn(&&Pulse) -> bool| kept.iter().filter(is).map(|pulse| pulse.weight).sum::<u64>();
+        assert_eq!(
+            [kept.len() as u64, weight(|_| true), weight(|pulse| pulse.phase == 2)],
+            [4001, 160_040, 40]
+        );
+        assert!((36_000..44_000).contains(&weight(|pulse| pulse.node.0 == 1)));
     }
 }

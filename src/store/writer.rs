@@ -218,5 +218,9 @@ mod tests {
             16 * FLUSHES
         );
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+
+        let bytes = fs::read(&path).unwrap();
+        let cut = Journal::parse(&bytes[..bytes.len() - 20], &path).unwrap();
+        assert!(cut.damaged_bytes > 0 && cut.sampled == journal.sampled && cut.ticks == 0);
     }
 }

@@ -23,7 +23,7 @@ fn file(magic: &str, parts: &[&[u8]]) -> Vec<u8> {
 fn journal(first: u32, count: u32, paths: &[u8]) -> Vec<u8> {
     file(
         "HPCRSJNL",
-        &[&[&[0; 21][..], &number(first), &number(count), paths, &[0; 8]].concat(), &[0]],
+        &[&[&[0; 22][..], &number(first), &number(count), paths, &[0; 8]].concat(), &[0]],
     )
 }
 
@@ -46,6 +46,15 @@ fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
             "list past the limit of 16777216",
         ),
         ("a.journal", journal(COUNT_LIMIT, 1, &[0, 1, 0]), "16777217 call paths, past the limit"),
+        (
+            "a.journal",
+            [
+                journal(0, COUNT_LIMIT, &[0, 1, 0].repeat(COUNT_LIMIT as usize)),
+                journal(COUNT_LIMIT, 1, &[0, 1, 0]).split_off(28),
+            ]
+            .concat(),
+            "16777217 call paths, past the limit",
+        ),
         ("a.journal", chain((1 << 17) + 1), "past the limit of 131072 frames"),
     ] {
         fs::write(sandbox.path("p").join(name), bytes).unwrap();

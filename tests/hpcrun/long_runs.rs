@@ -63,3 +63,23 @@ fn a_merge_during_the_run_does_not_take_the_closing_checkpoint_for_damage() {
         "{summary:#}"
     );
 }
+
+#[test]
+fn after_easing_brief_threads_keep_their_counts_and_their_lost_samples_are_no_change() {
+    let sandbox = Sandbox::with("gcc -O2 -g -pthread src/stages.c -o stages");
+    let record = |name, easing| {
+        format!("hpcrun-rs -qo {name} -F 1000 -e page-faults {easing} ./stages brief")
+    };
+    sandbox.run(&[record("held", ""), record("eased", "--ease-after 500ms")].join("\n"));
+    let eased = sandbox.profile("eased");
+    let faults = |options| {
+        eased.json(&format!("report --metric page-faults {options}"))["total"].as_f64().unwrap()
+    };
+    assert!(faults("--time 0s..") > 0.95 * faults("") && faults("") > 40.0 * 512.0);
+    let warnings = eased.summary()["warnings"].to_string();
+    assert!(warnings.contains("(16.0 ms). With -F the rate does not ease"), "{warnings}");
+    let diff = sandbox.run("hpcrun-rs diff held eased --format json").stdout;
+    let diff: serde_json::Value = serde_json::from_str(&diff).unwrap();
+    let brief = diff["rows"].as_array().unwrap().iter().find(|row| row["name"] == "brief").unwrap();
+    assert!(brief["before"].as_f64() > Some(0.2) && brief["significant"] == false, "{diff:#}");
+}

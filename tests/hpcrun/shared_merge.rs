@@ -4,8 +4,9 @@ use std::fs;
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::rig::{Hosts, wait_until};
+use crate::rig::{Hosts, Sandbox, wait_until};
 
+const MERGE: &str = "$(command -v hpcrun-rs) merge p";
 const ON_THREE: &str = "mpiexec.openmpi -H n0,n1,n2";
 
 /// With `journals` to merge, their checksums in `sums`, and what one process makes of them in `alone`.
@@ -36,7 +37,7 @@ fn any_launcher_and_number_of_ranks_gives_the_profile_of_one_process() {
         "srun -N 2 -n 3 -O",
         "srun -n 1",
     ] {
-        let said = assert_is_the_same_and_tidy(&hosts, &format!("{launcher} hpcrun-rs merge p"));
+        let said = assert_is_the_same_and_tidy(&hosts, &format!("{launcher} {MERGE}"));
         assert!(!said.contains("alone"), "{launcher}: {said}");
     }
 }
@@ -46,7 +47,7 @@ fn a_killed_rank_costs_nothing_but_a_rerun() {
     let hosts = recorded();
     // Rank 2 is late, so rank 1 waits for the plan once it has read its journal.
     let job = hosts.start(&format!(
-        "{ON_THREE} sh -c 'test $OMPI_COMM_WORLD_RANK != 2 || sleep 100; exec hpcrun-rs merge p'"
+        "{ON_THREE} sh -c 'test $OMPI_COMM_WORLD_RANK != 2 || sleep 100; exec $0 $@' {MERGE}"
     ));
     let has_read = |entry: fs::DirEntry| entry.path().join("outline.1").exists();
     wait_until("rank 1 has read", || {
@@ -63,10 +64,17 @@ fn a_killed_rank_costs_nothing_but_a_rerun() {
     )
     .unwrap();
     assert!(!job.wait().status.success() && !hosts.sandbox.path("p/profile").exists());
-    assert_is_the_same_and_tidy(&hosts, &format!("{ON_THREE} hpcrun-rs merge p"));
+    assert_is_the_same_and_tidy(&hosts, &format!("{ON_THREE} {MERGE}"));
 
     let without_one =
-        format!("{ON_THREE} sh -c 'test $OMPI_COMM_WORLD_RANK = 2 || exec hpcrun-rs merge p'");
+        format!("{ON_THREE} sh -c 'test $OMPI_COMM_WORLD_RANK = 2 || exec $0 $@' {MERGE}");
     let said = assert_is_the_same_and_tidy(&hosts, &without_one);
     assert!(said.contains("rank 0 merges alone: rank 2 has not been heard from"), "{said}");
+}
+
+#[test]
+fn a_rank_whose_directory_nobody_merges_says_so() {
+    let sandbox = Sandbox::with("hpcrun-rs -o p0 true; hpcrun-rs -o p1 true; rm p?/profile");
+    let each = "mpiexec.mpich -n 2 sh -c 'hpcrun-rs merge p$PMI_RANK'";
+    sandbox.fails(each, 1, "cannot merge p1 without rank 0");
 }

@@ -231,3 +231,14 @@ fn a_slow_merge_shows_a_bar_on_a_terminal_only() {
     assert!(on_terminal.stdout.contains("Merging"), "{on_terminal:?}");
     assert!(!sandbox.run(&slowly.replace("RUN", "hpcrun-rs merge p")).stderr.contains("Merging"));
 }
+
+#[test]
+fn bash_completes_commands_options_and_values() {
+    let complete = r#"eval "$(hpcrun-rs completions bash)"
+        complete_with=$(complete -p hpcrun-rs | grep -Po -- '-F \K\S+')
+        for typed in 'diag' 'run --eas' 'report --by lo'; do
+            COMP_WORDS=(hpcrun-rs $typed); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            $complete_with hpcrun-rs "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}"
+        done"#;
+    assert_eq!(Sandbox::new().run(complete).stdout, "diagnose\n--ease-after\nloop\n");
+}

@@ -1,6 +1,8 @@
-/* The main thread computes. Then one that was there all along does, then a new one, then a child. */
+/* The main thread computes. Then one that was there all along does, then a new one, then a child.
+ * With an argument, brief threads follow the main one instead, and each touches 512 new pages. */
 #include "truth.h"
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,7 +24,24 @@ STAGE(old_thread, 0.6)
 STAGE(new_thread, 0.6)
 STAGE(child, 0.6)
 
-int main(void) {
+NOINLINE void *brief(void *unused) {
+    char *pages = mmap(NULL, 512 << 12, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(pages, 512 << 12, MADV_NOHUGEPAGE);
+    for (int page = 0; page < 512; page++) pages[page << 12] = 1;
+    BURN_FOR(0.008);
+    return unused;
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && argv[1]) {
+        first(NULL);
+        for (int count = 0; count < 40; count++) {
+            pthread_t one;
+            pthread_create(&one, NULL, brief, NULL);
+            pthread_join(one, NULL);
+        }
+        return 0;
+    }
     double start = wall_now();
     pthread_t thread;
     pthread_barrier_init(&turn, NULL, 2);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Key, Matcher, Share, joined};
 use crate::analysis::{By, Order, Selected, Shape, calls, inclusive, preorder};
-use crate::model::{CallTree, Id, Interner, NodeId};
+use crate::model::{CallTree, Id, Interner, Marker, NodeId};
 
 /// Of two runs that differ only by sampling error, at most this share has any row marked.
 pub const FALSE_ALARMS: f64 = 0.05;
@@ -40,6 +40,24 @@ fn grain(selected: &Selected) -> f64 {
     }
 }
 
+/// Any row may lack what one run has more than the other in `[unsampled]`.
+fn closest([before, after]: [u64; 2], unsampled: [u64; 2]) -> [f64; 2] {
+    let raised =
+        |own: u64, other: u64, hidden: u64| own.saturating_add(hidden).min(other.max(own)) as f64;
+    [
+        raised(before, after, unsampled[0].saturating_sub(unsampled[1])),
+        raised(after, before, unsampled[1].saturating_sub(unsampled[0])),
+    ]
+}
+
+fn unsampled(selected: &Selected) -> u64 {
+    let nodes = selected.nodes.iter().zip(selected.own());
+    nodes
+        .filter(|(node, _)| selected.code.function_at(node.label).is(Marker::Unsampled))
+        .map(|(_, own)| own)
+        .sum()
+}
+
 /// Counts of samples vary no more than Poisson's do. The bar rises with the number of `rows`.
 pub(super) fn is_significant([before, after]: [f64; 2], grains: [f64; 2], rows: usize) -> bool {
     // A row without samples in one run still had that run's chance to get some.
@@ -52,7 +70,7 @@ pub(super) fn is_significant([before, after]: [f64; 2], grains: [f64; 2], rows: 
 /// The largest change of own cost first.
 pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
     let rows = joined(&runs, by);
-    let count = rows.len();
+    let (count, unsampled) = (rows.len(), runs.map(unsampled));
     let change = |(key, (function, shares)): (Key, (Option<String>, Vec<Share>))| {
         let own = [0, 1].map(|run| shares[run].amount.own);
         let grains = [0, 1].map(|run| {
@@ -62,7 +80,7 @@ pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
         });
         let (total, is_significant) = (
             [0, 1].map(|run| shares[run].amount.total),
-            is_significant(own.map(|own| own as f64), grains, count),
+            is_significant(closest(own, unsampled), grains, count),
         );
         Change { key, function, own, total, is_significant }
     };
@@ -91,11 +109,12 @@ pub fn changed_calls(runs: [&Selected; 2]) -> Vec<ChangedBranch> {
     let room =
         inclusive(nodes, &own[0].iter().zip(&own[1]).map(|(&a, &b)| a.max(b)).collect::<Vec<_>>());
     let (totals, grains) = (own.map(|own| inclusive(nodes, &own)), runs.map(grain));
+    let unsampled = runs.map(unsampled);
     let by_name =
         |siblings: &mut [usize]| siblings.sort_by_key(|&index| names.get(nodes[index].label));
     let branch = |(index, depth): (usize, usize)| {
         let total = [totals[0][index], totals[1][index]];
-        let is_significant = is_significant(total.map(|total| total as f64), grains, nodes.len());
+        let is_significant = is_significant(closest(total, unsampled), grains, nodes.len());
         ChangedBranch {
             depth,
             name: names.get(nodes[index].label).clone(),

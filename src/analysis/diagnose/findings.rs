@@ -166,8 +166,15 @@ impl Writer<'_> {
         let total = blame.shared.total();
         // Where threads take turns on a CPU, all wait at once for that reason.
         if self.is_notable(total) && self.discount == 1.0 {
+            let profile = self.job.selected.profile;
+            let is_thinned = self.job.tick_seconds * f64::from(profile.run.frequency) > 1.5;
             let doubt = if self.is_partial {
                 "Not all ranks are in view, so one of the others may be late."
+            } else if 2.0 * blame.unresolved > total && is_thinned {
+                &format!(
+                    "Each wait is too brief for this long run's timeline, with an instant every {:.0} ms, so imbalance that changes as quickly would look the same. To tell, record with a short --duration.",
+                    1e3 * self.job.tick_seconds
+                )
             } else if 2.0 * blame.unresolved > total {
                 "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
             } else {

@@ -27,7 +27,7 @@ pub(crate) struct MachineLoop {
     pub own: Vec<Range<u64>>,
     /// The branches that decide whether it goes round again.
     pub tests: Vec<u64>,
-    /// The first blocks that can run after it, short of another turn of the loop around it.
+    /// The first blocks that can run after it, short of another turn of a loop around it.
     pub sequel: Vec<Range<u64>>,
     pub width: Width,
     pub marks: Marks,
@@ -68,16 +68,22 @@ impl Structure {
             let (header, parent) = nesting.loops[index];
             let own = || blocks.iter().flat_map(|&block| graph.operations(block));
             let decides = |&next: &usize| next == header || !nesting.holds(index, next);
-            let ends = blocks.iter().filter(|&&block| graph.successors[block].iter().any(decides));
-            let ends: Vec<_> = ends.filter_map(|&block| graph.operations(block).last()).collect();
+            let is_end = |&block: &usize| graph.successors[block].iter().any(decides);
+            let last = |block: usize| graph.operations(block).last();
+            let mut ends: Vec<_> = blocks.iter().copied().filter(is_end).filter_map(last).collect();
+            if ends.is_empty() {
+                // A loop that can be entered in two places looks like one in another, which has no test.
+                let held = (0..graph.blocks.len()).filter(|&block| nesting.holds(index, block));
+                ends.extend(held.filter(is_end).filter_map(last));
+            }
             let is_test = |end: &&&Operation| matches!(end.flow, Flow::Branch(_));
             let mut sequel = blocks.clone();
             for at in 0..blocks.len() + SEQUEL_BLOCKS {
                 let next = sequel.get(at).map_or(&[][..], |&block| &graph.successors[block][..]);
                 let is_onward = |&next: &usize| {
-                    parent.is_none_or(|outer| {
-                        nesting.holds(outer, next) && next != nesting.loops[outer].0
-                    }) && !nesting.holds(index, next)
+                    let mut around = std::iter::successors(parent, |&outer| nesting.loops[outer].1);
+                    around.all(|outer| next != nesting.loops[outer].0)
+                        && !nesting.holds(index, next)
                 };
                 for next in next.iter().copied().filter(is_onward) {
                     let has_room = sequel.len() < blocks.len() + SEQUEL_BLOCKS;

@@ -104,18 +104,15 @@ fn pieces<'a>(blocks: &[Range<u64>], debug: &'a DebugInfo) -> Vec<Piece<'a>> {
 fn extents(start: u64, structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
     let loops = &structure.loops;
     let own: Vec<_> = loops.iter().map(|machine| pieces(&machine.own, debug)).collect();
-    let (mut inside, mut tests) =
-        (vec![Vec::new(); own.len()], Vec::from_iter(loops.iter().map(|machine| &machine.tests)));
+    let mut inside = vec![Vec::new(); own.len()];
     for (index, pieces) in own.iter().enumerate() {
         for outer in structure.around(Some(index)) {
             inside[outer].extend(pieces);
-            // A loop that can be entered in two places looks like one in another, which has no test.
-            tests[outer] = if tests[outer].is_empty() { &loops[index].tests } else { tests[outer] };
         }
     }
     let mut extents = Vec::<Option<Extent>>::new();
-    for ((machine, body), tests) in loops.iter().zip(inside).zip(tests) {
-        let mut extent = extent_of(tests, &body, debug);
+    for (machine, body) in loops.iter().zip(inside) {
+        let mut extent = extent_of(&machine.tests, &body, debug);
         if let Some(extent) = extent.as_mut().filter(|_| machine.width != Width::Scalar)
             && let Some(compiler) = debug.compiler(machine.header)
             && compiler.starts_with(if extent.first == extent.last {

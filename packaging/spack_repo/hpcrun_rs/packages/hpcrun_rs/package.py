@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from spack.package import Package, Prefix, Spec, depends_on, mkdirp, version, which
+from spack.package import Prefix, Spec, depends_on, mkdirp, version, which
+from spack_repo.builtin.build_systems.generic import Package
 
 
 class HpcrunRs(Package):  # type: ignore[misc]
     """A sampling profiler for MPI and OpenMP programs that needs no rebuild and no root."""
 
-    git = Path(__file__).resolve().parents[4].as_uri()
+    git = Path(__file__).resolve().parents[5].as_uri()
 
     version("main", branch="main")
 
+    depends_on("c", type="build")
     depends_on("rust@1.88:", type="build")
 
     def install(self, spec: Spec, prefix: Prefix) -> None:

@@ -1,2 +1,3 @@
 repo:
   namespace: hpcrun_rs
+  api: v2.0
