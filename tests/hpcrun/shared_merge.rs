@@ -29,17 +29,16 @@ fn assert_is_the_same_and_tidy(hosts: &Hosts, merge: &str) -> String {
 
 #[test]
 fn any_launcher_and_number_of_ranks_gives_the_profile_of_one_process() {
-    let hosts = recorded().and_slurm();
-    for launcher in [
-        ON_THREE,
-        "mpiexec.openmpi -H n1:3,n2:2",
-        "mpiexec.mpich -hosts n1,n2 -n 2",
-        "srun -N 2 -n 3 -O",
-        "srun -n 1",
-    ] {
-        let said = assert_is_the_same_and_tidy(&hosts, &format!("{launcher} {MERGE}"));
+    let check = |hosts: &Hosts, launcher: &str| {
+        let said = assert_is_the_same_and_tidy(hosts, &format!("{launcher} {MERGE}"));
         assert!(!said.contains("alone"), "{launcher}: {said}");
+    };
+    let hosts = recorded();
+    for launcher in [ON_THREE, "mpiexec.openmpi -H n1:3,n2:2", "mpiexec.mpich -hosts n1,n2 -n 2"] {
+        check(&hosts, launcher);
     }
+    let hosts = hosts.and_slurm();
+    ["srun -N 2 -n 3 -O", "srun -n 1"].into_iter().for_each(|launcher| check(&hosts, launcher));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 /* The program of the profiles in tests/frozen. It deletes itself, so that the profile keeps a copy.
- * Usage: frozen SECONDS_OF_WORK NAPS */
+ * Usage: frozen ROUNDS NAPS */
 #include "truth.h"
 #include <string.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ int main(int argc, char **argv) {
     char *fresh = malloc(8 << 20);
     if (!fresh) return 1;
     memset(fresh, argc, 8 << 20);
-    while (cpu_now() < atof(argv[1])) scale(), add();
+    for (int round = atoi(argv[1]); round > 0; round--) scale(), add();
     unlink(argv[0]);
     for (int nap = atoi(argv[2]); nap > 0; nap--) usleep(200000);
     int status = fresh[argc] != argc;
