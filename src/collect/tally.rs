@@ -156,11 +156,12 @@ impl Tally {
     pub fn add(&mut self, taken: &Taken, frames: &[Frame], ending: Ending) {
         let trust = if let Ending::Whole(trust) = ending { Some(trust) } else { None };
         let (user, is_in_kernel) = (self.path(frames, ending), !taken.kernel.is_empty());
-        let kernel = taken.kernel.iter().rev().map(|&address| Step::Kernel(address));
+        let mut kernel = taken.kernel.iter().rev().map(|&address| Step::Kernel(address));
         match user.and_then(|user| self.extend(Some(user), kernel.clone())) {
             Some(node) => self.count(taken, [node, user.unwrap_or(node)], trust),
             None => {
-                let last = if is_in_kernel { kernel.last() } else { steps(frames, ending).last() };
+                let last =
+                    if is_in_kernel { kernel.next_back() } else { steps(frames, ending).last() };
                 self.add_outside_limit(
                     taken,
                     broken_root(Marker::TooManyPaths).into_iter().chain(last),
