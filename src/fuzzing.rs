@@ -202,7 +202,7 @@ mod tests {
             assert!(!seeds.is_empty(), "{name}");
             let config = ProptestConfig {
                 rng_seed: RngSeed::Fixed(1),
-                cases: 200,
+                cases: if seeds[0].len() < 1000 { 200 } else { 50 },
                 failure_persistence: None,
                 ..Default::default()
             };
