@@ -20,7 +20,7 @@ mod workloads;
 use std::process::ExitCode;
 
 use collect::tally::{Taken, Tally, Tick};
-use figures::{bytes_in, cost_of, report, summary_of};
+use figures::{bytes_in, cost_of, report, seconds_of, summary_of};
 use hpcrun_sampler::{Cause, EASING};
 use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
 use model::{Id, NodeId, Rank};
@@ -43,6 +43,13 @@ fn frames(real: &Journal, node: NodeId) -> Vec<Frame> {
         _ => None,
     };
     nodes.filter_map(frame).collect()
+}
+
+/// A checkpoint has its own thread. Between real flushes it has time to end, which a replay must give it.
+fn await_checkpoint() {
+    while std::fs::read_dir("/proc/self/task").expect("it is there").count() > 1 {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
 }
 
 fn main() -> ExitCode {
@@ -74,6 +81,7 @@ fn main() -> ExitCode {
         ticks: Default::default(),
         kernel: Vec::new(),
     };
+    let mut longest_checkpoint = 0.0f64;
     for flush in 1..=FLUSHES {
         host.now = start + flush * FLUSH;
         let (samples, period, stride) =
@@ -122,6 +130,7 @@ fn main() -> ExitCode {
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
         tally.fill(&mut batch);
         journal.append(&batch).expect("there is room");
+        longest_checkpoint = longest_checkpoint.max(seconds_of(await_checkpoint));
         if flush == EASED_FLUSH {
             (tally.period, host.eased) = (PERIOD * EASING, Some((host.now, PERIOD * EASING)));
             tally.timeline.thin_to(EASING);
@@ -150,6 +159,7 @@ fn main() -> ExitCode {
     let figures = [
         ("collector's peak memory, MB", memory, Some(200.0)),
         ("largest journal, MB", disk / 1e6, Some(200.0)),
+        ("longest checkpoint, s", longest_checkpoint, None),
         ("directory after the merge, MB", bytes_in(&day, "") / 1e6, Some(200.0)),
         ("merge's peak memory, MB", merging, Some(200.0)),
         ("merge, s", seconds, None),

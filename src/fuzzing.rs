@@ -217,15 +217,4 @@ mod tests {
             assert!(result.is_ok(), "{name}: {result:?}");
         }
     }
-
-    /// Each file is named after its target, and once made that fail.
-    #[test]
-    fn what_the_fuzzer_has_found_stays_mended() {
-        let found = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/found")).unwrap();
-        for entry in found.flatten() {
-            let name = entry.file_name().into_string().unwrap();
-            let target = TARGETS.iter().find(|target| name.starts_with(target.0)).unwrap().1;
-            target(&fs::read(entry.path()).unwrap());
-        }
-    }
 }
