@@ -130,8 +130,10 @@ impl Sandbox {
         let log =
             self.root().join(format!("log/{}", self.jobs_started.fetch_add(1, Ordering::Relaxed)));
         let stream = |name| fs::File::create(log.with_extension(name)).unwrap();
-        let mut command = Command::new("bash");
-        command.args(["-ec", script]).current_dir(self.path("")).process_group(0);
+        // Tests started in the background or by nohup would hand ignored signals down.
+        let mut command = Command::new("env");
+        command.args(["--default-signal", "bash", "-ec", script]);
+        command.current_dir(self.path("")).process_group(0);
         command.stdin(Stdio::null()).stdout(stream("out")).stderr(stream("err"));
         command
             .env_clear()
