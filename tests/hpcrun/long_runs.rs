@@ -75,7 +75,7 @@ fn after_easing_brief_threads_keep_their_counts_and_their_lost_samples_are_no_ch
     let faults = |options| {
         eased.json(&format!("report --metric page-faults {options}"))["total"].as_f64().unwrap()
     };
-    assert!(faults("--time 0s..") > 0.95 * faults("") && faults("") > 40.0 * 512.0);
+    assert!(faults("--time 0s..") > 0.95 * faults("") && faults("") > 100.0 * 512.0);
     let warnings = eased.summary()["warnings"].to_string();
     assert!(warnings.contains("(16.0 ms). With -F the rate does not ease"), "{warnings}");
     let diff = sandbox.run("hpcrun-rs diff held eased --format json").stdout;

@@ -28,14 +28,14 @@ NOINLINE void *brief(void *unused) {
     char *pages = mmap(NULL, 512 << 12, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(pages, 512 << 12, MADV_NOHUGEPAGE);
     for (int page = 0; page < 512; page++) pages[page << 12] = 1;
-    BURN_FOR(0.008);
+    BURN_FOR(0.006);
     return unused;
 }
 
 int main(int argc, char **argv) {
     if (argc > 1 && argv[1]) {
         first(NULL);
-        for (int count = 0; count < 40; count++) {
+        for (int count = 0; count < 100; count++) {
             pthread_t one;
             pthread_create(&one, NULL, brief, NULL);
             pthread_join(one, NULL);
