@@ -38,6 +38,8 @@ pub struct Writer<'a> {
     pub capacity: f64,
     /// Below 1 on crowded CPUs: a thread that waits for a CPU in a barrier loses that time only once.
     pub discount: f64,
+    /// The ticks of waiting for a CPU that the job's own threads do not explain.
+    pub starved: f64,
     /// Ranks are missing, left out or paused while others run, so a late one may be unseen.
     pub is_partial: bool,
     pub findings: Vec<Finding>,
@@ -177,6 +179,11 @@ impl Writer<'_> {
                 )
             } else if 2.0 * blame.unresolved > total {
                 "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
+            } else if 2.0 * self.starved > total {
+                &format!(
+                    "But workers waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
+                    self.amount(self.starved)
+                )
             } else {
                 advice
             };

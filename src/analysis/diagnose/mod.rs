@@ -189,6 +189,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         job,
         capacity: elapsed * workers as f64,
         discount: 1.0,
+        starved: 0.0,
         is_partial,
         findings: Vec::new(),
     };
@@ -205,6 +206,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         notes.push(format!("Workers slept for {} where no stack could be read, and that has no part in the findings. See `hpcrun-rs doctor`.", writer.amount(unknown)));
     }
     writer.discount = 1.0 - crowding.own / writer.capacity;
+    writer.starved = crowding.unexplained;
     writer.slow_host(&mut waiting.mpi);
     let told = writer.late_ranks(&waiting.mpi);
     writer.others(&waiting, told);

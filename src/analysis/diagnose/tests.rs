@@ -85,6 +85,18 @@ fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
 }
 
 #[test]
+fn an_exchange_that_waits_for_a_cpu_is_not_called_the_cost_of_its_data() {
+    let told = |second_half| {
+        let profile = ranks(4, 20, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10), (second_half, 30)]);
+        let verdict = judged(&profile).verdict.unwrap();
+        assert_eq!(kinds(&verdict), ["communication"]);
+        ["moving the data", "waited 4.80 s"].map(|words| verdict.findings[0].text.contains(words))
+    };
+    assert_eq!(told(ALLREDUCE), [true, false]);
+    assert_eq!(told("main:3 mpi/MPI_Allreduce [runnable]"), [false, true]);
+}
+
+#[test]
 fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
     let sampled = |slow_rank| {
         ranks(8, 2000, move |rank, step| match draw(rank, step) {
