@@ -12,7 +12,7 @@ fn assert_stacks_are_whole(profile: &Profile) {
 #[test]
 fn lammps_is_led_by_its_pair_forces() {
     let sandbox =
-        Sandbox::with("sed 's/^run.*/run 1500/' /usr/share/lammps/examples/melt/in.melt >in.melt");
+        Sandbox::with("sed 's/^run.*/run 3000/' /usr/share/lammps/examples/melt/in.melt >in.melt");
     let (ran, profile) = sandbox.record("mpiexec.openmpi -n 2 lmp -in in.melt");
     assert!(ran.stdout.contains("Loop time"));
     // On a busy machine, either rank can spin in MPI for longer than it computes.
@@ -33,7 +33,7 @@ fn lammps_is_led_by_its_pair_forces() {
 #[test]
 fn hpcc_is_unwound_through_openblas_assembly() {
     let sandbox = Sandbox::with(
-        "sed '6s/^[0-9]*/2000/; 11,12s/^[0-9]*/1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
+        "sed '6s/^[0-9]*/3000/; 11,12s/^[0-9]*/1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
     );
     let (_, profile) = sandbox.record("mpiexec.openmpi -n 1 hpcc");
     assert_stacks_are_whole(&profile);
