@@ -179,8 +179,7 @@ impl Observer {
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_mpi = name.starts_with(b"libmpi");
         process.record.loads_mpi |= is_mpi;
-        let is_gateway = is_mpi || name.starts_with(b"libc.so") || name.starts_with(b"libc-");
-        if is_gateway && !process.gateways.contains(&image) {
+        if is_mpi && !process.gateways.contains(&image) {
             process.gateways.push(image);
         }
         self.has_mapped = true;

@@ -44,7 +44,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub watch: Watch,
 
-    /// libc and MPI, through which it makes its system calls.
+    /// MPI's libraries, whose calls stand for the system calls below them.
     pub gateways: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,

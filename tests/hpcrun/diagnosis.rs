@@ -71,6 +71,22 @@ fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
 }
 
 #[test]
+fn the_kernel_time_of_brief_exchanges_is_not_taken_for_the_work_between_them() {
+    for mpi in MPIS {
+        let (sandbox, run) = late(mpi);
+        for between in ["messages", "copies"] {
+            let (ran, profile) = sandbox.record(&format!("{run} {between}"));
+            let diagnosis = profile.json("diagnose");
+            let work = diagnosis["efficiency"]["parallel"].as_f64().unwrap()
+                * diagnosis["elapsed_seconds"].as_f64().unwrap();
+            // Five standard errors of 500 samples, and the filling of the buffers.
+            let most = 1.3 * (ran.truth("worked0") + ran.truth("worked1")) / 2.0;
+            assert!(work < most, "{mpi} {between}: {work} s of work, over {most}");
+        }
+    }
+}
+
+#[test]
 fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdict() {
     let (sandbox, run) = late("mpich");
     let (_, profile) = sandbox.record(&format!("{run} coordinator"));

@@ -1,6 +1,6 @@
 /* Two ranks with one planted reason to wait. All work is timed by the wall clock, so a noisy machine
  * adds no imbalance of its own.
- * Usage: late balanced|sender|collective|early|rotating|exchange|messages|output|dump|coordinator */
+ * Usage: late balanced|sender|collective|early|rotating|exchange|messages|copies|output|dump|coordinator */
 #include "truth.h"
 #include <fcntl.h>
 #include <mpi.h>
@@ -12,6 +12,7 @@
 #define BYTES (32 << 20)
 
 static char outgoing[BYTES], incoming[BYTES];
+char scratch[256 << 10];
 
 NOINLINE void common(void) { BURN_WALL(UNIT); /* LINE common */ }
 NOINLINE void extra(void) { BURN_WALL(2 * UNIT); /* LINE extra */ }
@@ -28,13 +29,19 @@ NOINLINE int dump(int file) {
     return failures;
 }
 
-/* The kernel copies each of these in much less than a sampling period. */
-NOINLINE void messages(int other) {
+/* The kernel copies each of these in much less than a sampling period. The work between them
+ * calls libc, which leaves return addresses on the stack. Returns the seconds of that work. */
+NOINLINE double messages(int other, int copies) {
+    double worked = 0;
     for (int i = 0; i < 128; i++) {
-        BURN_WALL(UNIT / 100);
+        double start = wall_now();
+        while (copies && wall_now() < start + UNIT / 100) memset(scratch, i, copies);
+        if (!copies) BURN_WALL(UNIT / 100);
+        worked += wall_now() - start;
         char *out = outgoing + (i % 32 << 20), *in = incoming + (i % 32 << 20);
         MPI_Sendrecv(out, 1 << 20, MPI_CHAR, other, 0, in, 1 << 20, MPI_CHAR, other, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
+    return worked;
 }
 
 int main(int argc, char **argv) {
@@ -44,11 +51,11 @@ int main(int argc, char **argv) {
     const char *fault = argv[1];
 #define IS(name) (strcmp(fault, name) == 0)
     FILE *file = rank == 0 ? tmpfile() : NULL;
-    if (IS("exchange") || IS("messages") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
-    double waited = 0;
+    if (IS("exchange") || IS("messages") || IS("copies") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
+    double waited = 0, worked = 0;
     for (int step = 0; step < STEPS; step++) {
         if (IS("early") && rank == 1) extra();
-        if (IS("messages")) messages(1 - rank);
+        if (IS("messages") || IS("copies")) worked += messages(1 - rank, IS("copies") ? sizeof scratch : 0);
         else if (!IS("coordinator") || rank == 1) common();
         if (IS("balanced") || IS("early") || IS("coordinator")) for (int i = 0; i < 2 * (rank || !IS("coordinator")); i++) common();
         if ((IS("sender") || IS("collective")) && rank == 1) extra();
@@ -63,7 +70,7 @@ int main(int argc, char **argv) {
             MPI_Sendrecv(outgoing, BYTES, MPI_CHAR, 1 - rank, 0, incoming, BYTES, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         waited += wall_now() - start;
     }
-    printf("truth waited%d %.4f\n", rank, waited);
+    printf("truth waited%d %.4f\ntruth worked%d %.4f\n", rank, waited, rank, worked);
     MPI_Finalize();
     return failures;
 }

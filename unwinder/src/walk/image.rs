@@ -3,15 +3,22 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::bytes::Regex;
 use rustc_hash::FxHashMap;
 
 use crate::ElfFile;
 use crate::arch::native::{self, Instructions, PlainRegisters, PlainRow, PlainUnwinder};
-use crate::arch::{Correction, InstructionSet, Target};
+use crate::arch::{Correction, Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
 use crate::rule::{Rule, Saved};
+
+/// The functions that wrap system calls are small.
+const LARGEST_WRAPPER: u64 = 4096;
+
+static CLOCKS: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i-u)clock_gettime|mpi_wtime").expect("it is fixed"));
 
 /// How to leave the frame at one address.
 #[derive(Clone)]
@@ -40,6 +47,8 @@ pub(super) struct Image {
     emulated: RefCell<FxHashMap<u64, Option<Rc<Rule>>>>,
     calls: RefCell<FxHashMap<u64, Option<Target>>>,
     exits: RefCell<FxHashMap<u64, Rc<[Target]>>>,
+    wrappers: RefCell<FxHashMap<u64, bool>>,
+    clocks: OnceCell<Vec<u64>>,
     bad_row: Cell<bool>,
 }
 
@@ -55,6 +64,8 @@ impl Image {
             emulated: RefCell::default(),
             calls: RefCell::default(),
             exits: RefCell::default(),
+            wrappers: RefCell::default(),
+            clocks: OnceCell::new(),
             bad_row: Cell::new(false),
         }
     }
@@ -151,6 +162,30 @@ impl Image {
             targets.into_iter().map(|target| self.fixed(target)).collect()
         };
         self.exits.borrow_mut().entry(address).or_insert_with(decode).clone()
+    }
+
+    /// Whether the function at `address`, or one that it jumps to, makes a system call itself.
+    pub fn enters_kernel(&self, address: u64) -> bool {
+        let has_call = |address| {
+            let extent = self.extent(address);
+            let length = extent.end.saturating_sub(extent.start);
+            let mut code = vec![0; if length <= LARGEST_WRAPPER { length as usize } else { 0 }];
+            let count = self.elf.read_code(extent.start, &mut code);
+            let mut texts = Instructions.texts(extent.start, &code[..count]).into_iter();
+            texts.any(|(_, text)| text.is_some_and(|text| text.starts_with(native::SYSTEM_CALL)))
+        };
+        let leads_to_one = |exit: &Target| matches!(*exit, Target::Direct(to) if has_call(to));
+        let decode = || has_call(address) || self.exits(address).iter().any(leads_to_one);
+        *self.wrappers.borrow_mut().entry(address).or_insert_with(decode)
+    }
+
+    /// Whether a function that reads the time begins at `address`.
+    pub fn is_clock(&self, address: u64) -> bool {
+        let find = || {
+            let symbols = self.elf.symbols_like(&CLOCKS).into_iter();
+            symbols.filter_map(|(_, address)| Some(address?.0)).collect()
+        };
+        self.clocks.get_or_init(find).contains(&address)
     }
 
     /// A slot outside the GOT is a variable, which may have changed since the call.

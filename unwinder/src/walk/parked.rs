@@ -33,9 +33,10 @@ impl Unwinder {
 
     /// Likewise for a thread that runs in a system call, whose stack pointer was lately `near` and
     /// is not known now. Of the return addresses there, the deepest that leads to the root is the
-    /// present one: a call overwrites that of the call before. It has to be of a call into one
-    /// of the `gateways`, if any are known, as the thread may be between system calls. Returns whether
-    /// there is one.
+    /// present one: a call overwrites that of the call before. But the thread may be between
+    /// system calls, where that address is left from any call. So the callee has to make system calls
+    /// or be in one of the `gateways`, and not serve a clock, which is read without the kernel.
+    /// Returns whether there is one.
     pub fn walk_in_system_call(
         &self,
         process: Process,
@@ -55,14 +56,18 @@ impl Unwinder {
             live.extend(caller.map(|caller| Link { slot, word, caller }));
         }
         let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
-        let is_gateway = |callee: &u64| {
-            gateways.is_empty()
-                || frame(*callee).is_some_and(|frame| gateways.contains(&frame.image))
+        let own = |callee: u64| {
+            let region = process.space.find(callee)?;
+            Some((self.image(region.image)?, callee.wrapping_sub(region.bias)))
         };
-        let deepest = live
-            .iter()
-            .rev()
-            .find_map(|link| Some((link, walker.callee_before(link.word).filter(is_gateway)?)));
+        let is_clock = |callee| own(callee).is_some_and(|(image, at)| image.is_clock(at));
+        let is_gateway = |callee| {
+            frame(callee).is_some_and(|frame| gateways.contains(&frame.image))
+                || own(callee).is_some_and(|(image, at)| image.enters_kernel(at))
+        };
+        let calls = live.iter().filter_map(|link| Some((link, walker.callee_before(link.word)?)));
+        let calls: Vec<_> = calls.take_while(|&(_, callee)| !is_clock(callee)).collect();
+        let deepest = calls.into_iter().rfind(|&(_, callee)| is_gateway(callee));
         frames.clear();
         if let Some((link, callee)) = deepest {
             let links =

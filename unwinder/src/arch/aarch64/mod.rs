@@ -25,6 +25,8 @@ pub(crate) const LINK: Option<u16> = Some(LR);
 pub(crate) const VECTOR_LENGTH: Option<u16> = Some(46);
 pub(crate) const GENERAL_COUNT: usize = 32;
 
+pub(crate) const SYSTEM_CALL: &str = "svc";
+
 /// Pointer authentication signs in the bits above the address space. Its size is the kernel's
 /// choice, but no return address needs more bits than the process's highest code has.
 pub(crate) fn without_signature(return_address: u64, highest_code: u64) -> u64 {

@@ -24,6 +24,7 @@ pub(crate) const LINK: Option<u16> = None;
 pub(crate) const VECTOR_LENGTH: Option<u16> = None;
 pub(crate) const GENERAL_COUNT: usize = 16;
 
+pub(crate) const SYSTEM_CALL: &str = "syscall";
 const LONGEST_INSTRUCTION: u64 = 15;
 
 /// Return addresses are stored as they are.
