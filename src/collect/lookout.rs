@@ -115,7 +115,7 @@ impl Lookout {
         let is_found = !thread.activity.is_faulting
             && scene.unwinder.walk_in_system_call(
                 process.for_walk(),
-                (thread.stack_pointer, &process.gateways),
+                (thread.stack_pointer, &process.mpi_images),
                 &mut self.frames,
             );
         let ending = is_found.then_some(Ending::Whole(Trust::Recovered));

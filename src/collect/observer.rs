@@ -179,8 +179,8 @@ impl Observer {
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_mpi = name.starts_with(b"libmpi");
         process.record.loads_mpi |= is_mpi;
-        if is_mpi && !process.gateways.contains(&image) {
-            process.gateways.push(image);
+        if is_mpi && !process.mpi_images.contains(&image) {
+            process.mpi_images.push(image);
         }
         self.has_mapped = true;
         let place = |own: hpcrun_unwinder::ImageAddress| {

@@ -45,7 +45,7 @@ pub struct Process {
     pub watch: Watch,
 
     /// MPI's libraries, whose calls stand for the system calls below them.
-    pub gateways: Vec<ImageId>,
+    pub mpi_images: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,
     maps_read_at: Option<Instant>,
@@ -115,7 +115,8 @@ impl Process {
     }
 
     pub fn exec(&mut self) {
-        (self.space, self.gateways, self.needs_maps) = (AddressSpace::default(), Vec::new(), false);
+        (self.space, self.mpi_images, self.needs_maps) =
+            (AddressSpace::default(), Vec::new(), false);
         (self.memory, self.has_tried_memory, self.watch) = (None, false, Watch::default());
     }
 }
@@ -141,7 +142,7 @@ impl Tasks {
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
-                gateways: forked.map(|parent| parent.gateways.clone()).unwrap_or_default(),
+                mpi_images: forked.map(|parent| parent.mpi_images.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,

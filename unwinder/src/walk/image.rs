@@ -169,7 +169,10 @@ impl Image {
         let has_call = |address| {
             let extent = self.extent(address);
             let length = extent.end.saturating_sub(extent.start);
-            let mut code = vec![0; if length <= LARGEST_WRAPPER { length as usize } else { 0 }];
+            if length > LARGEST_WRAPPER {
+                return false;
+            }
+            let mut code = vec![0; length as usize];
             let count = self.elf.read_code(extent.start, &mut code);
             let mut texts = Instructions.texts(extent.start, &code[..count]).into_iter();
             texts.any(|(_, text)| text.is_some_and(|text| text.starts_with(native::SYSTEM_CALL)))

@@ -35,12 +35,12 @@ impl Unwinder {
     /// is not known now. Of the return addresses there, the deepest that leads to the root is the
     /// present one: a call overwrites that of the call before. But the thread may be between
     /// system calls, where that address is left from any call. So the callee has to make system calls
-    /// or be in one of the `gateways`, and not serve a clock, which is read without the kernel.
+    /// or be in one of the `mpi_images`, and not serve a clock, which is read without the kernel.
     /// Returns whether there is one.
     pub fn walk_in_system_call(
         &self,
         process: Process,
-        (near, gateways): (u64, &[ImageId]),
+        (near, mpi_images): (u64, &[ImageId]),
         frames: &mut Vec<Frame>,
     ) -> bool {
         let Some(memory) = process.memory else { return false };
@@ -56,25 +56,23 @@ impl Unwinder {
             live.extend(caller.map(|caller| Link { slot, word, caller }));
         }
         let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
-        let own = |callee: u64| {
-            let region = process.space.find(callee)?;
-            Some((self.image(region.image)?, callee.wrapping_sub(region.bias)))
+        let is_clock =
+            |at: &Frame| self.image(at.image).is_some_and(|image| image.is_clock(at.address.0));
+        let enters_kernel = |at: &Frame| {
+            mpi_images.contains(&at.image)
+                || self.image(at.image).is_some_and(|image| image.enters_kernel(at.address.0))
         };
-        let is_clock = |callee| own(callee).is_some_and(|(image, at)| image.is_clock(at));
-        let is_gateway = |callee| {
-            frame(callee).is_some_and(|frame| gateways.contains(&frame.image))
-                || own(callee).is_some_and(|(image, at)| image.enters_kernel(at))
-        };
-        let calls = live.iter().filter_map(|link| Some((link, walker.callee_before(link.word)?)));
-        let calls: Vec<_> = calls.take_while(|&(_, callee)| !is_clock(callee)).collect();
-        let deepest = calls.into_iter().rfind(|&(_, callee)| is_gateway(callee));
+        let calls: Vec<_> = live
+            .iter()
+            .filter_map(|link| Some((link, frame(walker.callee_before(link.word)?)?)))
+            .take_while(|(_, callee)| !is_clock(callee))
+            .collect();
         frames.clear();
-        if let Some((link, callee)) = deepest {
+        if let Some((link, callee)) = calls.into_iter().rfind(|(_, callee)| enters_kernel(callee)) {
             let links =
                 std::iter::successors(Some(link), |link| link.caller.map(|index| &live[index]));
-            frames.extend(
-                [callee].into_iter().chain(links.map(|link| link.word - 1)).filter_map(frame),
-            );
+            frames.push(callee);
+            frames.extend(links.filter_map(|link| frame(link.word - 1)));
         }
         frames.len() > START_UP_FRAMES
     }
