@@ -74,8 +74,8 @@ fn prologues_epilogues_and_veneers_lose_no_caller(cpu: Cpu) {
     for build in builds {
         let profile = guest.profile(build);
         let expected = format!("^_start(;__libc_start_[^;]*|;libc[^;]*)+;main;{chain}$");
-        let (ours, right) =
-            (profile.share("outer|middle|relay|inner|leaf"), profile.share(&expected));
+        let ours = profile.share(";(outer|middle|relay|(__)?(inner|leaf)(_veneer)?)(;|$)");
+        let right = profile.share(&expected);
         assert!(
             ours > 0.8 && right >= ours - 1e-9,
             "{build}: {:#?}",
