@@ -20,6 +20,7 @@ on_each_cpu!(
     stacks_past_the_copy_are_recovered,
     no_false_chain_goes_without_the_label,
     hard_frames_are_passed_and_counted_for_what_they_are,
+    lazy_binding_is_under_its_caller,
 );
 
 /// A process's last samples can miss their late read.
@@ -172,6 +173,12 @@ fn hard_frames_are_passed_and_counted_for_what_they_are(cpu: Cpu) {
     guest.profile("vdso").assert_mostly(";run_vdso;.*;clock_gettime;__kernel_clock_gettime$", 0.3);
     guest.profile("plt").assert_mostly(";run_plt;strlen@plt$", 0.02);
     guest.profile("plt").assert_mostly(";run_plt;strlen;libc", 0.2);
+}
+
+fn lazy_binding_is_under_its_caller(cpu: Cpu) {
+    let guest = Guest::with(cpu, "$GCC -Wl,-z,lazy src/unbound.c -o unbound");
+    guest.boot("export LD_BIND_NOT=1; record unbound -F 4999 ./unbound 0.2");
+    guest.profile("unbound").assert_binding_has_its_callers();
 }
 
 #[test]

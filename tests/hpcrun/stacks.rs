@@ -132,6 +132,12 @@ fn the_loaders_start_up_is_whole() {
 }
 
 #[test]
+fn lazy_binding_is_under_its_caller() {
+    let sandbox = Sandbox::with("gcc -O2 -g -Wl,-z,lazy src/unbound.c -o unbound");
+    sandbox.record("-F 4999 env LD_BIND_NOT=1 ./unbound 0.3").1.assert_binding_has_its_callers();
+}
+
+#[test]
 fn stacks_and_lines_agree_with_gdb_and_llvm() {
     let sandbox = Sandbox::with("gcc -O2 -g -no-pie src/shares.c -o shares");
     let (_, profile) = sandbox.record("./shares");

@@ -106,6 +106,15 @@ impl<'a> Profile<'a> {
         let share = self.share(pattern);
         assert!(share >= least, "{pattern}: {share:.3} of {:#?}", self.stacks("--internals"));
     }
+
+    /// For a run of `unbound.c`.
+    #[track_caller]
+    pub fn assert_binding_has_its_callers(&self) {
+        let chain = "^_start(;__libc_start_[^;]*|;libc[^;]*)+;main;repeat;measure";
+        self.assert_mostly(&format!("{chain}(;|$)"), self.share(";measure(;|$)") - 1e-9);
+        self.assert_mostly(&format!("{chain};(_dl_runtime_resolve|ld-linux)"), 0.8);
+        assert_eq!(self.share(";measure;(.*;)?measure"), 0.0);
+    }
 }
 
 /// The one row of `report --by loop` that starts at a marked line.

@@ -14,6 +14,9 @@ const SIGNAL_RETURN: [Option<u32>; 2] = [Some(0xd280_1168), Some(0xd400_0001)];
 const SIGNAL_REGISTERS: i64 = 128 + 176 + 8;
 /// `stp x16, x30, [sp, #-16]!`, with which the PLT's head prepares for the loader.
 const LAZY_BINDING_PUSH: u32 = 0xa9bf_7bf0;
+/// `nop` or `bti c`, then `stp x8, x9, [sp, #-208]!`: how glibc's resolver begins.
+const RESOLVER_STARTS: [[Option<u32>; 2]; 2] =
+    [[Some(0xd503_201f), Some(0xa9b3_27e8)], [Some(0xd503_245f), Some(0xa9b3_27e8)]];
 /// No prologue or epilogue is longer, in instructions.
 const LONGEST_PROLOGUE: u64 = 32;
 
@@ -40,6 +43,9 @@ fn correct(address: u64, row: Option<&Row>, is_stub: bool, read: ReadCode) -> Op
         let pushed = if words.any(|word| word == Some(LAZY_BINDING_PUSH)) { 16 } else { 0 };
         return Some(Correction::Known(way_out(pushed, Saved::InRegister(LR), Vec::new())));
     }
+    if let Some(rule) = row.and_then(|row| resolver_rule(address, &row.rule, &mut code)) {
+        return Some(Correction::Known(rule));
+    }
     // Before version 15, LLVM describes a prologue only at its end, and an epilogue not at all. A
     // row cannot hold on both sides of a change to the register that it measures from.
     let row = row.filter(|row| is_interrupted && row.rule.return_address != Saved::Lost)?;
@@ -48,6 +54,22 @@ fn correct(address: u64, row: Option<&Row>, is_stub: bool, read: ReadCode) -> Op
     let instructions = in_row.map_while(|at| Instruction::at(&mut code, at));
     let mut just_run = instructions.take_while(|instruction| !instruction.changes_flow());
     just_run.any(|instruction| instruction.writes(number)).then_some(Correction::Stale)
+}
+
+/// The rows of glibc's resolver leave out what the PLT's head has pushed. They show it by a return
+/// address above the frame, where no call puts one.
+fn resolver_rule(address: u64, described: &Rule, code: &mut Code) -> Option<Rule> {
+    let Cfa::Register { number: SP, offset } = described.cfa else { return None };
+    let mut is_first =
+        || RESOLVER_STARTS.contains(&[0, 4].map(|at| word_at(code, address.wrapping_add(at))));
+    let (frame_size, return_address) = match (&described.return_address, offset) {
+        _ if described.is_signal_return => return None,
+        (Saved::AtCfa(8), -16) => (0, Saved::InRegister(LR)),
+        (Saved::AtCfa(8), 0..) => (offset.checked_add(16)?, Saved::AtCfa(-8)),
+        (Saved::InRegister(LR), 0) if is_first() => (16, Saved::InRegister(LR)),
+        _ => return None,
+    };
+    Some(way_out(frame_size, return_address, Vec::new()))
 }
 
 fn way_out(frame_size: i64, return_address: Saved, saved: Vec<(u16, Saved)>) -> Rule {
@@ -111,6 +133,33 @@ mod tests {
         for (index, size) in [(0, 0), (1, 16), (4, 16), (8, 0), (11, 0)] {
             let expected = Correction::Known(way_out(size, Saved::InRegister(LR), Vec::new()));
             assert_eq!(correct(4 * index, None, true, &plt), Some(expected), "{index}");
+        }
+    }
+
+    #[test]
+    fn the_resolver_owns_what_the_plt_has_pushed() {
+        let resolver = [
+            0xd503_245f, // bti c
+            0xa9b3_27e8, // stp x8, x9, [sp, #-208]!
+            0xa8cd_27e8, // ldp x8, x9, [sp], #208
+            0xa8c1_7bf1, // ldp x17, x30, [sp], #16
+            0xd61f_0200, // br x16
+        ];
+        let in_link = |size| way_out(size, Saved::InRegister(LR), Vec::new());
+        let stored = |size, slot| way_out(size, Saved::AtCfa(slot), Vec::new());
+        for (start, described, truth) in [
+            (0, in_link(0), Some(in_link(16))),
+            (4, stored(0, 8), Some(stored(16, -8))),
+            (8, stored(208, 8), Some(stored(224, -8))),
+            (12, stored(0, 8), Some(stored(16, -8))),
+            (16, stored(-16, 8), Some(in_link(0))),
+            // Rows that are right stay as they are.
+            (8, stored(224, -8), None),
+            (16, in_link(0), None),
+        ] {
+            let row = Row { start, rule: described, in_eh_frame: true };
+            let found = correct(start, Some(&row), false, &assembled(0, &resolver));
+            assert_eq!(found, truth.map(Correction::Known), "{start}");
         }
     }
 
