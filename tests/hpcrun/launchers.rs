@@ -114,7 +114,7 @@ fn a_profiler_whose_path_has_spaces_works() {
 
 #[test]
 fn eight_ranks_fit_tight_limits_beside_a_second_job() {
-    let sandbox = Sandbox::with(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich")));
+    let sandbox = Sandbox::alone(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich")));
     let jobs = "umask 0; ulimit -l 64; ulimit -Sn 128
         hpcrun-rs -qo other ./shares 1 >/dev/null & hpcrun-rs -o p mpiexec.mpich -n 8 ./ranks 0.3; wait $!";
     needs_root("to be a user whose lockable memory the other tests do not share");
