@@ -211,7 +211,9 @@ fn the_kernels_of_openblas_have_their_callers() {
     let profile = guest.profile("multiply");
     assert_whole(&profile);
     profile.assert_mostly("^_start;.*;main;dgemm_;dgemm_nn;dgemm_kernel_[A-Z0-9]+$", 0.8);
-    assert_eq!(profile.number("/stacks/uncertain"), 0.0);
+    // The loader reaches stack pages that were never touched, which the kernel cannot copy.
+    let uncertain = |inside| profile.share(&format!(r"\[uncertain caller\]{inside}"));
+    assert_eq!(uncertain(""), uncertain(";.*ld-linux"));
 }
 
 #[test]

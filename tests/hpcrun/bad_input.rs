@@ -150,7 +150,7 @@ fn damage_anywhere_in_a_binary_costs_only_its_names() {
         }
     }
     sandbox.run("cp shares cut; truncate -s -700 cut");
-    let (_, profile) = sandbox.record("./cut 0.2");
+    let (_, profile) = sandbox.record("./cut 0.4");
     profile.assert_warns("/cut has no names");
     assert!(profile.names("--by function")[0].starts_with("cut+0x"));
     assert!(profile.warnings().len() == 1 && profile.share_of_stacks("exact") > 0.98);

@@ -114,6 +114,7 @@ impl<'a> Profile<'a> {
         self.assert_mostly(&format!("{chain}(;|$)"), self.share(";measure(;|$)") - 1e-9);
         self.assert_mostly(&format!("{chain};(_dl_runtime_resolve|ld-linux)"), 0.8);
         assert_eq!(self.share(";measure;(.*;)?measure"), 0.0);
+        assert!(self.share_of_stacks("exact") > 0.98, "{:#?}", self.stacks("--internals"));
     }
 }
 

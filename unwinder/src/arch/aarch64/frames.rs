@@ -60,10 +60,11 @@ fn correct(address: u64, row: Option<&Row>, is_stub: bool, read: ReadCode) -> Op
 /// address above the frame, where no call puts one.
 fn resolver_rule(address: u64, described: &Rule, code: &mut Code) -> Option<Rule> {
     let Cfa::Register { number: SP, offset } = described.cfa else { return None };
+    let saves_only_arguments = described.saved.iter().all(|&(number, _)| number <= 9);
     let mut is_first =
         || RESOLVER_STARTS.contains(&[0, 4].map(|at| word_at(code, address.wrapping_add(at))));
     let (frame_size, return_address) = match (&described.return_address, offset) {
-        _ if described.is_signal_return => return None,
+        _ if described.is_signal_return || !saves_only_arguments => return None,
         (Saved::AtCfa(8), -16) => (0, Saved::InRegister(LR)),
         (Saved::AtCfa(8), 0..) => (offset.checked_add(16)?, Saved::AtCfa(-8)),
         (Saved::InRegister(LR), 0) if is_first() => (16, Saved::InRegister(LR)),
@@ -153,9 +154,10 @@ mod tests {
             (8, stored(208, 8), Some(stored(224, -8))),
             (12, stored(0, 8), Some(stored(16, -8))),
             (16, stored(-16, 8), Some(in_link(0))),
-            // Rows that are right stay as they are.
+            // Rows that are right, or of other code, stay as they are.
             (8, stored(224, -8), None),
             (16, in_link(0), None),
+            (8, way_out(16, Saved::AtCfa(8), vec![(FP, Saved::AtCfa(0))]), None),
         ] {
             let row = Row { start, rule: described, in_eh_frame: true };
             let found = correct(start, Some(&row), false, &assembled(0, &resolver));
