@@ -79,9 +79,12 @@ fn the_kernel_time_of_brief_exchanges_is_not_taken_for_the_work_between_them() {
             let diagnosis = profile.json("diagnose");
             let work = diagnosis["efficiency"]["parallel"].as_f64().unwrap()
                 * diagnosis["elapsed_seconds"].as_f64().unwrap();
-            // Five standard errors of 500 samples, and the filling of the buffers.
-            let most = 1.3 * (ran.truth("worked0") + ran.truth("worked1")) / 2.0;
-            assert!(work < most, "{mpi} {between}: {work} s of work, over {most}");
+            let mean =
+                |name| (ran.truth(&format!("{name}0")) + ran.truth(&format!("{name}1"))) / 2.0;
+            // Five standard errors of 500 samples. Filling the buffers is work too, and takes
+            // several times as long on pages that a virtual machine's host has yet to supply.
+            let most = 1.22 * mean("worked") + mean("filled");
+            assert!(work < most, "{mpi} {between}: {work} s of work, over {most}: {diagnosis:#}");
         }
     }
 }

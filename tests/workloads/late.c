@@ -51,7 +51,9 @@ int main(int argc, char **argv) {
     const char *fault = argv[1];
 #define IS(name) (strcmp(fault, name) == 0)
     FILE *file = rank == 0 ? tmpfile() : NULL;
+    double before_filling = wall_now();
     if (IS("exchange") || IS("messages") || IS("copies") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
+    printf("truth filled%d %.4f\n", rank, wall_now() - before_filling);
     double waited = 0, worked = 0;
     for (int step = 0; step < STEPS; step++) {
         if (IS("early") && rank == 1) extra();
