@@ -153,6 +153,7 @@ fn merge_again(
     let shown = directory.path().display();
     console::merging(jobs, |progress| {
         let mut earlier = Merged::read(directory)?.and_then(Result::ok);
+        let was_finished = earlier.as_ref().is_some_and(|earlier| earlier.profile.run.finished);
         let known_before =
             earlier.as_mut().map_or(0, |earlier| whole_stacks(&take(&mut earlier.profile.threads)));
         let led =
@@ -169,7 +170,9 @@ fn merge_again(
         let (merged, unwritable) = (with_findings(merged), || {
             format!("cannot write in {shown}. Copy it to a place of your own")
         });
-        if whole_stacks(&merged.profile.threads) < known_before {
+        // A journal's end can hold no sample, and still the exact totals and how the ranks ended.
+        let has_lost_ending = was_finished && !merged.profile.run.finished;
+        if has_lost_ending || whole_stacks(&merged.profile.threads) < known_before {
             let kept = directory.set_merged_aside().with_context(unwritable)?;
             let kept = kept.display();
             console::complain(&format!(

@@ -111,6 +111,11 @@ fn a_cut_or_newer_file_is_named_and_the_rest_survives() {
     damaged.assert_warns(".journal is cut or damaged");
     assert!((samples / 2.0..=samples).contains(&damaged.number("/samples")));
     assert_eq!(damaged.summary()["finished"], false);
+
+    // Nor does a cut that costs only the ending.
+    sandbox.run(&format!("{copy}; truncate -s -1 p/*.journal; hpcrun-rs merge p"));
+    assert_eq!(damaged.number("/samples"), samples);
+    sandbox.run(&format!("cmp p/profile.1 {}/profile", profile.directory));
 }
 
 #[test]
