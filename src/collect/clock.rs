@@ -10,7 +10,7 @@ use nix::time::{ClockId, clock_gettime};
 use crate::store::{ClockRecord, JournalWriter, ReferenceClock, is_on_network};
 
 /// File times come from a clock that advances once a tick, and a tick is at most this long.
-const TICK_NANOS: u64 = 10_000_000;
+pub const TICK_NANOS: u64 = 10_000_000;
 
 pub struct Clock {
     /// A time namespace shifts this process's monotonic clock, but not the kernel's records.
@@ -18,7 +18,7 @@ pub struct Clock {
     unix_at_zero: u64,
 }
 
-fn unix_nanos() -> u64 {
+pub fn unix_nanos() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 

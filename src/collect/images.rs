@@ -13,7 +13,7 @@ use hpcrun_unwinder::{ElfError, ElfFile, ImageId, Unwinder};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::clock::modified_nanos;
+use super::clock::{TICK_NANOS, modified_nanos, unix_nanos};
 use super::maps::for_each_mapping;
 
 const VDSO: &[u8] = b"[vdso]";
@@ -72,17 +72,45 @@ pub struct Images {
     is_sampled: Vec<bool>,
 }
 
-/// When a mapping was made, and the present, in nanoseconds since 1970.
-pub type Interval = (u64, u64);
+/// A mapping, with whose it is and when it was made, in nanoseconds since 1970.
+#[derive(Clone, Copy)]
+pub struct Mapped<'a> {
+    pub pid: i32,
+    pub mapping: &'a Mapping<'a>,
+    pub time: u64,
+}
+
+impl Mapped<'_> {
+    fn is_of(&self, elf: &ElfFile, metadata: &fs::Metadata) -> bool {
+        match self.mapping.identity {
+            FileIdentity::BuildId(id) => elf.build_id() == Some(id),
+            FileIdentity::Inode(inode) => self.is_of_inode(inode, metadata),
+        }
+    }
+
+    /// A file can be written over, and a new file can take a freed inode.
+    fn is_of_inode(&self, inode: u64, metadata: &fs::Metadata) -> bool {
+        let modified = modified_nanos(metadata);
+        // A file's time lags, so a write that seems just before the mapping may have come after.
+        let is_close = (self.time.saturating_sub(TICK_NANOS)..self.time).contains(&modified);
+        is_same_inode(metadata.ino(), inode)
+            && !(self.time..=unix_nanos()).contains(&modified)
+            && (!is_close || self.is_still_there(inode))
+    }
+
+    fn is_still_there(&self, inode: u64) -> bool {
+        let mut is_there = false;
+        for_each_mapping(self.pid, |now| {
+            is_there |= now.start == self.mapping.start
+                && matches!(now.identity, FileIdentity::Inode(own) if is_same_inode(own, inode));
+        });
+        is_there
+    }
+}
 
 impl Images {
-    pub fn resolve(
-        &mut self,
-        unwinder: &mut Unwinder,
-        pid: i32,
-        mapping: &Mapping,
-        since: Interval,
-    ) -> ImageId {
+    pub fn resolve(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
+        let Mapped { pid, mapping, .. } = mapped;
         let is_file = mapping.path.starts_with(b"/") && !mapping.path.starts_with(b"//");
         let path = match mapping.path {
             path if is_file => path.strip_suffix(b" (deleted)").unwrap_or(path),
@@ -96,7 +124,7 @@ impl Images {
             FileIdentity::Inode(inode) => {
                 let metadata = as_seen_by(pid, as_path).metadata().ok();
                 metadata
-                    .filter(|metadata| is_inode(metadata, inode, since))
+                    .filter(|metadata| mapped.is_of_inode(inode, metadata))
                     .as_ref()
                     .map(Key::of_file)
             }
@@ -105,7 +133,7 @@ impl Images {
         {
             return id;
         }
-        let (key, elf, problem) = match is_file.then(|| open(pid, as_path, mapping, since)) {
+        let (key, elf, problem) = match is_file.then(|| open(as_path, mapped)) {
             None => (Key::NoFile, (path == VDSO).then(own_vdso).flatten(), None),
             Some(Ok((key, elf))) => (key, Some(elf), None),
             // Compilers at run time map their code from memory files.
@@ -156,12 +184,8 @@ impl Images {
 }
 
 /// Tries the file as the process sees it, as we see it, and by the kernel's own links to it.
-fn open(
-    pid: i32,
-    path: &Path,
-    mapping: &Mapping,
-    since: Interval,
-) -> Result<(Key, ElfFile), String> {
+fn open(path: &Path, mapped: Mapped) -> Result<(Key, ElfFile), String> {
+    let Mapped { pid, mapping, .. } = mapped;
     let process = PathBuf::from(format!("/proc/{pid}"));
     let (start, end) = (mapping.start, mapping.start.wrapping_add(mapping.length));
     let candidates = [
@@ -174,7 +198,7 @@ fn open(
     for (index, candidate) in candidates.iter().enumerate() {
         match ElfFile::open(candidate) {
             Ok(elf) => match elf.file().metadata() {
-                Ok(metadata) if is_the_mapped_file(&elf, &metadata, mapping, since) => {
+                Ok(metadata) if mapped.is_of(&elf, &metadata) => {
                     return Ok((Key::of_file(&metadata), elf));
                 }
                 _ => {}
@@ -187,25 +211,13 @@ fn open(
     Err(problem.unwrap_or("it was deleted or replaced before it could be opened".into()))
 }
 
+/// Overlay file systems change the high bits.
+fn is_same_inode(one: u64, other: u64) -> bool {
+    one as u32 == other as u32
+}
+
 fn as_seen_by(pid: i32, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
-}
-
-fn is_the_mapped_file(
-    elf: &ElfFile,
-    metadata: &fs::Metadata,
-    mapping: &Mapping,
-    since: Interval,
-) -> bool {
-    match mapping.identity {
-        FileIdentity::BuildId(id) => elf.build_id() == Some(id),
-        FileIdentity::Inode(inode) => is_inode(metadata, inode, since),
-    }
-}
-
-/// Overlay file systems change the high bits, and a new file can take a freed inode.
-fn is_inode(metadata: &fs::Metadata, inode: u64, (mapped, now): Interval) -> bool {
-    metadata.ino() as u32 == inode as u32 && !(mapped..now).contains(&modified_nanos(metadata))
 }
 
 /// Every 64-bit process on a host has the same one.
@@ -218,4 +230,31 @@ fn own_vdso() -> Option<ElfFile> {
     let mut bytes = vec![0; length as usize];
     File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
     ElfFile::from_bytes(&bytes).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_written_about_when_it_was_mapped_is_trusted_only_while_it_stays_mapped() {
+        let (pid, program) = (std::process::id() as i32, std::env::current_exe().unwrap());
+        let metadata = program.metadata().unwrap();
+        let written = modified_nanos(&metadata);
+        let mut verdicts = Vec::new();
+        for_each_mapping(pid, |present| {
+            if present.path != program.as_os_str().as_bytes() {
+                return;
+            }
+            let gone = Mapping { start: 0, ..present };
+            verdicts = [written, written + 1, written + TICK_NANOS + 1]
+                .map(|time| {
+                    [&present, &gone].map(|mapping| {
+                        Mapped { pid, mapping, time }.is_of_inode(metadata.ino(), &metadata)
+                    })
+                })
+                .to_vec();
+        });
+        assert_eq!(verdicts, [[false, false], [true, false], [true, true]]);
+    }
 }

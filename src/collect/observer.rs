@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::activity::State;
 use super::clock::Clock;
 use super::gate::Gate;
-use super::images::{Images, Interval};
+use super::images::{Images, Mapped};
 use super::maps::for_each_mapping;
 use super::pcontrol::Pcontrol;
 use super::ranks::Slot;
@@ -111,7 +111,7 @@ impl Observer {
         thread.activity.enter(state, time, &mut self.tally);
         match body {
             Body::Sample(sample) => self.sample((pid, tid), &sample, time, clock),
-            Body::Map(mapping) => self.map(pid, &mapping, (time, clock.unix_now())),
+            Body::Map(mapping) => self.map(pid, &mapping, time),
             Body::Fork { pid: new, tid: child } => {
                 self.start((new, child), target, Some((pid, tid)), (State::Runnable, time));
             }
@@ -170,9 +170,9 @@ impl Observer {
         self.has_switched_mode = true;
     }
 
-    fn map(&mut self, pid: i32, mapping: &Mapping, since: Interval) {
+    fn map(&mut self, pid: i32, mapping: &Mapping, time: u64) {
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
-        let image = self.images.resolve(&mut self.unwinder, pid, mapping, since);
+        let image = self.images.resolve(&mut self.unwinder, Mapped { pid, mapping, time });
         let addresses = mapping.start..mapping.start.saturating_add(mapping.length);
         let bias =
             self.unwinder.map(&mut process.space, addresses.clone(), mapping.file_offset, image);
@@ -194,7 +194,7 @@ impl Observer {
                 self.gate.starts_paused,
             )
         {
-            self.unwatched.push((pid, since.0));
+            self.unwatched.push((pid, time));
         }
     }
 
@@ -202,7 +202,7 @@ impl Observer {
     pub fn catch_up_on_maps(&mut self, pid: i32, clock: &Clock) {
         if self.tasks.processes.get_mut(&pid).is_some_and(|process| process.take_need_for_maps()) {
             let now = clock.unix_now();
-            for_each_mapping(pid, |mapping| self.map(pid, &mapping, (now, now)));
+            for_each_mapping(pid, |mapping| self.map(pid, &mapping, now));
         }
     }
 
