@@ -78,6 +78,8 @@ pub struct Delay {
     pub waited: Sums<Who>,
     pub waited_at: Sums<SiteId>,
     pub late: Sums<Who>,
+    /// For how many ticks each was late, however many waited meanwhile.
+    pub late_for: Sums<Who>,
     /// The single waits that it is made of, each by its weight.
     waits: f64,
     /// Of any sign, and to be scaled.
@@ -113,6 +115,7 @@ impl Delay {
         self.waited.absorb(&other.waited);
         self.waited_at.absorb(&other.waited_at);
         self.late.absorb(&other.late);
+        self.late_for.absorb(&other.late_for);
         self.waits += other.waits;
         self.excess.absorb(&other.excess);
         other
@@ -349,6 +352,7 @@ impl Blame {
             let party = &parties[index];
             let lead = party.busy(&ticks).count() as f64 - usual_total;
             delay.late.add(party.who, blamed);
+            delay.late_for.add(party.who, late_ticks);
             if lead > 0.5 * late_ticks {
                 party
                     .counted(&ticks, &mut own)

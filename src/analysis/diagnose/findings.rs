@@ -39,7 +39,7 @@ pub struct Writer<'a> {
     /// Below 1 on crowded CPUs: a thread that waits for a CPU in a barrier loses that time only once.
     pub discount: f64,
     /// The ticks of waiting for a CPU that the job's own threads do not explain.
-    pub starved: f64,
+    pub starved: Sums<Who>,
     /// Ranks are missing, left out or paused while others run, so a late one may be unseen.
     pub is_partial: bool,
     pub findings: Vec<Finding>,
@@ -114,6 +114,25 @@ impl Writer<'_> {
         if self.job.ranks.len() == 1 { threads } else { format!("{threads} of {}", ranks(who)) }
     }
 
+    fn doubt_by_starving(&self, who: &str, ticks: f64) -> String {
+        format!(
+            "But {who} waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
+            self.amount(ticks)
+        )
+    }
+
+    /// `text`, with a doubt if the want of a CPU could explain most of the lateness.
+    fn with_doubt(&self, text: String, delay: &Delay) -> String {
+        let late = delay.late_for.0.iter();
+        let starved = late.map(|(who, ticks)| ticks.min(*self.starved.0.get(who).unwrap_or(&0.0)));
+        match starved.sum::<f64>() {
+            ticks if 2.0 * ticks > delay.late_for.total() => {
+                format!("{text} {}", self.doubt_by_starving("the late ones", ticks))
+            }
+            _ => text,
+        }
+    }
+
     /// Waits with one cause are told together, and so are those too small to tell alone.
     fn grouped(&self, blame: &Blame) -> Vec<Delay> {
         let mut by_cause = BTreeMap::<Option<SiteId>, Delay>::new();
@@ -158,7 +177,7 @@ impl Writer<'_> {
                     "{title}: {waiting} waited {amount} in {wait_places} for {late}, held up in {cause_places}."
                 ),
             };
-            self.add(kind, delay.total(), &[&causes, &waits], text);
+            self.add(kind, delay.total(), &[&causes, &waits], self.with_doubt(text, &delay));
             told.push(causes[0].0);
         }
         told
@@ -179,11 +198,8 @@ impl Writer<'_> {
                 )
             } else if 2.0 * blame.unresolved > total {
                 "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
-            } else if 2.0 * self.starved > total {
-                &format!(
-                    "But workers waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
-                    self.amount(self.starved)
-                )
+            } else if 2.0 * self.starved.total() > total {
+                &self.doubt_by_starving("workers", self.starved.total())
             } else {
                 advice
             };
@@ -231,7 +247,7 @@ impl Writer<'_> {
                 "openmp_imbalance",
                 delay.total(),
                 &[&delay.causes(), &delay.waited_at.ranked()],
-                text,
+                self.with_doubt(text, &delay),
             );
         }
         let (serial, locks) = (&waiting.serial, &waiting.locks);

@@ -189,7 +189,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         job,
         capacity: elapsed * workers as f64,
         discount: 1.0,
-        starved: 0.0,
+        starved: Sums::default(),
         is_partial,
         findings: Vec::new(),
     };
@@ -197,8 +197,8 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
     if selected.threads.len() == selected.profile.threads.len() && coordinators.is_none() {
         notes.extend(writer.idle_cores(elapsed));
     }
-    if writer.is_notable(crowding.unexplained) {
-        let amount = writer.amount(crowding.unexplained);
+    if writer.is_notable(crowding.unexplained.total()) {
+        let amount = writer.amount(crowding.unexplained.total());
         notes.push(format!("Workers waited {amount} for a CPU, probably behind other programs. That causes waiting too."));
     }
     let unknown = job.census(|cell| cell.doing == Doing::Unknown).into_iter().map(f64::from).sum();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::blame::{Blame, Sums};
+use super::blame::{Blame, Sums, Who};
 use super::findings::{Writer, listed};
 use super::lanes::{Doing, Lane, RankLanes, SiteId};
 use crate::analysis::Metric;
@@ -27,7 +27,7 @@ pub struct Crowding {
     /// Because of the job's own placement.
     pub own: f64,
     /// For no reason that the job shows.
-    pub unexplained: f64,
+    pub unexplained: Sums<Who>,
 }
 
 impl<'a> Writer<'a> {
@@ -110,7 +110,9 @@ impl<'a> Writer<'a> {
                 };
                 kinds[usize::from(!is_binding)].push((ticks, text));
             }
-            crowding.unexplained += rest.iter().map(|one| one.runnable).sum::<f64>();
+            for Demand { lane, runnable, .. } in rest {
+                crowding.unexplained.add((lane.threads[0].rank, lane.threads[0].number), runnable);
+            }
         }
         let words = [
             (

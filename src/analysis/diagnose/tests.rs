@@ -97,6 +97,31 @@ fn an_exchange_that_waits_for_a_cpu_is_not_called_the_cost_of_its_data() {
 }
 
 #[test]
+fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_did() {
+    let is_doubted = |profile: Profile, kind| {
+        let verdict = judged(&profile).verdict.unwrap();
+        assert_eq!(kinds(&verdict), [kind]);
+        verdict.findings[0].text.contains("But the late ones waited 0.40 s")
+    };
+    let of_ranks = |late, waiting| {
+        let step = |rank, _| vec![(COMMON, 30), (if rank == 5 { late } else { waiting }, 10)];
+        is_doubted(ranks(64, 20, step), "imbalance")
+    };
+    assert!(of_ranks("main:1 common:10 [runnable]", ALLREDUCE));
+    assert!(!of_ranks(EXTRA, "main:3 mpi/MPI_Allreduce [runnable]"));
+
+    let (region, barrier) = (
+        "main:1 omp/GOMP_parallel region:30",
+        "main:1 omp/GOMP_parallel region:31 omp/GOMP_barrier",
+    );
+    let of_threads = |late| {
+        let [master, worker] = [barrier, late].map(|last| [(region, 30), (last, 10)].repeat(20));
+        is_doubted(job(&[&[&master, &worker]]), "openmp_imbalance")
+    };
+    assert!(of_threads("main:1 omp/GOMP_parallel region:30 [runnable]") && !of_threads(region));
+}
+
+#[test]
 fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
     let sampled = |slow_rank| {
         ranks(8, 2000, move |rank, step| match draw(rank, step) {
