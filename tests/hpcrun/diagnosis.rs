@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Profile, Sandbox, marked_line};
+use crate::rig::{Profile, Ran, Sandbox, marked_line};
 
 const MPIS: [&str; 2] = ["openmpi", "mpich"];
 const POLICIES: [&str; 2] = ["active", "passive"];
@@ -23,14 +23,18 @@ fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32]
     diagnosis
 }
 
+/// A machine that stalls makes even a balanced job wait, and `waited` is that, by the job's own
+/// clock. On a quiet one it is far below any finding.
 #[track_caller]
-fn assert_no_finding(profile: &Profile, options: &str) {
+fn assert_nothing_is_invented(profile: &Profile, options: &str, waited: f64) {
     let diagnosis = profile.json(&format!("diagnose {options}"));
-    assert_eq!(
-        json!([diagnosis["judged"], diagnosis["findings"]]),
-        json!([true, []]),
-        "{diagnosis:#}"
-    );
+    let findings = diagnosis["findings"].as_array().unwrap().iter();
+    let told: f64 = findings.map(|finding| finding["seconds"].as_f64().unwrap()).sum();
+    assert!(diagnosis["judged"] == true && told <= 1.25 * waited, "{waited}: {diagnosis:#}");
+}
+
+fn of_both_ranks(ran: &Ran, truth: &str) -> f64 {
+    ran.truth(&format!("{truth}0")) + ran.truth(&format!("{truth}1"))
 }
 
 fn late(mpi: &str) -> (Sandbox, String) {
@@ -52,8 +56,12 @@ fn a_late_rank_is_charged_with_the_line_that_made_it_late() {
             let (ran, profile) = sandbox.record(&format!("{run} {fault}"));
             let diagnosis = assert_finds(&profile, kind, Some(("late.c", mark, ranks)));
             let charged = diagnosis["findings"][0]["seconds"].as_f64().unwrap();
-            let waited = ran.truth("waited0") + ran.truth("waited1");
-            assert!((charged / waited - 1.0).abs() < 0.25, "{mpi} {fault}: {charged} of {waited}");
+            // Waiting for a stalled CPU may go to this finding or to another.
+            let [least, most] = ["undisturbed", "waited"].map(|truth| of_both_ranks(&ran, truth));
+            assert!(
+                (0.75 * least..1.25 * most).contains(&charged),
+                "{mpi} {fault}: {charged} of {least} to {most}"
+            );
             assert!(ran.stderr.contains(diagnosis["findings"][0]["text"].as_str().unwrap()));
         }
     }
@@ -66,7 +74,8 @@ fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
         for sizes in ["exchange", "messages"] {
             assert_finds(&sandbox.record(&format!("{run} {sizes}")).1, "communication", None);
         }
-        assert_no_finding(&sandbox.record(&format!("{run} balanced")).1, "");
+        let (ran, profile) = sandbox.record(&format!("{run} balanced"));
+        assert_nothing_is_invented(&profile, "", of_both_ranks(&ran, "waited"));
     }
 }
 
@@ -79,8 +88,7 @@ fn the_kernel_time_of_brief_exchanges_is_not_taken_for_the_work_between_them() {
             let diagnosis = profile.json("diagnose");
             let work = diagnosis["efficiency"]["parallel"].as_f64().unwrap()
                 * diagnosis["elapsed_seconds"].as_f64().unwrap();
-            let mean =
-                |name| (ran.truth(&format!("{name}0")) + ran.truth(&format!("{name}1"))) / 2.0;
+            let mean = |truth| of_both_ranks(&ran, truth) / 2.0;
             // Five standard errors of 500 samples. Filling the buffers is work too, and takes
             // several times as long on pages that a virtual machine's host has yet to supply.
             let most = 1.22 * mean("worked") + mean("filled");
@@ -95,7 +103,7 @@ fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdi
     let (_, profile) = sandbox.record(&format!("{run} coordinator"));
     let balance = |options| profile.json(options)["efficiency"]["load_balance"].as_f64().unwrap();
     assert!(balance("diagnose") < 0.55 && balance("diagnose --coordinators 0") == 1.0);
-    assert_no_finding(&profile, "--coordinators 0");
+    assert_nothing_is_invented(&profile, "--coordinators 0", 0.0);
     sandbox.fails("hpcrun-rs diagnose --coordinators 0-1", 1, "no rank to judge");
     sandbox.fails("hpcrun-rs diagnose --coordinators 2", 1, "no rank 2");
     let hidden = sandbox.record(&format!("env {run} collective")).1.json("diagnose");
@@ -110,14 +118,19 @@ fn openmp_faults_are_named_under_both_runtimes() {
         let record = |policy, places, fault| {
             let settings =
                 format!("OMP_WAIT_POLICY={policy} OMP_PROC_BIND=true OMP_PLACES='{places}'");
-            sandbox.record(&format!("env {settings} ./team {fault}")).1
+            sandbox.record(&format!("env {settings} ./team {fault}"))
         };
         for ((fault, kind), policy) in faults.into_iter().zip(policies.into_iter().cycle()) {
-            assert_finds(&record(policy, "threads", fault), kind, Some(("team.c", "extra", &[0])));
+            assert_finds(
+                &record(policy, "threads", fault).1,
+                kind,
+                Some(("team.c", "extra", &[0])),
+            );
         }
-        let crowded = assert_finds(&record(policies[1], "{0},{0}", "crowded"), "binding", None);
+        let crowded = assert_finds(&record(policies[1], "{0},{0}", "crowded").1, "binding", None);
         assert!(crowded["findings"][0]["text"].as_str().unwrap().contains("bound to CPU 0"));
-        assert_no_finding(&record(policies[0], "threads", "balanced"), "");
+        let (ran, profile) = record(policies[0], "threads", "balanced");
+        assert_nothing_is_invented(&profile, "", ran.truth("overran"));
     }
 }
 
@@ -128,9 +141,7 @@ fn load_balance_and_the_spread_agree_with_the_programs_own_clocks() {
             Sandbox::alone(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"));
         let (ran, profile) =
             sandbox.record(&format!("mpiexec.{mpi} -n 2 env OMP_NUM_THREADS=1 ./hybrid 30"));
-        let [light, heavy] = [0, 1].map(|rank| {
-            ran.truth(&format!("heavy_part.{rank}")) + ran.truth(&format!("inlined_part.{rank}"))
-        });
+        let [light, heavy] = [0, 1].map(|rank| ran.truth(&format!("main_thread.{rank}")));
         let measured = profile.json("diagnose")["efficiency"]["load_balance"].as_f64().unwrap();
         assert!(
             (measured - (light + heavy) / 2.0 / heavy).abs() < 0.04,

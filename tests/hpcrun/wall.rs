@@ -56,10 +56,9 @@ fn mpi_time_is_split_by_kind_and_a_stretch_can_be_selected() {
     let (ran, profile) = sandbox.record("mpiexec.mpich -n 2 ./late sender");
     let rows = profile.rows("--by category --metric wall --rank 0");
     let mpi = &rows.iter().find(|row| row["name"] == "mpi").unwrap()["parts"];
-    assert!(
-        (mpi["point-to-point"].as_f64().unwrap() / ran.truth("waited0") - 1.0).abs() < 0.15,
-        "{mpi}"
-    );
+    // Time that a hypervisor takes from the waiting rank has no stack.
+    let waited = 0.85 * ran.truth("undisturbed0")..1.15 * ran.truth("waited0");
+    assert!(waited.contains(&mpi["point-to-point"].as_f64().unwrap()), "{waited:?}: {mpi}");
     assert!(mpi["collective"].is_null() && mpi["start-up"].as_f64() > Some(0.0), "{mpi}");
 
     let total = |options: &str| {

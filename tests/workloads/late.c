@@ -44,6 +44,16 @@ NOINLINE double messages(int other, int copies) {
     return worked;
 }
 
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The waiting of every other step, had each been like the median: without the machine's stalls. */
+static double undisturbed(double *waits) {
+    qsort(waits, STEPS / 2, sizeof *waits, ascending);
+    return STEPS / 2 * waits[STEPS / 4];
+}
+
 int main(int argc, char **argv) {
     int rank, token = 0, failures = 0;
     MPI_Init(&argc, &argv);
@@ -54,7 +64,7 @@ int main(int argc, char **argv) {
     double before_filling = wall_now();
     if (IS("exchange") || IS("messages") || IS("copies") || IS("dump")) memset(outgoing, 1, BYTES), memset(incoming, 1, BYTES);
     printf("truth filled%d %.4f\n", rank, wall_now() - before_filling);
-    double waited = 0, worked = 0;
+    double waited = 0, worked = 0, waits[2][STEPS / 2]; /* Ranks can wait in turn. */
     for (int step = 0; step < STEPS; step++) {
         if (IS("early") && rank == 1) extra();
         if (IS("messages") || IS("copies")) worked += messages(1 - rank, IS("copies") ? sizeof scratch : 0);
@@ -70,9 +80,10 @@ int main(int argc, char **argv) {
         else if (!IS("exchange")) MPI_Barrier(MPI_COMM_WORLD);
         else for (int i = 0; i < 4; i++)
             MPI_Sendrecv(outgoing, BYTES, MPI_CHAR, 1 - rank, 0, incoming, BYTES, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-        waited += wall_now() - start;
+        waited += waits[step % 2][step / 2] = wall_now() - start;
     }
     printf("truth waited%d %.4f\ntruth worked%d %.4f\n", rank, waited, rank, worked);
+    printf("truth undisturbed%d %.4f\n", rank, undisturbed(waits[0]) + undisturbed(waits[1]));
     MPI_Finalize();
     return failures;
 }

@@ -56,10 +56,10 @@ NOINLINE void brief(int n) {
 }
 
 #define TIMED(name, times, call) { \
-    double start = cpu_now(); \
-    while (cpu_now() < start + seconds) \
+    Laps laps = {0}; \
+    REPEAT_FOR(laps, seconds) \
         for (int again = 0; again < (times); again++) call; \
-    printf("truth %s %.4f\n", name, cpu_now() - start); }
+    printf("truth %s %.4f\n", name, laps.sum); }
 
 int main(int argc, char **argv) {
     double seconds = argc > 1 ? atof(argv[1]) : 0.1;

@@ -23,14 +23,14 @@ NOINLINE void minor(unsigned long steps) {
 }
 
 int main(int argc, char **argv) {
-    double limit = argc > 1 ? atof(argv[1]) : 0.4, in_major = 0, in_minor = 0;
-    while (in_major + in_minor < limit) {
+    double limit = argc > 1 ? atof(argv[1]) : 0.4;
+    Laps in_major = {0}, in_minor = {0};
+    while (in_major.sum + in_minor.sum < limit) {
         double start = cpu_now();
         major(8000000); /* LINE calls_major */
-        double middle = cpu_now();
+        double middle = end_lap(&in_major, start);
         minor(8000000);
-        in_major += middle - start;
-        in_minor += cpu_now() - middle;
+        end_lap(&in_minor, middle);
     }
-    printf("truth major %.4f\ntruth minor %.4f\n", in_major, in_minor);
+    printf("truth major %.4f\ntruth minor %.4f\n", in_major.sum, in_minor.sum);
 }

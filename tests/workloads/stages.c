@@ -12,9 +12,9 @@ static pthread_barrier_t turn;
 #define STAGE(name, seconds)                                    \
     NOINLINE void *name(void *barrier) {                        \
         if (barrier) pthread_barrier_wait(barrier);             \
-        double start = cpu_now();                               \
-        BURN_FOR(seconds);                                      \
-        printf("truth " #name " %.4f\n", cpu_now() - start);    \
+        Laps laps = {0};                                        \
+        REPEAT_FOR(laps, seconds) BURN(1000000);                \
+        printf("truth " #name " %.4f\n", laps.sum);             \
         fflush(stdout);                                         \
         return NULL;                                            \
     }

@@ -64,9 +64,11 @@ int main(int argc, char **argv) {
     if (argc != 2) return 2;
     mode = argv[1];
     omp_set_max_active_levels(2);
+    double start = wall_now();
     for (int step = 0; step < STEPS; step++) {
         if (IS("nested")) outer();
         else if (IS("callers") || IS("tasks")) predictor(), corrector();
         else planted();
     }
+    if (IS("balanced")) printf("truth overran %.4f\n", wall_now() - start - STEPS * 3 * UNIT);
 }
