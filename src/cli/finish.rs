@@ -11,7 +11,7 @@ use super::{console, read};
 use crate::analysis::{Order, Selected, Selection, Shape, calls, remarks};
 use crate::launch::Identity;
 use crate::merge::{self, Crew};
-use crate::model::{Profile, Thread};
+use crate::model::{Profile, Run, Thread};
 use crate::store::{Directory, Merged, NameSettings, write_atomically};
 use crate::view::{self, Format, Sink};
 
@@ -105,8 +105,11 @@ fn store_flame_graph(
     Ok(Some(directory.flame_graph()))
 }
 
-fn whole_stacks(threads: &[Thread]) -> u64 {
-    threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken).sum()
+/// Whole stacks count first. But a journal's end can hold none, and still the exact totals and how
+/// the ranks ended.
+fn completeness(threads: &[Thread], run: &Run) -> (u64, bool, bool) {
+    let whole = threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken);
+    (whole.sum(), run.finished, !run.is_damaged)
 }
 
 /// `None` unless a launcher has started several of us.
@@ -153,9 +156,9 @@ fn merge_again(
     let shown = directory.path().display();
     console::merging(jobs, |progress| {
         let mut earlier = Merged::read(directory)?.and_then(Result::ok);
-        let was_finished = earlier.as_ref().is_some_and(|earlier| earlier.profile.run.finished);
-        let known_before =
-            earlier.as_mut().map_or(0, |earlier| whole_stacks(&take(&mut earlier.profile.threads)));
+        let known_before = earlier
+            .as_mut()
+            .map(|earlier| completeness(&take(&mut earlier.profile.threads), &earlier.profile.run));
         let led =
             crew.map(|crew| merge::lead(directory, crew, settings, earlier.as_ref(), progress));
         let merged = match led {
@@ -170,9 +173,7 @@ fn merge_again(
         let (merged, unwritable) = (with_findings(merged), || {
             format!("cannot write in {shown}. Copy it to a place of your own")
         });
-        // A journal's end can hold no sample, and still the exact totals and how the ranks ended.
-        let has_lost_ending = was_finished && !merged.profile.run.finished;
-        if has_lost_ending || whole_stacks(&merged.profile.threads) < known_before {
+        if Some(completeness(&merged.profile.threads, &merged.profile.run)) < known_before {
             let kept = directory.set_merged_aside().with_context(unwritable)?;
             let kept = kept.display();
             console::complain(&format!(

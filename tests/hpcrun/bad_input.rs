@@ -112,10 +112,13 @@ fn a_cut_or_newer_file_is_named_and_the_rest_survives() {
     assert!((samples / 2.0..=samples).contains(&damaged.number("/samples")));
     assert_eq!(damaged.summary()["finished"], false);
 
-    // Nor does a cut that costs only the ending.
-    sandbox.run(&format!("{copy}; truncate -s -1 p/*.journal; hpcrun-rs merge p"));
-    assert_eq!(damaged.number("/samples"), samples);
-    sandbox.run(&format!("cmp p/profile.1 {}/profile", profile.directory));
+    // Nor does a cut that costs only the ending, of a run that finished or of one that did not.
+    sandbox.attempt("hpcrun-rs -o killed sh -c './shares 0.1; kill -9 $$'");
+    for run in [&*profile.directory, "killed"] {
+        sandbox.run(&format!("rm -rf p; cp -r {run} p; truncate -s -1 p/*.journal"));
+        sandbox.run(&format!("hpcrun-rs merge p; cmp p/profile.1 {run}/profile"));
+        assert_eq!(damaged.number("/samples"), sandbox.profile(run).number("/samples"));
+    }
 }
 
 #[test]
