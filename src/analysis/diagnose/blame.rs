@@ -348,11 +348,13 @@ impl Blame {
         }
         delay.waited_at.absorb(&episode.waited_at);
         let (usual_total, mut scales) = (usual.total(), 0.0);
+        // Of brief waits only the sum is known, so the late were late for as long as one waited.
+        let mean_wait = all / episode.waited.iter().map(|own| parties[own.0].weight).sum::<f64>();
         for &(index, blamed, late_ticks) in &episode.blamed {
             let party = &parties[index];
             let lead = party.busy(&ticks).count() as f64 - usual_total;
             delay.late.add(party.who, blamed);
-            delay.late_for.add(party.who, late_ticks);
+            delay.late_for.add(party.who, if late_ticks > 0.0 { late_ticks } else { mean_wait });
             if lead > 0.5 * late_ticks {
                 party
                     .counted(&ticks, &mut own)

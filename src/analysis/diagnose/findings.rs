@@ -121,15 +121,19 @@ impl Writer<'_> {
         )
     }
 
-    /// `text`, with a doubt if the want of a CPU could explain most of the lateness.
-    fn with_doubt(&self, text: String, delay: &Delay) -> String {
-        let late = delay.late_for.0.iter();
-        let starved = late.map(|(who, ticks)| ticks.min(*self.starved.0.get(who).unwrap_or(&0.0)));
-        match starved.sum::<f64>() {
-            ticks if 2.0 * ticks > delay.late_for.total() => {
-                format!("{text} {}", self.doubt_by_starving("the late ones", ticks))
-            }
-            _ => text,
+    /// `text`, with a doubt if the want of a CPU could explain most of the lateness. Any thread
+    /// can hold up its rank.
+    fn with_doubt(&self, text: String, delay: &Delay, is_of_ranks: bool) -> String {
+        let (mut starved, mut explained) = (0.0, 0.0);
+        for (&who, &blamed) in &delay.late.0 {
+            let threads = who..=if is_of_ranks { (who.0, u32::MAX) } else { who };
+            let own = self.starved.0.range(threads).fold(0.0, |most, one| one.1.max(most));
+            starved += own;
+            explained += blamed * (own / delay.late_for.0[&who]).min(1.0);
+        }
+        match 2.0 * explained > delay.late.total() {
+            true => format!("{text} {}", self.doubt_by_starving("the late ones", starved)),
+            false => text,
         }
     }
 
@@ -177,7 +181,7 @@ impl Writer<'_> {
                     "{title}: {waiting} waited {amount} in {wait_places} for {late}, held up in {cause_places}."
                 ),
             };
-            self.add(kind, delay.total(), &[&causes, &waits], self.with_doubt(text, &delay));
+            self.add(kind, delay.total(), &[&causes, &waits], self.with_doubt(text, &delay, true));
             told.push(causes[0].0);
         }
         told
@@ -247,7 +251,7 @@ impl Writer<'_> {
                 "openmp_imbalance",
                 delay.total(),
                 &[&delay.causes(), &delay.waited_at.ranked()],
-                self.with_doubt(text, &delay),
+                self.with_doubt(text, &delay, false),
             );
         }
         let (serial, locks) = (&waiting.serial, &waiting.locks);

@@ -101,14 +101,24 @@ fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_d
     let is_doubted = |profile: Profile, kind| {
         let verdict = judged(&profile).verdict.unwrap();
         assert_eq!(kinds(&verdict), [kind]);
-        verdict.findings[0].text.contains("But the late ones waited 0.40 s")
+        verdict.findings[0].text.contains("But the late ones waited")
     };
     let of_ranks = |late, waiting| {
-        let step = |rank, _| vec![(COMMON, 30), (if rank == 5 { late } else { waiting }, 10)];
-        is_doubted(ranks(64, 20, step), "imbalance")
+        ranks(64, 20, move |rank, _| {
+            vec![(COMMON, 30), (if rank == 5 { late } else { waiting }, 10)]
+        })
     };
-    assert!(of_ranks("main:1 common:10 [runnable]", ALLREDUCE));
-    assert!(!of_ranks(EXTRA, "main:3 mpi/MPI_Allreduce [runnable]"));
+    const STARVED: &str = "main:1 common:10 [runnable]";
+    assert!(is_doubted(of_ranks(STARVED, ALLREDUCE), "imbalance"));
+    assert!(!is_doubted(of_ranks(EXTRA, "main:3 mpi/MPI_Allreduce [runnable]"), "imbalance"));
+    let mut behind_scripts = of_ranks(STARVED, ALLREDUCE);
+    behind_scripts.threads.iter_mut().for_each(|thread| thread.number = 1);
+    assert!(is_doubted(behind_scripts, "imbalance"));
+    let brief = ranks(8, 2000, |rank, step| match draw(rank, step) {
+        ..60 => vec![(COMMON, 1)],
+        _ => vec![(if rank == 3 { STARVED } else { ALLREDUCE }, 1)],
+    });
+    assert!(is_doubted(brief, "imbalance"));
 
     let (region, barrier) = (
         "main:1 omp/GOMP_parallel region:30",
