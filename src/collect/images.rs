@@ -208,7 +208,8 @@ fn open(path: &Path, mapped: Mapped) -> Result<(Key, ElfFile), String> {
             Err(_) => {}
         }
     }
-    Err(problem.unwrap_or("it was deleted or replaced before it could be opened".into()))
+    Err(problem
+        .unwrap_or("it was deleted, replaced or written to around the time it was loaded".into()))
 }
 
 /// Overlay file systems change the high bits.
