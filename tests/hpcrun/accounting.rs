@@ -27,7 +27,7 @@ fn time_in_system_calls_is_the_kernels_and_its_threads() {
                 .as_f64()
                 .unwrap();
         assert!(kernel > 0.9 * ran.truth("kernel_thread"), "{kernel}");
-        assert!(profile.number("/cpu_seconds_in/kernel") < kernel + 0.06);
+        assert!(profile.number("/cpu_seconds_in/kernel") < kernel + 0.06 + ran.truth("stalled"));
     }
 }
 

@@ -8,8 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define IN_CHILD 0.6
+
 NOINLINE void in_parent(void) { BURN_FOR(0.3); }
-NOINLINE void in_child(void) { BURN_FOR(0.6); }
+NOINLINE void in_child(void) { BURN_FOR(IN_CHILD); }
 
 /* Returns where the library was loaded. */
 static NOINLINE void *use_plugin(const char *path, double seconds) {
@@ -58,7 +60,9 @@ int main(int argc, char **argv) {
         run_threads(count, for_a_millisecond);
     } else if (!strcmp(name, "kernel")) {
         run_threads(1, call_kernel);
+        double start = cpu_now();
         in_child();
+        printf("truth stalled %.4f\n", cpu_now() - start - IN_CHILD);
     } else {
         return 2;
     }
