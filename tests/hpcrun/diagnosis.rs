@@ -100,10 +100,10 @@ fn the_kernel_time_of_brief_exchanges_is_not_taken_for_the_work_between_them() {
 #[test]
 fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdict() {
     let (sandbox, run) = late("mpich");
-    let (_, profile) = sandbox.record(&format!("{run} coordinator"));
+    let (ran, profile) = sandbox.record(&format!("{run} coordinator"));
     let balance = |options| profile.json(options)["efficiency"]["load_balance"].as_f64().unwrap();
     assert!(balance("diagnose") < 0.55 && balance("diagnose --coordinators 0") == 1.0);
-    assert_nothing_is_invented(&profile, "--coordinators 0", 0.0);
+    assert_nothing_is_invented(&profile, "--coordinators 0", ran.truth("waited1"));
     sandbox.fails("hpcrun-rs diagnose --coordinators 0-1", 1, "no rank to judge");
     sandbox.fails("hpcrun-rs diagnose --coordinators 2", 1, "no rank 2");
     let hidden = sandbox.record(&format!("env {run} collective")).1.json("diagnose");

@@ -165,6 +165,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
         notes.push("The ranks were measured at different times. So their work is not comparable, and waiting for a rank that was not being measured has no cause.".into());
     }
     let is_partial = is_staggered
+        || coordinators.is_some()
         || !run.missing_ranks.is_empty()
         || selected.threads.chunk_by(|a, b| a.rank == b.rank).count() < run.ranks.len();
     let efficiency =

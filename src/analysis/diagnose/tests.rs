@@ -261,6 +261,15 @@ fn waiting_is_not_called_the_networks_while_a_rank_is_out_of_view() {
 }
 
 #[test]
+fn nor_is_waiting_for_a_coordinator_that_is_left_out() {
+    let profile =
+        ranks(3, 10, |rank, _| vec![(COMMON, 10), (if rank == 0 { EXTRA } else { ALLREDUCE }, 10)]);
+    let selected = Selection::default().apply(&profile).unwrap();
+    let verdict = diagnose(&selected, Some(&"0".parse().unwrap())).verdict.unwrap();
+    assert!(verdict.findings[0].text.contains("Not all ranks"), "{:?}", verdict.findings);
+}
+
+#[test]
 fn a_step_that_beats_against_the_samples_is_no_imbalance() {
     let profile = ranks(2, 1000, |rank, tick| {
         let place_in_step = (tick * 83 + rank * 30) % 100;
