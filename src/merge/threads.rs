@@ -32,10 +32,18 @@ fn account(host: &HostJournal, threads: &[&ThreadRecord]) -> Account {
     let journal = &host.journal;
     // The CPU clocks cannot tell the measured part of a run from the rest.
     let has_paused = threads.iter().any(|thread| thread.paused_nanos > 0);
-    let measured = threads.iter().map(|thread| Measured {
-        sampled: journal.tallies.threads.get(&thread.id).map_or(0, |own| own.times.on_cpu.total()),
-        cpu: if has_paused { thread.measured_nanos } else { thread.cpu_nanos },
-        leftover: thread.leftover_nanos,
+    let measured = threads.iter().map(|thread| {
+        let own = journal.tallies.threads.get(&thread.id);
+        let sampled = own.map_or(0, |own| own.times.on_cpu.total());
+        let cpu = match has_paused {
+            true => measured_cpu(
+                [thread.measured_nanos, thread.paused_nanos],
+                thread.cpu_nanos,
+                sampled,
+            ),
+            false => thread.cpu_nanos,
+        };
+        Measured { sampled, cpu, leftover: thread.leftover_nanos }
     });
     let measured: Vec<_> = measured.collect();
     if has_paused {
@@ -85,9 +93,17 @@ fn with_lost_paths(stacks: StackCounts, share: f64) -> StackCounts {
 
 /// The time on a CPU that its clock did not count: a hypervisor ran something else. The two
 /// measures always differ a little.
-fn stolen(thread: &ThreadRecord, cpu_nanos: u64) -> u64 {
-    let beyond = thread.measured_nanos.saturating_sub(cpu_nanos);
+fn stolen(on_cpu: u64, cpu_nanos: u64) -> u64 {
+    let beyond = on_cpu.saturating_sub(cpu_nanos);
     if beyond > (cpu_nanos / 100).max(5_000_000) { beyond } else { 0 }
+}
+
+/// The CPU time of the measured part, from the times on a CPU. Stolen time is known only for the
+/// whole run, so that part loses its share, as far as it has time without samples.
+fn measured_cpu([measured, paused]: [u64; 2], cpu_nanos: u64, sampled: u64) -> u64 {
+    let on_cpu = measured.saturating_add(paused);
+    let share = stolen(on_cpu, cpu_nanos) as f64 * measured as f64 / on_cpu.max(1) as f64;
+    measured - (share as u64).min(measured.saturating_sub(sampled))
 }
 
 /// Each rank's together, and not numbered yet.
@@ -127,7 +143,8 @@ pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Ve
             ]);
             let costs = sums.take();
             let is_complete = host.lost_samples == 0 && journal.damaged_bytes == 0;
-            let stolen = is_complete.then(|| (markers.runnable, stolen(record, costs.total())));
+            let stolen = is_complete
+                .then(|| (markers.runnable, stolen(record.measured_nanos, costs.total())));
             let counts = plan
                 .counters
                 .iter()
@@ -161,4 +178,17 @@ pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Ve
         }
     }
     threads
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_paused_run_loses_its_share_of_stolen_time_but_no_sample() {
+        const MS: u64 = 1_000_000;
+        let cpu =
+            |clock, sampled| measured_cpu([900 * MS, 300 * MS], clock * MS, sampled * MS) / MS;
+        assert_eq!([cpu(1200, 600), cpu(1000, 600), cpu(1000, 880)], [900, 750, 880]);
+    }
 }

@@ -31,7 +31,8 @@ fn pcontrol_pauses_time_and_counters_and_starts_phases() {
         assert!((faults / 6000.0 - 1.0).abs() < 0.2, "{faults}");
         if !options.is_empty() {
             assert!((profile.number("/counters/page-faults") / 12_000.0 - 1.0).abs() < 0.01);
-            assert!((profile.number("/cpu_seconds") / truth("measured") - 1.0).abs() < 0.15);
+            let cpu = profile.number("/cpu_seconds");
+            assert!((cpu / truth("measured") - 1.0).abs() < 0.15, "{cpu}: {ran:#?}");
         }
         sandbox.fails("hpcrun-rs report --phase 3", 1, "Choose from 1-2");
     }
