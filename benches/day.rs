@@ -129,7 +129,7 @@ fn main() -> ExitCode {
         };
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
         tally.fill(&mut batch);
-        journal.append(&batch).expect("there is room");
+        journal.append(&batch.to_chunk().expect("it can be packed")).expect("there is room");
         longest_checkpoint = longest_checkpoint.max(seconds_of(await_checkpoint));
         if flush == EASED_FLUSH {
             (tally.period, host.eased) = (PERIOD * EASING, Some((host.now, PERIOD * EASING)));

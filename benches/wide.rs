@@ -154,6 +154,7 @@ fn main() -> ExitCode {
         paranoid: 2,
         shared_lock_per_cpu: 516 << 10,
         own_lock: 8 << 20,
+        job_lock: 8 << 20,
     };
     let plan = RingPlan::candidates(&host, 499).next().expect("there is one");
     let samples = capture(pid, plan.stack_window);

@@ -98,7 +98,11 @@ impl Generator {
                 self.batch(host, hosts, threads_per_rank),
                 directory.create_journal(&format!("n{host}")).expect("it can be made"),
             );
-            journal.append(&batch).and_then(|()| journal.close()).expect("there is room");
+            batch
+                .to_chunk()
+                .and_then(|chunk| journal.append(&chunk))
+                .and_then(|()| journal.close())
+                .expect("there is room");
             batch.times.iter().map(|times| times.on_cpu.iter().count()).sum::<usize>()
         });
         let paths = paths.sum::<usize>();

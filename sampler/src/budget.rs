@@ -11,6 +11,8 @@ const SMALLEST_RING: u64 = 16 << 10;
 const ALL_RINGS: u64 = 32 << 20;
 /// ...but are not pressed below this size for that reason alone.
 const COMFORTABLE_RING: u64 = 512 << 10;
+/// With less, a busy host loses samples whatever their size.
+const SMALLEST_OWN_RING: u64 = 32 << 10;
 /// How long a ring lasts undrained: the collector has to win a core from a busy job in that time.
 const RING_MILLISECONDS: u64 = 100;
 /// Descriptors kept for images, sockets and the journal.
@@ -31,6 +33,25 @@ impl RingPlan {
     pub fn candidates(machine: &Machine, frequency: u32) -> impl Iterator<Item = Self> + use<> {
         let cpus = machine.cpus.len().max(1) as u64;
         let allowed = (machine.shared_lock_per_cpu / 2).saturating_add(machine.own_lock / cpus);
+        Self::within(machine, allowed, frequency)
+    }
+
+    /// The best plan that this process can lock by itself, beside `extra` bytes for each CPU. `None` if
+    /// its rings would be too small.
+    pub fn on_own_account(machine: &Machine, frequency: u32, extra: u64) -> Option<Self> {
+        let allowed = (machine.own_lock / machine.cpus.len().max(1) as u64).saturating_sub(extra);
+        Self::within(machine, allowed, frequency).next().filter(|plan| {
+            plan.ring_bytes >= SMALLEST_OWN_RING && plan.ring_bytes + machine.page_size <= allowed
+        })
+    }
+
+    /// `allowed` is for each CPU.
+    fn within(
+        machine: &Machine,
+        allowed: u64,
+        frequency: u32,
+    ) -> impl Iterator<Item = Self> + use<> {
+        let cpus = machine.cpus.len().max(1) as u64;
         let wanted = (ALL_RINGS / cpus).clamp(COMFORTABLE_RING, LARGEST_RING);
         let smallest = SMALLEST_RING.max(machine.page_size);
         // Each ring also locks one control page.
@@ -42,7 +63,7 @@ impl RingPlan {
 
     /// Waking the collector costs as much as 25 samples, but a small ring has no room for bursts.
     pub fn wake_at_bytes(self) -> u32 {
-        (self.ring_bytes / if self.ring_bytes == LARGEST_RING { 2 } else { 4 }) as u32
+        (self.ring_bytes / if self.ring_bytes >= LARGEST_RING / 2 { 2 } else { 4 }) as u32
     }
 
     fn for_ring(ring_bytes: u64, frequency: u32) -> Self {
@@ -75,7 +96,14 @@ mod tests {
 
     fn machine(cpus: u32, page_size: u64, own_lock: u64) -> Machine {
         let shared_lock_per_cpu = (512 << 10) + page_size;
-        Machine { cpus: (0..cpus).collect(), page_size, paranoid: 2, shared_lock_per_cpu, own_lock }
+        Machine {
+            cpus: (0..cpus).collect(),
+            page_size,
+            paranoid: 2,
+            shared_lock_per_cpu,
+            own_lock,
+            job_lock: own_lock,
+        }
     }
 
     #[test]
@@ -94,6 +122,19 @@ mod tests {
             assert!(2 * locked <= allowed + host.own_lock, "{cpus} CPUs: {plan:?}");
             assert!(plan.ring_bytes / u64::from(plan.stack_window) >= 49, "{plan:?}");
         }
+    }
+
+    #[test]
+    fn rings_on_our_own_account_fit_the_limit_or_are_not_offered() {
+        let ring = |cpus, limit| {
+            RingPlan::on_own_account(&machine(cpus, 4096, limit), 499, 0)
+                .map(|p| p.ring_bytes >> 10)
+        };
+        assert_eq!(
+            [2, 64, 128, 256].map(|cpus| ring(cpus, 8 << 20)),
+            [Some(2048), Some(64), Some(32), None]
+        );
+        assert_eq!([ring(2, 64 << 10), ring(256, u64::MAX)], [None, Some(512)]);
     }
 
     #[test]

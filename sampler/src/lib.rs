@@ -2,6 +2,7 @@
 //!
 //! This crate knows nothing of ELF or DWARF. It is internal to hpcrun-rs and has no stable API.
 
+mod account;
 mod budget;
 mod counters;
 mod error;
@@ -14,6 +15,7 @@ mod record;
 mod registers;
 mod replay;
 mod ring;
+mod rings;
 mod sampler;
 mod totals;
 
@@ -22,7 +24,7 @@ pub use counters::{Catalogue, Counter, CounterError, CounterPlan, Listed, split_
 pub use error::Error;
 pub use event::Start;
 pub use kernel_symbols::KernelSymbols;
-pub use machine::{Machine, raise_limits};
+pub use machine::{Machine, raise_descriptor_limit};
 pub use record::{Body, Cause, FileIdentity, Mapping, Record, Sample};
 pub use registers::UserRegisters;
 pub use replay::replay;

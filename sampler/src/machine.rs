@@ -20,6 +20,8 @@ pub struct Machine {
     pub shared_lock_per_cpu: u64,
     /// Ring bytes that one process may lock beyond the shared part.
     pub own_lock: u64,
+    /// The bytes that the job may lock: the soft limit, where `own_lock` is the hard one.
+    pub job_lock: u64,
 }
 
 impl Machine {
@@ -30,7 +32,7 @@ impl Machine {
             Error::System { what: "list the CPUs in /sys/devices/system/cpu/online", source }
         })?;
         let page_size = sysconf(SysconfVar::PAGE_SIZE).map_err(system("read the page size"))?;
-        let (own_lock, _) =
+        let (job_lock, own_lock) =
             getrlimit(Resource::RLIMIT_MEMLOCK).map_err(system("read the memlock limit"))?;
         Ok(Self {
             cpus: parse_cpu_list(&online),
@@ -38,16 +40,16 @@ impl Machine {
             paranoid: kernel_setting("perf_event_paranoid")?,
             shared_lock_per_cpu: kernel_setting::<u64>("perf_event_mlock_kb")? << 10,
             own_lock,
+            job_lock,
         })
     }
 }
 
-/// Raises this process's soft limits on descriptors and locked memory. Where that is refused, the
-/// budget works from the limits as they are.
-pub fn raise_limits() {
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
-        getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();
-    }
+/// Raises this process's soft limit on descriptors. Where that is refused, the budget works from the
+/// limit as it is.
+pub fn raise_descriptor_limit() {
+    let resource = Resource::RLIMIT_NOFILE;
+    getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();
 }
 
 pub(crate) fn kernel_setting<T: std::str::FromStr>(name: &str) -> Result<T, Error> {

@@ -11,8 +11,9 @@ use crate::event::{ANY_CPU, Clock, Event, Pace};
 use crate::order::read_in_order;
 use crate::record::Source;
 use crate::ring::Ring;
+use crate::rings::Rings;
 use crate::totals::read_across_cpus;
-use crate::{CounterPlan, Error, Machine, Reading, Record, RingPlan, Start, ThreadCounts};
+use crate::{CounterPlan, Error, Machine, Reading, Record, Start, ThreadCounts};
 
 /// Software events come in bursts, so their samples take less of a ring.
 const BURST_WINDOW: u32 = 4 << 10;
@@ -29,13 +30,11 @@ pub struct TargetId(pub u32);
 pub struct Sampler {
     machine: Machine,
     clock: Clock,
-    rings: Vec<Ring>,
+    rings: Rings,
     plan: CounterPlan,
     events: FxHashMap<u64, (TargetId, Source, Event)>,
     /// For each target, the ids of its counters' events.
     counters: Vec<Vec<u64>>,
-    /// They wake the reader at each new thread, so that it is counted from its first moments.
-    birth_rings: Vec<Ring>,
     descriptor_limit: usize,
     /// The ids of the clocks that have a slower one in waiting, and of that.
     clock_pairs: Vec<[u64; 2]>,
@@ -68,55 +67,40 @@ fn best_clock(machine: &Machine, period_nanos: u64) -> Result<Clock, Error> {
     })
 }
 
-/// Returns `None` when rings of this size exceed what may still be locked.
-fn map_rings(
-    machine: &Machine,
-    bytes: u64,
-    wake_at_bytes: u32,
-) -> Result<Option<Vec<Ring>>, Error> {
-    let mut rings = Vec::new();
-    for &cpu in &machine.cpus {
-        let owner = Event::ring_owner(cpu, wake_at_bytes)
-            .map_err(|error| Error::from_open(error, 0, machine.paranoid))?;
-        match Ring::map(owner, machine.page_size as usize, bytes as usize) {
-            Ok(ring) => rings.push(ring),
-            Err(nix::Error::EPERM | nix::Error::ENOMEM) => return Ok(None),
-            Err(errno) => return Err(Error::System { what: "map a ring", source: errno.into() }),
-        }
-    }
-    Ok(Some(rings))
-}
-
 impl Sampler {
     /// Maps the largest rings that the user's limits afford.
     pub fn new(machine: Machine, frequency: u32, counters: CounterPlan) -> Result<Self, Error> {
         let clock = best_clock(&machine, 1_000_000_000 / u64::from(frequency.max(1)))?;
-        for plan in RingPlan::candidates(&machine, frequency + counters.sample_rate()) {
-            if let Some(rings) = map_rings(&machine, plan.ring_bytes, plan.wake_at_bytes())? {
-                let birth_rings = if counters.is_sampled() {
-                    map_rings(&machine, machine.page_size, 1)?
-                } else {
-                    None
-                };
-                let birth_rings = birth_rings.unwrap_or_default();
-                let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-                return Ok(Self {
-                    machine,
-                    clock: Clock { stack_window: plan.stack_window, ..clock },
-                    rings,
-                    plan: counters,
-                    events: FxHashMap::default(),
-                    counters: Vec::new(),
-                    birth_rings,
-                    descriptor_limit: limit as usize,
-                    clock_pairs: Vec::new(),
-                    may_ease: true,
+        let rate = frequency + counters.sample_rate();
+        let rings = Rings::map(&machine, rate, counters.is_sampled())?;
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+        Ok(Self {
+            machine,
+            clock: Clock { stack_window: rings.plan.stack_window, ..clock },
+            rings,
+            plan: counters,
+            events: FxHashMap::default(),
+            counters: Vec::new(),
+            descriptor_limit: limit as usize,
+            clock_pairs: Vec::new(),
+            may_ease: true,
+            scratch: Vec::new(),
+        })
+    }
 
-                    scratch: Vec::new(),
-                });
-            }
-        }
-        Err(Error::LockedMemory)
+    /// The facts that it was sized from.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// The bytes in each CPU's ring.
+    pub fn ring_bytes(&self) -> u64 {
+        self.rings.plan.ring_bytes
+    }
+
+    /// Whether `ulimit -l` is too small to hold the rings, so that the job has less to lock.
+    pub fn takes_from_job(&self) -> bool {
+        self.rings.takes_from_job
     }
 
     /// The CPU time that one sample stands for.
@@ -203,9 +187,9 @@ impl Sampler {
                 .chain(self.may_ease.then_some((slow, Start::Later)))
             {
                 let event = Event::cpu_clock(clock, tid, cpu, start)?;
-                keep(Source::Clock(clock.period_nanos), event, self.rings.get(index))?;
+                keep(Source::Clock(clock.period_nanos), event, self.rings.samples.get(index))?;
             }
-            if let Some(ring) = self.birth_rings.get(index) {
+            if let Some(ring) = self.rings.births.get(index) {
                 keep(Source::Births, Event::births((tid, cpu), start)?, Some(ring))?;
             }
         }
@@ -226,7 +210,7 @@ impl Sampler {
             };
             for (index, cpu) in cpus().filter(|&(_, cpu)| encoding.runs_on(cpu)) {
                 let event = Event::overflow((encoding, pace), window, (tid, cpu), counter_start)?;
-                keep(Source::Counter(number, period), event, self.rings.get(index))?;
+                keep(Source::Counter(number, period), event, self.rings.samples.get(index))?;
             }
         }
         Ok(opened)
@@ -251,7 +235,7 @@ impl Sampler {
 
     /// Reports whenever `tid`, a thread of `target`, or one that it makes later reaches `address`.
     pub fn watch(&mut self, target: TargetId, tid: i32, address: u64) -> Result<(), Error> {
-        let set = self.machine.cpus.iter().zip(&self.rings).try_for_each(|(&cpu, ring)| {
+        let set = self.machine.cpus.iter().zip(&self.rings.samples).try_for_each(|(&cpu, ring)| {
             let event = Event::breakpoint(address, (tid, cpu))?;
             event.redirect_to(ring.as_fd())?;
             self.events.insert(event.id()?, (target, Source::Breakpoint, event));
@@ -289,8 +273,9 @@ impl Sampler {
     /// Descriptors that become readable when a ring is filling up, or if wanted at a new thread.
     pub fn wakers(&self, for_births: bool) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings
+            .samples
             .iter()
-            .chain(self.birth_rings.iter().filter(move |_| for_births))
+            .chain(self.rings.births.iter().filter(move |_| for_births))
             .map(Ring::as_fd)
     }
 
@@ -302,9 +287,9 @@ impl Sampler {
     /// Likewise, each with its bytes, for a later [`crate::replay`].
     pub fn drain_with_bytes(&mut self, mut visit: impl FnMut(Record, &[u8])) {
         // The main rings have the same news.
-        self.birth_rings.iter_mut().for_each(|ring| ring.release(ring.unread_bytes()));
-        let due: Vec<_> = self.rings.iter().map(Ring::unread_bytes).collect();
-        let mut unread: Vec<_> = self.rings.iter().map(Ring::unread).collect();
+        self.rings.births.iter_mut().for_each(|ring| ring.release(ring.unread_bytes()));
+        let due: Vec<_> = self.rings.samples.iter().map(Ring::unread_bytes).collect();
+        let mut unread: Vec<_> = self.rings.samples.iter().map(Ring::unread).collect();
         read_in_order(&mut unread, &due, &mut self.scratch, |ring, bytes| {
             let source_of = |id| self.events.get(&id).map(|&(target, source, _)| (target, source));
             if let Some(record) = Record::parse(bytes, self.machine.cpus[ring], source_of) {
@@ -312,6 +297,6 @@ impl Sampler {
             }
         });
         let consumed: Vec<_> = unread.iter().map(|ring| ring.consumed()).collect();
-        self.rings.iter_mut().zip(consumed).for_each(|(ring, bytes)| ring.release(bytes));
+        self.rings.samples.iter_mut().zip(consumed).for_each(|(ring, bytes)| ring.release(bytes));
     }
 }

@@ -9,7 +9,9 @@ use super::lines::charges;
 use super::ranking::category_sums;
 use super::window::phases;
 use super::{Category, Metric, Selected};
-use crate::model::{Host, Id, Marker, ModuleId, Origin, StackCounts, ranges};
+use crate::model::{
+    FORBIDDEN_PROGRAM, GENERATED_CODE, Host, Id, Marker, ModuleId, Origin, StackCounts, ranges,
+};
 
 /// Shares of the time below these are not worth a line of advice.
 const ADVICE_SHARE: f64 = 0.05;
@@ -137,8 +139,9 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
     {
         let name = selected.code.modules[module.index()].name();
         let path = &selected.code.modules[module.index()].path;
-        // Damage, or a missing file, has been reported already, and -g would not help.
-        let is_explained = selected.profile.warnings.iter().any(|warning| warning.contains(path));
+        // Damage, or a missing file, has been reported already. -g helps neither, nor code without a file.
+        let is_explained = selected.profile.warnings.iter().any(|warning| warning.contains(path))
+            || path == GENERATED_CODE;
         advice.extend((!is_explained).then(|| {
             format!("{name} has no line information. Build it with -g to see its source lines.")
         }));
@@ -152,6 +155,7 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
             summary.lost_samples, summary.throttled_samples
         ));
     } else if !selected.profile.run.is_damaged
+        && !selected.profile.warnings.iter().any(|warning| warning.ends_with(FORBIDDEN_PROGRAM))
         && share(unsampled) >= ADVICE_SHARE
         && unsampled as f64 / period > UNSAMPLED_PERIODS
     {
@@ -175,6 +179,10 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
                 format!("they are deeper than {DEPTH_LIMIT} frames")
             }
             _ if share(nanos) < DOUBT_SHARE => continue,
+            _ if reason == Marker::NoTime.name() => {
+                "the collector had no time to walk them. Their own lines are right. Try a lower -F"
+                    .to_owned()
+            }
             _ => format!("see {reason} under [broken stack]"),
         };
         advice.push(format!(
@@ -182,14 +190,39 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
             percent(nanos)
         ));
     }
+    for marker in [Marker::PooledRecursion, Marker::TooManyPaths] {
+        let nanos = time_under(selected, marker);
+        advice.extend((nanos > 0).then(|| {
+            format!(
+                "the job has more call paths than a profile keeps, so stacks with {} of the CPU time \
+                 have {} in place of some callers. Each line's own time is exact.",
+                percent(nanos),
+                marker.name()
+            )
+        }));
+    }
     if summary.stacks.uncertain as f64 >= ADVICE_SHARE * samples.max(1) as f64 {
         advice.push(format!(
             "{:.1}% of the stacks have an [uncertain caller]: the frames outside it were read a \
-             moment after the sample, and may not have called the frames inside.",
+             moment after the sample, or guessed past code without unwind information, and may \
+             not have called the frames inside.",
             100.0 * summary.stacks.uncertain as f64 / samples as f64
         ));
     }
     advice
+}
+
+/// The CPU time of the paths that have `marker` on them.
+fn time_under(selected: &Selected, marker: Marker) -> u64 {
+    let Some(location) = selected.profile.code.marker(marker) else { return 0 };
+    let mut is_under = Vec::<bool>::new();
+    for node in &selected.profile.nodes {
+        is_under.push(node.label == location || node.parent.is_some_and(|up| is_under[up.index()]));
+    }
+    let sums = selected.path_sums(Metric::Cpu);
+    let shown =
+        sums.filter(|(node, _)| is_under[node.index()] && selected.placed[node.index()].is_some());
+    shown.map(|(_, nanos)| nanos).sum()
 }
 
 /// The user's modules by their time that has no source line anywhere on its stack.

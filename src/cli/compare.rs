@@ -8,7 +8,7 @@ use super::arguments::{DiffArguments, ScalingArguments};
 use super::staging::is_stdout;
 use super::{console, files, read};
 use crate::analysis::{self, By, Load, Named, Scope, Selection};
-use crate::model::Profile;
+use crate::model::{Profile, Readers};
 use crate::store::Directory;
 use crate::view::{self, Format};
 
@@ -65,7 +65,8 @@ pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyh
         let svg = svg.with_context(|| {
             format!("there is nothing to draw. {}", view::nothing_matches(both[0]))
         })?;
-        files::save("Flame graph", path, svg.as_bytes())?;
+        let readers = profiles[0].readers.and(profiles[1].readers);
+        files::save("Flame graph", path, svg.as_bytes(), readers)?;
     }
     if is_drawing_only {
         return Ok(());
@@ -96,7 +97,8 @@ pub fn scaling(
     caveats.extend(scaling.caveat());
     let is_drawing_only = plot.as_deref().is_some_and(is_stdout);
     note_caveats(if is_drawing_only { Format::Csv } else { rows.format }, &caveats);
-    plot.map(|path| files::save("Plot", &path, view::scaling_plot(&scaling).as_bytes()))
+    let readers = Readers::of_all(profiles.iter().map(|profile| profile.readers));
+    plot.map(|path| files::save("Plot", &path, view::scaling_plot(&scaling).as_bytes(), readers))
         .transpose()?;
     if is_drawing_only {
         return Ok(());

@@ -1,7 +1,7 @@
 //! The commands that write a profile as a file.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use flate2::Compression;
@@ -12,15 +12,26 @@ use super::console;
 use super::read::{check_one_metric, note_estimates, with_selected};
 use super::staging::{is_stdout, to_database, to_directory, to_file};
 use crate::analysis::{self, Metric, Order, Scope, Selected, Shape};
-use crate::model::inert;
+use crate::model::Readers;
 use crate::{export, view};
 
-pub fn save(what: &str, path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    to_file(path, |out| Ok(out.write_all(bytes)?))?;
+pub fn save(what: &str, path: &Path, bytes: &[u8], readers: Readers) -> anyhow::Result<()> {
+    to_file(path, readers, |out| Ok(out.write_all(bytes)?))?;
     if !is_stdout(path) {
-        console::say(&format!("{what}: {}\n", inert(&path.to_string_lossy())));
+        console::say(&format!("{what}: {}\n", view::path_text(path)));
     }
     Ok(())
+}
+
+/// Where a file goes by default. A profile can come from anybody, so a link or a pipe that is in the
+/// way there is removed, never written through.
+fn in_profile(path: PathBuf) -> anyhow::Result<PathBuf> {
+    if path.symlink_metadata().is_ok_and(|entry| !entry.is_file() && !entry.is_dir()) {
+        std::fs::remove_file(&path).with_context(|| {
+            format!("{} is not an ordinary file. Choose another place with -o", path.display())
+        })?;
+    }
+    Ok(path)
 }
 
 pub fn flame(
@@ -39,21 +50,20 @@ pub fn flame(
             && split.is_none()
             && !reverse
             && !lines;
-        let path = output.unwrap_or_else(|| {
-            if is_standard {
-                directory.flame_graph()
-            } else {
-                directory.path().join("flame-view.svg")
-            }
-        });
-        save("Flame graph", &path, svg.as_bytes())
+        let usual = if is_standard {
+            directory.flame_graph()
+        } else {
+            directory.path().join("flame-view.svg")
+        };
+        let path = output.map_or_else(|| in_profile(usual), Ok)?;
+        save("Flame graph", &path, svg.as_bytes(), selected.profile.readers)
     })
 }
 
 pub fn html(HtmlArguments { output, source }: HtmlArguments) -> anyhow::Result<()> {
     with_selected(source, true, |directory, selected| {
-        let path = output.unwrap_or_else(|| directory.path().join("profile.html"));
-        save("Page", &path, view::page(selected)?.as_bytes())
+        let path = output.map_or_else(|| in_profile(directory.path().join("profile.html")), Ok)?;
+        save("Page", &path, view::page(selected)?.as_bytes(), selected.profile.readers)
     })
 }
 
@@ -92,24 +102,27 @@ pub fn export(ExportArguments { format, output, source }: ExportArguments) -> an
         if !has_one_metric || !selected.metric().is_time() {
             note_estimates(selected, Scope::Code);
         }
+        let readers = selected.profile.readers;
         match format {
-            Otf2 => to_directory(path, export::otf2(selected)?),
+            Otf2 => to_directory(path, readers, export::otf2(selected)?),
             Sqlite => {
                 let name = std::path::absolute(directory.path())
                     .context("cannot find the working directory")?;
-                to_database(path, |path| export::sqlite(path, selected, &name.to_string_lossy()))
+                to_database(path, readers, |path| {
+                    export::sqlite(path, selected, &name.to_string_lossy())
+                })
             }
             _ if format == Pprof
                 || format != Cubex
                     && path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gz")) =>
             {
-                to_file(path, |out| {
+                to_file(path, readers, |out| {
                     let mut packed = BufWriter::new(GzEncoder::new(out, Compression::default()));
                     write_stream(&mut packed, format, selected)?;
                     Ok(packed.into_inner().map_err(|failure| failure.into_error())?.try_finish()?)
                 })
             }
-            _ => to_file(path, |out| write_stream(out, format, selected)),
+            _ => to_file(path, readers, |out| write_stream(out, format, selected)),
         }
     })
 }

@@ -12,7 +12,7 @@ use crate::analysis::{Order, Selected, Selection, Shape, calls, remarks};
 use crate::launch::Identity;
 use crate::merge::{self, Crew};
 use crate::model::{Profile, Run, Thread};
-use crate::store::{Directory, Merged, NameSettings, write_atomically};
+use crate::store::{Directory, Merged, NameSettings, RunEnd, write_atomically};
 use crate::view::{self, Format, Sink};
 
 /// A summary of more ticks than this, on all threads together, would wait for its findings.
@@ -27,11 +27,13 @@ fn with_findings(mut merged: Merged) -> Merged {
     merged
 }
 
-pub fn summarise_run(directory: &Directory, notices: &[String], quiet: bool) -> anyhow::Result<()> {
+pub fn summarise_run(directory: &Directory, end: &RunEnd, quiet: bool) -> anyhow::Result<()> {
+    let notices = &end.warnings;
     let merged = console::merging(None, |progress| {
         let mut merged =
             with_findings(merge::merge(directory, &NameSettings::default(), None, progress)?);
-        // On a full disk they did not reach the manifest.
+        // On a full disk, these may not have reached the manifest.
+        (merged.profile.run.exit, merged.profile.run.wall_nanos) = (end.exit, end.wall_nanos);
         let unrecorded: Vec<_> =
             notices.iter().filter(|n| !merged.profile.warnings.contains(n)).cloned().collect();
         merged.profile.warnings.extend(unrecorded);
@@ -101,7 +103,7 @@ fn store_flame_graph(
     }
     let branches = calls(selected, Shape::default(), Order::Name);
     let Some(svg) = view::flame_graph(selected, &branches, false)? else { return Ok(None) };
-    write_atomically(&directory.flame_graph(), svg.as_bytes())?;
+    write_atomically(&directory.flame_graph(), svg.as_bytes(), selected.profile.readers)?;
     Ok(Some(directory.flame_graph()))
 }
 

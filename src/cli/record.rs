@@ -10,7 +10,7 @@ use super::values::nanos;
 use super::{console, finish};
 use crate::launch::{self, Duty, Finished, LaunchError, News, Settings};
 use crate::model::Exit;
-use crate::store::Measure;
+use crate::store::{Directory, Measure};
 
 const EASE_AFTER: Duration = Duration::from_secs(300);
 
@@ -98,19 +98,31 @@ pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
         }
     };
     // A front end's summary has them among its warnings.
-    if quiet || !matches!(duty, Duty::Summarise(_)) {
+    if quiet || !matches!(duty, Duty::Summarise(..)) {
         notices.iter().for_each(|notice| console::complain(notice));
     }
     let report = |result: anyhow::Result<()>| {
         result.unwrap_or_else(|error| console::complain(&format!("{error:#}")))
     };
+    let summarise = |directory: &Directory, work: &dyn Fn() -> anyhow::Result<()>| {
+        let ending = launch::in_own_process(|| report(work()));
+        if ending != Exit::SUCCESS {
+            let is_killed = ending == Exit::Signal(libc::SIGKILL as u8);
+            console::complain(&format!(
+                "the merge was cut short ({ending}){}. The samples are safe: `hpcrun-rs merge {}` \
+                 repeats it.",
+                if is_killed { ", perhaps for lack of memory" } else { "" },
+                directory.quoted()
+            ));
+        }
+    };
     match &duty {
         Duty::None => {}
-        Duty::Summarise(directory) => {
-            launch::in_own_process(|| report(finish::summarise_run(directory, &notices, quiet)))
+        Duty::Summarise(directory, end) => {
+            summarise(directory, &|| finish::summarise_run(directory, end, quiet))
         }
         Duty::SummariseIfLast(directory) => {
-            launch::in_own_process(|| report(finish::summarise_if_last(directory, quiet)))
+            summarise(directory, &|| finish::summarise_if_last(directory, quiet))
         }
     }
     drop(hold);

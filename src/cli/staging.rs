@@ -5,13 +5,14 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{AccessFlags, access};
 
+use super::console;
 use crate::launch::exit_like;
-use crate::model::Exit;
-use crate::store::{is_record, staging_file};
+use crate::model::{Exit, Readers};
+use crate::store::{is_own_entry, is_record, own_destination, set_mode_within, staging_file};
 
 pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
@@ -42,7 +43,7 @@ fn remove_on_signal(staged: &Path) -> io::Result<()> {
         .or_else(|_| Ok(SigSet::thread_unblock(&signals)?))
 }
 
-/// Runs `write` on where the file really goes, so that a link stays a link.
+/// Runs `write` on where the file really goes, so that the user's own link stays a link.
 fn at_destination(
     path: &Path,
     write: impl FnOnce(PathBuf) -> anyhow::Result<()>,
@@ -50,7 +51,7 @@ fn at_destination(
     let attempt = || {
         ensure!(!is_record(path), "it is part of a profile, which is never overwritten");
         ensure!(!path.exists() || access(path, AccessFlags::W_OK).is_ok(), "it is read-only");
-        write(path.canonicalize().or_else(|_| std::path::absolute(path))?)
+        write(own_destination(path)?)
     };
     let path = path.display();
     attempt()
@@ -65,6 +66,7 @@ fn is_database(path: &Path) -> bool {
 
 pub fn to_file(
     path: &Path,
+    readers: Readers,
     write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let into = |out: &mut dyn Write| {
@@ -82,32 +84,45 @@ pub fn to_file(
             return into(&mut File::create(path)?);
         }
         ensure!(!is_database(path), "it is a database, which is never overwritten");
-        let mut file = staging_file(&real)?;
+        let mut file = staging_file(&real, readers)?;
         remove_on_signal(file.path())?;
-        before.map(|before| file.as_file().set_permissions(before.permissions())).transpose()?;
+        if let Some(before) = before.filter(|_| is_own_entry(&real)) {
+            set_mode_within(file.path(), before.permissions().mode(), readers)?;
+        }
         into(file.as_file_mut())?;
         file.persist(real).map_err(|failure| failure.error)?;
         Ok(())
     })
 }
 
+fn narrow_all(path: &Path, readers: Readers) -> io::Result<()> {
+    set_mode_within(path, path.metadata()?.permissions().mode(), readers)?;
+    let entries = path.is_dir().then(|| path.read_dir()).transpose()?;
+    entries.into_iter().flatten().try_for_each(|entry| narrow_all(&entry?.path(), readers))
+}
+
 /// A directory that is there stays, since it may be somebody's working directory.
 pub fn to_directory(
     path: &Path,
+    readers: Readers,
     write: impl FnOnce(&Path) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     at_destination(path, |path| {
         let is_there = path.exists();
         ensure!(!is_there || path.read_dir()?.next().is_none(), "it is not empty");
         let parent = path.parent().filter(|_| !is_there).unwrap_or(&path);
+        // Nobody else can look in until the files have their permissions.
         let mut builder = tempfile::Builder::new();
-        let staged = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(parent)?;
-        remove_on_signal(staged.path())?;
-        write(staged.path())?;
+        let private = builder.permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        remove_on_signal(private.path())?;
+        let staged = private.path().join("export");
+        fs::create_dir(&staged)?;
+        write(&staged)?;
+        narrow_all(&staged, readers)?;
         if !is_there {
-            return Ok(fs::rename(staged.path(), &path)?);
+            return Ok(fs::rename(&staged, &path)?);
         }
-        let entries = staged.path().read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        let entries = staged.read_dir()?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries
             .iter()
             .try_for_each(|entry| fs::rename(entry.path(), path.join(entry.file_name())))?)
@@ -115,13 +130,17 @@ pub fn to_directory(
 }
 
 /// `add` must be one transaction.
-pub fn to_database(path: &Path, add: impl Fn(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn to_database(
+    path: &Path,
+    readers: Readers,
+    add: impl Fn(&Path) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     at_destination(path, |path| {
         if !path.exists() {
             // A directory, since SQLite puts a journal beside its file.
             let staged = tempfile::tempdir_in(path.parent().unwrap_or(&path))?;
             remove_on_signal(staged.path())?;
-            let file = staging_file(&staged.path().join("database"))?;
+            let file = staging_file(&staged.path().join("database"), readers)?;
             add(file.path())?;
             match file.persist_noclobber(&path) {
                 // Another export was first.
@@ -130,6 +149,16 @@ pub fn to_database(path: &Path, add: impl Fn(&Path) -> anyhow::Result<()>) -> an
             }
         }
         SigSet::from(Signal::SIGXFSZ).thread_block()?;
+        let narrowed = is_database(&path)
+            .then(|| set_mode_within(&path, path.metadata()?.permissions().mode(), readers));
+        if narrowed.transpose().context("others can read it who may not read this profile")?
+            == Some(true)
+        {
+            console::complain(&format!(
+                "{} is now as private as the profile that it gets. `chmod go+r` shares it again.",
+                path.display()
+            ));
+        }
         add(&path)
     })
 }

@@ -1,6 +1,8 @@
 //! Reading the values of options, as people type them.
 
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -167,7 +169,7 @@ pub fn pattern(text: &str) -> Result<Regex, String> {
 }
 
 /// Absolute, since the merge may run somewhere else. An empty variable gives an empty path.
-pub fn directory(text: &str) -> Result<PathBuf, String> {
+pub fn directory(text: OsString) -> Result<PathBuf, String> {
     if text.is_empty() {
         return Ok(PathBuf::new());
     }
@@ -175,14 +177,21 @@ pub fn directory(text: &str) -> Result<PathBuf, String> {
     path.is_dir().then_some(path).ok_or("there is no such directory".into())
 }
 
-pub fn source_map(text: &str) -> Result<SourceMap, String> {
-    let (from, to) = text
-        .split_once('=')
-        .filter(|(_, to)| !to.trim().is_empty())
-        .or(text.is_empty().then_some(("", "")))
-        .ok_or("write it as OLD=NEW, such as /build/src=./src")?;
-    let to = directory(to.trim()).map_err(|_| format!("there is no directory `{}`", to.trim()))?;
-    Ok(SourceMap { from: from.trim().into(), to })
+pub fn source_map(text: OsString) -> Result<SourceMap, String> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+    let (from, to) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    if to.is_empty() && !text.is_empty() {
+        return Err("write it as OLD=NEW, such as /build/src=./src".into());
+    }
+    let [from, to] = [from, to].map(OsStr::from_bytes);
+    let to =
+        directory(to.into()).map_err(|_| format!("there is no directory `{}`", to.display()))?;
+    Ok(SourceMap { from: source_name(from.into()).into(), to })
+}
+
+/// A source file's name as a profile has it, with U+FFFD for bytes that are not UTF-8.
+pub fn source_name(text: OsString) -> String {
+    text.to_string_lossy().into()
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub fn detach() -> io::Result<Listener> {
     setsid()?;
     // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
     close_where(|descriptor| descriptor > 2);
-    hpcrun_sampler::raise_limits();
+    hpcrun_sampler::raise_descriptor_limit();
     // On one rank's cores, the collector would slow that rank alone.
     let mut everywhere = CpuSet::new();
     (0..CpuSet::count()).try_for_each(|cpu| everywhere.set(cpu))?;

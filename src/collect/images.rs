@@ -15,11 +15,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::{TICK_NANOS, modified_nanos, unix_nanos};
 use super::maps::for_each_mapping;
+use crate::model::GENERATED_CODE;
 
 const VDSO: &[u8] = b"[vdso]";
-const GENERATED: &[u8] = b"generated code";
 /// Images that nothing maps or has sampled are closed once there are this many.
 const UNUSED_LIMIT: usize = 128;
+/// A process that keeps mapping a file which cannot be opened gets this many tries in each drain.
+const TRIES: u32 = 4;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
@@ -43,6 +45,8 @@ pub struct Image {
     pub elf: Option<Arc<ElfFile>>,
     /// Why a file that should be there cannot be read.
     pub problem: Option<String>,
+    /// When the file was written, in nanoseconds since 1970.
+    pub modified: u64,
     /// What the file was when it was opened.
     key: Key,
 }
@@ -50,7 +54,7 @@ pub struct Image {
 impl Image {
     /// Writing over a file changes it under an open descriptor too.
     pub fn is_overwritten(&self) -> bool {
-        let now = self.elf.as_ref().and_then(|elf| elf.file().metadata().ok());
+        let now = self.elf.as_ref().and_then(|elf| elf.file().ok()?.metadata().ok());
         self.key != Key::NoFile && now.is_some_and(|now| Key::of_file(&now) != self.key)
     }
 
@@ -58,7 +62,7 @@ impl Image {
     pub fn bytes_to_embed(&self) -> Option<Vec<u8>> {
         let elf = self.elf.as_ref().filter(|_| self.path.as_os_str().as_bytes() == VDSO)?;
         let mut bytes = Vec::new();
-        std::io::copy(&mut elf.contents(), &mut bytes).ok().map(|_| bytes)
+        std::io::copy(&mut elf.contents().ok()?, &mut bytes).ok().map(|_| bytes)
     }
 }
 
@@ -70,6 +74,17 @@ pub struct Images {
     watched: Vec<(ImageId, PathBuf)>,
     newly_sampled: Vec<Image>,
     is_sampled: Vec<bool>,
+    generated: Option<ImageId>,
+    /// By process and path: what its mappings in this drain were found to be.
+    recent: FxHashMap<(i32, Vec<u8>), Recent>,
+}
+
+#[derive(Clone, Copy)]
+struct Recent {
+    image: ImageId,
+    /// For a file that was opened, and that the kernel names by its inode.
+    inode: Option<u64>,
+    failures: u32,
 }
 
 /// A mapping, with whose it is and when it was made, in nanoseconds since 1970.
@@ -109,13 +124,42 @@ impl Mapped<'_> {
 }
 
 impl Images {
+    /// All records of one drain are older than any look at a file during it, so a second look at the
+    /// same one would tell nothing new. That keeps a storm of mappings cheap.
+    pub fn start_drain(&mut self) {
+        self.recent.clear();
+    }
+
     pub fn resolve(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
         let Mapped { pid, mapping, .. } = mapped;
-        let is_file = mapping.path.starts_with(b"/") && !mapping.path.starts_with(b"//");
+        if !is_file(mapping) && mapping.path != VDSO {
+            let image = self.generated.unwrap_or_else(|| self.look_up(unwinder, mapped));
+            return *self.generated.insert(image);
+        }
+        let key = (pid, mapping.path.to_vec());
+        let inode =
+            if let FileIdentity::Inode(inode) = mapping.identity { Some(inode) } else { None };
+        let failures = match self.recent.get(&key) {
+            Some(last) if last.failures == TRIES || inode.is_some() && last.inode == inode => {
+                return last.image;
+            }
+            last => last.map_or(0, |last| last.failures),
+        };
+        let image = self.look_up(unwinder, mapped);
+        let recent = match unwinder.elf(image) {
+            Some(_) => Recent { image, inode, failures: 0 },
+            None => Recent { image, inode: None, failures: failures + 1 },
+        };
+        self.recent.insert(key, recent);
+        image
+    }
+
+    fn look_up(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
+        let (Mapped { pid, mapping, .. }, is_file) = (mapped, is_file(mapped.mapping));
         let path = match mapping.path {
             path if is_file => path.strip_suffix(b" (deleted)").unwrap_or(path),
             VDSO => VDSO,
-            _ => GENERATED,
+            _ => GENERATED_CODE.as_bytes(),
         };
         let as_path = Path::new(OsStr::from_bytes(path));
         let known = match mapping.identity {
@@ -142,9 +186,11 @@ impl Images {
         };
         let alias = known.filter(|_| elf.is_some());
         let id = *self.ids.entry((key.clone(), path.into())).or_insert_with(|| {
-            let elf = elf.map(Arc::new);
+            let metadata = elf.as_ref().and_then(|elf| elf.file().ok()?.metadata().ok());
+            let (elf, modified) = (elf.map(Arc::new), metadata.as_ref().map_or(0, modified_nanos));
             let id = unwinder.add_image(elf.clone());
-            self.unsampled.insert(id, Image { id, path: as_path.into(), elf, problem, key });
+            self.unsampled
+                .insert(id, Image { id, path: as_path.into(), elf, problem, modified, key });
             self.is_sampled.push(false);
             id
         });
@@ -174,13 +220,17 @@ impl Images {
     /// Keeps a job that runs thousands of programs from using up the descriptors.
     pub fn close_unused(&mut self, unwinder: &mut Unwinder, in_use: impl Iterator<Item = ImageId>) {
         if self.unsampled.len() > UNUSED_LIMIT {
-            let in_use: FxHashSet<_> = in_use.collect();
+            let in_use: FxHashSet<_> = in_use.chain(self.generated).collect();
             let unused = self.unsampled.extract_if(|id, _| !in_use.contains(id));
             let unused: FxHashSet<_> = unused.map(|(id, _)| id).collect();
             self.ids.retain(|_, id| !unused.contains(id));
             unused.into_iter().for_each(|id| unwinder.close_image(id));
         }
     }
+}
+
+fn is_file(mapping: &Mapping) -> bool {
+    mapping.path.starts_with(b"/") && !mapping.path.starts_with(b"//")
 }
 
 /// Tries the file as the process sees it, as we see it, and by the kernel's own links to it.
@@ -196,8 +246,14 @@ fn open(path: &Path, mapped: Mapped) -> Result<(Key, ElfFile), String> {
     ];
     let mut problem = None;
     for (index, candidate) in candidates.iter().enumerate() {
+        // Reading the headers of some other file would cost far more than this.
+        if let FileIdentity::Inode(inode) = mapping.identity
+            && candidate.metadata().is_ok_and(|metadata| !is_same_inode(metadata.ino(), inode))
+        {
+            continue;
+        }
         match ElfFile::open(candidate) {
-            Ok(elf) => match elf.file().metadata() {
+            Ok(elf) => match elf.file().and_then(|file| file.metadata()) {
                 Ok(metadata) if mapped.is_of(&elf, &metadata) => {
                     return Ok((Key::of_file(&metadata), elf));
                 }

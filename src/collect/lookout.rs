@@ -82,7 +82,14 @@ impl Lookout {
             );
         }
         let before = cpu_time::of_this_thread();
-        wanted.into_iter().for_each(|ids| self.look_at(ids, scene));
+        // Those that there is no time for still want a look in the next round.
+        let first = now as usize % wanted.len().max(1);
+        wanted.rotate_left(first);
+        for ids in wanted {
+            if !scene.unwinder.is_late() {
+                self.look_at(ids, scene);
+            }
+        }
         let spent = cpu_time::of_this_thread().saturating_sub(before);
         let calm = if period > scene.tally.timeline.period { EASED_CALM } else { 1 };
         self.paid_at =
@@ -144,7 +151,10 @@ impl Lookout {
         let process = scene.tasks.processes.get(&pid).map(|process| process.for_walk());
         // Its memory or its mappings can still be on their way.
         if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
-            let ending = scene.unwinder.walk_asleep(process, [sp, pc], &mut self.frames);
+            let Some(ending) = scene.unwinder.walk_asleep(process, [sp, pc], &mut self.frames)
+            else {
+                return;
+            };
             let is_confirmed = where_asleep(pid, tid).is_ok_and(|again| again == Some(sleeper));
             let sighting = self.sighting(Some(ending), is_confirmed, scene);
             scene.tasks.threads.entry(tid).and_modify(|thread| thread.activity.note_look(sighting));
@@ -157,7 +167,7 @@ impl Lookout {
         is_confirmed: bool,
         scene: &mut Scene,
     ) -> Option<Sighting> {
-        let node = scene.tally.path(&self.frames, ending?)?;
+        let node = scene.tally.paths.of_stack(&self.frames, ending?)?;
         self.frames.iter().for_each(|frame| scene.images.mark_sampled(frame.image));
         Some(Sighting { node, time: scene.clock.unix_now(), is_confirmed, interval: self.interval })
     }

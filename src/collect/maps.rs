@@ -1,6 +1,44 @@
-//! A running process's code mappings from `/proc`, for when their records were not seen.
+//! A running process's code mappings from `/proc`, for what the kernel's records do not tell.
+
+use std::ops::Range;
 
 use hpcrun_sampler::{FileIdentity, Mapping};
+use hpcrun_unwinder::AddressSpace;
+
+use super::clock::Clock;
+
+/// A process can gain this many regions, and double them, before `/proc` is asked which are left.
+const SPARE_REGIONS: usize = 1 << 12;
+
+/// The kernel reports no unmapping, so a program that keeps mapping code would fill our memory.
+#[derive(Default)]
+pub struct Pruning {
+    /// The regions that were left the last time.
+    kept: usize,
+    /// What `/proc` said at this time. It holds once the records have caught up with that.
+    mapped: Option<(u64, Vec<Range<u64>>)>,
+}
+
+impl Pruning {
+    pub fn before_mapping(
+        &mut self,
+        space: &mut AddressSpace,
+        (pid, time): (i32, u64),
+        clock: &Clock,
+    ) {
+        if let Some((_, mapped)) = self.mapped.take_if(|(asked, _)| *asked <= time) {
+            // An empty list is of a process that has gone.
+            if !mapped.is_empty() {
+                space.keep_only(&mapped);
+            }
+            self.kept = space.regions();
+        } else if self.mapped.is_none() && space.regions() > 2 * self.kept + SPARE_REGIONS {
+            let (asked, mut mapped) = (clock.unix_now(), Vec::new());
+            for_each_mapping(pid, |now| mapped.push(now.start..now.start + now.length));
+            self.mapped = Some((asked, mapped));
+        }
+    }
+}
 
 /// Visits nothing if the process is gone.
 pub fn for_each_mapping(pid: i32, visit: impl FnMut(Mapping)) {

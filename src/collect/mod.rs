@@ -1,7 +1,8 @@
 //! The collector: one process per host and run, from the sampler through the unwinder to the
-//! journal. One thread drains the rings and never waits for a disk; another writes.
+//! journal. One thread drains the rings and never waits for a disk; others write.
 
 mod activity;
+mod backlog;
 mod clock;
 mod counting;
 mod cpu_time;
@@ -11,30 +12,33 @@ mod gate;
 mod images;
 mod keep;
 mod lookout;
+mod losses;
 mod maps;
 mod observer;
+mod output;
+mod paths;
 mod pcontrol;
 mod placement;
+mod privileged;
 mod ranks;
 mod recorder;
 mod setting;
 mod tally;
 mod tasks;
 mod timeline;
-mod writer;
 
 use std::time::{Duration, Instant};
 
 use clock::Clock;
 pub use detach::detach;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use output::{Flush, Output};
 use ranks::{Event, Ranks};
 use recorder::Recorder;
-use writer::{Flush, Writer};
 
 use crate::link::{Listener, Ticket, host_name};
 use crate::model::Cpu;
-use crate::store::HostRecord;
+use crate::store::{HostRecord, Log};
 
 /// Half of the second that an ending may cost: a cut stack can wait one flush for its callers.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
@@ -48,7 +52,7 @@ struct Collector {
     cpu: Option<Cpu>,
     /// Or why this host's ranks run unprofiled.
     recorder: Result<Recorder, String>,
-    writer: Option<Writer>,
+    output: Option<Output>,
 }
 
 /// Serves the host's wrappers until the last has gone.
@@ -87,7 +91,7 @@ impl Collector {
     fn new(listener: Listener, ticket: &Ticket) -> Self {
         let (clock, directory, name) = (Clock::new(), ticket.directory(), host_name());
         let started = clock::compare(|| directory.create_journal(&name));
-        let recorder = match &started {
+        let mut recorder = match &started {
             Ok(_) => Recorder::new(&ticket.measure, &clock).map_err(|error| error.to_string()),
             Err(error) => Err(format!(
                 "cannot write a journal in {}: {error}. Choose another directory with -o.",
@@ -105,14 +109,23 @@ impl Collector {
             clock: clock_record.unwrap_or_default(),
             ..HostRecord::default()
         };
-        let writer = journal.map(|journal| Writer::start(journal, directory));
+        let output = journal.and_then(|journal| {
+            let mut log = Log::beside(journal.path());
+            log.take_standard_error();
+            let (version, kernel) = (env!("CARGO_PKG_VERSION"), setting::kernel_release());
+            log.note(&format!("hpcrun-rs {version} on Linux {kernel}, {:?}", ticket.measure));
+            log.note(&recorder.as_ref().map_or_else(Clone::clone, Recorder::setup));
+            let refuse =
+                |error| recorder = Err(format!("the collector cannot start a thread: {error}"));
+            Output::start(journal, log, directory).map_err(refuse).ok()
+        });
         Self {
             ranks: Ranks::new(listener),
             clock,
             host,
             cpu: Some(setting::cpu()),
             recorder,
-            writer,
+            output,
         }
     }
 
@@ -128,7 +141,7 @@ impl Collector {
     /// Returns whether a rank has started.
     fn hear_wrappers(&mut self) -> bool {
         let mut has_started = false;
-        if self.writer.as_ref().is_none_or(Writer::is_idle) {
+        if self.output.as_ref().is_none_or(Output::is_idle) {
             self.ranks.note_written();
         }
         for event in self.ranks.hear(self.clock.unix_now()) {
@@ -154,10 +167,7 @@ impl Collector {
     }
 
     fn flush(&mut self, last: bool) {
-        // While the disk is slow or full, totals pile up here in bounded space.
-        let Some(writer) = self.writer.as_mut().filter(|writer| last || writer.has_room()) else {
-            return;
-        };
+        let Some(output) = &self.output else { return };
         let mut flush = Flush { is_multi_host: self.ranks.span_hosts(), ..Flush::default() };
         flush.batch.host = HostRecord { now: self.clock.unix_now(), ..self.host.clone() };
         flush.batch.cpu = self.cpu.take();
@@ -171,16 +181,19 @@ impl Collector {
                 flush.batch.warnings.push(format!("`{name}` was still running when the command ended, and was not sampled after that. Have the command wait for it."));
             }
         }
-        writer.send(flush);
+        output.send(flush);
     }
 
     fn finish(mut self) {
         self.ranks.stop_listening();
         if let Ok(recorder) = &mut self.recorder {
-            recorder.drain(&self.clock);
+            recorder.drain_last(&self.clock);
+            if self.ranks.has_failure() {
+                recorder.note_failure();
+            }
         }
         self.flush(true);
-        let closing = self.writer.map(Writer::close);
+        let closing = self.output.map(Output::close);
         drop(self.recorder);
         let failure = closing.and_then(|closing| closing.wait(|| self.ranks.ask_for_patience()));
         self.ranks.release(failure);

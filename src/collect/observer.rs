@@ -1,23 +1,36 @@
 //! Turning the kernel's records into threads, address spaces and counted stacks.
 
 use hpcrun_sampler::{Body, Cause, Mapping, Record, Sample, TargetId};
-use hpcrun_unwinder::{Frame, Seams, ThreadState, Unwinder, Walk};
+use hpcrun_unwinder::{Break, Ending, Frame, Indexer, Process, Seams, ThreadState, Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
 use super::activity::State;
+use super::backlog::{Backlog, Postponed};
 use super::clock::Clock;
 use super::gate::Gate;
 use super::images::{Images, Mapped};
+use super::losses::Losses;
 use super::maps::for_each_mapping;
-use super::pcontrol::Pcontrol;
+use super::pcontrol::{MappedCode, Pcontrol};
+use super::privileged::Privileged;
 use super::ranks::Slot;
 use super::tally::{Taken, Tally};
 use super::tasks::{Lineage, Tasks};
 use crate::store::RankKey;
 
 /// As the kernel names them: cut to 15 bytes, and up to the first dot.
-const LAUNCHERS: [&str; 8] =
-    ["mpiexec", "mpirun", "orterun", "prterun", "srun", "aprun", "jsrun", "ibrun"];
+const LAUNCHERS: [&str; 10] = [
+    "mpiexec",
+    "mpirun",
+    "orterun",
+    "prterun",
+    "srun",
+    "aprun",
+    "jsrun",
+    "ibrun",
+    "mpirun_rsh",
+    "mpiexec_mpt",
+];
 
 pub struct Observer {
     pub tasks: Tasks,
@@ -27,19 +40,15 @@ pub struct Observer {
     pub seams: Seams<Taken>,
     pub tally: Tally,
     pub gate: Gate,
-    pub lost: u64,
-    pub throttled: f64,
-    /// What those two stand for, each at the rate of its time.
-    pub missed_nanos: u64,
+    pub losses: Losses,
+    pub backlog: Backlog,
     pub inner_launcher: Option<&'static str>,
-    /// These three are news for the recorder, which takes them.
-    pub has_mapped: bool,
+    /// These are news for the recorder, which takes them.
+    pub has_mapped_file: bool,
     pub has_switched_mode: bool,
-    /// Processes that need breakpoints, and since when.
-    pub unwatched: Vec<(i32, u64)>,
-    pcontrol: Pcontrol,
+    pub privileged: Privileged,
+    pub pcontrol: Pcontrol,
     frames: Vec<Frame>,
-    throttled_since: FxHashMap<u32, u64>,
 }
 
 impl Observer {
@@ -47,40 +56,38 @@ impl Observer {
         Self {
             tasks: Tasks::default(),
             targets: FxHashMap::default(),
-            unwinder: Unwinder::default(),
+            unwinder: Unwinder::new(Indexer::spawn()),
             images: Images::default(),
             seams: Seams::default(),
             tally,
             gate,
-            lost: 0,
-            throttled: 0.0,
-            missed_nanos: 0,
+            losses: Losses::default(),
+            backlog: Backlog::default(),
             inner_launcher: None,
-            has_mapped: false,
+            has_mapped_file: false,
             has_switched_mode: false,
-            unwatched: Vec::new(),
-            pcontrol: Pcontrol::default(),
+            privileged: Privileged::default(),
+            pcontrol: Pcontrol::new(Indexer::spawn()),
             frames: Vec::new(),
-            throttled_since: FxHashMap::default(),
         }
     }
 
     pub fn handle(&mut self, record: Record, clock: &Clock) {
         let Record { time: own_time, cpu, pid, tid, target, body } = record;
         let time = clock.to_unix(own_time);
+        let period = self.tally.period;
         match body {
-            Body::Lost(count) => {
-                self.lost += count;
-                self.missed_nanos += count * self.tally.period;
+            Body::Lost(records) => {
+                self.losses.note_gap((cpu, time), records, period);
                 return self.tasks.distrust_all();
             }
-            Body::Throttle => return self.throttled_since.extend([(cpu, time)]),
-            Body::Unthrottle => {
-                let since = self.throttled_since.remove(&cpu).unwrap_or(time);
-                self.throttled += time.saturating_sub(since) as f64 / self.tally.period as f64;
-                return self.missed_nanos += time.saturating_sub(since);
+            Body::Throttle => return self.losses.throttle(cpu, time),
+            Body::Unthrottle => return self.losses.unthrottle((cpu, time), period),
+            Body::Sample(Sample { cause: Cause::Clock(_), .. }) => {
+                self.losses.note_arrival(cpu, time)
             }
-            _ => {}
+            // A small record can fit into a ring that has just had no room for a sample.
+            _ => self.losses.note_arrival(cpu, time.saturating_sub(period)),
         }
         let Some(target) = target else { return };
         self.pass_edges(time);
@@ -111,7 +118,12 @@ impl Observer {
         thread.activity.enter(state, time, &mut self.tally);
         match body {
             Body::Sample(sample) => self.sample((pid, tid), &sample, time, clock),
-            Body::Map(mapping) => self.map(pid, &mapping, time),
+            Body::Map(mapping) => {
+                self.tasks.processes.entry(pid).and_modify(|process| {
+                    process.pruning.before_mapping(&mut process.space, (pid, time), clock)
+                });
+                self.map(pid, &mapping, time);
+            }
             Body::Fork { pid: new, tid: child } => {
                 self.start((new, child), target, Some((pid, tid)), (State::Runnable, time));
             }
@@ -128,7 +140,12 @@ impl Observer {
                         (String::from_utf8_lossy(name).into(), true);
                 });
             }
-            Body::Exit => self.tasks.end(tid, own_time),
+            Body::Exit => {
+                self.tasks.end(tid, own_time);
+                if pid == tid {
+                    self.privileged.check_exit(pid);
+                }
+            }
             Body::SwitchOut { .. } => thread.time.switch_out(own_time),
             Body::SwitchIn | Body::Lost(_) | Body::Throttle | Body::Unthrottle => {}
         }
@@ -182,19 +199,10 @@ impl Observer {
         if is_mpi && !process.mpi_images.contains(&image) {
             process.mpi_images.push(image);
         }
-        self.has_mapped = true;
-        let place = |own: hpcrun_unwinder::ImageAddress| {
-            Some(own.0.wrapping_add(bias)).filter(|at| addresses.contains(at))
-        };
-        if let Some(elf) = self.unwinder.elf(image)
-            && self.pcontrol.mapped(
-                &mut process.watch,
-                (image, elf, is_mpi),
-                place,
-                self.gate.starts_paused,
-            )
-        {
-            self.unwatched.push((pid, time));
+        if let Some(elf) = self.unwinder.elf(image) {
+            self.has_mapped_file = true;
+            let code = MappedCode { image, addresses, bias, is_mpi, time };
+            self.pcontrol.mapped(&mut process.watch, code, elf);
         }
     }
 
@@ -220,8 +228,10 @@ impl Observer {
         let (slot, mode, cause) = (thread.slot, thread.activity.mode, sample.cause);
         let ticks = match cause {
             Cause::Breakpoint => return self.hear_pcontrol((pid, slot), sample, time),
-
-            Cause::Clock(_) => thread.activity.sample(time, &mut self.tally),
+            Cause::Clock(nanos) => {
+                self.unwinder.earn(nanos);
+                thread.activity.sample(time, &mut self.tally)
+            }
             Cause::Overflow { .. } => Vec::new(),
         };
         if !mode.is_measuring {
@@ -242,14 +252,59 @@ impl Observer {
         };
         let state =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
-        let walk = self.unwinder.walk(process.for_walk(), state, &mut self.frames);
+        self.seams.moved_on(tid);
+        match self.unwinder.walk(process.for_walk(), state, &mut self.frames) {
+            Walk::Postponed(obstacle) if self.backlog.has_room(sample.stack) => {
+                self.backlog.push(Postponed {
+                    taken,
+                    ids: (pid, tid),
+                    registers: *registers,
+                    stack: sample.stack.to_vec(),
+                    space: process.space.clone(),
+                    innermost: self.frames.first().copied(),
+                    obstacle,
+                });
+            }
+            walk => self.count((pid, tid), taken, walk),
+        }
+    }
+
+    /// Counts a sample whose walk has just filled `frames`.
+    fn count(&mut self, (pid, tid): (i32, i32), taken: Taken, walk: Walk) {
         self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
         match walk {
-            Walk::Ended(ending) => {
-                self.seams.moved_on(tid);
-                self.tally.add(&taken, &self.frames, ending);
-            }
+            Walk::Ended(ending) => self.tally.add(&taken, &self.frames, ending),
             Walk::Cut(seam) => self.seams.defer(pid, tid, seam, &self.frames, taken),
+            Walk::Postponed(_) => {
+                self.tally.add(&taken, &self.frames, Ending::Broken(Break::NoTime))
+            }
+        }
+    }
+
+    /// Walks the postponed samples that can now get further, until the unwinder's deadline. Those that
+    /// were taken before `oldest` may wait no longer, and keep only their innermost frame.
+    pub fn work_off_backlog(&mut self, oldest: u64) {
+        for _ in 0..self.backlog.len() {
+            let Some(mut sample) = self.backlog.pop() else { break };
+            let Postponed { ids: (pid, tid), registers, ref stack, ref space, .. } = sample;
+            let walk = if self.unwinder.is_past(sample.obstacle) && !self.unwinder.is_late() {
+                let memory = self.tasks.processes.get(&pid).and_then(|own| own.for_walk().memory);
+                let state = ThreadState { pc: registers.pc, general: &registers.general, stack };
+                self.unwinder.walk(Process { space, memory }, state, &mut self.frames)
+            } else {
+                self.frames.splice(.., sample.innermost);
+                Walk::Postponed(sample.obstacle)
+            };
+            match walk {
+                Walk::Postponed(obstacle) if sample.taken.time >= oldest => {
+                    sample.obstacle = obstacle;
+                    self.backlog.push(sample);
+                }
+                walk => {
+                    self.count((pid, tid), sample.taken, walk);
+                    self.seams.moved_on(tid);
+                }
+            }
         }
     }
 }

@@ -221,6 +221,10 @@ impl Ranks {
         })
     }
 
+    pub fn has_failure(&self) -> bool {
+        self.wrappers.iter().any(|wrapper| wrapper.record.has_failed())
+    }
+
     /// A wrapper that comes later starts a new collector.
     pub fn stop_listening(&mut self) {
         self.listener = None;

@@ -1,12 +1,12 @@
 //! Driving the sampler: which threads to follow, when to drain, and what to flush.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hpcrun_sampler::{
     CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
 };
-use hpcrun_unwinder::Pace;
+use hpcrun_unwinder::{Obstacle, Pace};
 use nix::sched::sched_getaffinity;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
@@ -19,10 +19,10 @@ use super::easing;
 use super::gate::Gate;
 use super::lookout::{Lookout, Scene};
 use super::observer::Observer;
+use super::output::Flush;
 use super::ranks::Slot;
 use super::tally::Tally;
 use super::tasks::Tasks;
-use super::writer::Flush;
 use crate::link::{Registration, Sleeper};
 use crate::model::COUNT_LIMIT;
 use crate::store::Measure;
@@ -32,6 +32,12 @@ use crate::store::Measure;
 pub const STARTING_PAUSE: Duration = Duration::from_millis(4);
 const SEAM_PAUSE: Duration = Duration::from_millis(20);
 const HURRIED_PAUSE: Duration = Duration::from_millis(2);
+/// Each part of a drain that walks stacks gets this long. All together stay within the life of a ring.
+const WALKING_TIME: Duration = Duration::from_millis(15);
+/// A sample waits this long for its walk, so that it is in the journal within a second.
+const LONGEST_POSTPONEMENT: u64 = 400_000_000;
+/// At the end no ring has to be drained, and the last samples can wait for a large library's index.
+const LAST_WALKING_TIME: Duration = Duration::from_secs(1);
 /// Passes over a process's threads when attaching, for those that are made meanwhile.
 const ATTACH_PASSES: u32 = 4;
 /// Beyond this many wake-ups in one flush, new threads wait for the timer.
@@ -45,6 +51,8 @@ pub struct Recorder {
     observer: Observer,
     lookout: Lookout,
     warnings: Vec<String>,
+    /// Those that are in the journal already.
+    given: FxHashSet<String>,
     has_warned_of_launcher: bool,
     /// Drains since the last flush that found new threads.
     births: u32,
@@ -64,19 +72,45 @@ impl Recorder {
         }
         let tally = Tally::new(sampler.period_nanos(), clock.unix_now());
         let observer = Observer::new(tally, Gate::new(measure));
-        let (counting, lookout, warnings) = Default::default();
+        let (counting, lookout, warnings, given) = Default::default();
         Ok(Self {
             sampler,
             counting,
             observer,
             lookout,
             warnings,
+            given,
             has_warned_of_launcher: false,
             births: 0,
             age: easing::Age::at(clock.unix_now()),
             ease_after: measure.ease_after_nanos.unwrap_or(0),
             eased: None,
         })
+    }
+
+    /// How sampling was set up, for the log.
+    pub fn setup(&self) -> String {
+        let (sampler, machine) = (&self.sampler, self.sampler.machine());
+        format!(
+            "{} CPUs, perf_event_paranoid {}, {} KB may be locked (hard limit {}), rings of {} KB{}, \
+             {} bytes of stack in a sample",
+            machine.cpus.len(),
+            machine.paranoid,
+            machine.job_lock >> 10,
+            machine.own_lock >> 10,
+            sampler.ring_bytes() >> 10,
+            if sampler.takes_from_job() { " that the job has less for" } else { "" },
+            sampler.stack_window(),
+        )
+    }
+
+    /// A rank has failed, and we may be the reason.
+    pub fn note_failure(&mut self) {
+        self.warnings.extend(self.sampler.takes_from_job().then(|| {
+            "`ulimit -l` is too small for both the profiler and io_uring. If the job failed with \
+             \"Cannot allocate memory\", raise it."
+                .into()
+        }));
     }
 
     pub fn tasks(&mut self) -> &mut Tasks {
@@ -92,6 +126,9 @@ impl Recorder {
         if rank.is_attached {
             return self.attach(slot, rank, clock);
         }
+        rank.privilege
+            .iter()
+            .for_each(|(name, reason)| self.observer.privileged.note(name, reason));
         let start = (rank.pid, Start::AtExec);
         self.follow_thread(slot, rank, start, rank.local_size.unwrap_or(1) as usize).map(drop)
     }
@@ -147,34 +184,64 @@ impl Recorder {
     /// Handles the waiting records. Returns how soon to come back.
     pub fn drain(&mut self, clock: &Clock) -> Duration {
         let (observer, before) = (&mut self.observer, clock.unix_now());
-
+        observer.images.start_drain();
+        observer.unwinder.set_deadline(Instant::now() + WALKING_TIME);
+        observer.work_off_backlog(0);
+        observer.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.sampler.drain(|record| observer.handle(record, clock));
         self.births += u32::from(!observer.tasks.born.is_empty());
         self.counting.adopt(&mut observer.tasks, &self.sampler);
         observer.pass_edges(before);
-        self.control(clock);
+        let is_reading_symbols = self.control(clock);
         let Observer { tasks: Tasks { processes, threads, .. }, seams, unwinder, .. } =
             &mut self.observer;
+        unwinder.set_deadline(Instant::now() + WALKING_TIME);
         let pace = seams.read(
             unwinder,
             |pid| processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk()),
             |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
         );
+        unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.lookout.look(&mut scene(&mut self.observer, clock));
         let for_seams = match pace {
             Pace::Idle => Duration::MAX,
             Pace::Steady => SEAM_PAUSE,
             Pace::Hurried => HURRIED_PAUSE,
         };
-        let for_files = std::mem::take(&mut self.observer.has_mapped).then_some(STARTING_PAUSE);
+        let has_work = std::mem::take(&mut self.observer.has_mapped_file)
+            || is_reading_symbols
+            || self.observer.backlog.obstacles().any(|obstacle| obstacle != Obstacle::Credit);
         let due = self.lookout.next_round.min(self.observer.gate.next_edge().unwrap_or(u64::MAX));
         let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
-        for_files.unwrap_or(Duration::MAX).min(for_seams).min(until_due)
+        for_seams.min(until_due).min(if has_work { STARTING_PAUSE } else { Duration::MAX })
     }
 
-    /// Sets the breakpoints that are due, and starts and stops the counters.
-    fn control(&mut self, clock: &Clock) {
-        for (pid, since) in std::mem::take(&mut self.observer.unwatched) {
+    /// The drain after the job has ended.
+    pub fn drain_last(&mut self, clock: &Clock) {
+        self.drain(clock);
+        let Observer { unwinder, .. } = &mut self.observer;
+        unwinder.set_deadline(Instant::now() + LAST_WALKING_TIME);
+        while self.observer.backlog.obstacles().any(|obstacle| obstacle != Obstacle::Credit)
+            && !self.observer.unwinder.is_late()
+        {
+            std::thread::sleep(HURRIED_PAUSE);
+            self.observer.work_off_backlog(0);
+        }
+    }
+
+    /// Sets the breakpoints that are due, and starts and stops the counters. Returns whether
+    /// some process's symbols are still being read.
+    fn control(&mut self, clock: &Clock) -> bool {
+        let Observer { tasks, pcontrol, gate, .. } = &mut self.observer;
+        let (mut due, mut is_reading) = (Vec::new(), false);
+        for (&pid, process) in tasks.processes.iter_mut().filter(|(_, own)| own.watch.has_unread())
+        {
+            due.extend(
+                pcontrol.catch_up(&mut process.watch, gate.starts_paused).map(|since| (pid, since)),
+            );
+            is_reading |= process.watch.has_unread();
+        }
+        for (pid, since) in due {
             let Tasks { processes, threads, .. } = &self.observer.tasks;
             let entries =
                 processes.get(&pid).into_iter().flat_map(|process| &process.watch.entries);
@@ -199,6 +266,7 @@ impl Recorder {
                 self.sampler.set_counting(target, self.observer.gate.mode(slot).is_measuring);
             }
         }
+        is_reading
     }
 
     /// The threads whose wrappers have to say where they sleep.
@@ -207,6 +275,7 @@ impl Recorder {
     }
 
     pub fn hear_answer(&mut self, asked: u64, sleepers: Vec<Sleeper>, clock: &Clock) {
+        self.observer.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.lookout.hear(asked, sleepers, &mut scene(&mut self.observer, clock));
     }
 
@@ -233,7 +302,9 @@ impl Recorder {
 
     /// `share` is this host's part of the job.
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, share: f64, last: bool) {
-        self.observer.tally.timeline.share = share;
+        (self.observer.tally.timeline.share, self.observer.tally.paths.share) = (share, share);
+        let oldest = clock.unix_now().saturating_sub(LONGEST_POSTPONEMENT);
+        self.observer.work_off_backlog(if last { u64::MAX } else { oldest });
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (observer, batch) = (&mut self.observer, &mut flush.batch);
         self.births = 0;
@@ -247,15 +318,18 @@ impl Recorder {
         self.counting.fill(batch, &self.sampler, &observer.tasks, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
         batch.host.has_inner_launcher = observer.inner_launcher.is_some();
-        batch.host.lost_samples = observer.lost;
-        batch.host.throttled_samples = observer.throttled as u64;
-        batch.host.missed_nanos = observer.missed_nanos;
+        batch.host.lost_samples = observer.losses.samples;
+        batch.host.throttled_samples = observer.losses.throttled as u64;
+        batch.host.missed_nanos = observer.losses.missed_nanos;
+        flush.lost_records = observer.losses.records;
         flush.images = observer.images.take_newly_sampled();
         batch.warnings.extend(observer.images.take_damage(&observer.unwinder));
         batch.settings.append(&mut observer.tasks.settings.new);
-        self.warnings.dedup();
-        batch.warnings.append(&mut self.warnings);
-        let mapped = observer.tasks.processes.values().flat_map(|process| process.space.images());
+        self.warnings.append(&mut observer.privileged.warnings);
+        let is_new = |warning: &String| self.given.insert(warning.clone());
+        batch.warnings.extend(self.warnings.drain(..).filter(is_new));
+        let spaces = observer.tasks.processes.values().map(|process| &process.space);
+        let mapped = spaces.chain(observer.backlog.spaces()).flat_map(|space| space.images());
         observer.images.close_unused(&mut observer.unwinder, mapped);
         if let Some(launcher) = observer.inner_launcher
             && !std::mem::replace(&mut self.has_warned_of_launcher, true)

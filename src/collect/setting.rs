@@ -49,6 +49,12 @@ impl Settings {
     }
 }
 
+pub fn kernel_release() -> String {
+    nix::sys::utsname::uname()
+        .map(|names| names.release().display().to_string())
+        .unwrap_or_default()
+}
+
 pub fn cpu() -> Cpu {
     // The whole file takes long to make on a large host, and the first CPU tells enough.
     let lines =

@@ -13,6 +13,7 @@ use super::activity::{Activity, State};
 use super::clock::Clock;
 use super::cpu_time::{self, CpuTime};
 use super::gate::Mode;
+use super::maps::Pruning;
 use super::pcontrol::Watch;
 use super::placement::allowed_cpus;
 use super::ranks::Slot;
@@ -42,8 +43,8 @@ pub struct Thread {
 pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
+    pub pruning: Pruning,
     pub watch: Watch,
-
     /// MPI's libraries, whose calls stand for the system calls below them.
     pub mpi_images: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
@@ -118,6 +119,7 @@ impl Process {
         (self.space, self.mpi_images, self.needs_maps) =
             (AddressSpace::default(), Vec::new(), false);
         (self.memory, self.has_tried_memory, self.watch) = (None, false, Watch::default());
+        self.pruning = Pruning::default();
     }
 }
 
@@ -141,6 +143,7 @@ impl Tasks {
                     cpu_correction: 0,
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
+                pruning: Pruning::default(),
                 watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
                 mpi_images: forked.map(|parent| parent.mpi_images.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),

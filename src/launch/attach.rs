@@ -7,11 +7,11 @@ use anyhow::{anyhow, ensure};
 use procfs::process::Process;
 
 use super::counters::check_this_host;
-use super::identity::Identity;
+use super::identity::{Identity, command_line};
 use super::output::Output;
 use super::session::Session;
 use super::signals::Signals;
-use super::{Announce, Duty, Finished, LaunchError, News, Settings, stored_command};
+use super::{Announce, Finished, LaunchError, News, Settings, stored_command};
 use crate::link::{Farewell, Registration};
 use crate::model::{Exit, Rank};
 use crate::store::{Outcome, RankKey};
@@ -22,7 +22,13 @@ const DETACHED: Outcome = Outcome { exit: None, cpu: None };
 fn open(pid: i32) -> anyhow::Result<Process> {
     let process = Process::new(pid).ok().filter(is_running);
     let process = process.ok_or(hpcrun_sampler::Error::NoSuchProcess(pid))?;
-    let group = process.status()?.tgid;
+    // procfs refuses this file if the program's name is not UTF-8.
+    let status = std::fs::read(format!("/proc/{pid}/status"))?;
+    let status = String::from_utf8_lossy(&status);
+    let group = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+        .unwrap_or(pid);
     ensure!(group == pid, "{pid} is a thread of process {group}. Attach to that.");
     Ok(process)
 }
@@ -33,7 +39,7 @@ fn is_running(process: &Process) -> bool {
 }
 
 fn command_of(process: &Process) -> Vec<OsString> {
-    let words = process.cmdline().ok().filter(|words| !words.is_empty());
+    let words = Some(command_line(process)).filter(|words| !words.is_empty());
     words.unwrap_or_else(|| vec![process.pid.to_string()]).into_iter().map(Into::into).collect()
 }
 
@@ -83,6 +89,7 @@ pub fn attach(
             local_size: Some(pids.len() as u32),
             pid: process.pid,
             is_attached: true,
+            privilege: None,
             command: stored_command(&command_of(process)),
             summarises: false,
         };
@@ -118,6 +125,6 @@ pub fn attach(
         output.discard();
         return Err(anyhow!(refusal).into());
     }
-    let duty = Duty::Summarise(output.finish(None, wall, notices.clone()));
+    let duty = output.finish(None, wall, notices.clone());
     Ok(Finished { exit: Exit::SUCCESS, duty, notices, hold: None })
 }

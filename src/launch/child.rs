@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
 use super::signals::{Arrival, Signals};
@@ -73,7 +74,7 @@ impl Held {
 
     pub fn cancel(self) {
         kill(self.pid, Signal::SIGKILL).ok();
-        nix::sys::wait::waitpid(self.pid, None).ok();
+        waitpid(self.pid, None).ok();
     }
 
     /// `group_signaller` is a launcher that is known to signal whole process groups.
@@ -105,18 +106,25 @@ impl Held {
 }
 
 /// Runs `work` in a child, so that not even running out of memory changes our exit status. A further
-/// Ctrl-C ends it. Must be called while this process has one thread.
-pub fn in_own_process(work: impl FnOnce()) {
+/// Ctrl-C ends it. Returns how it ended. Must be called while this process has one thread.
+pub fn in_own_process(work: impl FnOnce()) -> Exit {
     // SAFETY: there is no other thread, so no lock can be held at the fork.
     match unsafe { fork() } {
-        Ok(ForkResult::Parent { child }) => _ = nix::sys::wait::waitpid(child, None),
+        Ok(ForkResult::Parent { child }) => match waitpid(child, None) {
+            Ok(WaitStatus::Signaled(_, signal, _)) => Exit::Signal(signal as u8),
+            Ok(WaitStatus::Exited(_, code)) => Exit::Code(code as u8),
+            _ => Exit::SUCCESS,
+        },
         Ok(ForkResult::Child) => {
             nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).ok();
             nix::sys::signal::SigSet::from(Signal::SIGINT).thread_unblock().ok();
             work();
             std::process::exit(0);
         }
-        Err(_) => work(),
+        Err(_) => {
+            work();
+            Exit::SUCCESS
+        }
     }
 }
 

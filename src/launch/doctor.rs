@@ -47,8 +47,8 @@ pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
     if identity.as_ref().is_some_and(|identity| !identity.speaks_for_host()) {
         return None;
     }
-    // The collector raises its soft limits too.
-    hpcrun_sampler::raise_limits();
+    // The collector raises its soft limit too.
+    hpcrun_sampler::raise_descriptor_limit();
     let mut checks = match Machine::read().and_then(|machine| sampling(machine, frequency)) {
         Ok(checks) => checks,
         Err(error) => vec![check("sampling", (Verdict::Broken, error.to_string()))],
@@ -83,7 +83,13 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
     };
     let window =
         format!("each sample copies {} KB of stack", sampler.stack_window().div_ceil(1024));
-    let memory = if sampler.stack_window() >= ROOMY_WINDOW {
+    let memory = if sampler.takes_from_job() {
+        let finding = format!(
+            "{window}, the rest is read late, and a job that uses io_uring can fail for lack of \
+             locked memory. Raise `ulimit -l`."
+        );
+        (Verdict::Limited, finding)
+    } else if sampler.stack_window() >= ROOMY_WINDOW {
         (Verdict::Fine, window)
     } else {
         (

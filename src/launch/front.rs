@@ -63,7 +63,7 @@ pub fn run(
             .map_or(exit, |first| hydra::true_exit(exit, first)),
         _ => exit,
     };
-    let duty = Duty::Summarise(output.finish(Some(exit), wall, Vec::new()));
+    let duty = output.finish(Some(exit), wall, Vec::new());
     Ok(Finished { exit, duty, notices: Vec::new(), hold: None })
 }
 

@@ -21,14 +21,16 @@ pub enum Family {
     Pals,
     Aprun,
     Jsrun,
+    Mvapich,
+    Mpt,
     Hydra,
     Slurm,
 }
 
 /// Others set Hydra's variables too, and every launcher runs inside Slurm, so those come last.
-const BY_PRECEDENCE: [Family; 7] = {
+const BY_PRECEDENCE: [Family; 9] = {
     use Family::*;
-    [OpenMpi, Flux, Pals, Aprun, Jsrun, Hydra, Slurm]
+    [OpenMpi, Flux, Pals, Aprun, Jsrun, Mvapich, Mpt, Hydra, Slurm]
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +51,34 @@ struct Daemon {
     arguments: Vec<String>,
 }
 
+/// What the processes around a rank say of it.
+#[derive(Default)]
+struct Surroundings {
+    daemon: Daemon,
+    /// It is part of the command that `srun` started, and no command typed in a shell that it started.
+    is_slurm_task: bool,
+}
+
+impl Surroundings {
+    fn of(process: &Process, variable: &dyn Fn(&str) -> Option<String>) -> Self {
+        let is_slurm_task = || {
+            let task = Process::new(variable("SLURM_TASK_PID")?.parse().ok()?).ok()?.stat().ok()?;
+            let starter = Process::new(task.ppid).and_then(|parent| parent.stat()).ok();
+            // A shell on a terminal gives each command a process group of its own. A step that was
+            // started from such a shell inherits its variables, but has no terminal.
+            let is_typed = task.tty_nr != 0 && task.pgrp != process.stat().ok()?.pgrp;
+            Some(!is_typed && starter.is_none_or(|starter| starter.comm.starts_with("slurmstepd")))
+        };
+        Self { daemon: Daemon::above(process), is_slurm_task: is_slurm_task() == Some(true) }
+    }
+}
+
+/// Empty if the process has gone. procfs refuses words that are not UTF-8.
+pub fn command_line(process: &Process) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
+}
+
 impl Daemon {
     fn above(process: &Process) -> Self {
         let parent = |process: &Process| Process::new(process.stat().ok()?.ppid).ok();
@@ -61,11 +91,12 @@ impl Daemon {
                     Family::OpenMpi
                 }
                 "hydra_pmi_proxy" | "pmi_proxy" => Family::Hydra,
+                "mpispawn" => Family::Mvapich,
                 "flux-shell" => Family::Flux,
                 name if name.starts_with("slurmstepd") => Family::Slurm,
                 _ => return None,
             };
-            Some(Self { family: Some(family), arguments: ancestor.cmdline().unwrap_or_default() })
+            Some(Self { family: Some(family), arguments: command_line(&ancestor) })
         });
         daemons.next().unwrap_or_default()
     }
@@ -85,29 +116,66 @@ impl Identity {
 
     /// `family` is that of the launcher, where a front end has identified it.
     pub fn of_this_process(family: Option<Family>) -> Option<Self> {
-        let daemon = Process::myself().map(|myself| Daemon::above(&myself)).unwrap_or_default();
-        Self::choose(family, &|name| std::env::var(name).ok(), &daemon)
+        let variable = |name: &str| std::env::var(name).ok();
+        let around = Process::myself().map(|myself| Surroundings::of(&myself, &variable));
+        Self::choose(family, &variable, &around.unwrap_or_default())
     }
 
     pub fn of_process(process: &Process) -> Option<Self> {
         let variables: HashMap<_, _> = process.environ().ok()?;
         let variable =
             |name: &str| variables.get(std::ffi::OsStr::new(name))?.to_str().map(Into::into);
-        Self::choose(None, &variable, &Daemon::above(process))
+        Self::choose(None, &variable, &Surroundings::of(process, &variable))
     }
 
     fn choose(
         known: Option<Family>,
         variable: &dyn Fn(&str) -> Option<String>,
-        daemon: &Daemon,
+        Surroundings { daemon, is_slurm_task }: &Surroundings,
     ) -> Option<Self> {
+        let step = Self::read(Family::Slurm, variable, daemon);
+        let is_under_slurm = *is_slurm_task || daemon.family == Some(Family::Slurm);
+        let read = |family| {
+            let own = Self::read(family, variable, daemon)?;
+            let is_slurms =
+                step.as_ref().is_some_and(|step| own.is_copy_of(step, is_under_slurm, variable));
+            (known == Some(family) || daemon.family == Some(family) || !is_slurms).then_some(own)
+        };
         // Launchers that we cannot see among the ancestors also run inside Slurm steps.
-        let has_own_variables = |family: &Family| Self::read(*family, variable, daemon).is_some();
-        let unseen =
-            [Family::Pals, Family::Aprun, Family::Jsrun].into_iter().find(has_own_variables);
-        let nearest = daemon.family.filter(|family| *family != Family::Slurm || unseen.is_none());
-        let mut families = known.into_iter().chain(nearest).chain(BY_PRECEDENCE);
-        families.find_map(|family| Self::read(family, variable, daemon))
+        let mut unseen = [Family::Pals, Family::Aprun, Family::Jsrun, Family::Mpt].into_iter();
+        let nearest = daemon.family.filter(|family| {
+            *family != Family::Slurm || unseen.all(|family| read(family).is_none())
+        });
+        let chosen = known.into_iter().chain(nearest).chain(BY_PRECEDENCE).find_map(read)?;
+        // The shell of `srun -n 4 --pty bash` is rank 0 of 4, but what is typed there runs alone.
+        let is_typed = chosen.family == Some(Family::Slurm)
+            && chosen.key.rank == Rank(0)
+            && variable("SLURM_PTY_PORT").is_some()
+            && known.is_none()
+            && !is_slurm_task;
+        (!is_typed).then_some(chosen)
+    }
+
+    /// Whether these variables are only Slurm's copy of its own `step`: `--mpi=pmi2` sets Hydra's, and
+    /// Cray's plug-in sets those of PALS. The real launchers also count a host's ranks in their own way,
+    /// and the ranks of PALS do not descend from Slurm.
+    fn is_copy_of(
+        &self,
+        step: &Self,
+        is_under_slurm: bool,
+        text: &dyn Fn(&str) -> Option<String>,
+    ) -> bool {
+        let is_plug_ins = match self.family {
+            Some(Family::Hydra) => text("MPI_LOCALNRANKS").is_none(),
+            Some(Family::Pals) => {
+                text("PALS_LOCAL_SIZE").is_none()
+                    && (is_under_slurm || text("PMI_LOCAL_SIZE").is_some())
+            }
+            _ => false,
+        };
+        is_plug_ins
+            && self.key.rank == step.key.rank
+            && self.world_size.is_none_or(|size| step.world_size == Some(size))
     }
 
     fn read(
@@ -127,6 +195,12 @@ impl Identity {
             Family::Pals => {
                 ["PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"].map(number)
             }
+            Family::Mvapich => ["RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"].map(|name| {
+                ["MV2", "MVP"]
+                    .into_iter()
+                    .find_map(|own| number(&format!("{own}_COMM_WORLD_{name}")))
+            }),
+            Family::Mpt => [number("MPT_MPI_RANK"), None, number("MPT_LRANK"), None],
             Family::Aprun => [number("ALPS_APP_PE"), None, None, None],
             Family::Hydra => {
                 let rank = if text("PMI_RANK").is_some() { "PMI_RANK" } else { "PMI_ID" };
@@ -158,6 +232,9 @@ impl Identity {
             }
             Family::Flux => (text("FLUX_JOB_ID").map(with_batch_job), None),
             Family::Pals => (text("PALS_APID"), None),
+            // That is the process id of `mpirun_rsh`.
+            Family::Mvapich => (text("MPIRUN_ID").map(with_batch_job), None),
+            Family::Mpt => (None, None),
             Family::Aprun => (text("ALPS_APP_ID"), None),
             Family::Jsrun => (text("PMIX_NAMESPACE").map(with_batch_job), None),
             Family::Slurm => (text("SLURM_STEP_ID").map(with_batch_job), None),
@@ -167,7 +244,9 @@ impl Identity {
             key: RankKey { world: world.unwrap_or_default(), rank: Rank(rank) },
             world_size: size.filter(|size| (rank + 1..=COUNT_LIMIT).contains(size)),
             local_rank,
-            local_size: local_size.filter(|size| (1..=COUNT_LIMIT).contains(size)),
+            local_size: local_size
+                .or_else(|| number("PMI_LOCAL_SIZE").filter(|_| family == Family::Pals))
+                .filter(|size| (1..=COUNT_LIMIT).contains(size)),
             job,
             family: Some(family),
         })
@@ -192,11 +271,20 @@ mod tests {
     const STEP: &str = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
 
     fn identity(variables: &str, nearest: Option<Family>) -> Option<Identity> {
+        identity_of_task(variables, nearest, false)
+    }
+
+    fn identity_of_task(
+        variables: &str,
+        nearest: Option<Family>,
+        is_slurm_task: bool,
+    ) -> Option<Identity> {
         let variable = |name: &str| {
             let mut assignments = variables.split(' ').filter_map(|word| word.split_once('='));
             assignments.rfind(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
         };
-        Identity::choose(None, &variable, &Daemon { family: nearest, arguments: Vec::new() })
+        let daemon = Daemon { family: nearest, arguments: Vec::new() };
+        Identity::choose(None, &variable, &Surroundings { daemon, is_slurm_task })
     }
 
     fn rank(variables: &str, nearest: Option<Family>) -> Option<(u32, Option<u32>)> {
@@ -212,6 +300,9 @@ mod tests {
             ("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4", Some(4)),
             ("PALS_RANKID=3", None),
             ("ALPS_APP_PE=3", None),
+            ("PMI_ID=3 MV2_COMM_WORLD_RANK=3 MV2_COMM_WORLD_SIZE=4", Some(4)),
+            ("PMI_ID=3 MVP_COMM_WORLD_RANK=3 MVP_COMM_WORLD_SIZE=4", Some(4)),
+            ("MPT_MPI_RANK=3", None),
             ("JSM_NAMESPACE_RANK=3 JSM_NAMESPACE_SIZE=4", Some(4)),
         ] {
             assert_eq!(rank(&format!("{STEP} {own}"), None), Some((3, size)), "{own}");
@@ -228,6 +319,45 @@ mod tests {
     fn batch_scripts_and_interactive_shells_are_not_ranks() {
         assert_eq!(rank("SLURM_JOB_ID=7 SLURM_PROCID=0", Some(Family::Slurm)), None);
         assert_eq!(rank(&format!("{STEP} SLURM_STEP_ID=4294967290"), Some(Family::Slurm)), None);
+    }
+
+    #[test]
+    fn what_slurms_plug_ins_set_is_the_step_whether_or_not_its_daemon_can_be_seen() {
+        let step = format!("{STEP} SLURM_LOCALID=1 SLURM_GTIDS=0,1");
+        for own in [
+            "PMI_RANK=1 PMI_SIZE=2",
+            "PALS_RANKID=1 PALS_APID=9 PMI_LOCAL_SIZE=2",
+            "PALS_RANKID=1 PALS_APID=9 PMI_RANK=1 PMI_SIZE=2 PMI_LOCAL_SIZE=2",
+        ] {
+            for nearest in [None, Some(Family::Slurm)] {
+                assert_eq!(
+                    identity(&format!("{step} {own}"), nearest),
+                    identity(&step, None),
+                    "{own}"
+                );
+            }
+        }
+        let family = |own| identity(&format!("{step} {own}"), None).unwrap().family;
+        assert_eq!(family("PALS_RANKID=1 PALS_LOCAL_SIZE=2"), Some(Family::Pals));
+        assert_eq!(family("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2"), Some(Family::Hydra));
+        let alone =
+            identity("PALS_RANKID=1 PMI_SIZE=4 PMI_LOCAL_SIZE=2 PALS_APID=9", None).unwrap();
+        assert_eq!(
+            (alone.world_size, alone.local_size, alone.job),
+            (Some(4), Some(2), Some("9".into()))
+        );
+    }
+
+    #[test]
+    fn a_command_typed_in_the_shell_of_srun_is_no_rank_but_its_own_command_is() {
+        for plug_in in ["", "PMI_RANK=0 PMI_SIZE=2", "PALS_RANKID=0 PMI_LOCAL_SIZE=2"] {
+            let shell = format!("{STEP} SLURM_PROCID=0 SLURM_PTY_PORT=4000 {plug_in}");
+            for nearest in [None, Some(Family::Slurm)] {
+                assert_eq!(identity(&shell, nearest), None, "{plug_in}");
+                assert!(identity_of_task(&shell, nearest, true).is_some(), "{plug_in}");
+            }
+        }
+        assert_eq!(rank(&format!("{STEP} SLURM_PTY_PORT=4000"), None), Some((1, Some(2))));
     }
 
     #[test]

@@ -81,8 +81,12 @@ impl Launcher {
                 None => refuse(&format!("{typed} is neither Open MPI's launcher nor Hydra")),
                 known => Ok(known),
             }
-        } else if is_flux || is_named(&["aprun", "jsrun", "ibrun", "lrun", "prun"]) {
+        } else if is_flux || is_named(&["aprun", "jsrun", "ibrun", "lrun", "prun", "mpirun_rsh"]) {
             refuse(&format!("the command line of {typed} cannot be rewritten"))
+        } else if is_named(&["mpiexec_mpt", "mpirun_mpt"]) {
+            // Otherwise MPT starts one process on each host, which forks the ranks in `MPI_Init`.
+            let form = [OsStr::new("MPI_SHEPHERD=true"), &command[0]].join(" ".as_ref());
+            Err(per_rank_form(&form, format!("the command line of {typed} cannot be rewritten")))
         } else if is_named(&["sbatch", "salloc", "qsub", "bsub"]) {
             Err(anyhow!(
                 "{typed} only asks for nodes. Put the profiler inside the job instead: \

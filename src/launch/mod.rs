@@ -37,7 +37,7 @@ pub use wrapper::{RANK_ROLE, run_launched_rank};
 
 use crate::link::Link;
 use crate::model::{Exit, Notes};
-use crate::store::{Directory, Measure, NameSettings};
+use crate::store::{Directory, Measure, NameSettings, RunEnd};
 
 /// What the user asked to record, validated.
 pub struct Settings {
@@ -63,7 +63,8 @@ pub type Announce<'a> = &'a dyn Fn(News);
 /// What is left to do once the command has ended.
 pub enum Duty {
     None,
-    Summarise(Directory),
+    /// With how the run ended, which a full disk may have kept out of the directory.
+    Summarise(Directory, RunEnd),
     /// The last wrapper of a host: it summarises if all other hosts are done too.
     SummariseIfLast(Directory),
 }

@@ -10,10 +10,10 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 
 use super::identity::Identity;
-use super::{Settings, stored_command};
+use super::{Duty, Settings, stored_command};
 use crate::link::{Ticket, host_name};
 use crate::model::Exit;
-use crate::store::{Directory, Journal, Manifest, Merged, RunEnd, RunId};
+use crate::store::{Directory, Journal, Manifest, Merged, RunEnd, RunId, own_destination};
 
 const ID_DIGITS: usize = 8;
 const LONGEST_PROGRAM_NAME: usize = 40;
@@ -69,8 +69,8 @@ impl Output {
             anyhow::Error::from(io::Error::new(error.kind(), message))
         };
         let was_there = path.exists();
-        fs::create_dir_all(path).map_err(unusable)?;
         let directory = Directory::at(path);
+        directory.make_own().map_err(unusable)?;
         let is_visible =
             |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
         let is_empty = !fs::read_dir(path).map_err(unusable)?.flatten().any(|e| is_visible(&e));
@@ -97,7 +97,12 @@ impl Output {
         // The first rank's options hold for all.
         let ticket =
             Ticket { directory: absolute, run: own.run, measure: manifest.measure.clone() };
-        Ok((manifest.run == ticket.run).then_some(Self { directory, ticket, manifest, was_there }))
+        Ok((manifest.run == ticket.run && directory.is_own()).then_some(Self {
+            directory,
+            ticket,
+            manifest,
+            was_there,
+        }))
     }
 
     /// Takes back a directory in which the program never ran.
@@ -108,16 +113,12 @@ impl Output {
         }
     }
 
-    /// On a full disk this is not recorded, and the journals still tell most of it.
-    pub fn finish(
-        mut self,
-        exit: Option<Exit>,
-        wall: Duration,
-        warnings: Vec<String>,
-    ) -> Directory {
-        self.manifest.end = Some(RunEnd { exit, wall_nanos: wall.as_nanos() as u64, warnings });
+    /// Where even the room that was set aside for this is gone, only the summary at hand has it.
+    pub fn finish(mut self, exit: Option<Exit>, wall: Duration, warnings: Vec<String>) -> Duty {
+        let end = RunEnd { exit, wall_nanos: wall.as_nanos() as u64, warnings };
+        self.manifest.end = Some(end.clone());
         self.manifest.replace(&self.directory).ok();
-        self.directory
+        Duty::Summarise(self.directory, end)
     }
 
     /// Whether this rank has been here before, so that the job id is being reused.
@@ -152,7 +153,10 @@ pub fn join(
         let path = agree_on_name(&command[0], &run).context(
             "cannot make an output directory in the working directory. Choose one with -o",
         )?;
-        if let Some(output) = claim(&path, run)? {
+        // A job's id can be guessed, so another user may have taken the name.
+        if let Some(path) = path.filter(|path| own_destination(path).is_ok())
+            && let Some(output) = claim(&path, run)?
+        {
             return Ok(output);
         }
     }
@@ -168,7 +172,8 @@ fn parent_as_job() -> String {
 
 /// The ranks of an MPMD job would each name the directory after their own program. A symbolic link
 /// is made atomically even on NFS, so whoever makes it chooses, and removes it again at once.
-fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<PathBuf> {
+/// `None` if the link is not one of ours.
+fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<Option<PathBuf>> {
     let suffix = format!("-{}", &run.0[..ID_DIGITS]);
     let existing = || {
         let mut names =
@@ -178,13 +183,13 @@ fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<PathBuf> {
     let (own, claim) = (default_name(program, run), format!(".hpcrun{suffix}"));
     loop {
         if let Some(name) = existing()? {
-            return Ok(name.into());
+            return Ok(Some(name.into()));
         }
         match std::os::unix::fs::symlink(&own, &claim) {
             Ok(()) => {
                 let name = existing()?.unwrap_or(own);
                 fs::create_dir_all(&name).and(fs::remove_file(&claim))?;
-                return Ok(name.into());
+                return Ok(Some(name.into()));
             }
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
             // The winner makes its directory next, unless it has found one.
@@ -192,10 +197,7 @@ fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<PathBuf> {
                 Ok(name) => {
                     let name = existing()?.map_or(name, PathBuf::from);
                     let is_ours = |name: &str| !name.contains('/') && name.ends_with(&suffix);
-                    if !name.to_str().is_some_and(is_ours) {
-                        return Err(ErrorKind::AlreadyExists.into());
-                    }
-                    return Ok(name);
+                    return Ok(name.to_str().is_some_and(is_ours).then_some(name));
                 }
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) => {}

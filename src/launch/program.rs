@@ -1,11 +1,14 @@
-//! Finding the file that a command names.
+//! Finding the file that a command names, and whether it can be sampled.
 
 use std::env;
 use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use nix::unistd::{AccessFlags, access};
+use nix::sys::prctl::get_no_new_privs;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{AccessFlags, access, getegid, geteuid};
 
 use super::LaunchError;
 
@@ -19,6 +22,26 @@ pub enum Search {
 
 fn is_runnable(path: &Path) -> bool {
     path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}
+
+/// The program's name and the reason, if running it gives privilege. The kernel then takes all perf
+/// events away from the process.
+pub fn privilege(path: &Path) -> Option<(String, String)> {
+    let (metadata, disk) = (path.metadata().ok()?, statvfs(path).ok()?);
+    let may_gain = !disk.flags().contains(FsFlags::ST_NOSUID) && get_no_new_privs() == Ok(false);
+    let has = |bits: u32| may_gain && metadata.mode() & bits == bits;
+    let has_capabilities = rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok();
+    let reasons = [
+        (has(libc::S_ISUID) && metadata.uid() != geteuid().as_raw(), "is set-user-ID"),
+        (
+            has(libc::S_ISGID | libc::S_IXGRP) && metadata.gid() != getegid().as_raw(),
+            "is set-group-ID",
+        ),
+        (may_gain && has_capabilities && !geteuid().is_root(), "has capabilities"),
+        (access(path, AccessFlags::R_OK).is_err(), "cannot be read"),
+    ];
+    let (_, reason) = reasons.into_iter().find(|(applies, _)| *applies)?;
+    Some((path.file_name()?.display().to_string(), reason.into()))
 }
 
 pub fn find(name: &OsStr, search: Search) -> Result<PathBuf, LaunchError> {

@@ -19,6 +19,7 @@ use super::signals::Signals;
 use super::{Announce, Duty, Finished, LaunchError, News, Settings, open_mpi, stored_command};
 use crate::link::{Farewell, Registration, Ticket, from_word, host_name};
 use crate::model::Exit;
+use crate::store::Log;
 
 /// The first argument that makes `hpcrun-rs` the wrapper of a front end's rank.
 pub const RANK_ROLE: &str = "__rank";
@@ -72,7 +73,11 @@ pub fn run_alone(
     let Ended { exit, elapsed, session, notices, .. } =
         rank.run().inspect_err(|_| output.discard())?;
     session.see_off();
-    let duty = Duty::Summarise(output.finish(Some(exit), elapsed, notices.clone()));
+    // The merge finds in the log why a journal could not be written, and also says when it stopped.
+    let journal = output.directory.journal_paths(&host_name()).next().unwrap_or_default();
+    let is_told = Log::journal_failure(&journal).is_some();
+    let duty =
+        output.finish(Some(exit), elapsed, if is_told { Vec::new() } else { notices.clone() });
     Ok(Finished { exit, duty, notices, hold: None })
 }
 
@@ -181,6 +186,7 @@ impl Rank<'_> {
             pid: held.pid.as_raw(),
             is_attached: false,
             command: stored_command(self.command),
+            privilege: program::privilege(self.path),
             summarises: self.summarises,
         };
         let mut session = Session::open(self.ticket, registration);

@@ -15,6 +15,8 @@ pub struct Registration {
     /// Already running, as opposed to held before its `exec`.
     pub is_attached: bool,
     pub command: Vec<String>,
+    /// The name of a program that the kernel will not let us sample, and why not.
+    pub privilege: Option<(String, String)>,
     /// There is no front end, so a wrapper has to print the summary.
     pub summarises: bool,
 }

@@ -1,8 +1,9 @@
 //! The steps of a merge that need the whole job: those before its parts, and those after.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use indicatif::ProgressBar;
 use rustc_hash::FxHashMap;
 
@@ -10,10 +11,13 @@ use super::code::{CodeBuilder, JournalPaths};
 use super::plan::{Assignment, Part, Plan, pooled};
 use super::sources::Build;
 use super::{
-    HostJournal, clocks, counts, hosts_of, naming, ranks, roles, sources, stage, timeline,
+    HostJournal, clocks, counts, hosts_of, naming, ranks, roles, sources, stage, subjects,
+    timeline, warnings,
 };
-use crate::model::{Code, Host, HostId, Id, Profile, Run, SourceFile};
-use crate::store::{Directory, Journal, JournalFile, Manifest, Merged, NameSettings, NamedImage};
+use crate::model::{Code, Host, HostId, Id, Profile, Readers, Run, SourceFile};
+use crate::store::{
+    Directory, Journal, JournalFile, Log, Manifest, Merged, NameSettings, NamedImage,
+};
 
 pub struct Draft {
     pub plan: Plan,
@@ -24,6 +28,7 @@ pub struct Draft {
     hosts: Vec<Host>,
     images: Vec<NamedImage>,
     builds: Vec<Build>,
+    readers: Readers,
     warnings: Vec<String>,
 }
 
@@ -55,7 +60,22 @@ impl Draft {
         let numbering = ranks::Numbering::of(&journals, &axis);
         let run = numbering.describe_run(&journals, &axis, manifest.as_ref(), &mut warnings);
         warnings.extend(ranks::nothing_measured(&journals, manifest.as_ref()));
-        warnings.extend(ranks::open_journals(&journals, &axis, run.started_unix_nanos));
+        if let Some(earlier) = earlier.filter(|_| manifest.is_none()) {
+            ensure!(
+                !ranks::are_apart(&earlier.profile.run, &run),
+                "the journals in {} are of another run than its merged profile. Move them to a \
+                 directory of their own.",
+                directory.path().display()
+            );
+        }
+        let failure = |index: usize| {
+            Log::journal_failure(&directory.path().join(&files[positions[index]].0.name))
+        };
+        warnings.extend(ranks::open_journals(&journals, (&axis, run.started_unix_nanos), failure));
+        let planted = directory.planted_journals();
+        warnings.extend(planted.iter().map(|name| {
+            format!("{name} was put here by another user, and is left out. To count it, make a copy of the directory.")
+        }));
         let (hosts, (counters, lacks)) =
             (hosts_of(&journals, &axis), counts::counters_of(&journals));
         warnings.extend(lacks);
@@ -85,6 +105,12 @@ impl Draft {
         warnings.extend(journals.iter().flat_map(|host| &host.journal.warnings).cloned());
         warnings.extend(names.iter().filter_map(|image| image.problem.clone()));
         warnings.extend(numbering.missed_spawn(&code));
+        let names_of_files = files.iter().map(|file| &file.0.name).chain(&planted);
+        let warnings = warnings::pool(&warnings, subjects(&journals, names_of_files));
+        // What is taken from the earlier merge is as private as that was.
+        let readers = names.iter().map(|image| image.readers);
+        let readers =
+            Readers::of_all(readers.chain(earlier.map(|earlier| earlier.profile.readers)));
         let (thinning, CodeBuilder { tree, builds, .. }) =
             (timeline::Thinning::of(&journals, axis, &run), builder);
         Ok(Self {
@@ -96,6 +122,7 @@ impl Draft {
             run,
             hosts,
             builds,
+            readers,
             warnings,
         })
     }
@@ -106,7 +133,8 @@ impl Draft {
         let Plan { counters, thinning, mut code, tree, .. } = self.plan;
         let nodes = tree.into_values();
         roles::mark(&mut threads, &code, &nodes);
-        self.warnings.extend(sources::attach(&mut code.files, &self.builds, earlier));
+        let (readers, warning) = sources::attach(&mut code.files, &self.builds, earlier);
+        self.warnings.extend(warning);
         let profile = Profile {
             run: self.run,
             hosts: self.hosts,
@@ -116,7 +144,8 @@ impl Draft {
             threads,
             code,
             nodes,
-            warnings: super::without_repeats(self.warnings),
+            readers: self.readers.and(readers),
+            warnings: self.warnings,
             ..Profile::default()
         };
         Merged { journals: self.files, settings: self.settings, profile, images: self.images }
@@ -134,11 +163,15 @@ fn usable(
     let (shown, mut places) = (directory.path().display(), FxHashMap::default());
     let (mut journals, mut run) =
         (Vec::<(usize, HostJournal)>::new(), manifest.map(|manifest| manifest.run.clone()));
+    let damaged = files.iter().zip(&read).filter(|(_, journal)| journal.damaged_bytes > 0);
+    let bytes = damaged.clone().fold(0u64, |sum, (_, own)| sum.saturating_add(own.damaged_bytes));
+    let names: BTreeSet<_> = damaged.map(|(file, _)| file.0.name.as_str()).collect();
+    if !names.is_empty() {
+        let (verb, names) = (if names.len() == 1 { "is" } else { "are" }, ranks::some_of(names));
+        warnings.push(format!("{names} {verb} cut or damaged: {bytes} bytes are unreadable, and their samples are lost"));
+    }
     for (position, mut journal) in read.into_iter().enumerate() {
-        let (name, damaged) = (&files[position].0.name, journal.damaged_bytes);
-        if damaged > 0 {
-            warnings.push(format!("{name} is cut or damaged: {damaged} bytes are unreadable, and their samples are lost"));
-        }
+        let name = &files[position].0.name;
         let Some(host) = journal.host.take() else { continue };
         if *run.get_or_insert_with(|| host.run.clone()) != host.run {
             bail!("{name} in {shown} belongs to another run. Move it to a directory of its own.");

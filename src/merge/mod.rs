@@ -18,6 +18,7 @@ mod sources;
 mod threads;
 mod timeline;
 mod totals;
+mod warnings;
 
 use anyhow::Context;
 use draft::Draft;
@@ -112,10 +113,28 @@ fn read_journals(
     read.inspect(|_| progress.inc(1)).collect()
 }
 
-fn without_repeats(mut warnings: Vec<String>) -> Vec<String> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    warnings.retain(|warning| seen.insert(warning.clone()));
-    warnings
+/// What a warning can be about: the images that the `journals` have, and the journals' own `names`.
+fn subjects<'a>(
+    journals: &'a [HostJournal],
+    names: impl Iterator<Item = &'a String>,
+) -> impl Iterator<Item = String> {
+    let images = journals.iter().flat_map(|host| host.journal.images.values());
+    images.map(|image| image.path().display().to_string()).chain(names.cloned())
+}
+
+/// The collector counts the periods in a gap, in which the CPU may also have been idle. Where
+/// the ranks' CPU time is known, no more can be lost than that has room for.
+fn lost_samples(HostJournal { host, journal }: &HostJournal) -> u64 {
+    let mut usages = journal.ranks.iter().map(|rank| rank.outcome?.cpu);
+    let waited_for = usages.try_fold(0u64, |sum, usage| {
+        usage.map(|(user, system)| sum.saturating_add(user).saturating_add(system))
+    });
+    let Some(waited_for) = waited_for else { return host.lost_samples };
+    let followed =
+        journal.threads.values().fold(0u64, |sum, own| sum.saturating_add(own.cpu_nanos));
+    let unsampled = waited_for.max(followed).saturating_sub(journal.sampled.total());
+    let period = 1_000_000_000 / u64::from(host.frequency.max(1));
+    host.lost_samples.min(unsampled.div_ceil(period.max(1)))
 }
 
 /// By name. A host has several journals if several collectors ran on it.
@@ -132,7 +151,7 @@ fn hosts_of(journals: &[HostJournal], axis: &clocks::Axis) -> Vec<Host> {
             has_other_cores: first.has_other_cores,
             cpu: journal.cpu.clone(),
             settings: own.iter().flat_map(|own| own.journal.settings.iter().cloned()).collect(),
-            lost_samples: sum(|host| host.lost_samples),
+            lost_samples: own.iter().map(|own| lost_samples(own)).sum(),
             throttled_samples: sum(|host| host.throttled_samples),
             clock_error_nanos: axis.error(first),
             collector_cpu_nanos: sum(|host| host.collector_cpu_nanos),

@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{HostJournal, origin, stage};
+use crate::model::Readers;
 use crate::store::{
     Content, Directory, ImageRecord, Journal, NameSettings, NamedFrame, NamedImage, NamedPlace,
-    Step,
+    Step, readers_of_open,
 };
 
 /// A function without lines keeps its machine code only if it has one sample in this many.
@@ -23,6 +24,8 @@ pub struct ImageNames {
     /// By their start.
     pub listings: BTreeMap<u64, Listing>,
     pub problem: Option<String>,
+    /// Who may read the files that these are from.
+    pub readers: Readers,
 }
 
 /// Where the job's call tree gets its names from.
@@ -181,7 +184,11 @@ fn name_one(
     let listed = routines.into_iter().filter(|&(_, worth)| worth > least_listed);
     let listings =
         listed.filter_map(|(start, _)| Some((start, symbolizer.listing(start)?))).collect();
-    ImageNames { named, listings, problem: is_nameless.then(gone).or(problem) }
+    let files = symbolizer.files().filter(|_| wanted.records[0].embedded.is_none());
+    let readers =
+        files.map(|elf| elf.file().map(|file| readers_of_open(&file)).unwrap_or_default());
+    let readers = Readers::of_all(readers);
+    ImageNames { named, listings, problem: is_nameless.then(gone).or(problem), readers }
 }
 
 fn detail(place: &NamedPlace) -> (bool, bool, usize) {

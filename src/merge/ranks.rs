@@ -85,14 +85,20 @@ impl Numbering {
         let ended_by_itself = |rank: &RankRecord| {
             rank.outcome.is_some_and(|o| !matches!(o.exit, Some(Exit::Signal(_))))
         };
-        let unfinished = select(&|rank| !ended_by_itself(rank));
+        let end = manifest.and_then(|manifest| manifest.end.as_ref());
+        // A journal that stops early lacks the ends of its ranks, but the front end has seen them.
+        let have_all_ended = match end.and_then(|end| end.exit) {
+            Some(Exit::Code(code)) => code == 0 || all.clone().count() == 1 && missing.is_empty(),
+            _ => false,
+        };
+        let unfinished =
+            select(&|rank| !(ended_by_itself(rank) || have_all_ended && rank.ended.is_none()));
 
         let starts = all.clone().map(|(host, rank)| axis.place(&host.host, rank.started));
         let ends = all
             .clone()
             .map(|(host, rank)| axis.place(&host.host, rank.ended.unwrap_or(host.host.now)));
         let started = starts.min().unwrap_or(0);
-        let end = manifest.and_then(|manifest| manifest.end.as_ref());
         let first = all.clone().min_by_key(|(_, rank)| self.rank(&rank.key)).map(|(_, rank)| rank);
         let exit = match end {
             Some(end) => end.exit,
@@ -185,15 +191,41 @@ pub fn nothing_measured(journals: &[HostJournal], manifest: Option<&Manifest>) -
     is_all_paused.then(|| format!("nothing was measured: {cause}."))
 }
 
-pub fn open_journals(journals: &[HostJournal], axis: &Axis, started: u64) -> Option<String> {
-    let open = journals.iter().filter(|host| !host.journal.is_closed);
-    let until = open.clone().map(|host| axis.place(&host.host, host.host.now)).min()?;
-    Some(format!(
-        "the journal of {} stops after {:.1} s, and later samples are missing: the job is still \
-         running, or the collector was killed or could not write",
-        some_of(open.map(|host| host.host.name.as_str()).collect()),
-        until.saturating_sub(started) as f64 / 1e9,
-    ))
+/// Whether one of them was over before the other began.
+pub fn are_apart(one: &Run, other: &Run) -> bool {
+    let is_before =
+        |a: &Run, b: &Run| a.started_unix_nanos.saturating_add(a.wall_nanos) < b.started_unix_nanos;
+    !one.ranks.is_empty()
+        && !other.ranks.is_empty()
+        && (is_before(one, other) || is_before(other, one))
+}
+
+/// One warning for each cause. `failure` says why the journal at a position could not be written.
+pub fn open_journals(
+    journals: &[HostJournal],
+    (axis, started): (&Axis, u64),
+    failure: impl Fn(usize) -> Option<String>,
+) -> Vec<String> {
+    let mut by_cause = BTreeMap::<_, (u64, BTreeSet<&str>)>::new();
+    for (index, HostJournal { host, journal }) in journals.iter().enumerate() {
+        if !journal.is_closed {
+            let (until, hosts) =
+                by_cause.entry(failure(index)).or_insert((u64::MAX, BTreeSet::new()));
+            *until = axis.place(host, host.now).min(*until);
+            hosts.insert(&host.name);
+        }
+    }
+    let describe = |(failure, (until, hosts)): (Option<String>, (u64, _))| {
+        let unknown = "the job is still running, or the collector was killed or could not write";
+        format!(
+            "the journal of {} stops after {:.1} s, and later samples are missing: {}",
+            some_of(hosts),
+            until.saturating_sub(started) as f64 / 1e9,
+            failure
+                .map_or(unknown.into(), |failure| format!("it could not be written ({failure})")),
+        )
+    };
+    by_cause.into_iter().map(describe).collect()
 }
 
 pub fn some_of(hosts: BTreeSet<&str>) -> String {

@@ -1,13 +1,14 @@
 //! Copying the sampled source files into the profile.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::model::SourceFile;
+use crate::model::{Readers, SourceFile};
+use crate::store::readers_of;
 
 const LARGEST_SOURCE: u64 = 16 << 20;
 /// Copying or unpacking a tree gives its files slightly different times, in any order.
@@ -21,19 +22,20 @@ pub struct Build {
     pub modified: Option<u64>,
 }
 
-/// Fills in each file's text. Returns a warning if some may not be what was compiled.
+/// Fills in each file's text. Returns who may read them all, and a warning if some may not be what
+/// was compiled.
 pub fn attach(
     files: &mut [SourceFile],
     builds: &[Build],
     earlier: &[SourceFile],
-) -> Option<String> {
+) -> (Readers, Option<String>) {
     let earlier: FxHashMap<_, _> =
         earlier.iter().filter_map(|file| Some((&file.path, file.text.as_ref()?))).collect();
-    let newer = files.par_iter_mut().zip(builds).filter_map(|(file, build)| {
+    let found = files.par_iter_mut().zip(builds).map(|(file, build)| {
         // A relative path has nothing to do with our working directory. It may start near the program.
         let mut places =
             build.program.ancestors().skip(1).map(|directory| directory.join(&file.path));
-        let path = places.find(|path| path.exists()).unwrap_or_default();
+        let path = places.find_map(|path| existing(&path)).unwrap_or_default();
         let metadata = fs::metadata(&path).ok();
         let metadata =
             metadata.filter(|metadata| metadata.is_file() && metadata.len() <= LARGEST_SOURCE);
@@ -42,6 +44,7 @@ pub fn attach(
             .map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos) + TIME_SLACK);
         let is_newer = built.is_some() && metadata.as_ref().and_then(|m| m.modified().ok()) > built;
         let bytes = metadata.and_then(|_| fs::read(&path).ok());
+        let readers = bytes.as_ref().map_or(Readers::Everyone, |_| readers_of(&path));
         let (now, kept) = (
             bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()),
             earlier.get(&file.path).copied(),
@@ -49,13 +52,26 @@ pub fn attach(
         file.is_newer =
             is_newer && now.is_some() && kept.is_none_or(|kept| Some(kept) == now.as_ref());
         file.text = if is_newer { kept.cloned().or(now) } else { now.or_else(|| kept.cloned()) };
-        file.is_newer.then(|| file.name().to_owned())
+        (readers, file.is_newer.then(|| file.name().to_owned()))
     });
-    let newer: Vec<_> = newer.collect();
+    let (readers, newer): (Vec<_>, Vec<_>) = found.unzip();
+    let newer: Vec<_> = newer.into_iter().flatten().collect();
     let others =
         if newer.len() > 1 { format!(" and {} more", newer.len() - 1) } else { String::new() };
-    let first = newer.first()?;
-    Some(format!(
+    let warning = newer.first().map(|first| format!(
         "{first}{others} changed after the program was built, so the text may not match the lines"
-    ))
+    ));
+    (Readers::of_all(readers), warning)
+}
+
+/// The file that `path` stands for. Names are kept as text, in which bytes that are not UTF-8 have
+/// become U+FFFD, so such a name is looked for in its folder. It has to be the only one to fit.
+fn existing(path: &Path) -> Option<PathBuf> {
+    if path.exists() || !path.to_string_lossy().contains(char::REPLACEMENT_CHARACTER) {
+        return path.exists().then(|| path.into());
+    }
+    let (folder, name) = (existing(path.parent()?)?, path.file_name()?.to_string_lossy());
+    let entries = fs::read_dir(folder).ok()?.flatten();
+    let mut fitting = entries.filter(|entry| entry.file_name().to_string_lossy() == name);
+    fitting.next().filter(|_| fitting.next().is_none()).map(|entry| entry.path())
 }

@@ -45,6 +45,8 @@ pub enum Marker {
     OpenMpIdle,
     UnknownCaller,
     TooManyPaths,
+    NoTime,
+    PooledRecursion,
 }
 
 impl Marker {
@@ -72,6 +74,8 @@ impl Marker {
             Self::NoRegisters => "[not a 64-bit program]",
             Self::DamagedJournal => "[damaged journal]",
             Self::TooManyPaths => "[too many call paths]",
+            Self::NoTime => "[no time to unwind]",
+            Self::PooledRecursion => "[pooled recursion]",
             Self::Blocked => "[blocked]",
             Self::Runnable => "[runnable]",
             Self::OpenMpIdle => "[OpenMP idle]",
@@ -79,6 +83,9 @@ impl Marker {
         }
     }
 }
+
+/// The path of the module that stands for all code without a file.
+pub const GENERATED_CODE: &str = "generated code";
 
 /// An executable or a library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! Giving each distinct value a number.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Id;
@@ -10,26 +11,33 @@ use super::Id;
 /// Numbers values in the order in which they are first seen.
 #[derive(Debug)]
 pub struct Interner<T, I> {
-    ids: FxHashMap<T, I>,
+    /// Hashed by their values, which are so kept only once.
+    ids: HashTable<I>,
     values: Vec<T>,
 }
 
 impl<T, I> Default for Interner<T, I> {
     fn default() -> Self {
-        Self { ids: FxHashMap::default(), values: Vec::new() }
+        Self { ids: HashTable::new(), values: Vec::new() }
     }
 }
 
-impl<T: Clone + Eq + Hash, I: Id> Interner<T, I> {
+impl<T: Eq + Hash, I: Id> Interner<T, I> {
     pub fn id(&mut self, value: T) -> I {
-        *self.ids.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            I::from_index(self.values.len() - 1)
-        })
+        self.find(&value).unwrap_or_else(|| self.push(value))
+    }
+
+    fn push(&mut self, value: T) -> I {
+        let id = I::from_index(self.values.len());
+        self.values.push(value);
+        let hash = |id: &I| FxBuildHasher.hash_one(&self.values[id.index()]);
+        *self.ids.insert_unique(hash(&id), id, hash).get()
     }
 
     pub fn find(&self, value: &T) -> Option<I> {
-        self.ids.get(value).copied()
+        self.ids
+            .find(FxBuildHasher.hash_one(value), |id| self.values[id.index()] == *value)
+            .copied()
     }
 
     pub fn get(&self, id: I) -> &T {
@@ -51,9 +59,10 @@ impl<T: Serialize, I> Serialize for Interner<T, I> {
     }
 }
 
-impl<'de, T: Deserialize<'de> + Clone + Eq + Hash, I: Id> Deserialize<'de> for Interner<T, I> {
+impl<'de, T: Deserialize<'de> + Eq + Hash, I: Id> Deserialize<'de> for Interner<T, I> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let values = Vec::<T>::deserialize(from)?;
-        Ok(Self { ids: values.iter().cloned().zip((0..).map(I::from_index)).collect(), values })
+        let mut interner = Self::default();
+        Vec::deserialize(from)?.into_iter().for_each(|value| _ = interner.push(value));
+        Ok(interner)
     }
 }

@@ -11,6 +11,7 @@ mod machine;
 mod notes;
 mod packed_spans;
 mod profile;
+mod readers;
 mod recent;
 mod run;
 mod spans;
@@ -19,7 +20,9 @@ mod timeline;
 mod tree;
 mod varint;
 
-pub use code::{Code, Function, Location, Marker, Module, Origin, SourceFile, SourceLine};
+pub use code::{
+    Code, Function, GENERATED_CODE, Location, Marker, Module, Origin, SourceFile, SourceLine,
+};
 pub use costs::{Costs, PathSums};
 pub use counter::{Count, Counter};
 pub use cpus::{Cpu, Cpus};
@@ -31,7 +34,8 @@ pub use limits::{COUNT_LIMIT, PATH_DEPTH_LIMIT, TICK_LIMIT, bounded, is_too_deep
 pub use machine::{Extent, Loop, Machine, Marks, Optimisation, Routine, Spot, Turn, Width};
 pub use notes::Notes;
 pub use packed_spans::PackedSpans;
-pub use profile::{Host, Profile, Remark, StackCounts, Thread};
+pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, Remark, StackCounts, Thread};
+pub use readers::Readers;
 pub use recent::{Block, Recent};
 pub use run::{Easing, Exit, Run, Stage};
 pub use spans::Spans;

@@ -6,9 +6,13 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, Rank, Recent, Run,
-    Spans, bounded,
+    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, Rank, Readers,
+    Recent, Run, Spans, bounded,
 };
+
+/// How the warning about a program that cannot be sampled ends.
+pub const FORBIDDEN_PROGRAM: &str =
+    "so the kernel does not let us sample it. Profile an ordinary copy of it.";
 
 /// Samples by how far their stacks can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +106,10 @@ pub struct Profile {
     pub nodes: Vec<Node<LocationId>>,
     /// What went wrong while recording or merging.
     pub warnings: Vec<String>,
+    /// Who may read all the programs and sources that it quotes. A stored profile has that as the
+    /// permissions of its file.
+    #[serde(skip)]
+    pub readers: Readers,
     /// It is of a job that is being followed, and has only the last ticks of the grid.
     #[serde(skip)]
     pub is_live: bool,

@@ -1,17 +1,47 @@
 //! The fewest chunks that say what a journal's many do: totals once, and a thinned timeline.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::mem::take;
 use std::path::Path;
 
+use super::journal::Header;
 use super::{Batch, Journal, Owner, Times, Track};
+use crate::model::Cpu;
 
 /// Damage costs a whole chunk, so one has about this many bytes of totals or of timelines, or this many paths.
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNK_PATHS: usize = 1 << 13;
 const THREAD_BYTES: usize = 64;
 
-/// `bytes` are a journal's, up to the end of a chunk.
+/// Chunks that wait are added up once they have this much, and twice what that left the last time.
+const WORTH_ADDING_UP: usize = 256 << 10;
+
+/// Chunks that wait for a slow or full disk, in no more memory than their totals need.
+#[derive(Default)]
+pub struct Unwritten {
+    chunks: Vec<u8>,
+    added_up: usize,
+}
+
+impl Unwritten {
+    pub fn add(&mut self, batch: &Batch) -> io::Result<()> {
+        if self.chunks.len() > WORTH_ADDING_UP.max(2 * self.added_up) {
+            let journal = [Header::FRESH.to_bytes(), take(&mut self.chunks)].concat();
+            self.chunks = checkpoint(journal).map_err(io::Error::other)?;
+            self.added_up = self.chunks.len();
+        }
+        self.chunks.extend(batch.to_chunk()?);
+        Ok(())
+    }
+
+    pub fn take(&mut self) -> Vec<u8> {
+        take(self).chunks
+    }
+}
+
+/// `bytes` are a journal's header and some whole chunks of it. The result adds the same to a journal
+/// as those do.
 pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
     let mut journal = Journal::parse(&bytes, Path::new("the journal"))?;
     drop(bytes);
@@ -26,7 +56,7 @@ pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
         counters: journal.counters,
         readings: tallies.readings.split_off(&(Owner::Target(0), 0)).into_iter().collect(),
         warnings: journal.warnings,
-        cpu: Some(journal.cpu),
+        cpu: Some(journal.cpu).filter(|cpu| *cpu != Cpu::default()),
         settings: journal.settings,
         checkpoint: Some(journal.damaged_bytes),
         ..empty.clone()

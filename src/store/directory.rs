@@ -1,16 +1,18 @@
 //! Which file is where in an output directory.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
-use super::{Content, Journal, JournalWriter};
+use super::ownership::is_ours;
+use super::privacy::staged;
+use super::{Content, Journal, JournalWriter, is_own_entry, log, own_destination, shell_path};
+use crate::model::Readers;
 
 const JOURNAL_SUFFIX: &str = ".journal";
 const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -28,6 +30,13 @@ pub struct Directory(PathBuf);
 impl Directory {
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
+    }
+
+    /// Makes the directory if it is not there, and checks that no other user has put it there.
+    pub fn make_own(&self) -> io::Result<()> {
+        own_destination(&self.0)?;
+        fs::create_dir_all(&self.0)?;
+        own_destination(&self.0).map(drop)
     }
 
     /// Checks that `path` holds a profile.
@@ -48,7 +57,7 @@ impl Directory {
         Ok(directory)
     }
 
-    /// The profile in the working directory whose run started or ended last.
+    /// This user's profile in the working directory whose run started or ended last.
     pub fn newest() -> anyhow::Result<Self> {
         let entries = fs::read_dir(".").context("cannot list the working directory")?;
         let dated = entries.flatten().filter_map(|entry| {
@@ -57,11 +66,28 @@ impl Directory {
                 directory.manifest().metadata().or_else(|_| directory.merged().metadata()).ok()?;
             directory.holds_records().then_some((metadata.modified().ok()?, directory))
         });
-        let newest = dated.max_by_key(|(modified, _)| *modified).map(|(_, directory)| directory);
-        newest.or_else(|| Some(Self::at(".")).filter(Self::holds_profile)).context(
-            "there is no profile in the working directory. \
-             Name one, or record one with `hpcrun-rs COMMAND`.",
+        let mut dated: Vec<_> = dated.collect();
+        dated.sort_by_key(|(modified, _)| *modified);
+        let mut latest_first = dated.into_iter().rev().map(|(_, directory)| directory).peekable();
+        let hint = latest_first.peek().map(|other| {
+            let other = other.quoted();
+            format!("there is no profile of yours in the working directory. {other} is another user's: name it to read it.")
+        });
+        let own = latest_first.find(Self::is_own);
+        own.or_else(|| Some(Self::at(".")).filter(Self::holds_profile)).context(
+            hint.unwrap_or(
+                "there is no profile in the working directory. \
+             Name one, or record one with `hpcrun-rs COMMAND`."
+                    .into(),
+            ),
         )
+    }
+
+    /// Whether this user has made the run in it, or the copy of it.
+    pub fn is_own(&self) -> bool {
+        let record = if self.manifest().exists() { self.manifest() } else { self.merged() };
+        own_destination(&self.0).is_ok()
+            && record.symlink_metadata().is_ok_and(|metadata| is_ours(&record, &metadata))
     }
 
     /// Stricter than `holds_profile`: other programs have a `run.json` or a `profile` too.
@@ -81,7 +107,7 @@ impl Directory {
 
     /// The path as one word of a shell command.
     pub fn quoted(&self) -> String {
-        shell_words(&[self.0.to_string_lossy().into_owned()])
+        shell_path(&self.0)
     }
 
     pub(super) fn manifest(&self) -> PathBuf {
@@ -94,9 +120,13 @@ impl Directory {
 
     /// Copies the merged profile to a name that a new merge leaves alone.
     pub fn set_merged_aside(&self) -> io::Result<PathBuf> {
-        let name = |number: u32| self.0.join(format!("profile.{number}"));
-        let free = (1..).map(name).find(|path| !path.exists()).unwrap_or_default();
-        fs::copy(self.merged(), &free).map(|_| free)
+        let (merged, name) =
+            (self.merged(), |number: u32| self.0.join(format!("profile.{number}")));
+        let free =
+            (1..).map(name).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+        staged(&free, File::open(&merged)?, super::readers_of(&merged))?
+            .persist_noclobber(&free)?;
+        Ok(free)
     }
 
     pub fn flame_graph(&self) -> PathBuf {
@@ -108,20 +138,61 @@ impl Directory {
         self.0.join("images").join(content.to_string())
     }
 
+    /// Only the first host to get here makes the copy.
+    pub fn save_image(
+        &self,
+        content: &Content,
+        image: impl Read,
+        readers: Readers,
+    ) -> io::Result<()> {
+        let target = self.saved_image(content);
+        let (folder, claim) = (target.with_file_name(""), target.with_extension("partial"));
+        let folder: PathBuf = folder.components().collect();
+        fs::create_dir_all(&folder)?;
+        if !is_own_entry(&folder) {
+            return Err(io::Error::other("`images` in the output directory is not this run's"));
+        }
+        if is_own_entry(&target) {
+            return Ok(());
+        }
+        match File::create_new(&claim) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+            claimed => claimed?,
+        };
+        let saved = super::write_atomically(&target, image, readers);
+        fs::remove_file(&claim).and(saved)
+    }
+
     /// By name.
     pub fn journals(&self) -> io::Result<Vec<JournalFile>> {
+        Ok(self.all_journals()?.into_iter().filter(|found| found.1).map(|found| found.0).collect())
+    }
+
+    /// The names of those that are left out, since some other user has put them here.
+    pub fn planted_journals(&self) -> Vec<String> {
+        let all = self.all_journals().unwrap_or_default();
+        all.into_iter().filter(|found| !found.1).map(|found| found.0.name).collect()
+    }
+
+    /// Each with whether it is from root, from us, or from the owner of the directory or of its run.
+    fn all_journals(&self) -> io::Result<Vec<(JournalFile, bool)>> {
+        let owners = [self.0.metadata(), self.manifest().symlink_metadata()].into_iter().flatten();
+        let mut trusted = vec![0, nix::unistd::geteuid().as_raw()];
+        trusted.extend(owners.map(|metadata| metadata.uid()));
         let mut journals = Vec::new();
         for entry in fs::read_dir(&self.0)? {
-            let path = entry?.path();
-            if let Some(name) = path.file_name().and_then(|name| name.to_str())
+            let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            // A Mac puts a `._NAME` beside each file that it copies.
+            if let Some(name) = name.to_str().filter(|name| !name.starts_with("._"))
                 && name.ends_with(JOURNAL_SUFFIX)
-                && let Ok(metadata) = path.metadata()
+                && let (Ok(own), Ok(metadata)) = (entry.symlink_metadata(), entry.metadata())
                 && metadata.is_file()
             {
-                journals.push(JournalFile { name: name.into(), bytes: metadata.len() });
+                let file = JournalFile { name: name.into(), bytes: metadata.len() };
+                journals.push((file, trusted.contains(&own.uid())));
             }
         }
-        journals.sort_by(|a, b| a.name.cmp(&b.name));
+        journals.sort_by(|a, b| a.0.name.cmp(&b.0.name));
         Ok(journals)
     }
 
@@ -134,6 +205,7 @@ impl Directory {
     pub fn remove_records(&self) {
         let journals = self.journals().unwrap_or_default();
         let journals = journals.iter().map(|journal| self.0.join(&journal.name));
+        let journals = journals.flat_map(|journal| [log::path_beside(&journal), journal]);
         journals.chain([self.manifest()]).for_each(|path| drop(fs::remove_file(path)));
     }
 
@@ -145,7 +217,7 @@ impl Directory {
 
     pub fn create_journal(&self, host: &str) -> io::Result<JournalWriter> {
         // Hosts that share no directory each make their own.
-        fs::create_dir_all(&self.0)?;
+        self.make_own()?;
         let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
         let mut attempts = self.journal_paths(host).map(|path| JournalWriter::create(&path));
         let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(is_taken));
@@ -159,16 +231,6 @@ pub fn is_record(path: &Path) -> bool {
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"HPCRS"
-}
-
-/// A command as it would be typed.
-pub fn shell_words(words: &[String]) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:=,+@%".contains(&byte);
-    let quoted = words.iter().map(|word| match shlex::try_quote(word) {
-        Ok(quoted) if word.is_empty() || !word.bytes().all(plain) => quoted,
-        _ => word.into(),
-    });
-    quoted.collect::<Vec<_>>().join(" ")
 }
 
 /// Whether other hosts may see this file too.
@@ -186,24 +248,4 @@ pub fn is_on_network(file: &File) -> bool {
     ];
     let kind = nix::sys::statfs::fstatfs(file).map(|status| status.filesystem_type().0 as u32);
     kind.is_ok_and(|kind| NETWORKED.contains(&kind))
-}
-
-/// An empty, hidden file beside `path`.
-pub fn staging_file(path: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    builder
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(Path::new(".")))
-}
-
-pub(super) fn staged(path: &Path, mut contents: impl Read) -> io::Result<NamedTempFile> {
-    let mut file = staging_file(path)?;
-    io::copy(&mut contents, file.as_file_mut())?;
-    Ok(file)
-}
-
-/// A reader sees the old file or the new one, never a part.
-pub fn write_atomically(path: &Path, contents: impl Read) -> io::Result<()> {
-    staged(path, contents)?.persist(path)?;
-    Ok(())
 }

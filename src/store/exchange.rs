@@ -2,16 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Directory, RunId, chunk, staging_file};
+use super::{Directory, RunId, chunk, is_own_entry, staging_file};
+use crate::model::Readers;
 
 const PREFIX: &str = ".merge-";
 const BEAT: Duration = Duration::from_secs(1);
@@ -38,12 +40,12 @@ impl Exchange {
     }
 
     pub fn create(&self) -> io::Result<()> {
-        fs::create_dir(&self.path)
+        fs::DirBuilder::new().mode(0o700).create(&self.path)
     }
 
     /// Opening the folder also makes NFS forget that a file in it was absent.
     pub fn is_open(&self) -> bool {
-        File::open(&self.path).is_ok()
+        self.path.is_dir() && File::open(&self.path).is_ok() && is_own_entry(&self.path)
     }
 
     /// Shows the others that this rank lives, for as long as `work` takes.
@@ -53,7 +55,7 @@ impl Exchange {
         std::thread::scope(|scope| {
             _ = std::thread::Builder::new().spawn_scoped(scope, move || {
                 (0u64..).find(|beat| {
-                    _ = fs::write(&path, beat.to_string());
+                    _ = self.is_open().then(|| fs::write(&path, beat.to_string()));
                     is_done.recv_timeout(BEAT) != Err(RecvTimeoutError::Timeout)
                 })
             });
@@ -64,11 +66,13 @@ impl Exchange {
     }
 
     pub fn post<T: Serialize + Sync>(&self, name: &str, values: &[T]) -> anyhow::Result<()> {
+        ensure!(self.is_open(), "{} is missing, or is another user's", self.path.display());
         let (path, chunks) = (
             self.path.join(name),
             values.par_iter().map(|value| chunk::frame(&chunk::pack(value)?)),
         );
-        let (chunks, mut file) = (chunks.collect::<io::Result<Vec<_>>>()?, staging_file(&path)?);
+        let (chunks, mut file) =
+            (chunks.collect::<io::Result<Vec<_>>>()?, staging_file(&path, Readers::Nobody)?);
         chunks.iter().try_for_each(|chunk| file.write_all(chunk))?;
         file.as_file().sync_data()?;
         file.persist(path)?;
@@ -99,6 +103,7 @@ impl Exchange {
             }
             let is_open = self.is_open();
             match fs::read(self.path.join(name)) {
+                _ if !is_open => {}
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 read => {
                     break read.with_context(|| {

@@ -1,14 +1,18 @@
 //! `run.json`: what makes a directory belong to one run.
 
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::{fmt, fs, io};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::directory::staged;
-use super::{Directory, FORMAT_VERSION, check_version};
-use crate::model::{Exit, Notes};
+use super::privacy::staged;
+use super::{Directory, FORMAT_VERSION, any_path, check_version, reserve};
+use crate::model::{Exit, Notes, Readers};
+
+/// Bytes for how the run ended, so that a full disk does not lose that.
+const ROOM_FOR_END: usize = 1 << 10;
 
 /// Names one run on all of its hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,12 +47,14 @@ pub struct Measure {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceMap {
     pub from: PathBuf,
+    #[serde(with = "any_path")]
     pub to: PathBuf,
 }
 
 /// Where the merge looks for debug information and sources.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NameSettings {
+    #[serde(with = "any_path::list")]
     pub debug_dirs: Vec<PathBuf>,
     pub source_maps: Vec<SourceMap>,
 }
@@ -117,12 +123,23 @@ impl Manifest {
     /// Fails with `AlreadyExists` if another process was first.
     pub fn create(&self, directory: &Directory) -> io::Result<()> {
         let path = directory.manifest();
-        staged(&path, self.to_json()?.as_bytes())?.persist_noclobber(&path)?;
+        let json = self.to_json()?;
+        let file = staged(&path, json.as_bytes(), Readers::Everyone)?.persist_noclobber(&path)?;
+        reserve(&file, json.len() + ROOM_FOR_END);
         Ok(())
     }
 
     pub fn replace(&self, directory: &Directory) -> io::Result<()> {
-        super::write_atomically(&directory.manifest(), self.to_json()?.as_bytes())
+        let (path, json) = (directory.manifest(), self.to_json()?);
+        super::write_atomically(&path, json.as_bytes(), Readers::Everyone).or_else(|_| {
+            // A full disk has no room for a second file. Spaces lengthen this one without harm.
+            let file = fs::File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+            let length = file.metadata()?.len() as usize;
+            file.write_all_at(&vec![b' '; json.len().saturating_sub(length)], length as u64)?;
+            let mut bytes = json.into_bytes();
+            bytes.resize(bytes.len().max(length), b' ');
+            file.write_all_at(&bytes, 0)
+        })
     }
 
     fn to_json(&self) -> io::Result<String> {

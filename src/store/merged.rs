@@ -3,13 +3,13 @@
 use std::fs;
 use std::io::{self, Write};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use hpcrun_unwinder::Spot;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Content, Directory, JournalFile, NameSettings, chunk, staging_file};
+use super::{Content, Directory, JournalFile, NameSettings, chunk, readers_of, staging_file};
 use crate::model::{
     COUNT_LIMIT, NodeId, PATH_DEPTH_LIMIT, Profile, TICK_LIMIT, Thread, bounded, is_too_deep,
 };
@@ -110,13 +110,19 @@ impl Merged {
         let path = directory.merged();
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => bail!(
+                "cannot read {}: {error}. Its owner can share it with `chmod -R go+rX {}`.",
+                path.display(),
+                directory.quoted()
+            ),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
         let payloads =
             chunk::body(&bytes, MAGIC, &path)?.and_then(chunk::payloads).unwrap_or_default();
         let merged =
             payloads.split_first().context("a checksum fails").and_then(|(head, blocks)| {
-                let (count, merged): (u32, Self) = chunk::unpack(head)?.0;
+                let (count, mut merged): (u32, Self) = chunk::unpack(head)?.0;
+                merged.profile.readers = readers_of(&path);
                 let Profile { nodes, grid, .. } = &merged.profile;
                 ensure!(
                     count <= COUNT_LIMIT,
@@ -159,8 +165,10 @@ impl Merged {
         let head = chunk::frame(&chunk::pack(&(threads.len() as u32, self))?)?;
         let blocks =
             blocks(threads).into_par_iter().map(|block| chunk::frame(&chunk::pack(&block)?));
-        let (blocks, mut file) =
-            (blocks.collect::<io::Result<Vec<_>>>()?, staging_file(&directory.merged())?);
+        let (blocks, mut file) = (
+            blocks.collect::<io::Result<Vec<_>>>()?,
+            staging_file(&directory.merged(), self.profile.readers)?,
+        );
         [chunk::header(MAGIC), head]
             .iter()
             .chain(&blocks)

@@ -8,7 +8,7 @@ use std::{fs, io};
 use anyhow::Context;
 
 use super::{Directory, write_atomically};
-use crate::model::Notes;
+use crate::model::{Notes, Readers};
 
 impl Directory {
     fn notes(&self) -> PathBuf {
@@ -29,6 +29,10 @@ impl Directory {
     }
 
     pub fn replace_notes(&self, notes: &Notes) -> io::Result<()> {
-        write_atomically(&self.notes(), (serde_json::to_string_pretty(notes)? + "\n").as_bytes())
+        write_atomically(
+            &self.notes(),
+            (serde_json::to_string_pretty(notes)? + "\n").as_bytes(),
+            Readers::Everyone,
+        )
     }
 }

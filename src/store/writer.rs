@@ -1,16 +1,17 @@
 //! Appending to a journal, and keeping it small by checkpoints.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use super::Batch;
 use super::checkpoint::checkpoint;
 use super::journal::{CLOSED, Header};
+use super::privacy::staged;
+use crate::model::Readers;
 
 /// A checkpoint is due when the journal has this much, and twice the last one's size.
 const GROWTH: u64 = 8 << 20;
@@ -23,6 +24,8 @@ pub struct JournalWriter {
     file: File,
     path: PathBuf,
     header: Header,
+    /// Of all that has been written whole.
+    end: u64,
     /// Of the last chunks.
     ends: VecDeque<u64>,
     due: u64,
@@ -44,6 +47,7 @@ impl JournalWriter {
             file,
             path: path.into(),
             header,
+            end: Header::BYTES as u64,
             ends: VecDeque::new(),
             due: GROWTH,
             making: None,
@@ -54,15 +58,20 @@ impl JournalWriter {
         &self.file
     }
 
-    pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
-        self.write(&batch.to_chunk()?)?;
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// After a failure, the same `chunks` can be given again, and count once.
+    pub fn append(&mut self, chunks: &[u8]) -> io::Result<()> {
+        self.write(chunks)?;
         // If a checkpoint fails, the journal is only larger.
         _ = self.tend();
         Ok(())
     }
 
     pub fn close(mut self) -> io::Result<()> {
-        let end = self.file.stream_position()?;
+        let end = self.end;
         if end >= WORTH_CLOSING {
             _ = read(&self.file, 0..end)
                 .map_err(Into::into)
@@ -72,15 +81,24 @@ impl JournalWriter {
         self.write(CLOSED)
     }
 
+    /// Takes back the part of a chunk that a failed write has left, which would read as damage.
+    pub fn abandon(self) {
+        self.file.set_len(self.end).ok();
+    }
+
     /// Synced, because a network file system otherwise keeps it on this host for a long time.
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)?;
-        if super::is_on_network(&self.file) { self.file.sync_data() } else { Ok(()) }
+        self.file.write_all_at(bytes, self.end)?;
+        if super::is_on_network(&self.file) {
+            self.file.sync_data()?;
+        }
+        self.end += bytes.len() as u64;
+        Ok(())
     }
 
     /// A checkpoint is made on a thread of its own, so that appending goes on.
     fn tend(&mut self) -> anyhow::Result<()> {
-        let end = self.file.stream_position()?;
+        let end = self.end;
         self.ends.push_back(end);
         let cut = (self.ends.len() > KEPT_CHUNKS).then(|| self.ends.pop_front()).flatten();
         if let Some((cut, making)) = self.making.take_if(|making| making.1.is_finished()) {
@@ -105,17 +123,17 @@ impl JournalWriter {
             end: (Header::BYTES + chunks.len()) as u64,
             covered: self.header.written(cut),
         };
-        let end = self.file.stream_position()?;
-        let (later, staged) = (read(&self.file, cut..end)?, self.path.with_extension("new"));
-        let written = File::create_new(&staged).and_then(|mut file| {
-            [&header.to_bytes(), chunks, &later]
-                .into_iter()
-                .try_for_each(|part| file.write_all(part))?;
-            file.sync_data()?;
-            fs::rename(&staged, &self.path).map(|()| file)
-        });
-        self.file = written.inspect_err(|_| _ = fs::remove_file(&staged))?;
-        (self.header, self.due) = (header, GROWTH.max(2 * (header.end + end - cut)));
+        let (start, later) = (header.to_bytes(), read(&self.file, cut..self.end)?);
+        let file = staged(
+            &self.path,
+            start.as_slice().chain(chunks).chain(&later[..]),
+            Readers::Everyone,
+        )?;
+        file.as_file().set_permissions(self.file.metadata()?.permissions()).ok();
+        file.as_file().sync_data()?;
+        self.file = file.persist(&self.path)?;
+        self.end = header.end + later.len() as u64;
+        (self.header, self.due) = (header, GROWTH.max(2 * self.end));
         self.ends.clear();
         Ok(())
     }
@@ -123,9 +141,13 @@ impl JournalWriter {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::model::{Node, NodeId, StackCounts};
-    use crate::store::{Journal, JournalTail, Pulse, Step, Stretch, Times, Track};
+    use crate::store::{
+        Batch, Journal, JournalTail, Pulse, Step, Stretch, Times, Track, Unwritten,
+    };
 
     /// Flush `number` of three threads, which are on path `tick / 8 % 5` at each of its 16 ticks.
     fn flush(number: u64) -> Batch {
@@ -170,6 +192,46 @@ mod tests {
     }
 
     #[test]
+    fn chunks_that_are_written_again_count_once() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("a.journal");
+        let (mut writer, chunk) =
+            (JournalWriter::create(&path).unwrap(), flush(0).to_chunk().unwrap());
+        // As after a write that was cut short, and one whose `fsync` failed.
+        for landed in [chunk.len() / 2, chunk.len()] {
+            writer.file.write_all_at(&chunk[..landed], writer.end).unwrap();
+        }
+        writer.append(&chunk).unwrap();
+        writer.file.write_all_at(&chunk[..9], writer.end).unwrap();
+        writer.abandon();
+        let journal = Journal::read(&path).unwrap();
+        assert_eq!(
+            (journal.tallies.threads[&0].times.stacks.exact, journal.damaged_bytes),
+            (16, 0)
+        );
+    }
+
+    #[test]
+    fn flushes_that_wait_for_the_disk_take_little_memory_and_lose_nothing() {
+        const FLUSHES: u64 = 9000;
+        let (mut waiting, mut separate) = (Unwritten::default(), 0);
+        for number in 1..FLUSHES {
+            let mut batch = Batch { nodes: Vec::new(), ..flush(number) };
+            // As in a collector, the timeline is thinned whenever the run has doubled.
+            batch.host.stride = 4 * (number as u32 / 100).next_power_of_two();
+            separate += batch.to_chunk().unwrap().len();
+            waiting.add(&batch).unwrap();
+        }
+        let (first, later) = (flush(0).to_chunk().unwrap(), waiting.take());
+        assert!(separate > 1 << 20 && later.len() < 300 << 10, "{separate} to {}", later.len());
+        let bytes = [Header::FRESH.to_bytes(), first, later].concat();
+        let journal = Journal::parse(&bytes, Path::new("a")).unwrap();
+        let times = &journal.tallies.threads[&1].times;
+        assert_eq!(times.stacks.exact, 16 * FLUSHES);
+        assert_eq!(times.on_cpu.total(), (0..16 * FLUSHES).map(|tick| 1000 + tick).sum::<u64>());
+    }
+
+    #[test]
     fn checkpoints_keep_exact_totals_and_every_kept_tick_and_a_follower_reads_on() {
         const FLUSHES: u64 = 300;
         let directory = tempfile::tempdir().unwrap();
@@ -180,7 +242,7 @@ mod tests {
         for number in 0..FLUSHES {
             let size = path.metadata().unwrap().len();
             writer.due = if number % 100 == 60 { 0 } else { writer.due };
-            writer.append(&flush(number)).unwrap();
+            writer.append(&flush(number).to_chunk().unwrap()).unwrap();
             while writer.making.as_ref().is_some_and(|making| !making.1.is_finished()) {
                 thread::yield_now();
             }
@@ -194,7 +256,7 @@ mod tests {
             let now = Journal::written_at(&path).unwrap();
             assert!(std::mem::replace(&mut written, now) < now);
         }
-        let end = writer.file.stream_position().unwrap();
+        let end = writer.end;
         writer.replace(end, &checkpoint(read(&writer.file, 0..end).unwrap()).unwrap()).unwrap();
         writer.close().unwrap();
 

@@ -6,7 +6,7 @@ use hpcrun_unwinder::short_name;
 use serde_json::{Value, json};
 
 use super::data::{extend, record, write_csv, write_json};
-use super::flame::{self, Caption, Frame, NARROWEST};
+use super::flame::{self, Caption, Frame};
 use super::table::{Column, write_table};
 use super::units::{Unit, nothing_matches, seconds, seconds_of};
 use super::{Format, Sink, report};
@@ -152,7 +152,7 @@ pub fn differential_flame_graph(
         larger(runs),
         branches.iter().filter(|branch| branch.depth == 0).map(|root| root.room).sum::<u64>(),
     );
-    let frames = branches.iter().filter(|branch| branch.room >= whole / NARROWEST).map(|branch| {
+    let frames = branches.iter().map(|branch| {
         let [before, after] = branch.total;
         let change = before.abs_diff(after) as f64 / before.max(after) as f64;
         let (full, strength) = (

@@ -55,3 +55,9 @@ pub struct Sink<'a> {
     pub format: Format,
     pub screen: Screen,
 }
+
+/// A path to be copied from the screen: as it is, unless it takes a shell's quoting to write it.
+pub fn path_text(path: &std::path::Path) -> String {
+    path.to_str()
+        .map_or_else(|| crate::store::shell_path(path), |text| crate::model::inert(text).into())
+}

@@ -12,7 +12,7 @@ use super::list::experiment;
 use super::units::{Unit, counted, percent, seconds, seconds_of};
 use super::{Format, Sink, report};
 use crate::analysis::{By, Part, Ratio, Row, Scope, Selected, Series, Summary};
-use crate::model::{Easing, Exit, Origin, Remark, Run, inert};
+use crate::model::{Easing, Exit, FORBIDDEN_PROGRAM, Origin, Remark, Run};
 use crate::store::shell_words;
 
 /// CPU time that is worth a line even if it gave no sample.
@@ -179,7 +179,7 @@ fn for_people(
         .try_for_each(|warning| screen.paragraph(sink.out, "Warning  ", warning))?;
     // Never wrapped, so that it can be copied.
     flame_graph.map_or(Ok(()), |path| {
-        writeln!(sink.out, "{}{}", screen.bold("Flame graph: "), inert(&path.to_string_lossy()))
+        writeln!(sink.out, "{}{}", screen.bold("Flame graph: "), super::path_text(path))
     })
 }
 
@@ -229,6 +229,9 @@ fn why_no_samples(selected: &Selected) -> String {
     if run.paused_nanos > 0 {
         return "No samples in the part that was measured.".into();
     }
+    if selected.profile.warnings.iter().any(|warning| warning.ends_with(FORBIDDEN_PROGRAM)) {
+        return "No samples: see the warning.".into();
+    }
     if !run.finished {
         return "No samples had been recorded by then.".into();
     }
@@ -249,9 +252,11 @@ fn run_line(selected: &Selected, summary: &Summary) -> String {
         }
         (hosts, None) => format!("{} hosts (clocks not synchronised)", hosts.len()),
     };
+    // Without its end, a run is known only as far as its journals reach.
+    let bound = if run.exit.is_none() && !run.finished { "at least " } else { "" };
     let exit = run.exit.map(|exit| format!(", {exit}")).unwrap_or_default();
     format!(
-        "{}, {} on {hosts}; {} s elapsed, {} s CPU{exit}{}",
+        "{}, {} on {hosts}; {bound}{} s elapsed, {} s CPU{exit}{}",
         counted(summary.ranks, "rank"),
         counted(selected.threads.len(), "thread"),
         seconds_of(run.wall_nanos, run.wall_nanos),

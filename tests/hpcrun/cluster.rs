@@ -128,6 +128,39 @@ fn srun_across_hosts() {
 }
 
 #[test]
+fn ranks_are_known_in_an_interactive_shell_and_where_slurms_daemon_is_hidden() {
+    let hosts =
+        Hosts::with(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich"))).and_slurm();
+    let typed = format!(
+        "hpcrun-rs -o typed ./shares 0.2 2>said\n{SRUN} --overlap timeout 99 hpcrun-rs -o nested ./ranks 0.3 </dev/null\nexit\n"
+    );
+    std::fs::write(hosts.sandbox.path("typed.txt"), typed).unwrap();
+    // The terminal's input stays open until the command has ended.
+    let on_terminal = |command: &str| {
+        let input = "{ cat typed.txt; until rm ended 2>/dev/null; do sleep 0.1; done; }";
+        hosts.run(&format!("{input} | {{ script -qec '{command}' /dev/null; touch ended; }}"))
+    };
+    on_terminal("srun -N2 -n4 --pty bash");
+    let summary = hosts.sandbox.profile("typed").summary();
+    assert_eq!(
+        json!([summary["ranks"], summary["missing_ranks"], summary["finished"]]),
+        json!([1, [], true])
+    );
+    assert!(hosts.sandbox.run("cat said").stdout.contains("shares.c:"));
+    assert_four_ranks_on_two_hosts(&hosts.sandbox.profile("nested"));
+
+    on_terminal(&format!("{SRUN} --pty hpcrun-rs -o direct ./ranks 0.3"));
+    assert_four_ranks_on_two_hosts(&hosts.sandbox.profile("direct"));
+
+    // In a process namespace of its own, as under `hidepid`, a rank cannot see who started it.
+    hosts.run(&format!("{SRUN} unshare -Ucmpf --keep-caps --mount-proc hpcrun-rs ./shares 0.2"));
+    let names = hosts.sandbox.default_profiles();
+    assert_eq!(names.len(), 1, "{names:?}");
+    let summary = hosts.sandbox.profile(&names[0]).summary();
+    assert_eq!(json!([summary["ranks"], summary["hosts"]]), json!([4, ["n1", "n2"]]));
+}
+
+#[test]
 fn a_host_that_refuses_runs_its_ranks_unprofiled_and_is_named() {
     let hosts = Hosts::with(&format!(
         "{}; gcc src/refuse.c -o refuse; echo $PWD/refuse >n2.prefix",

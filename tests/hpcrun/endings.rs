@@ -4,7 +4,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::cluster::{HYDRA, OPEN_MPI, SRUN, assert_hot_lines, build};
-use crate::rig::{Hosts, Job, Sandbox, wait_until};
+use crate::rig::{Hosts, Job, Ran, Sandbox, wait_until};
 
 /// The most that an ending may lose.
 const LAST_SECOND: std::time::Duration = std::time::Duration::from_secs(1);
@@ -162,8 +162,52 @@ fn the_job_survives_a_full_disk() {
     );
     assert!(
         ran.stdout.ends_with("done\n")
-            && ran.stderr.contains("last samples are lost")
+            && ran.stderr.contains("later samples are missing: it could not be written (No space")
+            && !ran.stderr.contains("did not finish")
             && ran.stderr.contains("shares.c:"),
         "{ran:#?}"
+    );
+}
+
+/// Runs `script` beside `small`, a file system of this many kilobytes.
+fn with_small_disk(sandbox: &Sandbox, kilobytes: u32, script: &str) -> Ran {
+    let script = format!("mkdir small; mount -t tmpfs -o size={kilobytes}k small small; {script}");
+    sandbox.run(&format!("unshare -Urm bash -ec {}", shlex::try_quote(&script).unwrap()))
+}
+
+#[test]
+fn a_run_on_a_full_disk_keeps_its_true_time_and_the_cause_for_later_readers() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/storms.c -o storms");
+    let program =
+        "./storms map 0.1; sleep 1; cat /dev/zero >small/filler 2>/dev/null; ./storms recurse 2";
+    let script =
+        format!("hpcrun-rs -qo small/p mpiexec.mpich -n 1 sh -c '{program}'; cp -r small/p p");
+    with_small_disk(&sandbox, 256, &script);
+    let profile = sandbox.profile("p");
+    assert!(profile.number("/wall_seconds") > 3.1, "{:#}", profile.summary());
+    profile.assert_warns("No space left on device");
+    assert!(!profile.warnings().concat().contains("damaged"), "{:#?}", profile.warnings());
+}
+
+#[test]
+fn samples_wait_for_a_full_disk_and_count_once() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/storms.c -o storms");
+    let program = "cat /dev/zero >small/filler 2>/dev/null; ./storms recurse 4; rm small/filler";
+    let ran = with_small_disk(
+        &sandbox,
+        20_000,
+        &format!("hpcrun-rs -qo small/p sh -c '{program}'; cp -r small/p p"),
+    );
+    let profile = sandbox.profile("p");
+    let expected = 499.0 * ran.truth("cpu");
+    let counted = profile.number("/samples") + profile.number("/lost_samples");
+    assert!((0.9..1.1).contains(&(counted / expected)), "{expected}: {:#}", profile.summary());
+    assert!(
+        profile.summary()["finished"] == true && !profile.warnings().concat().contains("journal")
+    );
+    let log = sandbox.run("cat p/*.log").stdout;
+    assert!(
+        log.contains("cannot write the journal: No space") && log.contains("written again"),
+        "{log}"
     );
 }

@@ -65,3 +65,35 @@ fn yama_and_perf_event_paranoid() {
         "{output}"
     );
 }
+
+/// Each run is as another user, since the kernel takes a while to release what io_uring has locked.
+const IO_URING: &str = r#"
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+ulimit -l 8192
+for id in 1 2 3 4 5 6; do echo "u$id:x:100$id:100$id::/tmp:/bin/sh" >>/etc/passwd; done
+try() { su $2 -c "ulimit -l $3; $4" >/dev/null 2>/tmp/$1; echo "$1: status $?"; }
+try alone u1 8192 'pinned 8100'
+try too_much u2 8192 'pinned 8300'
+try profiled u3 8192 'hpcrun-rs -o a pinned 8100'
+try with_counters u4 2048 'hpcrun-rs -o b -e page-faults pinned 1950'
+try small u6 64 'hpcrun-rs -o d pinned 32'
+try tight u5 32 'hpcrun-rs -o c pinned 4'
+cat /tmp/tight a/*.log
+"#;
+
+#[test]
+fn the_job_keeps_its_locked_memory_on_an_older_kernel_that_shares_the_account() {
+    let sandbox = Sandbox::with("gcc src/pinned.c -o pinned");
+    std::fs::write(sandbox.path("script"), IO_URING).unwrap();
+    let boot = format!(
+        "guest '{}' script ./pinned $(command -v hpcrun-rs)",
+        unpacked("older-kernel").display()
+    );
+    let output = sandbox.start_as_root(&boot).wait().succeeded("the guest").stdout;
+    let statuses = "alone: status 0\ntoo_much: status 1\nprofiled: status 0\nwith_counters: status 0\nsmall: status 0\n";
+    assert!(output.contains(statuses) && output.contains("rings of 4096 KB,"), "{output}");
+    assert!(
+        output.contains("tight: status 1") && output.contains("too small for both"),
+        "{output}"
+    );
+}

@@ -15,6 +15,9 @@ fn other_launchers_are_followed_by_their_variables() {
     for variables in [
         "FLUX_TASK_RANK=$rank FLUX_JOB_SIZE=3 FLUX_JOB_ID=ƒ$job",
         "PALS_RANKID=$rank PALS_APID=$job",
+        "PMI_ID=$rank MV2_COMM_WORLD_RANK=$rank MV2_COMM_WORLD_SIZE=3 MPIRUN_ID=$job",
+        "SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=3 SLURM_STEP_ID=$job PALS_RANKID=$rank PMI_LOCAL_SIZE=3",
+        "SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=3 SLURM_STEP_ID=$job PMI_RANK=$rank PMI_SIZE=3",
         "ALPS_APP_PE=$rank ALPS_APP_ID=$job",
         "JSM_NAMESPACE_RANK=$rank JSM_NAMESPACE_SIZE=3 PMIX_NAMESPACE=$job",
     ] {
@@ -77,7 +80,7 @@ fn failing_ranks_still_get_their_summary_in_the_per_rank_form() {
 #[test]
 fn what_cannot_be_rewritten_gets_the_form_that_works() {
     let sandbox = Sandbox::with(
-        "printf '#!/bin/sh\\ntouch started-$1\\n' | tee mpiexec >aprun; chmod +x mpiexec aprun",
+        "printf '#!/bin/sh\\ntouch started-$1\\n' | tee mpiexec mpirun_rsh mpiexec_mpt >aprun; chmod +x mpi* aprun",
     );
     for (line, form) in [
         ("mpiexec.mpich -novel 2 touch started", "mpiexec.mpich ... hpcrun-rs ./app"),
@@ -86,6 +89,8 @@ fn what_cannot_be_rewritten_gets_the_form_that_works() {
             "mpiexec.openmpi ... hpcrun-rs ./app",
         ),
         ("./mpiexec -n 2 app", "./mpiexec ... hpcrun-rs ./app"),
+        ("./mpirun_rsh -np 2 a b app", "`./mpirun_rsh ... hpcrun-rs ./app"),
+        ("./mpiexec_mpt -n 2 app", "`MPI_SHEPHERD=true ./mpiexec_mpt ... hpcrun-rs ./app"),
         ("./aprun -n 2 app", "./aprun ... hpcrun-rs ./app"),
         ("mpiexec.mpich -n 2 hpcrun-rs touch started", "Keep one of the two"),
     ] {

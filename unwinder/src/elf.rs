@@ -5,24 +5,25 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::elf::{
     ET_EXEC, FileHeader64, NT_GNU_BUILD_ID, PF_W, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD,
     ProgramHeader64,
 };
+use object::read::ReadCache;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
-use object::read::{ReadCache, ReadCacheOps};
 use object::{
     CompressedData, CompressedFileRange, CompressionFormat, Endianness, Object, ObjectSection,
     ObjectSymbol,
 };
 
+use crate::ImageAddress;
 use crate::arch::{self, InstructionSet};
+use crate::file::{FileCursor, ImageFile};
 
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
-
-use crate::ImageAddress;
 
 /// Debug sections compress 20-fold at best; a far larger claim is damage.
 const LARGEST_COMPRESSION_RATIO: u64 = 2000;
@@ -30,7 +31,7 @@ const LARGEST_COMPRESSION_RATIO: u64 = 2000;
 /// How far start-up code reaches past the entry point.
 const ENTRY_CODE_BYTES: u64 = 128;
 
-pub(crate) type Parsed<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<FileCursor<'a>>>;
+pub(crate) type Parsed<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<FileCursor>>;
 
 /// Why a file cannot serve as an image.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +76,7 @@ struct Section {
 /// An open ELF file with its headers read.
 #[derive(Debug)]
 pub struct ElfFile {
-    file: File,
+    file: ImageFile,
     length: u64,
     code: Vec<CodeSegment>,
     sections: Vec<Section>,
@@ -83,6 +84,7 @@ pub struct ElfFile {
     entry: u64,
     has_fixed_address: bool,
     has_data: bool,
+    is_program: OnceLock<bool>,
     instruction_set: Option<&'static dyn InstructionSet>,
 }
 
@@ -106,8 +108,8 @@ impl ElfFile {
 
     /// Reads the headers of `file`.
     fn new(file: File) -> Result<Self, ElfError> {
-        let length = file.metadata()?.len();
-        let cache = ReadCache::new(FileCursor { file: &file, position: 0 });
+        let (length, file) = (file.metadata()?.len(), Arc::new(file));
+        let cache = ReadCache::new(FileCursor::new(file.clone()));
         let header = FileHeader64::<object::Endianness>::parse(&cache)?;
         let endian = header.endian()?;
         let (mut code, mut build_id, mut sections) = (Vec::new(), None, Vec::new());
@@ -145,9 +147,8 @@ impl ElfFile {
         let (entry, has_fixed_address) = (header.e_entry(endian), header.e_type(endian) == ET_EXEC);
         let has_data = segments.iter().any(|segment| segment.p_flags(endian).contains(PF_W));
         let instruction_set = arch::of_machine(header.e_machine(endian));
-        let file = file.try_clone()?;
         Ok(Self {
-            file,
+            file: ImageFile::new(file),
             length,
             code,
             sections,
@@ -155,13 +156,14 @@ impl ElfFile {
             entry,
             has_fixed_address,
             has_data,
+            is_program: OnceLock::new(),
             instruction_set,
         })
     }
 
-    /// The open file.
-    pub fn file(&self) -> &File {
-        &self.file
+    /// The open file. Where descriptors are scarce it is opened anew, which fails once it is gone.
+    pub fn file(&self) -> io::Result<Arc<File>> {
+        self.file.open()
     }
 
     /// The id that the linker wrote, if any.
@@ -175,20 +177,20 @@ impl ElfFile {
             return Ok(ContentId::BuildId(id.clone()));
         }
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        io::copy(&mut self.contents(), &mut hasher)?;
+        io::copy(&mut self.contents()?, &mut hasher)?;
         Ok(ContentId::Hash(hasher.digest128()))
     }
 
     /// The whole file, leaving the descriptor's own position alone.
-    pub fn contents(&self) -> impl Read {
-        FileCursor { file: &self.file, position: 0 }
+    pub fn contents(&self) -> io::Result<impl Read + use<>> {
+        self.file().map(FileCursor::new)
     }
 
     /// Whether this is a program, as opposed to a library, the loader included.
     pub fn is_program(&self) -> bool {
         // libc has an entry point and an interpreter, but only programs have a debugger's slot.
         const DT_DEBUG: u64 = 21;
-        self.has_fixed_address || self.has_dynamic_entry(DT_DEBUG)
+        *self.is_program.get_or_init(|| self.has_fixed_address || self.has_dynamic_entry(DT_DEBUG))
     }
 
     fn has_dynamic_entry(&self, tag: u64) -> bool {
@@ -241,7 +243,7 @@ impl ElfFile {
 
     /// Runs `read` on the parsed file, for the tables that the headers do not hold.
     pub(crate) fn with_parsed<T>(&self, read: impl FnOnce(&Parsed) -> T) -> Result<T, ElfError> {
-        let cache = ReadCache::new(FileCursor { file: &self.file, position: 0 });
+        let cache = ReadCache::new(FileCursor::new(self.file()?));
         Ok(read(&Parsed::parse(&cache)?))
     }
 
@@ -270,7 +272,7 @@ impl ElfFile {
         let Some(segment) = self.segment_of(address) else { return 0 };
         let wanted = (segment.addresses.end - address).min(buffer.len() as u64) as usize;
         let offset = segment.file_offset.saturating_add(address - segment.addresses.start);
-        self.file.read_at(&mut buffer[..wanted], offset).unwrap_or(0)
+        self.file().and_then(|file| file.read_at(&mut buffer[..wanted], offset)).unwrap_or(0)
     }
 
     fn section(&self, name: &str) -> Option<&Section> {
@@ -297,7 +299,7 @@ impl ElfFile {
             return Err(ElfError::Format(format!("{name} is larger than the file")));
         }
         let mut data = vec![0; compressed_size as usize];
-        self.file.read_exact_at(&mut data, offset)?;
+        self.file()?.read_exact_at(&mut data, offset)?;
         if format == CompressionFormat::None {
             return Ok(data);
         }
@@ -333,39 +335,6 @@ fn sections_from_segments(
         of_kind(PT_LOAD).find_map(|loaded| rest_of(".eh_frame", loaded, start))
     });
     dynamic.into_iter().chain(eh_frame).collect()
-}
-
-/// Reads by position, since threads share the descriptor.
-pub(crate) struct FileCursor<'a> {
-    file: &'a File,
-    position: u64,
-}
-
-impl Read for FileCursor<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read_at(buffer, self.position)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl ReadCacheOps for FileCursor<'_> {
-    fn len(&mut self) -> Result<u64, ()> {
-        self.file.metadata().map(|metadata| metadata.len()).map_err(drop)
-    }
-
-    fn seek(&mut self, position: u64) -> Result<u64, ()> {
-        self.position = position;
-        Ok(position)
-    }
-
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
-        Read::read(self, buffer).map_err(drop)
-    }
-
-    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
-        Read::read_exact(self, buffer).map_err(drop)
-    }
 }
 
 #[cfg(test)]

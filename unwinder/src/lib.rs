@@ -6,6 +6,8 @@ mod address;
 mod arch;
 mod cfi;
 mod elf;
+mod file;
+mod indexer;
 mod loops;
 mod rule;
 mod symbols;
@@ -13,11 +15,12 @@ mod walk;
 
 pub use address::{Frame, ImageAddress, ImageId};
 pub use elf::{ContentId, ElfError, ElfFile};
+pub use indexer::{Indexer, Pending};
 pub use loops::{Architecture, Disassembled, Listing, Marks, Optimisation, Width};
 pub use symbols::{
     DebugSearch, Place, SourceFrame, SourceLoop, Spot, Symbolizer, Turn, short_name,
 };
 pub use walk::{
-    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Pace, Process, Seam, Seams, ThreadState,
-    Trust, Unwinder, Walk,
+    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, Pace, Process, Seam, Seams,
+    ThreadState, Trust, Unwinder, Walk,
 };

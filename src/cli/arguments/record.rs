@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::cli::values;
 use crate::model::Notes;
@@ -81,10 +82,10 @@ impl RateArgument {
 #[derive(Args)]
 pub struct NameArguments {
     /// Also look for debug files here; may be repeated
-    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = values::directory)]
+    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::directory))]
     debug_dir: Vec<PathBuf>,
     /// Find sources that were built under OLD under NEW; may be repeated
-    #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = values::source_map)]
+    #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::source_map))]
     source_map: Vec<SourceMap>,
 }
 

@@ -49,7 +49,7 @@ fn save(top: &Top, source: &Source) -> anyhow::Result<String> {
         view::flame_graph(&selected, &branches, false)?.context("there is nothing to draw")?;
     let mut names = (1u32..).map(|number| format!("flame-{number}.svg"));
     let name = names.find(|name| Path::new(name).symlink_metadata().is_err()).unwrap_or_default();
-    write_atomically(&Path::new(".").join(&name), svg.as_bytes())
+    write_atomically(&Path::new(".").join(&name), svg.as_bytes(), selected.profile.readers)
         .context("cannot write in the working directory")?;
     Ok(name)
 }

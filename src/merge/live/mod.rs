@@ -240,7 +240,7 @@ impl Follower {
         builder.update(&mut profile.code);
         let (files, builds) =
             (&mut profile.code.files[known_files..], &builder.builds[known_files..]);
-        self.source_warning = sources::attach(files, builds, &[]).or(self.source_warning.take());
+        self.source_warning = sources::attach(files, builds, &[]).1.or(self.source_warning.take());
 
         let each = measured.into_par_iter().zip(&mut self.ledgers).zip(&self.journals);
         let slices = each.map(|((measured, ledger), journal)| {
@@ -307,7 +307,8 @@ impl Follower {
         warnings.extend(self.journals.iter().flat_map(|host| &host.journal.warnings).cloned());
         warnings.extend(self.naming.iter().flat_map(|naming| naming.0.problems()));
         warnings.extend(self.source_warning.clone());
-        self.profile.warnings = super::without_repeats(warnings);
+        self.profile.warnings =
+            super::warnings::pool(&warnings, super::subjects(&self.journals, self.feeds.keys()));
     }
 
     fn stage(&self) -> Stage {

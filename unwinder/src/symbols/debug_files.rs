@@ -27,7 +27,7 @@ fn split_name(section: &[u8]) -> Option<(&Path, &[u8])> {
 
 fn crc_of(elf: &ElfFile) -> Option<u32> {
     let (mut contents, mut hasher, mut block) =
-        (elf.contents(), crc32fast::Hasher::new(), [0; 8192]);
+        (elf.contents().ok()?, crc32fast::Hasher::new(), [0; 8192]);
     loop {
         match contents.read(&mut block).ok()? {
             0 => return Some(hasher.finalize()),

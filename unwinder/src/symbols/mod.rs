@@ -84,6 +84,11 @@ impl Symbolizer {
         Self { namer, debug, routines: Routines::default(), problem: problems.into_iter().next() }
     }
 
+    /// The image and its separate debug file, as far as they were found.
+    pub fn files(&self) -> impl Iterator<Item = &ElfFile> {
+        self.namer.elf.iter().chain(&self.namer.separate)
+    }
+
     /// What `address` is.
     pub fn place(&mut self, address: ImageAddress) -> Place {
         self.namer.place(address.0, self.debug.as_mut())

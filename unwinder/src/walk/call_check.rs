@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use super::careful::Walker;
 use super::image::Site;
-use crate::arch::native::Instructions;
-use crate::arch::{InstructionSet, Target};
+use crate::arch::Target;
 
 /// Functions followed through tail calls before the answer is "it may".
 const SEARCH_LIMIT: usize = 64;
@@ -30,7 +29,7 @@ impl Walker<'_> {
             return Call::Impossible;
         };
         let Some(image) = unwinder.image(outer.image) else {
-            let target = Instructions.call_before(return_address, &self.live_code());
+            let target = self.live_call_before(return_address);
             return target.map_or(Call::Impossible, |target| self.reach(target, 0, callee));
         };
         let pair = (unwinder.frame(outer, call), unwinder.frame(inner, callee));
@@ -44,7 +43,7 @@ impl Walker<'_> {
             (_, None) => Call::Impossible,
         };
         // A GOT slot that is not bound yet can make a true call look impossible for a while.
-        if verdict != Call::Impossible {
+        if verdict != Call::Impossible && !unwinder.effort.is_void() {
             unwinder.passed_calls.borrow_mut().insert(pair, verdict);
         }
         verdict
@@ -102,6 +101,9 @@ impl Walker<'_> {
             let region = self.process.space.find(address);
             let Some(region) = region.filter(|_| !tried.contains(&address)) else { continue };
             tried.push(address);
+            if !self.unwinder.effort.may_go_on() {
+                break;
+            }
             match self.unwinder.image(region.image) {
                 Some(image) => {
                     let exits = image.exits(address.wrapping_sub(region.bias));

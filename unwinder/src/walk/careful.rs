@@ -1,7 +1,5 @@
 //! The walk that tracks every register, and finds a way where there is no unwind information.
 
-use std::rc::Rc;
-
 use super::call_check::Call;
 use super::image::Site;
 use super::memory::{LiveStack, Window};
@@ -14,8 +12,8 @@ use crate::rule::{Caller, Fault, Registers, Rule};
 const SIGNATURE_SLOTS: usize = 4;
 /// Plausible return addresses that a scan walks on from before it gives up.
 const SCAN_ATTEMPTS: usize = 16;
-
-const GENERATED_RULE_LIMIT: usize = 1 << 14;
+/// A look at the clock costs about as much as a frame.
+const FRAMES_PER_LOOK: usize = 64;
 
 /// A frame that the walk has reached.
 #[derive(Clone, Copy, Debug)]
@@ -23,9 +21,15 @@ pub(super) struct Position {
     pub registers: Registers,
     /// Stopped by the sample or a signal, as opposed to waiting for a call to return.
     pub interrupted: bool,
+    /// Its callee was waiting for a call too, and yet took no stack.
+    is_above_empty_frame: bool,
 }
 
 impl Position {
+    pub fn new(registers: Registers, interrupted: bool) -> Self {
+        Self { registers, interrupted, is_above_empty_frame: false }
+    }
+
     /// An address inside the running instruction. A call can be the last of its function.
     pub fn address(&self) -> u64 {
         self.registers.pc.wrapping_sub((!self.interrupted).into())
@@ -88,7 +92,7 @@ impl Walker<'_> {
         frames: &mut Vec<Frame>,
     ) -> Walk {
         let registers = Registers::new(thread.pc, thread.general);
-        let mut progress = Progress::new(Position { registers, interrupted: true }, frames, false);
+        let mut progress = Progress::new(Position::new(registers, true), frames, false);
         let stop = self.run(&mut progress, &mut |address| window.word(address));
         let Progress { position, mut slots, trust, .. } = progress;
         Walk::Ended(match stop {
@@ -117,12 +121,15 @@ impl Walker<'_> {
         let mut stack = LiveStack::new(memory);
         frames.clear();
         let mut progress = Progress::new(seam.position, frames, true);
-        let stop = self.run(&mut progress, &mut |at| stack.word(at));
+        let walked = self.unwinder.effort.bounded(false, || {
+            let stop = self.run(&mut progress, &mut |at| stack.word(at));
+            let &(_, first_caller) = progress.slots.first()?;
+            Some((stop, self.check_call(seam.position.address(), self.unsigned(first_caller))))
+        });
+        let (stop, first_call) = walked.ok()??;
         let mut slots = progress.slots;
         slots.truncate(SIGNATURE_SLOTS);
-        let &(_, first_caller) = slots.first()?;
         frames.remove(0);
-        let first_call = self.check_call(seam.position.address(), self.unsigned(first_caller));
         matches!(stop, Stop::Root | Stop::Broken(Break::TooDeep))
             .then_some(Outside { first_call, slots })
     }
@@ -152,6 +159,11 @@ impl Walker<'_> {
         if progress.frames.len() >= DEPTH_LIMIT {
             return Err(Stop::Broken(Break::TooDeep));
         }
+        let effort = &self.unwinder.effort;
+        let is_due = progress.frames.len() % FRAMES_PER_LOOK == FRAMES_PER_LOOK - 1;
+        if effort.is_void() || is_due && !effort.may_go_on() {
+            return Err(Stop::Broken(Break::NoTime));
+        }
         let image = self.unwinder.image(region.image);
         let site = image.map(|image| image.site(address.wrapping_sub(region.bias)));
         // No call precedes the code that a signal handler returns to.
@@ -178,7 +190,7 @@ impl Walker<'_> {
         }
         let pc = position.registers.pc;
         let rule = match image {
-            Some(image) => image.rule_from_code(pc.wrapping_sub(region.bias)),
+            Some(image) => image.rule_from_code(pc.wrapping_sub(region.bias), effort),
             None => self.rule_from_live_code(pc),
         };
         let rule = rule.ok_or(Stop::Broken(failure))?;
@@ -203,13 +215,19 @@ impl Walker<'_> {
             Fault::VectorLength => Stop::NeedsVectorLength,
             Fault::Register | Fault::Expression => Stop::Broken(Break::BadUnwindInfo),
         })?;
+        let (sp, caller_sp) = (position.registers.sp(), caller.registers.sp());
         // A signal can interrupt any instruction, on any stack.
-        if rule.is_signal_return {
+        if rule.is_signal_return && caller_sp != sp {
             return Ok(caller);
         }
         let return_address = self.unsigned(caller.registers.pc);
         caller.registers.pc = return_address;
-        if caller.registers.sp() < position.registers.sp() {
+        // Only a frame that keeps its return address in a register can take no stack. It cannot
+        // return to itself, and its caller has had to save its own.
+        let may_be_empty = !position.is_above_empty_frame
+            && caller.return_slot.is_none()
+            && return_address != position.registers.pc;
+        if caller_sp < sp || caller_sp == sp && !may_be_empty {
             return Err(Stop::Broken(Break::BadUnwindInfo));
         }
         if !self.process.space.holds(return_address.wrapping_sub(1))
@@ -225,6 +243,9 @@ impl Walker<'_> {
     /// for a return address and leads to the root, direct calls first. It could be left over from
     /// an earlier call, so it is labelled.
     fn scan(&self, position: Position, window: Window, frames: &mut Vec<Frame>) -> bool {
+        if !self.unwinder.effort.may_search() {
+            return false;
+        }
         let (sp, known) = (position.registers.sp(), frames.len());
         let link = LINK.and_then(|link| position.registers.get(link).ok()).map(|word| (None, word));
         let words = (sp..u64::MAX).step_by(8).map_while(|at| Some((Some(at), window.word(at)?)));
@@ -238,7 +259,7 @@ impl Walker<'_> {
         for rule in plausible.into_iter().flat_map(guesses) {
             let Ok(caller) = self.leave(position, &rule, false, &mut read) else { continue };
             frames.push(Frame::UNCERTAIN_CALLER);
-            let guess = Position { registers: caller.registers, interrupted: false };
+            let guess = Position::new(caller.registers, false);
             if let Stop::Root = self.run(&mut Progress::new(guess, frames, true), &mut read) {
                 return true;
             }
@@ -246,34 +267,15 @@ impl Walker<'_> {
         }
         false
     }
-
-    /// Generated code can change, so an earlier rule serves only once the code cannot be read, as
-    /// for a process's last samples.
-    fn rule_from_live_code(&self, pc: u64) -> Option<Rc<Rule>> {
-        let mut earlier = self.unwinder.generated_rules.borrow_mut();
-        if self.live_code()(pc, &mut [0]) == 0 {
-            return earlier.get(&pc).cloned();
-        }
-        let rule = Rc::new(native::rule_from_code(pc, &self.live_code())?);
-        if earlier.len() == GENERATED_RULE_LIMIT {
-            earlier.clear();
-        }
-        earlier.insert(pc, rule.clone());
-        Some(rule)
-    }
-
-    pub(super) fn live_code(&self) -> impl Fn(u64, &mut [u8]) -> usize {
-        |address, buffer| match self.process.memory {
-            Some(memory) if self.process.space.holds(address) => memory.read(address, buffer),
-            _ => 0,
-        }
-    }
 }
 
 impl Progress<'_> {
     fn advance(&mut self, caller: Caller, rule: &Rule) {
         self.slots.extend(caller.return_slot);
-        self.position =
-            Position { registers: caller.registers, interrupted: rule.is_signal_return };
+        let Position { registers, interrupted, .. } = self.position;
+        self.position = Position {
+            is_above_empty_frame: !interrupted && caller.registers.sp() == registers.sp(),
+            ..Position::new(caller.registers, rule.is_signal_return)
+        };
     }
 }

@@ -1,18 +1,19 @@
 //! One ELF image, and what has been worked out about each sampled address in it.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::hash_map::Entry;
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use regex::bytes::Regex;
 use rustc_hash::FxHashMap;
 
-use crate::ElfFile;
+use super::effort::Effort;
 use crate::arch::native::{self, Instructions, PlainRegisters, PlainRow, PlainUnwinder};
 use crate::arch::{Correction, Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
 use crate::rule::{Rule, Saved};
+use crate::{ElfFile, Indexer, Pending};
 
 /// The functions that wrap system calls are small.
 const LARGEST_WRAPPER: u64 = 4096;
@@ -26,7 +27,7 @@ pub(super) enum Site {
     /// It has no caller.
     Root,
     /// The image says how. `plain_row` is set where the fast step can follow it.
-    Described { rule: Rc<Rule>, plain_row: Option<PlainRow> },
+    Described { rule: Arc<Rule>, plain_row: Option<PlainRow> },
     /// The image does not say.
     Undescribed,
 }
@@ -38,27 +39,34 @@ pub(super) enum FastStep {
     Declined,
 }
 
+/// An image whose tables are read when a walk first meets it: most images are never sampled.
+pub(super) struct LazyImage {
+    pub elf: Arc<ElfFile>,
+    pub indexed: OnceCell<Pending<Box<Image>>>,
+}
+
 pub(super) struct Image {
     pub elf: Arc<ElfFile>,
-    cfi: OnceCell<CallFrameInfo>,
-    plain: RefCell<Option<PlainUnwinder>>,
+    cfi: CallFrameInfo,
+    plain: RefCell<PlainUnwinder>,
     sites: RefCell<FxHashMap<u64, Site>>,
-    rows: RefCell<FxHashMap<u64, Rc<Rule>>>,
-    emulated: RefCell<FxHashMap<u64, Option<Rc<Rule>>>>,
+    rows: RefCell<FxHashMap<u64, Arc<Rule>>>,
+    emulated: RefCell<FxHashMap<u64, Option<Arc<Rule>>>>,
     calls: RefCell<FxHashMap<u64, Option<Target>>>,
-    exits: RefCell<FxHashMap<u64, Rc<[Target]>>>,
+    exits: RefCell<FxHashMap<u64, Arc<[Target]>>>,
     wrappers: RefCell<FxHashMap<u64, bool>>,
-    clocks: OnceCell<Vec<u64>>,
+    clocks: OnceCell<Pending<Vec<u64>>>,
     bad_row: Cell<bool>,
 }
 
 impl Image {
-    /// Reads nothing: most images are never sampled.
-    pub fn new(elf: Arc<ElfFile>) -> Self {
+    /// Reads and indexes the unwind information, which can take seconds.
+    pub fn read(elf: Arc<ElfFile>) -> Self {
+        let cfi = CallFrameInfo::read(&elf);
         Self {
+            plain: RefCell::new(PlainUnwinder::new(&elf, &cfi)),
             elf,
-            cfi: OnceCell::new(),
-            plain: RefCell::default(),
+            cfi,
             sites: RefCell::default(),
             rows: RefCell::default(),
             emulated: RefCell::default(),
@@ -70,12 +78,8 @@ impl Image {
         }
     }
 
-    fn cfi(&self) -> &CallFrameInfo {
-        self.cfi.get_or_init(|| CallFrameInfo::read(&self.elf))
-    }
-
     pub fn is_damaged(&self) -> bool {
-        self.bad_row.get() || self.cfi.get().is_some_and(|cfi| cfi.damaged)
+        self.bad_row.get() || self.cfi.damaged
     }
 
     pub fn site(&self, address: u64) -> Site {
@@ -83,11 +87,11 @@ impl Image {
     }
 
     fn classify(&self, address: u64) -> Site {
-        let row = self.cfi().row(address);
+        let row = self.cfi.row(address);
         let readable = row.as_ref().and_then(|row| row.as_ref().ok());
         match native::correction(&self.elf, address, readable) {
             Some(Correction::Known(rule)) => {
-                return Site::Described { rule: Rc::new(rule), plain_row: None };
+                return Site::Described { rule: Arc::new(rule), plain_row: None };
             }
             Some(Correction::Stale) => return Site::Undescribed,
             None => {}
@@ -95,9 +99,9 @@ impl Image {
         match row {
             Some(Ok(row)) if row.rule.return_address == Saved::Lost => Site::Root,
             Some(Ok(row)) => {
-                let plain_row = PlainRow::new(&row, self.cfi());
+                let plain_row = PlainRow::new(&row, &self.cfi);
                 let mut rows = self.rows.borrow_mut();
-                let rule = rows.entry(row.start).or_insert_with(|| Rc::new(row.rule)).clone();
+                let rule = rows.entry(row.start).or_insert_with(|| Arc::new(row.rule)).clone();
                 Site::Described { rule, plain_row }
             }
             Some(Err(_)) => {
@@ -127,13 +131,12 @@ impl Image {
             Err(ending) => return ending,
         };
         let mut plain = self.plain.borrow_mut();
-        let plain = plain.get_or_insert_with(|| PlainUnwinder::new(&self.elf, self.cfi()));
         plain.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
     }
 
     /// The function around `address`, or the stretch of undescribed code around it.
     pub fn extent(&self, address: u64) -> Range<u64> {
-        let extent = self.cfi().extent(address);
+        let extent = self.cfi.extent(address);
         let code = self.elf.code_around(address).unwrap_or(address..address);
         extent.start.max(code.start)..extent.end.min(code.end)
     }
@@ -142,9 +145,12 @@ impl Image {
         |address, buffer| self.elf.read_code(address, buffer)
     }
 
-    pub fn rule_from_code(&self, address: u64) -> Option<Rc<Rule>> {
-        let emulate = || native::rule_from_code(address, &self.code()).map(Rc::new);
-        self.emulated.borrow_mut().entry(address).or_insert_with(emulate).clone()
+    pub fn rule_from_code(&self, address: u64, effort: &Effort) -> Option<Arc<Rule>> {
+        let emulate = || native::rule_from_code(address, &self.code()).map(Arc::new);
+        match self.emulated.borrow_mut().entry(address) {
+            Entry::Vacant(_) if !effort.may_search() => None,
+            entry => entry.or_insert_with(emulate).clone(),
+        }
     }
 
     pub fn call_before(&self, return_address: u64) -> Option<Target> {
@@ -153,7 +159,7 @@ impl Image {
     }
 
     /// Where the code entered at `address` can go on to without leaving a frame.
-    pub fn exits(&self, address: u64) -> Rc<[Target]> {
+    pub fn exits(&self, address: u64) -> Arc<[Target]> {
         let decode = || {
             let targets = match Instructions.stub_target(address, &self.code()) {
                 Some(target) => vec![target],
@@ -182,13 +188,19 @@ impl Image {
         *self.wrappers.borrow_mut().entry(address).or_insert_with(decode)
     }
 
-    /// Whether a function that reads the time begins at `address`.
-    pub fn is_clock(&self, address: u64) -> bool {
-        let find = || {
-            let symbols = self.elf.symbols_like(&CLOCKS).into_iter();
-            symbols.filter_map(|(_, address)| Some(address?.0)).collect()
-        };
-        self.clocks.get_or_init(find).contains(&address)
+    /// Whether a function that reads the time begins at `address`. `None` while the symbols are
+    /// still being read.
+    pub fn is_clock(&self, address: u64, indexer: &Indexer, effort: &Effort) -> Option<bool> {
+        let clocks = self.clocks.get_or_init(|| {
+            let elf = self.elf.clone();
+            let clocks = indexer.start(move || {
+                let symbols = elf.symbols_like(&CLOCKS).into_iter();
+                symbols.filter_map(|(_, address)| Some(address?.0)).collect()
+            });
+            clocks.wait(effort.time_left());
+            clocks
+        });
+        Some(clocks.get()?.contains(&address))
     }
 
     /// A slot outside the GOT is a variable, which may have changed since the call.

@@ -6,6 +6,8 @@
 
 mod call_check;
 mod careful;
+mod effort;
+mod generated;
 mod image;
 mod memory;
 mod parked;
@@ -14,15 +16,18 @@ mod space;
 mod vectors;
 mod witness;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
 pub use careful::Seam;
-use image::{FastStep, Image};
+use effort::Effort;
+pub use effort::Obstacle;
+use generated::GeneratedCode;
+use image::{FastStep, Image, LazyImage};
 pub use memory::LiveMemory;
 use memory::Window;
 pub use seams::{Pace, Seams};
@@ -30,8 +35,7 @@ pub use space::AddressSpace;
 use space::Region;
 
 use crate::arch::native::{GENERAL_COUNT, PlainRegisters, SP};
-use crate::rule::Rule;
-use crate::{ElfFile, Frame, ImageAddress, ImageId};
+use crate::{ElfFile, Frame, ImageAddress, ImageId, Indexer};
 
 /// The most machine frames in one stack. A deeper one keeps its innermost frames.
 pub const DEPTH_LIMIT: usize = 10_000;
@@ -82,6 +86,8 @@ pub enum Break {
     LiveReadForbidden,
     /// It goes past the sample's copy, and those frames were gone when they were read.
     StackGone,
+    /// The walk met an [`Obstacle`] that did not go away in time.
+    NoTime,
 }
 
 /// How a walk ended.
@@ -99,22 +105,55 @@ pub enum Walk {
     Ended(Ending),
     /// The stack goes on past the sample's copy.
     Cut(Box<Seam>),
+    /// Only the innermost frame is known so far. A later walk of the same sample can find the rest.
+    Postponed(Obstacle),
 }
 
 /// The images of all processes on a host, and the walk through them.
 #[derive(Default)]
 pub struct Unwinder {
     /// `None` for code with no readable file.
-    images: Vec<Option<Image>>,
+    images: Vec<Option<LazyImage>>,
     /// Pairs of caller and callee that passed the call check.
     passed_calls: RefCell<FxHashMap<(Frame, Frame), call_check::Call>>,
-    generated_rules: RefCell<FxHashMap<u64, Rc<Rule>>>,
+    generated: GeneratedCode,
+    indexer: Indexer,
+    effort: Effort,
 }
 
 impl Unwinder {
+    /// One that leaves the reading of tables to `indexer`.
+    pub fn new(indexer: Indexer) -> Self {
+        Self { indexer, ..Self::default() }
+    }
+
+    /// Walks that are not done by then are postponed.
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.effort.deadline = Some(deadline);
+    }
+
+    /// Whether the deadline has passed.
+    pub fn is_late(&self) -> bool {
+        self.effort.time_left().is_zero()
+    }
+
+    /// A sample of this much CPU time has been taken, which pays for a little more searching.
+    pub fn earn(&self, sampled_nanos: u64) {
+        self.effort.earn(sampled_nanos);
+    }
+
+    /// Whether a walk that has met `obstacle` would now get further.
+    pub fn is_past(&self, obstacle: Obstacle) -> bool {
+        match obstacle {
+            Obstacle::Index(image) => self.file(image).is_none() || self.indexed(image).is_some(),
+            Obstacle::Deadline => true,
+            Obstacle::Credit => self.effort.has_credit(),
+        }
+    }
+
     /// Adds an image. Without a file, its code is read from the running process.
     pub fn add_image(&mut self, elf: Option<Arc<ElfFile>>) -> ImageId {
-        self.images.push(elf.map(Image::new));
+        self.images.push(elf.map(|elf| LazyImage { elf, indexed: OnceCell::new() }));
         ImageId(self.images.len() as u32 - 1)
     }
 
@@ -125,16 +164,36 @@ impl Unwinder {
 
     /// Whether a walk has met damage in the image's unwind information.
     pub fn is_damaged(&self, image: ImageId) -> bool {
-        self.image(image).is_some_and(Image::is_damaged)
+        self.indexed(image).is_some_and(Image::is_damaged)
     }
 
     /// The image's file, if it has one.
-    pub fn elf(&self, image: ImageId) -> Option<&ElfFile> {
-        Some(&self.image(image)?.elf)
+    pub fn elf(&self, image: ImageId) -> Option<&Arc<ElfFile>> {
+        Some(&self.file(image)?.elf)
     }
 
-    fn image(&self, image: ImageId) -> Option<&Image> {
+    fn file(&self, image: ImageId) -> Option<&LazyImage> {
         self.images.get(image.0 as usize)?.as_ref()
+    }
+
+    fn indexed(&self, image: ImageId) -> Option<&Image> {
+        Some(self.file(image)?.indexed.get()?.get()?)
+    }
+
+    /// For walks. The first to need an image waits for it until the deadline. One that has to do
+    /// without it is void.
+    fn image(&self, id: ImageId) -> Option<&Image> {
+        let file = self.file(id)?;
+        let pending = file.indexed.get_or_init(|| {
+            let elf = file.elf.clone();
+            let pending = self.indexer.start(|| Box::new(Image::read(elf)));
+            pending.wait(self.effort.time_left());
+            pending
+        });
+        if pending.get().is_none() {
+            self.effort.meet(Obstacle::Index(id));
+        }
+        Some(pending.get()?)
     }
 
     /// Records that `image` is mapped at `addresses`, from `file_offset` on. Returns what that adds
@@ -147,7 +206,7 @@ impl Unwinder {
         image: ImageId,
     ) -> u64 {
         let length = addresses.end.saturating_sub(addresses.start);
-        let bias = self.image(image).map_or(0, |image| {
+        let bias = self.file(image).map_or(0, |image| {
             let first = image.elf.address_of_mapping(file_offset, length).unwrap_or(file_offset);
             addresses.start.wrapping_sub(first)
         });
@@ -156,7 +215,7 @@ impl Unwinder {
     }
 
     fn frame(&self, region: Region, address: u64) -> Frame {
-        let own = self.image(region.image).map_or(0, |_| address.wrapping_sub(region.bias));
+        let own = self.file(region.image).map_or(0, |_| address.wrapping_sub(region.bias));
         Frame { image: region.image, address: ImageAddress(own) }
     }
 
@@ -164,11 +223,20 @@ impl Unwinder {
     pub fn walk(&self, process: Process, thread: ThreadState, frames: &mut Vec<Frame>) -> Walk {
         let window = Window { start: thread.general[usize::from(SP)], bytes: thread.stack };
         frames.clear();
-        if self.walk_fast(process.space, thread, window, frames).is_some() {
-            return Walk::Ended(Ending::Whole(Trust::Exact));
-        }
-        frames.clear();
-        careful::Walker { unwinder: self, process }.through_window(thread, window, frames)
+        let walk = self.effort.bounded(true, || {
+            if self.effort.may_go_on()
+                && self.walk_fast(process.space, thread, window, frames).is_some()
+            {
+                return Walk::Ended(Ending::Whole(Trust::Exact));
+            }
+            frames.clear();
+            careful::Walker { unwinder: self, process }.through_window(thread, window, frames)
+        });
+        walk.unwrap_or_else(|obstacle| {
+            frames.clear();
+            frames.extend(process.space.find(thread.pc).map(|at| self.frame(at, thread.pc)));
+            Walk::Postponed(obstacle)
+        })
     }
 
     /// Gives up at the first frame that is not ordinary.

@@ -4,7 +4,7 @@
 use super::call_check::Call;
 use super::careful::{Position, Progress, Stop, Walker};
 use super::memory::{BLOCK, LiveStack, Remembered};
-use super::{Break, Ending, LiveMemory, Process, Trust, Unwinder};
+use super::{Break, Ending, LiveMemory, Obstacle, Process, Trust, Unwinder};
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::Registers;
 use crate::{Frame, ImageId};
@@ -19,16 +19,20 @@ const ATTEMPTS: usize = 48;
 
 impl Unwinder {
     /// Replaces `frames` with the stack of a thread that sleeps at `pc`, innermost first.
+    /// `None` if that cannot be finished now.
     pub fn walk_asleep(
         &self,
         process: Process,
         [sp, pc]: [u64; 2],
         frames: &mut Vec<Frame>,
-    ) -> Ending {
+    ) -> Option<Ending> {
         frames.clear();
-        let Some(memory) = process.memory else { return Ending::Broken(Break::LiveReadForbidden) };
-        let start = Position { registers: Registers::only(pc, sp), interrupted: true };
-        Walker { unwinder: self, process }.without_frame_pointer(start, memory, frames)
+        let Some(memory) = process.memory else {
+            return Some(Ending::Broken(Break::LiveReadForbidden));
+        };
+        let (walker, start) =
+            (Walker { unwinder: self, process }, Position::new(Registers::only(pc, sp), true));
+        self.effort.bounded(false, || walker.without_frame_pointer(start, memory, frames)).ok()
     }
 
     /// Likewise for a thread that runs in a system call, whose stack pointer was lately `near` and
@@ -38,6 +42,15 @@ impl Unwinder {
     /// or be in one of the `mpi_images`, and not serve a clock, which is read without the kernel.
     /// Returns whether there is one.
     pub fn walk_in_system_call(
+        &self,
+        process: Process,
+        start: (u64, &[ImageId]),
+        frames: &mut Vec<Frame>,
+    ) -> bool {
+        self.effort.bounded(false, || self.find_system_call(process, start, frames)) == Ok(true)
+    }
+
+    fn find_system_call(
         &self,
         process: Process,
         (near, mpi_images): (u64, &[ImageId]),
@@ -56,8 +69,14 @@ impl Unwinder {
             live.extend(caller.map(|caller| Link { slot, word, caller }));
         }
         let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
-        let is_clock =
-            |at: &Frame| self.image(at.image).is_some_and(|image| image.is_clock(at.address.0));
+        let is_clock = |at: &Frame| {
+            self.image(at.image).is_some_and(|image| {
+                image.is_clock(at.address.0, &self.indexer, &self.effort).unwrap_or_else(|| {
+                    self.effort.meet(Obstacle::Index(at.image));
+                    true
+                })
+            })
+        };
         let enters_kernel = |at: &Frame| {
             mpi_images.contains(&at.image)
                 || self.image(at.image).is_some_and(|image| image.enters_kernel(at.address.0))
@@ -123,7 +142,7 @@ impl Walker<'_> {
             registers.pc = word;
             let mut step = |registers| {
                 let mut progress =
-                    Progress::new(Position { registers, interrupted: false }, &mut frames, false);
+                    Progress::new(Position::new(registers, false), &mut frames, false);
                 self.step(&mut progress, &mut read)
                     .map(|()| progress.slots.first().map(|found| found.0))
             };

@@ -130,7 +130,7 @@ impl<T> Seams<T> {
                 (true, true) => Whereabouts::Running,
                 (true, false) => Whereabouts::Preempted,
             };
-            if open.tries == 0 || retry_frames < RETRY_FRAMES {
+            if (open.tries == 0 || retry_frames < RETRY_FRAMES) && !unwinder.is_late() {
                 let is_retry = open.tries > 0;
                 open.tries += 1;
                 match process(open.pid) {

@@ -14,10 +14,19 @@ pub(super) struct Region {
     pub bias: u64,
 }
 
-/// The executable mappings of a process. A clone, as at fork, shares them until one changes.
+/// A block is split at this many regions, so that adding one moves few others. Tests split sooner.
+const BLOCK_LIMIT: usize = if cfg!(test) { 4 } else { 256 };
+
+/// The executable mappings of a process. A clone, as at fork, shares each block until it changes.
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
-    regions: Rc<Vec<Region>>,
+    /// The regions in ascending order. No block is empty.
+    blocks: Rc<Vec<Rc<Vec<Region>>>>,
+    regions: usize,
+}
+
+fn end_of(block: &[Region]) -> u64 {
+    block.last().map_or(0, |region| region.end)
 }
 
 impl AddressSpace {
@@ -27,7 +36,14 @@ impl AddressSpace {
         if start >= end {
             return;
         }
-        let regions = Rc::make_mut(&mut self.regions);
+        let blocks = Rc::make_mut(&mut self.blocks);
+        blocks.extend(blocks.is_empty().then(Rc::default));
+        let index = blocks.partition_point(|block| end_of(block) <= start).min(blocks.len() - 1);
+        let reached = blocks[index + 1..].partition_point(|block| block[0].start < end);
+        let later: Vec<_> = blocks.drain(index + 1..index + 1 + reached).collect();
+        let regions = Rc::make_mut(&mut blocks[index]);
+        later.iter().for_each(|block| regions.extend_from_slice(block));
+
         let first = regions.partition_point(|region| region.end <= start);
         let last = regions.partition_point(|region| region.start < end);
         let overlapped = &regions[first..last];
@@ -38,12 +54,30 @@ impl AddressSpace {
             Some(Region { start, end, image, bias }),
             after.map(|region| Region { start: end, ..*region }),
         ];
+        self.regions = self.regions + replacement.iter().flatten().count() - overlapped.len();
         regions.splice(first..last, replacement.into_iter().flatten());
+        if regions.len() >= BLOCK_LIMIT {
+            let upper = Rc::new(regions.split_off(regions.len() / 2));
+            blocks.insert(index + 1, upper);
+        }
+    }
+
+    /// Forgets the regions that touch none of the `mapped` addresses, which are in ascending order.
+    pub fn keep_only(&mut self, mapped: &[Range<u64>]) {
+        let is_mapped = |region: &Region| {
+            let next = mapped.get(mapped.partition_point(|range| range.end <= region.start));
+            next.is_some_and(|range| range.start < region.end)
+        };
+        let kept: Vec<_> = self.all().filter(is_mapped).collect();
+        let blocks = kept.chunks(BLOCK_LIMIT / 2).map(|block| Rc::new(block.to_vec()));
+        *self = Self { blocks: Rc::new(blocks.collect()), regions: kept.len() };
     }
 
     pub(super) fn find(&self, address: u64) -> Option<Region> {
-        let index = self.regions.partition_point(|region| region.end <= address);
-        self.regions.get(index).copied().filter(|region| region.start <= address)
+        let block =
+            self.blocks.get(self.blocks.partition_point(|block| end_of(block) <= address))?;
+        let index = block.partition_point(|region| region.end <= address);
+        Some(block[index]).filter(|region| region.start <= address)
     }
 
     /// Whether there is code at `address`.
@@ -53,12 +87,21 @@ impl AddressSpace {
 
     /// The last address that has code.
     pub(super) fn highest_code(&self) -> u64 {
-        self.regions.last().map_or(0, |region| region.end - 1)
+        self.blocks.last().map_or(0, |block| end_of(block) - 1)
+    }
+
+    /// How many regions it has.
+    pub fn regions(&self) -> usize {
+        self.regions
+    }
+
+    fn all(&self) -> impl Iterator<Item = Region> {
+        self.blocks.iter().flat_map(|block| block.iter().copied())
     }
 
     /// The images that are mapped, some more than once.
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
-        self.regions.iter().map(|region| region.image)
+        self.all().map(|region| region.image)
     }
 }
 
@@ -74,7 +117,7 @@ mod tests {
 
         #[test]
         fn the_latest_mapping_of_an_address_wins_and_a_fork_is_untouched(
-            mappings in prop::collection::vec((0..60u64, 0..30u64), 1..12),
+            mappings in prop::collection::vec((0..80u64, prop_oneof![0..4u64, 0..20u64]), 1..40),
         ) {
             let (mut space, mut expected) = (AddressSpace::default(), [None; 100]);
             for (image, (start, length)) in (0..).map(ImageId).zip(mappings) {
@@ -86,7 +129,17 @@ mod tests {
                     prop_assert_eq!(image_in(&space), expected[address as usize]);
                     prop_assert_eq!(image_in(&forked), at_fork[address as usize]);
                 }
+                prop_assert_eq!(space.regions(), space.images().count());
             }
         }
+    }
+
+    #[test]
+    fn only_what_is_no_longer_mapped_is_forgotten() {
+        let mut space = AddressSpace::default();
+        (0..20).for_each(|at| space.insert(10 * at..10 * at + 5, ImageId(at as u32), 0));
+        space.keep_only(&[5..10, 34..51, 192..193]);
+        assert_eq!(space.images().map(|image| image.0).collect::<Vec<_>>(), [3, 4, 5, 19]);
+        assert!(space.holds(30) && !space.holds(20) && space.regions() == 4);
     }
 }

@@ -4,6 +4,8 @@
 //! characters that give its colour, and keep a name such as `loop 7` from being read as a count.
 //! Another stands in for `;`. Both are taken out of the finished SVG.
 
+mod pooling;
+
 use std::io;
 
 use hpcrun_unwinder::short_name;
@@ -23,8 +25,8 @@ const STYLE: &str = "#search { opacity:0.7; } #frames > g > rect { stroke-width:
 const FIRST_DIGIT: u32 = 0xe000;
 const SEMICOLON: char = '\u{e010}';
 const LEGEND_SLOT: &str = "\u{e011}";
-/// Frames below this share of the whole are left out: they would be 0.1 pixels wide.
-pub const NARROWEST: u64 = 10_000;
+/// The separator and the six private characters that each name takes on a line.
+const MARK_BYTES: usize = 19;
 const LONGEST_TITLE: usize = 100;
 
 fn is_reserved(character: char) -> bool {
@@ -75,8 +77,7 @@ pub fn flame_graph(
     let legend =
         ORIGINS.iter().filter(|(origin, ..)| *origin <= Origin::OpenMp || is_drawn(*origin));
     let legend = legend.map(|&(_, name, colour)| (name, colour)).collect();
-    let wide = branches.iter().filter(|branch| branch.total >= selected.total() / NARROWEST);
-    let frames = wide.map(|&Branch { depth, label, total, .. }| {
+    let frames = branches.iter().map(|&Branch { depth, label, total, .. }| {
         let name = short_name(&label.name(selected.code));
         Frame {
             depth,
@@ -103,7 +104,7 @@ pub fn draw(
         _ => ("µs", 1000),
     };
     let mut palette = PaletteMap::default();
-    let lines = folded_lines(frames, per_unit, &mut palette);
+    let lines = folded_lines(pooling::visible(frames.collect(), total), per_unit, &mut palette);
     if lines.is_empty() {
         return Ok(None);
     }
@@ -133,11 +134,7 @@ pub fn draw(
     Ok(Some(svg.replacen("</style>", STYLE, 1).replace(SEMICOLON, ";").replace(is_reserved, "")))
 }
 
-fn folded_lines(
-    frames: impl Iterator<Item = Frame>,
-    per_unit: u64,
-    palette: &mut PaletteMap,
-) -> Vec<String> {
+fn folded_lines(frames: Vec<Frame>, per_unit: u64, palette: &mut PaletteMap) -> Vec<String> {
     // Each frame on the way to a branch: where its name ends, and its time less its drawn children's.
     let (mut path, mut open, mut lines) = (String::new(), Vec::<(usize, u64)>::new(), Vec::new());
     // Rounding the running sum keeps errors from adding up.

@@ -1,0 +1,67 @@
+//! How many samples the kernel has dropped or held back.
+
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct Losses {
+    pub samples: u64,
+    /// Of all kinds, such as mappings and context switches.
+    pub records: u64,
+    pub throttled: f64,
+    /// What the samples that were lost or throttled stand for, each at the rate of its time.
+    pub missed_nanos: u64,
+    /// By CPU: the time up to which its samples have been seen, or counted as lost.
+    accounted: Vec<u64>,
+    throttled_since: FxHashMap<u32, u64>,
+}
+
+impl Losses {
+    fn accounted(&mut self, cpu: u32) -> &mut u64 {
+        self.accounted.resize(self.accounted.len().max(cpu as usize + 1), 0);
+        &mut self.accounted[cpu as usize]
+    }
+
+    /// A record has arrived, so no sample of this CPU is missing from before this `time`.
+    pub fn note_arrival(&mut self, cpu: u32, time: u64) {
+        let accounted = self.accounted(cpu);
+        *accounted = time.max(*accounted);
+    }
+
+    /// The kernel counts the `records` that it dropped, whatever their kind. But a CPU gives only one
+    /// sample in each `period`, so the length of the gap tells how many of them can be samples.
+    pub fn note_gap(&mut self, (cpu, time): (u32, u64), records: u64, period: u64) {
+        let accounted = self.accounted(cpu);
+        let samples = records.min(time.saturating_sub(*accounted) / period);
+        *accounted += samples * period;
+        self.records += records;
+        self.samples += samples;
+        self.missed_nanos += samples * period;
+    }
+
+    pub fn throttle(&mut self, cpu: u32, time: u64) {
+        self.throttled_since.insert(cpu, time);
+    }
+
+    pub fn unthrottle(&mut self, (cpu, time): (u32, u64), period: u64) {
+        let nanos = time.saturating_sub(self.throttled_since.remove(&cpu).unwrap_or(time));
+        self.throttled += nanos as f64 / period as f64;
+        self.missed_nanos += nanos;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_holds_no_more_samples_than_it_has_periods_or_records() {
+        let lost = |records| {
+            let mut losses = Losses::default();
+            losses.note_arrival(3, 5000);
+            losses.note_arrival(0, 9000);
+            losses.note_gap((3, 9050), records, 100);
+            (losses.samples, losses.missed_nanos)
+        };
+        assert_eq!([lost(236_653), lost(7)], [(40, 4000), (7, 700)]);
+    }
+}

@@ -1,0 +1,198 @@
+//! The call paths of a host, in bounded memory.
+//!
+//! Recursion in varying order gives new paths without end. Past a limit, a new path is *pooled* with
+//! others, under a marker that says so. It always keeps its last frame, so the time of each line stays
+//! exact. Pooled recursion also keeps each caller once, so their totals stay exact too.
+
+use hpcrun_unwinder::{Break, Ending, Frame};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::model::{CallTree, Marker, Node, NodeId};
+use crate::store::Step;
+
+/// Of the stacks that are known by their hash.
+const REMEMBERED: usize = 1 << 16;
+/// Even on one of many hosts, there is room for a few of the deepest stacks.
+const FEWEST_REPEATS: usize = 1 << 15;
+
+#[derive(Clone, Copy)]
+struct Limits {
+    /// Of frames that repeat one of their callers, on all hosts together. Each costs the merge about
+    /// 150 bytes.
+    repeats: usize,
+    /// Of all frames. Past half of this, a new path keeps only the callers that are known already.
+    frames: usize,
+}
+
+pub struct Paths {
+    pub tree: CallTree<Step>,
+    /// This host's part of the job's ranks.
+    pub share: f64,
+    limits: Limits,
+    repeats: usize,
+    /// The paths of whole stacks by a hash of their frames, which spares a lookup for each frame.
+    known: FxHashMap<u128, NodeId>,
+    hashed: Vec<u8>,
+    seen: FxHashSet<Step>,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        let (tree, known, hashed, seen) = Default::default();
+        let limits = Limits { repeats: 1 << 18, frames: 1 << 22 };
+        Self { tree, share: 1.0, limits, repeats: 0, known, hashed, seen }
+    }
+}
+
+fn marker_for(reason: Break) -> Marker {
+    match reason {
+        Break::OutsideCode => Marker::OutsideCode,
+        Break::NoUnwindInfo => Marker::NoUnwindInfo,
+        Break::BadUnwindInfo => Marker::BadUnwindInfo,
+        Break::TooDeep => Marker::TooDeep,
+        Break::LiveReadForbidden => Marker::LiveReadForbidden,
+        Break::StackGone => Marker::StackGone,
+        Break::NoTime => Marker::NoTime,
+    }
+}
+
+/// `frames` are innermost first, and the steps outermost first.
+fn steps(frames: &[Frame], ending: Ending) -> Vec<Step> {
+    let user = frames.iter().rev().map(|&frame| match frame {
+        Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
+        Frame { image, address } => Step::Code { image: image.0, address: address.0 },
+    });
+    let reason = if let Ending::Broken(reason) = ending { Some(marker_for(reason)) } else { None };
+    let root = reason.into_iter().flat_map(|reason| [Marker::BrokenStack, reason]);
+    root.map(Step::Marker).chain(user).collect()
+}
+
+impl Paths {
+    /// The path of a user stack. `None` if that is whole and has no frames.
+    pub fn of_stack(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
+        if let Ending::Broken(_) = ending {
+            return self.extend(None, &steps(frames, ending));
+        }
+        self.hashed.resize(12 * frames.len(), 0);
+        for (bytes, frame) in self.hashed.as_chunks_mut::<12>().0.iter_mut().zip(frames) {
+            bytes[..8].copy_from_slice(&frame.address.0.to_ne_bytes());
+            bytes[8..].copy_from_slice(&frame.image.0.to_ne_bytes());
+        }
+        let hash = xxhash_rust::xxh3::xxh3_128(&self.hashed);
+        self.known.get(&hash).copied().or_else(|| {
+            if self.known.len() == REMEMBERED {
+                self.known.clear();
+            }
+            let node = self.extend(None, &steps(frames, ending))?;
+            self.known.insert(hash, node);
+            Some(node)
+        })
+    }
+
+    /// `start` followed by `steps`, pooled if there is no room for that.
+    pub fn extend(&mut self, start: Option<NodeId>, steps: &[Step]) -> Option<NodeId> {
+        let (end, known) = self.longest_known(start, steps);
+        if known == steps.len() {
+            return end;
+        }
+        self.seen.clear();
+        self.seen.extend(&steps[..known]);
+        let repeats = steps[known..].iter().filter(|&&step| !self.seen.insert(step)).count();
+        let allowed = ((self.limits.repeats as f64 * self.share) as usize)
+            .max(FEWEST_REPEATS.min(self.limits.repeats));
+        if repeats == 0 || self.repeats + repeats <= allowed {
+            self.repeats += repeats;
+            return self.add(end, &steps[known..]);
+        }
+        let pooled = self.without_repeats(steps);
+        let (end, known) = self.longest_known(start, &pooled);
+        self.add(end, &pooled[known..])
+    }
+
+    /// The end of the longest start of `steps` that is in the tree, and its length.
+    fn longest_known(&self, start: Option<NodeId>, steps: &[Step]) -> (Option<NodeId>, usize) {
+        let ends = steps.iter().scan(start, |parent, &label| {
+            *parent = Some(self.tree.find(&Node { parent: *parent, label })?);
+            Some(*parent)
+        });
+        ends.zip(1..).last().unwrap_or((start, 0))
+    }
+
+    /// Each caller once, with a marker where the first is left out.
+    fn without_repeats(&mut self, steps: &[Step]) -> Vec<Step> {
+        let Some((&last, callers)) = steps.split_last() else { return Vec::new() };
+        self.seen.clear();
+        let mut kept = Vec::new();
+        for &caller in callers {
+            let marker = Step::Marker(Marker::PooledRecursion);
+            kept.extend([caller, marker].into_iter().find(|&step| self.seen.insert(step)));
+        }
+        kept.push(last);
+        kept
+    }
+
+    fn add(&mut self, end: Option<NodeId>, new: &[Step]) -> Option<NodeId> {
+        let frames = self.tree.values().len();
+        if frames < self.limits.frames / 2 || new.is_empty() {
+            return self.tree.path(end, new.iter().copied());
+        }
+        // At the very limit no callers are kept, so that paths grow only with the size of the code.
+        let callers = end.filter(|_| frames < self.limits.frames);
+        let root = callers.is_none().then_some(Marker::BrokenStack);
+        let markers = root.into_iter().chain([Marker::TooManyPaths]).map(Step::Marker);
+        self.tree.path(callers, markers.chain(new.last().copied()))
+    }
+
+    /// Whether the path has lost its root to pooling.
+    pub fn is_rootless(&self, node: NodeId) -> bool {
+        let label = |node: Option<NodeId>| node.map(|node| self.tree.get(node));
+        self.tree.values().len() >= self.limits.frames
+            && label(label(self.tree.get(node).parent).and_then(|marker| marker.parent))
+                .is_some_and(|root| root.label == Step::Marker(Marker::BrokenStack))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limited(repeats: usize, frames: usize) -> Paths {
+        Paths { limits: Limits { repeats, frames }, ..Paths::default() }
+    }
+
+    /// Adds a path of these addresses, and shows what it became.
+    fn add(paths: &mut Paths, addresses: &[u64]) -> String {
+        let steps: Vec<_> = addresses.iter().map(|&address| Step::Kernel(address)).collect();
+        let end = paths.extend(None, &steps);
+        let upwards = std::iter::successors(end, |&node| paths.tree.get(node).parent);
+        let names = upwards.map(|node| match paths.tree.get(node).label {
+            Step::Marker(marker) => marker.name().to_owned(),
+            Step::Kernel(address) | Step::Code { address, .. } => address.to_string(),
+        });
+        let names: Vec<_> = names.collect();
+        names.into_iter().rev().collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn past_the_limit_recursion_keeps_each_caller_once_and_other_paths_stay_whole() {
+        let mut paths = limited(2, 100);
+        assert_eq!(add(&mut paths, &[1, 2, 2, 2, 9]), "1 2 2 2 9");
+        assert_eq!(add(&mut paths, &[1, 2, 3, 2, 4, 3, 9]), "1 2 3 [pooled recursion] 4 9");
+        assert_eq!(add(&mut paths, &[1, 2, 2, 2, 8]), "1 2 2 2 8");
+        assert_eq!(add(&mut paths, &[1, 5, 6, 9]), "1 5 6 9");
+    }
+
+    #[test]
+    fn paths_without_recursion_are_bounded_too_and_keep_their_last_frame() {
+        let mut paths = limited(0, 100);
+        let added: Vec<_> =
+            (0..1000).map(|n| add(&mut paths, &[1, 10 + n / 2, 2000 + n, 9])).collect();
+        assert_eq!(added[31], "1 [too many call paths] 9");
+        assert_eq!(add(&mut paths, &[1, 10, 2000, 9]), added[0]);
+        let leaves: Vec<_> = (0..100).map(|n| add(&mut paths, &[1, 10, 5000 + n])).collect();
+        assert_eq!(leaves[0], "1 10 [too many call paths] 5000");
+        assert_eq!(leaves[99], "[broken stack] [too many call paths] 5099");
+        let last = NodeId(paths.tree.values().len() as u32 - 1);
+        assert!(last.0 < 160 && paths.is_rootless(last) && !paths.is_rootless(NodeId(3)));
+    }
+}
