@@ -5,6 +5,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../src/collect"]
 mod collect {
+    pub mod paths;
     pub mod tally;
     pub mod timeline;
 }

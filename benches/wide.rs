@@ -7,14 +7,18 @@
 #[path = "../src/collect"]
 mod collect {
     pub mod activity;
+    pub mod backlog;
     pub mod clock;
     pub mod cpu_time;
     pub mod gate;
     pub mod images;
+    pub mod losses;
     pub mod maps;
     pub mod observer;
+    pub mod paths;
     pub mod pcontrol;
     pub mod placement;
+    pub mod privileged;
     pub mod ranks;
     pub mod setting;
     pub mod tally;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use regex::Regex;
 
 use crate::store::SourceMap;
@@ -186,12 +187,12 @@ pub fn source_map(text: OsString) -> Result<SourceMap, String> {
     let [from, to] = [from, to].map(OsStr::from_bytes);
     let to =
         directory(to.into()).map_err(|_| format!("there is no directory `{}`", to.display()))?;
-    Ok(SourceMap { from: source_name(from.into()).into(), to })
+    Ok(SourceMap { from: from.to_string_lossy().into_owned().into(), to })
 }
 
-/// A source file's name as a profile has it, with U+FFFD for bytes that are not UTF-8.
-pub fn source_name(text: OsString) -> String {
-    text.to_string_lossy().into()
+/// Text as a profile has it, with U+FFFD for bytes that are not UTF-8.
+pub fn any_text() -> impl TypedValueParser<Value = String> {
+    OsStringValueParser::new().map(|text| text.to_string_lossy().into_owned())
 }
 
 #[cfg(test)]

@@ -22,6 +22,13 @@ const VDSO: &[u8] = b"[vdso]";
 const UNUSED_LIMIT: usize = 128;
 /// A process that keeps mapping a file which cannot be opened gets this many tries in each drain.
 const TRIES: u32 = 4;
+/// Files that are gone, as those in memory always are, can each have a new name. A process gets this
+/// many tries at them in each drain. The rest count as generated code, which they nearly always are.
+const DELETED_TRIES: u32 = 16;
+/// So do files in memory once there are this many images, each of which takes memory for good.
+const CROWD: usize = 1 << 12;
+const DELETED: &[u8] = b" (deleted)";
+const IN_MEMORY: &[u8] = b"/memfd:";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
@@ -77,6 +84,8 @@ pub struct Images {
     generated: Option<ImageId>,
     /// By process and path: what its mappings in this drain were found to be.
     recent: FxHashMap<(i32, Vec<u8>), Recent>,
+    /// By process: its mappings in this drain of files that are gone, and could not be opened.
+    deleted: FxHashMap<i32, u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -128,13 +137,13 @@ impl Images {
     /// same one would tell nothing new. That keeps a storm of mappings cheap.
     pub fn start_drain(&mut self) {
         self.recent.clear();
+        self.deleted.clear();
     }
 
     pub fn resolve(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
         let Mapped { pid, mapping, .. } = mapped;
         if !is_file(mapping) && mapping.path != VDSO {
-            let image = self.generated.unwrap_or_else(|| self.look_up(unwinder, mapped));
-            return *self.generated.insert(image);
+            return self.generated(unwinder, mapped);
         }
         let key = (pid, mapping.path.to_vec());
         let inode =
@@ -145,7 +154,14 @@ impl Images {
             }
             last => last.map_or(0, |last| last.failures),
         };
+        let is_deleted = mapping.path.ends_with(DELETED);
+        if is_deleted && self.deleted.get(&pid) == Some(&DELETED_TRIES) {
+            return self.generated(unwinder, mapped);
+        }
         let image = self.look_up(unwinder, mapped);
+        if is_deleted && unwinder.elf(image).is_none() {
+            *self.deleted.entry(pid).or_default() += 1;
+        }
         let recent = match unwinder.elf(image) {
             Some(_) => Recent { image, inode, failures: 0 },
             None => Recent { image, inode: None, failures: failures + 1 },
@@ -154,10 +170,18 @@ impl Images {
         image
     }
 
+    /// The one image of all code without a file.
+    fn generated(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
+        let mapping = &Mapping { path: b"", ..*mapped.mapping };
+        let image =
+            self.generated.unwrap_or_else(|| self.look_up(unwinder, Mapped { mapping, ..mapped }));
+        *self.generated.insert(image)
+    }
+
     fn look_up(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
         let (Mapped { pid, mapping, .. }, is_file) = (mapped, is_file(mapped.mapping));
         let path = match mapping.path {
-            path if is_file => path.strip_suffix(b" (deleted)").unwrap_or(path),
+            path if is_file => path.strip_suffix(DELETED).unwrap_or(path),
             VDSO => VDSO,
             _ => GENERATED_CODE.as_bytes(),
         };
@@ -181,7 +205,10 @@ impl Images {
             None => (Key::NoFile, (path == VDSO).then(own_vdso).flatten(), None),
             Some(Ok((key, elf))) => (key, Some(elf), None),
             // Compilers at run time map their code from memory files.
-            Some(Err(_)) if path.starts_with(b"/memfd:") => (Key::NoFile, None, None),
+            Some(Err(_)) if path.starts_with(IN_MEMORY) && self.is_sampled.len() > CROWD => {
+                return self.generated(unwinder, mapped);
+            }
+            Some(Err(_)) if path.starts_with(IN_MEMORY) => (Key::NoFile, None, None),
             Some(Err(problem)) => (Key::NoFile, None, Some(problem)),
         };
         let alias = known.filter(|_| elf.is_some());

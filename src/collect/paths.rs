@@ -12,14 +12,16 @@ use crate::store::Step;
 
 /// Of the stacks that are known by their hash.
 const REMEMBERED: usize = 1 << 16;
-/// Even on one of many hosts, there is room for a few of the deepest stacks.
-const FEWEST_REPEATS: usize = 1 << 15;
+const SMALLEST_PART: f64 = 1.0 / 8.0;
 
 #[derive(Clone, Copy)]
 struct Limits {
     /// Of frames that repeat one of their callers, on all hosts together. Each costs the merge about
     /// 150 bytes.
     repeats: usize,
+    /// Likewise of the frames of pooled recursion, which in many functions has new orders without end
+    /// too. Past this, a new path keeps only the callers that are known already.
+    pooled: usize,
     /// Of all frames. Past half of this, a new path keeps only the callers that are known already.
     frames: usize,
 }
@@ -30,6 +32,7 @@ pub struct Paths {
     pub share: f64,
     limits: Limits,
     repeats: usize,
+    pooled: usize,
     /// The paths of whole stacks by a hash of their frames, which spares a lookup for each frame.
     known: FxHashMap<u128, NodeId>,
     hashed: Vec<u8>,
@@ -39,8 +42,8 @@ pub struct Paths {
 impl Default for Paths {
     fn default() -> Self {
         let (tree, known, hashed, seen) = Default::default();
-        let limits = Limits { repeats: 1 << 18, frames: 1 << 22 };
-        Self { tree, share: 1.0, limits, repeats: 0, known, hashed, seen }
+        let limits = Limits { repeats: 1 << 18, pooled: 1 << 15, frames: 1 << 22 };
+        Self { tree, share: 1.0, limits, repeats: 0, pooled: 0, known, hashed, seen }
     }
 }
 
@@ -98,15 +101,21 @@ impl Paths {
         self.seen.clear();
         self.seen.extend(&steps[..known]);
         let repeats = steps[known..].iter().filter(|&&step| !self.seen.insert(step)).count();
-        let allowed = ((self.limits.repeats as f64 * self.share) as usize)
-            .max(FEWEST_REPEATS.min(self.limits.repeats));
-        if repeats == 0 || self.repeats + repeats <= allowed {
+        if repeats == 0 || self.repeats + repeats <= self.own_part(self.limits.repeats) {
             self.repeats += repeats;
-            return self.add(end, &steps[known..]);
+            return self.add(end, &steps[known..], true);
         }
         let pooled = self.without_repeats(steps);
         let (end, known) = self.longest_known(start, &pooled);
-        self.add(end, &pooled[known..])
+        let new = &pooled[known..];
+        let has_room = self.pooled + new.len() <= self.own_part(self.limits.pooled);
+        self.pooled += if has_room { new.len() } else { 0 };
+        self.add(end, new, has_room)
+    }
+
+    /// This host's part of a limit for the job. Even one of many has room for a few deep stacks.
+    fn own_part(&self, limit: usize) -> usize {
+        (limit as f64 * self.share.clamp(SMALLEST_PART, 1.0)) as usize
     }
 
     /// The end of the longest start of `steps` that is in the tree, and its length.
@@ -131,9 +140,9 @@ impl Paths {
         kept
     }
 
-    fn add(&mut self, end: Option<NodeId>, new: &[Step]) -> Option<NodeId> {
+    fn add(&mut self, end: Option<NodeId>, new: &[Step], has_room: bool) -> Option<NodeId> {
         let frames = self.tree.values().len();
-        if frames < self.limits.frames / 2 || new.is_empty() {
+        if has_room && frames < self.limits.frames / 2 || new.is_empty() {
             return self.tree.path(end, new.iter().copied());
         }
         // At the very limit no callers are kept, so that paths grow only with the size of the code.
@@ -157,7 +166,7 @@ mod tests {
     use super::*;
 
     fn limited(repeats: usize, frames: usize) -> Paths {
-        Paths { limits: Limits { repeats, frames }, ..Paths::default() }
+        Paths { limits: Limits { repeats, pooled: 5, frames }, ..Paths::default() }
     }
 
     /// Adds a path of these addresses, and shows what it became.
@@ -180,6 +189,8 @@ mod tests {
         assert_eq!(add(&mut paths, &[1, 2, 3, 2, 4, 3, 9]), "1 2 3 [pooled recursion] 4 9");
         assert_eq!(add(&mut paths, &[1, 2, 2, 2, 8]), "1 2 2 2 8");
         assert_eq!(add(&mut paths, &[1, 5, 6, 9]), "1 5 6 9");
+        assert_eq!(add(&mut paths, &[1, 2, 3, 3, 4, 9]), "1 2 3 [pooled recursion] 4 9");
+        assert_eq!(add(&mut paths, &[1, 2, 4, 2, 3, 9]), "1 2 [too many call paths] 9");
     }
 
     #[test]

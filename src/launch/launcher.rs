@@ -86,7 +86,9 @@ impl Launcher {
         } else if is_named(&["mpiexec_mpt", "mpirun_mpt"]) {
             // Otherwise MPT starts one process on each host, which forks the ranks in `MPI_Init`.
             let form = [OsStr::new("MPI_SHEPHERD=true"), &command[0]].join(" ".as_ref());
-            Err(per_rank_form(&form, format!("the command line of {typed} cannot be rewritten")))
+            let advice =
+                per_rank_form(&form, format!("the command line of {typed} cannot be rewritten"));
+            Err(anyhow!("{advice}. On several hosts, give hpcrun-rs `-o DIR` too."))
         } else if is_named(&["sbatch", "salloc", "qsub", "bsub"]) {
             Err(anyhow!(
                 "{typed} only asks for nodes. Put the profiler inside the job instead: \

@@ -2,6 +2,8 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -28,7 +30,12 @@ fn is_runnable(path: &Path) -> bool {
 /// events away from the process.
 pub fn privilege(path: &Path) -> Option<(String, String)> {
     let (metadata, disk) = (path.metadata().ok()?, statvfs(path).ok()?);
-    let may_gain = !disk.flags().contains(FsFlags::ST_NOSUID) && get_no_new_privs() == Ok(false);
+    // The kernel ignores a script's bits.
+    let mut start = [0; 2];
+    let is_script = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"#!";
+    let may_gain =
+        !is_script && !disk.flags().contains(FsFlags::ST_NOSUID) && get_no_new_privs() == Ok(false);
     let has = |bits: u32| may_gain && metadata.mode() & bits == bits;
     let has_capabilities = rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok();
     let reasons = [

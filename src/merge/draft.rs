@@ -72,6 +72,13 @@ impl Draft {
             Log::journal_failure(&directory.path().join(&files[positions[index]].0.name))
         };
         warnings.extend(ranks::open_journals(&journals, (&axis, run.started_unix_nanos), failure));
+        let used: BTreeSet<_> = positions.iter().collect();
+        let empty = (0..files.len()).filter(|file| !used.contains(file));
+        warnings.extend(empty.filter_map(|file| {
+            let name = &files[file].0.name;
+            let cause = Log::journal_failure(&directory.path().join(name))?;
+            Some(format!("{name} has no samples: it could not be written ({cause})"))
+        }));
         let planted = directory.planted_journals();
         warnings.extend(planted.iter().map(|name| {
             format!("{name} was put here by another user, and is left out. To count it, make a copy of the directory.")

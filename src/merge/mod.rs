@@ -39,6 +39,8 @@ struct HostJournal {
 /// The profile in `directory`, merged in memory if no merged file is up to date.
 pub fn load(directory: &Directory, progress: &ProgressBar) -> anyhow::Result<Profile> {
     let mut profile = stored_or_merged(directory, progress)?;
+    // What is made from it can go to any folder.
+    profile.readers = profile.readers.and(directory.readers());
     match directory.edited_notes() {
         Ok(edited) => profile.run.notes = edited.unwrap_or(profile.run.notes),
         Err(error) => profile.warnings.push(format!("{error:#}")),

@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::ownership::is_ours;
-use super::privacy::staged;
+use super::privacy::{reaching, staged};
 use super::{Content, Journal, JournalWriter, is_own_entry, log, own_destination, shell_path};
 use crate::model::Readers;
 
@@ -174,11 +174,29 @@ impl Directory {
         all.into_iter().filter(|found| !found.1).map(|found| found.0.name).collect()
     }
 
-    /// Each with whether it is from root, from us, or from the owner of the directory or of its run.
-    fn all_journals(&self) -> io::Result<Vec<(JournalFile, bool)>> {
+    /// Whether `profile` is to be passed over for the journals: some other user has put it here, or root
+    /// has merged this user's run into a file that only root can read.
+    pub(super) fn is_merged_foreign(&self) -> bool {
+        let Ok(entry) = self.merged().symlink_metadata() else { return false };
+        (!self.trusted_owners().contains(&entry.uid())
+            || entry.uid() == 0 && File::open(self.merged()).is_err() && self.is_own())
+            && self.journals().is_ok_and(|journals| !journals.is_empty())
+    }
+
+    /// Who can reach the files in it.
+    pub fn readers(&self) -> Readers {
+        self.0.canonicalize().map(|path| reaching(&path.join("any"))).unwrap_or_default()
+    }
+
+    /// Root, this user, and the owners of the directory and of its run.
+    fn trusted_owners(&self) -> Vec<u32> {
         let owners = [self.0.metadata(), self.manifest().symlink_metadata()].into_iter().flatten();
-        let mut trusted = vec![0, nix::unistd::geteuid().as_raw()];
-        trusted.extend(owners.map(|metadata| metadata.uid()));
+        owners.map(|metadata| metadata.uid()).chain([0, nix::unistd::geteuid().as_raw()]).collect()
+    }
+
+    /// Each with whether its owner is trusted.
+    fn all_journals(&self) -> io::Result<Vec<(JournalFile, bool)>> {
+        let trusted = self.trusted_owners();
         let mut journals = Vec::new();
         for entry in fs::read_dir(&self.0)? {
             let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;

@@ -9,7 +9,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Content, Directory, JournalFile, NameSettings, chunk, readers_of, staging_file};
+use super::privacy::readers_by_mode;
+use super::{Content, Directory, JournalFile, NameSettings, chunk, staging_file};
 use crate::model::{
     COUNT_LIMIT, NodeId, PATH_DEPTH_LIMIT, Profile, TICK_LIMIT, Thread, bounded, is_too_deep,
 };
@@ -107,6 +108,9 @@ impl Merged {
         directory: &Directory,
         finish: impl FnOnce(Self, usize, &[&[u8]]) -> anyhow::Result<Self>,
     ) -> anyhow::Result<Option<anyhow::Result<Self>>> {
+        if directory.is_merged_foreign() {
+            return Ok(None);
+        }
         let path = directory.merged();
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -122,7 +126,7 @@ impl Merged {
         let merged =
             payloads.split_first().context("a checksum fails").and_then(|(head, blocks)| {
                 let (count, mut merged): (u32, Self) = chunk::unpack(head)?.0;
-                merged.profile.readers = readers_of(&path);
+                merged.profile.readers = readers_by_mode(&path);
                 let Profile { nodes, grid, .. } = &merged.profile;
                 ensure!(
                     count <= COUNT_LIMIT,

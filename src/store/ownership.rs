@@ -26,21 +26,39 @@ pub fn is_own_entry(path: &Path) -> bool {
 }
 
 /// Where writing to `path` leads. It fails if another user, root aside, could choose that: by a link,
-/// or by a folder or a pipe of their own at its end. An ordinary file can be anybody's.
+/// or by a folder or a pipe of their own at its end. An ordinary file can be anybody's, and so can the
+/// folders on the way, with the links that their owners have put in them.
 pub fn own_destination(path: &Path) -> io::Result<PathBuf> {
-    // Without a last `/`, which would make the kernel follow a link.
-    let mut path: PathBuf = std::path::absolute(path)?.components().collect();
-    for _ in 0..LINK_LIMIT {
-        let Ok(metadata) = path.symlink_metadata() else { return Ok(path) };
-        if !metadata.is_file() && metadata.uid() != 0 && !is_ours(&path, &metadata) {
+    let mut rest = parts_last_first(&std::path::absolute(path)?);
+    let (mut reached, mut links) = (PathBuf::new(), 0);
+    while let Some(part) = rest.pop() {
+        let entry = reached.join(part);
+        let Ok(metadata) = entry.symlink_metadata() else {
+            reached = entry;
+            continue;
+        };
+        let is_of_folder = || reached.metadata().is_ok_and(|folder| folder.uid() == metadata.uid());
+        let matters = match rest.is_empty() {
+            true => !metadata.is_file(),
+            false => metadata.is_symlink() && !is_of_folder(),
+        };
+        if matters && metadata.uid() != 0 && !is_ours(&entry, &metadata) {
             let what = if metadata.is_symlink() { "is a link that belongs" } else { "belongs" };
-            let message = format!("{} {what} to another user", path.display());
+            let message = format!("{} {what} to another user", entry.display());
             return Err(io::Error::new(ErrorKind::PermissionDenied, message));
         }
         if !metadata.is_symlink() {
-            return Ok(path);
+            reached = entry;
+        } else if links == LINK_LIMIT {
+            return Err(io::Error::from_raw_os_error(libc::ELOOP));
+        } else {
+            links += 1;
+            rest.extend(parts_last_first(&fs::read_link(&entry)?));
         }
-        path = path.with_file_name(fs::read_link(&path)?).components().collect();
     }
-    Err(io::Error::from_raw_os_error(libc::ELOOP))
+    Ok(reached)
+}
+
+fn parts_last_first(path: &Path) -> Vec<PathBuf> {
+    path.iter().rev().map(Into::into).collect()
 }

@@ -31,10 +31,15 @@ fn has_access_list(path: &Path) -> bool {
 }
 
 /// Who can get through all the folders above `path`, which has no link in it.
-fn reaching(path: &Path) -> Readers {
+pub(super) fn reaching(path: &Path) -> Readers {
     Readers::of_all(path.ancestors().skip(1).map(|folder| {
         folder.metadata().map(|metadata| granted(folder, &metadata, SEARCH)).unwrap_or_default()
     }))
+}
+
+/// Who may read the file at `path` once they can reach it.
+pub(super) fn readers_by_mode(path: &Path) -> Readers {
+    path.metadata().map(|metadata| granted(path, &metadata, READ)).unwrap_or_default()
 }
 
 /// Who may read the file at `path`, given the folders that it is in.

@@ -211,3 +211,11 @@ fn samples_wait_for_a_full_disk_and_count_once() {
         "{log}"
     );
 }
+
+#[test]
+fn a_journal_that_gets_no_chunk_at_all_has_its_cause_named() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/storms.c -o storms");
+    let ran = sandbox.run("ulimit -f 4; hpcrun-rs -o p -F 4999 ./storms recurse 1");
+    assert!(ran.stderr.contains("could not be written (File too large"), "{ran:#?}");
+    sandbox.profile("p").assert_warns("File too large");
+}

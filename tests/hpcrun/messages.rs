@@ -60,7 +60,8 @@ fn lost_samples_are_counted_apart_from_other_records_and_logged() {
 fn a_program_that_the_kernel_will_not_let_us_sample_is_named() {
     needs_root("to make a set-user-ID program");
     let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
-    let copies = "install -m 4755 -o 65532 shares as_user; install -m 2755 -g 65532 shares as_group; install -m 711 shares closed";
+    let copies = "install -m 4755 -o 65532 shares as_user; install -m 2755 -g 65532 shares as_group; install -m 711 shares closed
+        printf '#!/bin/sh\\nfor n in $(seq 300); do /bin/true; done' >script; chmod 6755 script";
     sandbox.start_as_root(copies).wait().succeeded(copies);
     for (command, cause) in [
         ("./as_user 0.1", "`as_user` is set-user-ID"),
@@ -72,7 +73,7 @@ fn a_program_that_the_kernel_will_not_let_us_sample_is_named() {
         profile.assert_warns(cause);
         assert!(!ran.stderr.contains("too short") && !ran.stderr.contains("higher -F"), "{ran:#?}");
     }
-    let (_, ordinary) = sandbox.record("sh -c 'for n in $(seq 300); do /bin/true; done'");
+    let (_, ordinary) = sandbox.record("./script");
     assert!(!ordinary.warnings().concat().contains("let us sample"), "{:#?}", ordinary.warnings());
 }
 
@@ -92,7 +93,7 @@ fn paths_and_arguments_need_not_be_utf8() {
     let sandbox = Sandbox::new();
     let ran = sandbox.run(
         r#"x=$'caf\xe9'; mkdir $x; cp src/shares.c $x/$x.c; cp src/truth.h $x; cd $x; gcc -O2 -g $x.c -o $x; export NAME=$x
-        hpcrun-rs -o out$x --debug-dir $PWD --source-map /$x=$PWD ./$x 0.2 $x 2>said
+        hpcrun-rs -o out$x --comment $x --tag name=$x --debug-dir $PWD --source-map /$x=$PWD ./$x 0.2 $x 2>said
         eval "ls $(sed -n 's/^Flame graph: //p' said)"
         hpcrun-rs -qo mpi$x mpiexec.openmpi -n 2 ./$x 0.1 $x; mpiexec.mpich -n 2 hpcrun-rs -q ./$x 0.1 $x
         ./$x 1 & hpcrun-rs -qo attached$x -p $!

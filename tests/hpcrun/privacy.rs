@@ -39,18 +39,19 @@ fn nothing_is_written_through_what_another_user_has_planted() {
     );
     as_another(
         &sandbox,
-        "ln -sf ../mine/file p/flame.svg; ln -s mine/file out.html; ln -s empty link; mkdir -m 777 theirs; mkfifo -m 666 pipe",
+        "ln -sf ../mine/file p/flame.svg; ln -s mine/file out.html; ln -s empty link; ln -s mine way; mkdir -m 777 theirs; mkfifo -m 666 pipe",
     );
     sandbox.run("hpcrun-rs flame p; hpcrun-rs flame p --reverse; hpcrun-rs html p; grep -q '<svg' p/flame.svg");
     for command in [
         "html p -o out.html",
         "html p -o pipe",
+        "html p -o way/file",
         "export p --format sqlite -o out.html",
         "export p --format otf2 -o link/",
     ] {
         sandbox.fails(&format!("hpcrun-rs {command}"), 1, "to another user");
     }
-    for directory in ["link", "link/", "theirs"] {
+    for directory in ["link", "link/", "link/run", "theirs"] {
         sandbox.fails(&format!("hpcrun-rs -o {directory} touch started"), 125, "to another user");
     }
     assert_eq!(fs::read_to_string(sandbox.path("mine/file")).unwrap(), "precious\n");
@@ -72,6 +73,9 @@ fn another_users_files_are_not_taken_for_ours() {
     );
     let merged = sandbox.run("hpcrun-rs merge p").stderr;
     assert!(merged.contains("planted.0.journal was put here by another user"), "{merged}");
+
+    as_another(&sandbox, "rm p/planted.0.journal p/profile; cp late/profile p");
+    assert_eq!(sandbox.profile("p").summary()["command"][0], "./shares");
 
     // The name of a job's directory follows from its id, which anybody can see.
     let rank = "FLUX_TASK_RANK=1 FLUX_JOB_SIZE=2 FLUX_JOB_ID=7 hpcrun-rs true";
@@ -124,6 +128,17 @@ fn a_profile_and_all_that_is_made_from_it_are_as_private_as_what_they_quote() {
         [0o600; 2]
     );
     assert!(added.stderr.contains("now as private"), "{added:#?}");
+
+    // Neither a merge by root nor a closed folder above it changes what its owner can do with a run.
+    sandbox.start_as_root("hpcrun-rs merge deleted").wait().succeeded("root's merge");
+    sandbox.run(
+        "umask 022; hpcrun-rs summary deleted; mv public secret; hpcrun-rs merge secret/public",
+    );
+    sandbox.run("umask 022; hpcrun-rs html secret/public -o moved.html");
+    assert_eq!(
+        ["secret/public/profile", "moved.html"].map(|file| mode(&sandbox, file)),
+        [0o644, 0o600]
+    );
 
     let refused = attempt_as_another(&sandbox, "hpcrun-rs annotate source");
     assert!(refused.stderr.contains("chmod -R go+rX source"), "{refused:#?}");

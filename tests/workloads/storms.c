@@ -19,7 +19,10 @@ NOINLINE void map_once(int file) {
 }
 
 NOINLINE void map_memory_file(void) {
-    int file = memfd_create("code", 0);
+    static long number;
+    char name[32];
+    snprintf(name, sizeof name, "code%ld", number++);
+    int file = memfd_create(name, 0);
     map_once(file);
     close(file);
 }

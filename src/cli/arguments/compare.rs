@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::TypedValueParser;
 
 use super::selection::SelectionArguments;
 use crate::analysis::By;
@@ -76,12 +77,12 @@ pub struct TagArguments {
     /// A run's output directory
     pub profile: PathBuf,
     /// Tags to add or replace
-    #[arg(value_name = "KEY=VALUE", value_parser = values::tags)]
+    #[arg(value_name = "KEY=VALUE", value_parser = values::any_text().try_map(|text| values::tags(&text)))]
     pub tags: Vec<values::Tags>,
     /// Tags to take away
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = values::tag_key)]
     pub remove: Vec<String>,
     /// A new comment; an empty one takes it away
-    #[arg(long, value_name = "TEXT", value_parser = values::comment)]
+    #[arg(long, value_name = "TEXT", value_parser = values::any_text().try_map(|text| values::comment(&text)))]
     pub comment: Option<String>,
 }

@@ -8,7 +8,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use compare::{DiffArguments, ListArguments, ScalingArguments, TagArguments};
 use record::{NameArguments, RateArgument};
@@ -183,7 +182,7 @@ pub struct AnnotateArguments {
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
     /// The file to show
-    #[arg(long, value_name = "NAME", value_parser = OsStringValueParser::new().map(values::source_name))]
+    #[arg(long, value_name = "NAME", value_parser = values::any_text())]
     pub file: Option<String>,
     /// Show the instructions, between their lines
     #[arg(long)]

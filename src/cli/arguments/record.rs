@@ -101,10 +101,10 @@ impl From<NameArguments> for NameSettings {
 #[derive(Args)]
 pub struct NoteArguments {
     /// Describe the experiment, such as size=512,solver=cg; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", env = "HPCRUN_RS_TAG", hide_env_values = true, value_parser = values::tags)]
+    #[arg(long, value_name = "KEY=VALUE", env = "HPCRUN_RS_TAG", hide_env_values = true, value_parser = values::any_text().try_map(|text| values::tags(&text)))]
     tag: Vec<values::Tags>,
     /// Describe it in words
-    #[arg(long, value_name = "TEXT", env = "HPCRUN_RS_COMMENT", hide_env_values = true, value_parser = values::comment)]
+    #[arg(long, value_name = "TEXT", env = "HPCRUN_RS_COMMENT", hide_env_values = true, value_parser = values::any_text().try_map(|text| values::comment(&text)))]
     comment: Option<String>,
 }
 

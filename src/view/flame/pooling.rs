@@ -7,6 +7,8 @@ use crate::view::palette;
 
 /// A frame below this share of the whole would be 0.1 pixels wide.
 const NARROWEST: u64 = 10_000;
+/// Where not all fit, two pixels. The few hairs that would be left make a graph tall and empty.
+const NARROWEST_IN_A_CROWD: u64 = 600;
 /// Beside those that pool others. Each takes about 250 bytes of the file.
 const BOX_LIMIT: usize = 8000;
 /// inferno keeps each box's whole path, so a box counts once more for each this many bytes of that.
@@ -22,7 +24,10 @@ fn pool(name: &str, depth: usize, total: u64) -> Frame {
 /// `frames` are listed before those on top of them, and so is the result.
 pub fn visible(frames: Vec<Frame>, total: u64) -> Vec<Frame> {
     let (frames, narrowest) = (without_long_middles(frames), (total / NARROWEST).max(1));
-    let least = narrowest.max(least_that_fits(&frames));
+    let least = match least_that_fits(&frames) {
+        least if least <= narrowest => narrowest,
+        least => least.max(total / NARROWEST_IN_A_CROWD),
+    };
     // For each row up to the latest box, the time of the frames that are too narrow there.
     let (mut kept, mut narrow) = (Vec::new(), vec![0]);
     let close_above = |depth: usize, narrow: &mut Vec<u64>, kept: &mut Vec<Frame>| {

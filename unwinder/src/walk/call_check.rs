@@ -25,7 +25,8 @@ impl Walker<'_> {
     pub(super) fn check_call(&self, callee: u64, return_address: u64) -> Call {
         let (unwinder, space) = (self.unwinder, self.process.space);
         let call = return_address.wrapping_sub(1);
-        let (Some(outer), Some(inner)) = (space.find(call), space.find(callee)) else {
+        let regions = space.find(call).and_then(|outer| Some((outer, space.find(callee)?)));
+        let Some((outer, inner)) = regions else {
             return Call::Impossible;
         };
         let Some(image) = unwinder.image(outer.image) else {

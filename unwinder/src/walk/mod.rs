@@ -265,3 +265,37 @@ impl Unwinder {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_walk_does_not_wait_for_an_index_and_succeeds_once_that_is_there() {
+        let (indexer, (go, wait)) = (Indexer::spawn(), std::sync::mpsc::channel::<()>());
+        indexer.start(move || wait.recv());
+        let (mut unwinder, mut space) = (Unwinder::new(indexer), AddressSpace::default());
+        let elf = ElfFile::open(&std::env::current_exe().unwrap()).unwrap();
+        let pc = elf.section_addresses(".text").unwrap().start;
+        let image = unwinder.add_image(Some(Arc::new(elf)));
+        space.insert(0..u64::MAX, image, 0);
+        let walk = |unwinder: &mut Unwinder, patience| {
+            unwinder.set_deadline(Instant::now() + std::time::Duration::from_millis(patience));
+            let thread = ThreadState { pc, general: &[0; GENERAL_COUNT], stack: &[] };
+            let mut frames = Vec::new();
+            let walk = unwinder.walk(Process { space: &space, memory: None }, thread, &mut frames);
+            assert_eq!(frames, [Frame { image, address: ImageAddress(pc) }]);
+            if let Walk::Postponed(obstacle) = walk { Some(obstacle) } else { None }
+        };
+        assert_eq!(walk(&mut unwinder, 0), Some(Obstacle::Deadline));
+        while unwinder.images[0].as_ref().is_some_and(|file| file.indexed.get().is_none()) {
+            walk(&mut unwinder, 10);
+        }
+        assert_eq!(walk(&mut unwinder, 100_000), Some(Obstacle::Index(image)));
+        drop(go);
+        while !unwinder.is_past(Obstacle::Index(image)) {
+            std::thread::yield_now();
+        }
+        assert_eq!(walk(&mut unwinder, 100_000), None);
+    }
+}

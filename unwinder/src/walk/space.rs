@@ -74,6 +74,10 @@ impl AddressSpace {
     }
 
     pub(super) fn find(&self, address: u64) -> Option<Region> {
+        // A search tries each word of a stack, and most are small numbers.
+        if address < self.blocks.first()?[0].start {
+            return None;
+        }
         let block =
             self.blocks.get(self.blocks.partition_point(|block| end_of(block) <= address))?;
         let index = block.partition_point(|region| region.end <= address);
