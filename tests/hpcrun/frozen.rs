@@ -1,83 +1,113 @@
-//! The two promises: stored profiles open whole, and JSON keeps its keys.
+//! The two promises: the runs of a release open whole in every later one, and JSON keeps its keys.
 //!
-//! `tests/frozen` only ever grows. Change an expected result there only if it was wrong.
+//! `tests/frozen` only ever grows. Change an expected result there only if it was wrong. Each run is
+//! in format 1, beside the first release's answers: `expected.json` for its profile, and
+//! `expected-journals.json` for its journals alone, merged by `tests/rigs/isolated`.
 
 use std::collections::BTreeSet;
-use std::fs;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::rig::{Sandbox, source_root};
+use crate::rig::{Sandbox, stored_text};
 
-/// Without the libraries of the host that recorded, only these stay the same in a new merge.
-const FROM_JOURNALS: [&str; 3] = ["--by thread", "--by loop", "--by host"];
-
-fn frozen(name: &str) -> String {
-    fs::read_to_string(source_root().join("tests/frozen").join(name)).unwrap()
-}
-
-fn with_copies() -> Sandbox {
-    let (sandbox, folder) = (Sandbox::new(), source_root().join("tests/frozen"));
-    let copy = format!(
-        "for name in x86-64 aarch64; do cp -r '{}'/$name/run $name; done; chmod -R a+rwX .",
-        folder.display()
-    );
-    sandbox.start_as_root(&copy).wait().succeeded(&copy);
-    sandbox
-}
-
-fn output(sandbox: &Sandbox, command: &str) -> Value {
-    serde_json::from_str(&sandbox.run(&format!("hpcrun-rs {command} --format json")).stdout)
-        .unwrap()
-}
-
-/// Later releases may add keys.
+/// What `program` says for `view`: its JSON, or the lines of an export.
 #[track_caller]
-fn assert_has(found: &Value, expected: &Value, at: &str) {
+pub fn answer(sandbox: &Sandbox, program: &str, view: &str) -> Value {
+    if view.starts_with("export") {
+        return sandbox.run(&format!("{program} {view}")).stdout.lines().collect();
+    }
+    serde_json::from_str(&sandbox.run(&format!("{program} {view} --format json")).stdout).unwrap()
+}
+
+/// The opening words of each warning, since a later release may word its advice better. It may also
+/// group the warnings about missing binaries in another way, so those count as one.
+fn subjects(warnings: &Value) -> BTreeSet<String> {
+    const MISSING: &str = "was deleted or rebuilt";
+    let texts = warnings.as_array().unwrap().iter().map(|warning| warning.as_str().unwrap());
+    let texts = texts.map(|text| if text.contains(MISSING) { MISSING } else { text });
+    texts.map(|text| text.chars().take(60).collect()).collect()
+}
+
+/// Asserts that `found` has all that `expected` has. Later releases may add keys.
+#[track_caller]
+pub fn assert_has(found: &Value, expected: &Value, at: &str) {
     match (found, expected) {
-        (_, Value::Object(keys)) => {
-            keys.iter().for_each(|(key, own)| assert_has(&found[key], own, &format!("{at}.{key}")))
+        (Value::Object(found), Value::Object(expected)) => {
+            for (key, expected) in expected {
+                let Some(found) = found.get(key) else { panic!("{at} lacks the key {key}") };
+                if key == "warnings" {
+                    assert_eq!(subjects(found), subjects(expected), "{at}.warnings");
+                } else {
+                    assert_has(found, expected, &format!("{at}.{key}"));
+                }
+            }
         }
         (Value::Array(found), Value::Array(expected)) => {
-            assert_eq!(found.len(), expected.len(), "{at}");
-            found
-                .iter()
-                .zip(expected)
-                .for_each(|(found, expected)| assert_has(found, expected, at));
+            for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+                assert_has(found, expected, &format!("{at}[{index}]"));
+            }
+            assert_eq!(found.len(), expected.len(), "the length of {at}");
         }
         (Value::Number(found), Value::Number(expected)) => {
+            let [found, expected] = [found, expected].map(|number| number.as_f64().unwrap());
             assert!(
-                (found.as_f64().unwrap() / expected.as_f64().unwrap() - 1.0).abs() < 1e-9
-                    || found.as_f64() == expected.as_f64(),
+                (found - expected).abs() <= 1e-9 * expected.abs(),
                 "{at}: {found}, not {expected}"
-            )
+            );
         }
         _ => assert_eq!(found, expected, "{at}"),
     }
 }
 
-#[test]
-fn stored_profiles_and_journals_give_their_reports() {
-    let sandbox = with_copies();
-    for name in ["x86-64", "aarch64"] {
-        let expected: serde_json::Map<_, _> =
-            serde_json::from_str(&frozen(&format!("{name}/expected.json"))).unwrap();
-        sandbox.run(&format!("mkdir alone{name}; mv {name}/profile alone{name}"));
-        for (view, expected) in &expected {
-            assert_has(
-                &output(&sandbox, &format!("{view} alone{name}")),
-                expected,
-                &format!("{name} {view}"),
-            );
-        }
-        for view in FROM_JOURNALS.map(|options| format!("report -n 0 {options}")) {
-            assert_has(
-                &output(&sandbox, &format!("{view} {name}")),
-                &expected[&view],
-                &format!("journal of {name} {view}"),
-            );
+/// Checks the stored run `name` in each form in which a user may have kept it.
+fn assert_opens_whole(name: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.copy_stored(name);
+    for (form, preparation, answers) in [
+        ("profile-alone", "cd $form; rm -rf *.journal run.json images", "expected.json"),
+        ("untouched", "", "expected.json"),
+        ("journals-alone", "rm $form/profile; isolated merge $form", "expected-journals.json"),
+        // The names of the missing libraries then come from the old profile.
+        ("merged-again", "isolated merge $form", "expected.json"),
+    ] {
+        sandbox.run(&format!("form={form}; cp -r {name} $form; {preparation}"));
+        let answers: Map<_, _> =
+            serde_json::from_str(&stored_text(&format!("{name}/{answers}"))).unwrap();
+        for (view, expected) in &answers {
+            let view = format!("{view} {form}");
+            assert_has(&answer(&sandbox, "hpcrun-rs", &view), expected, &format!("`{view}`"));
         }
     }
+}
+
+/// Two ranks of two OpenMP threads, with a counter and a rate that eases.
+#[test]
+fn a_hybrid_run_from_x86_64_opens_whole() {
+    assert_opens_whole("x86-64");
+}
+
+#[test]
+fn an_openmp_run_from_aarch64_opens_whole() {
+    assert_opens_whole("aarch64");
+}
+
+/// Three hosts, of which one refuses to sample and one lacks a counter, with pauses and phases.
+#[test]
+fn a_run_on_a_cluster_opens_whole() {
+    assert_opens_whole("cluster");
+}
+
+/// Killed with its collector, so the journal has no ending. It has kernel frames, generated code,
+/// loops, blocked time, and stacks that are recovered, uncertain and broken.
+#[test]
+fn a_killed_run_opens_whole() {
+    assert_opens_whole("killed");
+}
+
+/// The journal is a checkpoint, and the profile is large enough to hold pooled threads and findings.
+#[test]
+fn a_long_run_of_many_threads_opens_whole() {
+    assert_opens_whole("long");
 }
 
 fn add_keys(value: &Value, path: &str, keys: &mut BTreeSet<String>) {
@@ -100,10 +130,13 @@ fn add_keys(value: &Value, path: &str, keys: &mut BTreeSet<String>) {
 
 #[test]
 fn json_keeps_every_key_and_its_type() {
-    let sandbox = with_copies();
-    for section in frozen("keys.txt").split("\n\n") {
-        let ((command, expected), mut keys) = (section.split_once('\n').unwrap(), BTreeSet::new());
-        add_keys(&output(&sandbox, command), "", &mut keys);
+    let sandbox = Sandbox::new();
+    sandbox.copy_stored("x86-64");
+    sandbox.copy_stored("aarch64");
+    for section in stored_text("keys.txt").split("\n\n") {
+        let (command, expected) = section.split_once('\n').unwrap();
+        let mut keys = BTreeSet::new();
+        add_keys(&answer(&sandbox, "hpcrun-rs", command), "", &mut keys);
         let missing: Vec<_> =
             expected.split_whitespace().filter(|key| !keys.contains(*key)).collect();
         assert!(missing.is_empty(), "{command} lacks {missing:?}");

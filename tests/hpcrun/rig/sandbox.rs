@@ -56,6 +56,11 @@ pub fn source_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A text file in `tests/frozen`.
+pub fn stored_text(name: &str) -> String {
+    fs::read_to_string(source_root().join("tests/frozen").join(name)).expect(name)
+}
+
 /// The number of the line that says `LINE mark`.
 pub fn marked_line(workload: &str, mark: &str) -> usize {
     let text = fs::read_to_string(source_root().join("tests/workloads").join(workload)).unwrap();
@@ -185,6 +190,13 @@ impl Sandbox {
     pub fn record(&self, arguments: &str) -> (Ran, Profile<'_>) {
         let directory = format!("profile{}", self.jobs_started.load(Ordering::Relaxed));
         (self.run(&format!("hpcrun-rs -o {directory} {arguments}")), self.profile(&directory))
+    }
+
+    /// Copies a run of `tests/frozen` into a directory of the same name.
+    pub fn copy_stored(&self, name: &str) {
+        let run = source_root().join("tests/frozen").join(name).join("run");
+        let copy = format!("mkdir -p {name}; cp -r '{}'/. {name}; chmod -R a+rwX .", run.display());
+        self.start_as_root(&copy).wait().succeeded(&copy);
     }
 
     /// The default output directories.
