@@ -1,13 +1,12 @@
-//! A day of 128 threads, replayed from LAMMPS's stacks through the collector's tally and journal.
+//! A day of 128 threads, replayed from LAMMPS's stacks through the collector's aggregator and
+//! journal.
 //!
 //! `docs/performance.md` has the results.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../src/collect"]
 mod collect {
-    pub mod paths;
-    pub mod tally;
-    pub mod timeline;
+    pub mod aggregator;
 }
 mod figures;
 #[allow(dead_code, unused_imports)]
@@ -20,7 +19,7 @@ mod workloads;
 
 use std::process::ExitCode;
 
-use collect::tally::{Taken, Tally, Tick};
+use collect::aggregator::{Aggregator, PendingSample, Tick};
 use figures::{bytes_in, cost_of, report, seconds_of, summary_of};
 use hpcrun_sampler::{Cause, EASING};
 use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
@@ -72,9 +71,9 @@ fn main() -> ExitCode {
     let mut host = real.host.clone().expect("it is there");
     let (start, mut journal) =
         (host.now, Directory::at(&day).create_journal("day").expect("it can be made"));
-    let (mut tally, mut truth, mut sampled_until, mut disk) =
-        (Tally::new(PERIOD, start), vec![0; THREADS as usize], start, 0.0f64);
-    let mut taken = Taken {
+    let (mut aggregator, mut truth, mut sampled_until, mut disk) =
+        (Aggregator::new(PERIOD, start), vec![0; THREADS as usize], start, 0.0f64);
+    let mut pending = PendingSample {
         thread: 0,
         cause: Cause::Clock(PERIOD),
         time: 0,
@@ -85,21 +84,21 @@ fn main() -> ExitCode {
     let mut longest_checkpoint = 0.0f64;
     for flush in 1..=FLUSHES {
         host.now = start + flush * FLUSH;
-        let (samples, period, stride) =
-            ((host.now - sampled_until) / tally.period, tally.period, tally.timeline.stride());
+        let (period, stride) = (aggregator.period, aggregator.timeline.stride());
+        let samples = (host.now - sampled_until) / period;
         for thread in 0..THREADS {
             for time in (0..samples).map(|sample| sampled_until + sample * period) {
-                let ticks = tally.timeline.ticks(time..time + period).step_by(stride as usize);
-                taken.ticks.clear();
-                taken.ticks.extend(ticks.map(|first| Tick {
+                let ticks = aggregator.timeline.ticks(time..time + period).step_by(stride as usize);
+                pending.ticks.clear();
+                pending.ticks.extend(ticks.map(|first| Tick {
                     first,
                     count: stride as u32,
                     phase: Some(1),
                 }));
-                (taken.thread, taken.cause) = (thread, Cause::Clock(period));
+                (pending.thread, pending.cause) = (thread, Cause::Clock(period));
                 let stack =
                     draws[workloads::draw([thread, (time / PERIOD) as u32]) as usize % draws.len()];
-                tally.add(&taken, &stacks[stack], Ending::Whole(Trust::Exact));
+                aggregator.add(&pending, &stacks[stack], Ending::Whole(Trust::Exact));
             }
             truth[thread as usize] += samples * period;
         }
@@ -129,12 +128,12 @@ fn main() -> ExitCode {
             ..real.ranks[0].clone()
         };
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
-        tally.fill(&mut batch);
+        aggregator.fill(&mut batch);
         journal.append(&batch.to_chunk().expect("it can be packed")).expect("there is room");
         longest_checkpoint = longest_checkpoint.max(seconds_of(await_checkpoint));
         if flush == EASED_FLUSH {
-            (tally.period, host.eased) = (PERIOD * EASING, Some((host.now, PERIOD * EASING)));
-            tally.timeline.thin_to(EASING);
+            (aggregator.period, host.eased) = (PERIOD * EASING, Some((host.now, PERIOD * EASING)));
+            aggregator.timeline.thin_to(EASING);
         }
         disk = disk.max(bytes_in(&day, ""));
     }
@@ -154,9 +153,9 @@ fn main() -> ExitCode {
     let number = summary_of(&day);
     assert_eq!(
         [number("/samples"), number("/cpu_seconds")],
-        [tally.samples as f64, truth.iter().sum::<u64>() as f64 / 1e9]
+        [aggregator.samples as f64, truth.iter().sum::<u64>() as f64 / 1e9]
     );
-    println!("{THREADS} threads for a day, with {} samples and exact totals:", tally.samples);
+    println!("{THREADS} threads for a day, with {} samples and exact totals:", aggregator.samples);
     let figures = [
         ("collector's peak memory, MB", memory, Some(200.0)),
         ("largest journal, MB", disk / 1e6, Some(200.0)),

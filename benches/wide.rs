@@ -6,24 +6,16 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../src/collect"]
 mod collect {
-    pub mod activity;
-    pub mod backlog;
+    pub mod aggregator;
     pub mod clock;
-    pub mod cpu_time;
-    pub mod gate;
+    pub mod host;
     pub mod images;
-    pub mod losses;
     pub mod maps;
-    pub mod observer;
-    pub mod paths;
     pub mod pcontrol;
-    pub mod placement;
-    pub mod privileged;
     pub mod ranks;
-    pub mod setting;
-    pub mod tally;
+    pub mod sources;
     pub mod tasks;
-    pub mod timeline;
+    pub mod window;
 }
 mod figures;
 #[allow(dead_code, unused_imports)]
@@ -40,11 +32,11 @@ mod workloads;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
+use collect::aggregator::Aggregator;
 use collect::clock::Clock;
-use collect::gate::Gate;
-use collect::observer::Observer;
 use collect::ranks::Slot;
-use collect::tally::Tally;
+use collect::sources::cpu::CpuSource;
+use collect::window::MeasurementWindow;
 use figures::{report, seconds_of};
 use hpcrun_sampler::{Body, CounterPlan, Machine, RingPlan, Sampler, Start, TargetId, replay};
 use store::{Batch, Measure, RankKey};
@@ -79,20 +71,19 @@ fn capture(pid: i32, window: u32) -> Vec<Vec<u8>> {
 
 /// Time passes as the collector takes it. A ring is freed only at the end of a drain. Returns the
 /// samples that were lost, the nanoseconds for each of the others, and the fullest ring in percent.
-fn replay_host((pid, cpus): (i32, u32), samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
-    let (clock, measure) = (
-        Clock::new(),
-        Measure {
-            frequency: 499,
-            ease_after_nanos: None,
-            events: Vec::new(),
-            delay_nanos: 0,
-            duration_nanos: None,
-            starts_paused: false,
-        },
-    );
-    let mut observer = Observer::new(Tally::new(PERIOD, clock.unix_now()), Gate::new(&measure));
-    observer.targets.extend((0..cpus).map(|cpu| (TargetId(cpu), (Slot(0), RankKey::default()))));
+fn replay_host(pid: i32, cpus: u32, samples: &[Vec<u8>], plan: RingPlan) -> [f64; 3] {
+    let clock = Clock::new();
+    let measure = Measure {
+        frequency: 499,
+        ease_after_nanos: None,
+        events: Vec::new(),
+        delay_nanos: 0,
+        duration_nanos: None,
+        starts_paused: false,
+    };
+    let mut source =
+        CpuSource::new(Aggregator::new(PERIOD, clock.unix_now()), MeasurementWindow::new(&measure));
+    source.targets.extend((0..cpus).map(|cpu| (TargetId(cpu), (Slot(0), RankKey::default()))));
     let threads =
         procfs::process::Process::new(pid).and_then(|process| process.tasks()).expect("it runs");
     let tids: Vec<_> = threads.flatten().map(|thread| thread.tid).collect();
@@ -123,7 +114,7 @@ fn replay_host((pid, cpus): (i32, u32), samples: &[Vec<u8>], plan: RingPlan) -> 
         }
         let (rings, drained) = (rings.iter().map(Vec::as_slice).collect::<Vec<_>>(), now / PERIOD);
         let draining =
-            seconds_of(|| replay(&rings, PERIOD, |record| observer.handle(record, &clock)));
+            seconds_of(|| replay(&rings, PERIOD, |record| source.handle(record, &clock)));
         now += (1e9 * draining) as u64;
         let held = now / PERIOD - read;
         (lost, fullest, read) =
@@ -131,17 +122,19 @@ fn replay_host((pid, cpus): (i32, u32), samples: &[Vec<u8>], plan: RingPlan) -> 
         busy += draining;
         if now >= flushed + FLUSH {
             let flushing = seconds_of(|| {
-                let (mut batch, Observer { tasks, tally, .. }) = (Batch::default(), &mut observer);
-                tasks.fill(&mut batch, tally, &clock, false);
-                tally.fill(&mut batch);
+                let (mut batch, CpuSource { tasks, aggregator, .. }) =
+                    (Batch::default(), &mut source);
+                tasks.fill(&mut batch, aggregator, &clock, false);
+                aggregator.fill(&mut batch);
                 exact += batch.times.iter().map(|times| times.stacks.exact).sum::<u64>();
                 batch.to_chunk().expect("it can be packed");
             });
             (flushed, now, busy) = (now, now + (1e9 * flushing) as u64, busy + flushing);
         }
     }
-    assert!(exact as f64 > 0.9 * observer.tally.samples as f64, "{exact} exact stacks");
-    [lost as f64, 1e9 * busy / observer.tally.samples as f64, 100.0 * fullest as f64 / room as f64]
+    assert!(exact as f64 > 0.9 * source.aggregator.samples as f64, "{exact} exact stacks");
+    let nanos_per_sample = 1e9 * busy / source.aggregator.samples as f64;
+    [lost as f64, nanos_per_sample, 100.0 * fullest as f64 / room as f64]
 }
 
 fn main() -> ExitCode {
@@ -165,7 +158,7 @@ fn main() -> ExitCode {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGSTOP)
         .expect("it runs");
     let hosts = [2, CPUS].map(|cpus| {
-        (cpus, (0..5).map(|_| replay_host((pid, cpus), &samples, plan)).collect::<Vec<_>>())
+        (cpus, (0..5).map(|_| replay_host(pid, cpus, &samples, plan)).collect::<Vec<_>>())
     });
     chain.kill().and_then(|()| chain.wait()).expect("it ends");
     let mut is_met = true;

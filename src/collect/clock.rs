@@ -31,7 +31,7 @@ impl Clock {
         Self { unix_at_zero: unix_nanos().wrapping_sub(clock.now()), ..clock }
     }
 
-    /// On the clock of the records.
+    /// The time on the monotonic clock that stamps the records.
     pub fn now(&self) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
         (now.as_nanos() as u64).wrapping_add_signed(-self.namespace_offset)
@@ -50,8 +50,8 @@ pub fn modified_nanos(metadata: &fs::Metadata) -> u64 {
     metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec()) as u64
 }
 
-/// Creates the journal, and compares this host's clock with the one that stamps it.
-pub fn compare(
+/// Creates the journal, and compares this host's clock with the one that set the new file's time.
+pub fn compare_with_file_system(
     create: impl FnOnce() -> io::Result<JournalWriter>,
 ) -> io::Result<(JournalWriter, ClockRecord)> {
     let before = unix_nanos();
@@ -61,7 +61,8 @@ pub fn compare(
     let name = if fstatfs(journal.file())?.filesystem_type() == NFS_SUPER_MAGIC {
         Some("the file server".to_owned())
     } else if is_on_network(journal.file()) {
-        // Lustre and its kin let each client stamp its own files.
+        // Lustre and similar file systems let each client stamp its own files, so they offer no
+        // common clock.
         None
     } else {
         fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
@@ -73,6 +74,8 @@ pub fn compare(
     Ok((journal, ClockRecord { synchronised_within: synchronised_within(), reference }))
 }
 
+/// The kernel's bound on this clock's error in nanoseconds, if a service such as NTP keeps it
+/// synchronised.
 #[allow(unsafe_code)]
 fn synchronised_within() -> Option<u64> {
     // SAFETY: all zeros is a valid `timex`.

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::sched::{CpuSet, sched_setaffinity};
-
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, setsid};
 

@@ -1,31 +1,36 @@
-//! When a long run has samples enough for its rate to drop.
+//! Decides when a long run has enough samples for its sampling rate to be eased (lowered).
 
-/// Threads with fewer samples each would hardly be sampled at all after that.
+/// With fewer samples than this for each thread, threads are so brief that the lower rate would
+/// hardly sample them at all.
 const SAMPLES_FOR_A_THREAD: u64 = 500;
 
-/// How long a run has given samples, which leaves out a delay and pauses.
-pub struct Age {
-    nanos: u64,
-    /// The time and the samples at the last flush.
-    last: (u64, u64),
+pub struct Easing {
+    /// The nanoseconds for which the run has given samples, which leaves out a delay and pauses.
+    age: u64,
+    minimum_age: u64,
+    last_flush: u64,
+    samples_at_last_flush: u64,
 }
 
-impl Age {
-    pub fn at(start: u64) -> Self {
-        Self { nanos: 0, last: (start, 0) }
+impl Easing {
+    pub fn new(start: u64, minimum_age: u64) -> Self {
+        Self { age: 0, minimum_age, last_flush: start, samples_at_last_flush: 0 }
     }
 
-    pub fn advance(&mut self, now: u64, samples: u64) -> u64 {
-        let (then, before) = std::mem::replace(&mut self.last, (now, samples));
-        self.nanos += if samples > before { now.saturating_sub(then) } else { 0 };
-        self.nanos
+    /// Called at each flush, with the number of samples in the whole run.
+    pub fn advance(&mut self, now: u64, samples: u64) {
+        if samples > self.samples_at_last_flush {
+            self.age += now.saturating_sub(self.last_flush);
+        }
+        (self.last_flush, self.samples_at_last_flush) = (now, samples);
     }
-}
 
-/// `after` is how old the run must be, and `period` its first. A job that has mostly slept
-/// needs the samples that are to come.
-pub fn is_due([age, after]: [u64; 2], period: u64, samples: u64, threads: u32) -> bool {
-    age >= after && samples >= (after / period / 2).max(SAMPLES_FOR_A_THREAD * u64::from(threads))
+    /// `period` is the sampling period before easing. A job that has mostly slept is not eased,
+    /// since it needs the samples that are still to come.
+    pub fn is_due(&self, period: u64, samples: u64, threads: u32) -> bool {
+        let needed = (self.minimum_age / period / 2).max(SAMPLES_FOR_A_THREAD * u64::from(threads));
+        self.age >= self.minimum_age && samples >= needed
+    }
 }
 
 #[cfg(test)]
@@ -34,16 +39,21 @@ mod tests {
 
     #[test]
     fn a_delay_and_a_pause_do_not_age_a_run() {
-        let mut age = Age::at(100);
+        let mut easing = Easing::new(100, 0);
         let flushes = [(700, 0), (701, 5), (900, 5), (902, 9)];
-        assert_eq!(flushes.map(|(now, samples)| age.advance(now, samples)), [0, 1, 1, 3]);
+        let ages = flushes.map(|(now, samples)| {
+            easing.advance(now, samples);
+            easing.age
+        });
+        assert_eq!(ages, [0, 1, 1, 3]);
     }
 
     #[test]
     fn only_an_old_busy_run_of_lasting_threads_is_eased() {
-        assert!(is_due([10_000, 10_000], 1, 10_000, 3));
-        assert!(!is_due([9999, 10_000], 1, 1_000_000, 100), "too young");
-        assert!(!is_due([90_000, 10_000], 1, 4000, 1), "mostly asleep");
-        assert!(!is_due([90_000, 10_000], 1, 90_000, 1000), "brief threads");
+        let aged = |age| Easing { age, ..Easing::new(0, 10_000) };
+        assert!(aged(10_000).is_due(1, 10_000, 3));
+        assert!(!aged(9999).is_due(1, 1_000_000, 100), "too young");
+        assert!(!aged(90_000).is_due(1, 4000, 1), "mostly asleep");
+        assert!(!aged(90_000).is_due(1, 90_000, 1000), "brief threads");
     }
 }

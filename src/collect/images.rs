@@ -1,8 +1,11 @@
-//! Opening the very file that a process mapped, once for all processes.
+//! Finds and opens the file behind each code mapping, once for all processes.
+//!
+//! The path alone is not enough: the file may have been replaced or deleted since it was mapped, or
+//! be in a container. So each candidate is checked against the build id or the inode that the
+//! kernel reported.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -10,7 +13,6 @@ use std::sync::Arc;
 
 use hpcrun_sampler::{FileIdentity, Mapping};
 use hpcrun_unwinder::{ElfError, ElfFile, ImageId, Unwinder};
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::{TICK_NANOS, modified_nanos, unix_nanos};
@@ -22,11 +24,13 @@ const VDSO: &[u8] = b"[vdso]";
 const UNUSED_LIMIT: usize = 128;
 /// A process that keeps mapping a file which cannot be opened gets this many tries in each drain.
 const TRIES: u32 = 4;
-/// Files that are gone, as those in memory always are, can each have a new name. A process gets this
-/// many tries at them in each drain. The rest count as generated code, which they nearly always are.
+/// Deleted files, which include all files in memory, can each have a new name. A process gets this
+/// many failed tries at them in each drain. The rest count as generated code, which they nearly
+/// always are.
 const DELETED_TRIES: u32 = 16;
-/// So do files in memory once there are this many images, each of which takes memory for good.
-const CROWD: usize = 1 << 12;
+/// Once there are this many images, files in memory that cannot be opened count as generated code
+/// too, since each image takes memory for good.
+const MANY_IMAGES: usize = 1 << 12;
 const DELETED: &[u8] = b" (deleted)";
 const IN_MEMORY: &[u8] = b"/memfd:";
 
@@ -54,7 +58,7 @@ pub struct Image {
     pub problem: Option<String>,
     /// When the file was written, in nanoseconds since 1970.
     pub modified: u64,
-    /// What the file was when it was opened.
+    /// The file's identity when it was opened.
     key: Key,
 }
 
@@ -77,26 +81,26 @@ impl Image {
 pub struct Images {
     ids: FxHashMap<(Key, Vec<u8>), ImageId>,
     unsampled: FxHashMap<ImageId, Image>,
-    /// Sampled, and not yet found damaged.
-    watched: Vec<(ImageId, PathBuf)>,
+    /// The sampled images whose unwind information has not been found damaged yet.
+    undamaged: Vec<(ImageId, PathBuf)>,
     newly_sampled: Vec<Image>,
     is_sampled: Vec<bool>,
     generated: Option<ImageId>,
-    /// By process and path: what its mappings in this drain were found to be.
+    /// The image that each process and path resolved to in this drain.
     recent: FxHashMap<(i32, Vec<u8>), Recent>,
-    /// By process: its mappings in this drain of files that are gone, and could not be opened.
+    /// For each process, the number of deleted files that could not be opened in this drain.
     deleted: FxHashMap<i32, u32>,
 }
 
 #[derive(Clone, Copy)]
 struct Recent {
     image: ImageId,
-    /// For a file that was opened, and that the kernel names by its inode.
+    /// The inode, if the file was opened and the kernel identifies it by inode.
     inode: Option<u64>,
     failures: u32,
 }
 
-/// A mapping, with whose it is and when it was made, in nanoseconds since 1970.
+/// A mapping, its process, and when it was made, in nanoseconds since 1970.
 #[derive(Clone, Copy)]
 pub struct Mapped<'a> {
     pub pid: i32,
@@ -112,7 +116,8 @@ impl Mapped<'_> {
         }
     }
 
-    /// A file can be written over, and a new file can take a freed inode.
+    /// Whether `metadata` is of the mapped file. The same inode is not enough: a file can be
+    /// written over, and a new file can take a freed inode.
     fn is_of_inode(&self, inode: u64, metadata: &fs::Metadata) -> bool {
         let modified = modified_nanos(metadata);
         // A file's time lags, so a write that seems just before the mapping may have come after.
@@ -133,8 +138,9 @@ impl Mapped<'_> {
 }
 
 impl Images {
-    /// All records of one drain are older than any look at a file during it, so a second look at the
-    /// same one would tell nothing new. That keeps a storm of mappings cheap.
+    /// Clears the caches of the last drain. All records of a drain are older than any check of a
+    /// file during it, so a second check of the same file would tell nothing new. Skipping it keeps
+    /// a storm of mappings cheap.
     pub fn start_drain(&mut self) {
         self.recent.clear();
         self.deleted.clear();
@@ -179,7 +185,8 @@ impl Images {
     }
 
     fn look_up(&mut self, unwinder: &mut Unwinder, mapped: Mapped) -> ImageId {
-        let (Mapped { pid, mapping, .. }, is_file) = (mapped, is_file(mapped.mapping));
+        let Mapped { pid, mapping, .. } = mapped;
+        let is_file = is_file(mapping);
         let path = match mapping.path {
             path if is_file => path.strip_suffix(DELETED).unwrap_or(path),
             VDSO => VDSO,
@@ -205,7 +212,7 @@ impl Images {
             None => (Key::NoFile, (path == VDSO).then(own_vdso).flatten(), None),
             Some(Ok((key, elf))) => (key, Some(elf), None),
             // Compilers at run time map their code from memory files.
-            Some(Err(_)) if path.starts_with(IN_MEMORY) && self.is_sampled.len() > CROWD => {
+            Some(Err(_)) if path.starts_with(IN_MEMORY) && self.is_sampled.len() > MANY_IMAGES => {
                 return self.generated(unwinder, mapped);
             }
             Some(Err(_)) if path.starts_with(IN_MEMORY) => (Key::NoFile, None, None),
@@ -214,7 +221,8 @@ impl Images {
         let alias = known.filter(|_| elf.is_some());
         let id = *self.ids.entry((key.clone(), path.into())).or_insert_with(|| {
             let metadata = elf.as_ref().and_then(|elf| elf.file().ok()?.metadata().ok());
-            let (elf, modified) = (elf.map(Arc::new), metadata.as_ref().map_or(0, modified_nanos));
+            let modified = metadata.as_ref().map_or(0, modified_nanos);
+            let elf = elf.map(Arc::new);
             let id = unwinder.add_image(elf.clone());
             self.unsampled
                 .insert(id, Image { id, path: as_path.into(), elf, problem, modified, key });
@@ -233,13 +241,14 @@ impl Images {
     }
 
     pub fn take_newly_sampled(&mut self) -> Vec<Image> {
-        self.watched.extend(self.newly_sampled.iter().map(|image| (image.id, image.path.clone())));
+        self.undamaged
+            .extend(self.newly_sampled.iter().map(|image| (image.id, image.path.clone())));
         std::mem::take(&mut self.newly_sampled)
     }
 
     /// One warning for each image in which a walk has met damage.
     pub fn take_damage(&mut self, unwinder: &Unwinder) -> impl Iterator<Item = String> {
-        self.watched
+        self.undamaged
             .extract_if(.., |(id, _)| unwinder.is_damaged(*id))
             .map(|(_, path)| format!("the unwind information in {} is damaged", path.display()))
     }
@@ -260,7 +269,8 @@ fn is_file(mapping: &Mapping) -> bool {
     mapping.path.starts_with(b"/") && !mapping.path.starts_with(b"//")
 }
 
-/// Tries the file as the process sees it, as we see it, and by the kernel's own links to it.
+/// Tries the path as the process sees it, as the collector sees it, and then the kernel's own links
+/// to the file.
 fn open(path: &Path, mapped: Mapped) -> Result<(Key, ElfFile), String> {
     let Mapped { pid, mapping, .. } = mapped;
     let process = PathBuf::from(format!("/proc/{pid}"));
@@ -295,7 +305,7 @@ fn open(path: &Path, mapped: Mapped) -> Result<(Key, ElfFile), String> {
         .unwrap_or("it was deleted, replaced or written to around the time it was loaded".into()))
 }
 
-/// Overlay file systems change the high bits.
+/// Compares only the low bits, since overlay file systems change the high ones.
 fn is_same_inode(one: u64, other: u64) -> bool {
     one as u32 == other as u32
 }
@@ -304,7 +314,7 @@ fn as_seen_by(pid: i32, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Every 64-bit process on a host has the same one.
+/// The collector's vdso serves for all, since every 64-bit process on a host has the same one.
 fn own_vdso() -> Option<ElfFile> {
     let mut place = None;
     for_each_mapping(std::process::id() as i32, |mapping| {

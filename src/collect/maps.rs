@@ -7,27 +7,25 @@ use hpcrun_unwinder::AddressSpace;
 
 use super::clock::Clock;
 
-/// A process can gain this many regions, and double them, before `/proc` is asked which are left.
+/// `/proc` is asked which regions are still mapped once a process has this many more than twice
+/// those kept the last time.
 const SPARE_REGIONS: usize = 1 << 12;
 
-/// The kernel reports no unmapping, so a program that keeps mapping code would fill our memory.
+/// Removes unmapped regions from an address space. The kernel reports no unmapping, so a program
+/// that keeps mapping code would otherwise fill the collector's memory.
 #[derive(Default)]
 pub struct Pruning {
-    /// The regions that were left the last time.
+    /// The number of regions after the last pruning.
     kept: usize,
-    /// What `/proc` said at this time. It holds once the records have caught up with that.
+    /// When `/proc` was read, and the ranges that it listed. They are applied once the records have
+    /// caught up with that time.
     mapped: Option<(u64, Vec<Range<u64>>)>,
 }
 
 impl Pruning {
-    pub fn before_mapping(
-        &mut self,
-        space: &mut AddressSpace,
-        (pid, time): (i32, u64),
-        clock: &Clock,
-    ) {
+    pub fn before_mapping(&mut self, space: &mut AddressSpace, pid: i32, time: u64, clock: &Clock) {
         if let Some((_, mapped)) = self.mapped.take_if(|(asked, _)| *asked <= time) {
-            // An empty list is of a process that has gone.
+            // An empty list means that the process has gone.
             if !mapped.is_empty() {
                 space.keep_only(&mapped);
             }
@@ -40,7 +38,7 @@ impl Pruning {
     }
 }
 
-/// Visits nothing if the process is gone.
+/// Visits the process's executable mappings, or none if it is gone.
 pub fn for_each_mapping(pid: i32, visit: impl FnMut(Mapping)) {
     let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     maps.split(|&byte| byte == b'\n').filter_map(parse_executable).for_each(visit);

@@ -1,31 +1,29 @@
-//! The collector: one process per host and run, from the sampler through the unwinder to the
-//! journal. One thread drains the rings and never waits for a disk; others write.
+//! The collector: one process per host and run, which turns the kernel's records into a journal.
+//!
+//! ```text
+//! kernel --> sources --> aggregator --flush--> output --> journal
+//! ```
+//!
+//! - `sources` take the measurements: CPU samples, off-CPU samples and counters.
+//! - `aggregator` sums the samples by thread and call path until the next flush.
+//! - `output` encodes and writes each flush on other threads, so the thread that drains the rings
+//!   never waits for a disk.
+//! - `recorder` drives these, and `ranks` talks to the ranks' wrappers.
 
-mod activity;
-mod backlog;
+mod aggregator;
 mod clock;
-mod counting;
-mod cpu_time;
 mod detach;
 mod easing;
-mod gate;
+mod host;
 mod images;
-mod keep;
-mod lookout;
-mod losses;
 mod maps;
-mod observer;
 mod output;
-mod paths;
 mod pcontrol;
-mod placement;
-mod privileged;
 mod ranks;
 mod recorder;
-mod setting;
-mod tally;
+mod sources;
 mod tasks;
-mod timeline;
+mod window;
 
 use std::time::{Duration, Instant};
 
@@ -40,7 +38,8 @@ use crate::link::{Listener, Ticket, host_name};
 use crate::model::Cpu;
 use crate::store::{HostRecord, Log};
 
-/// Half of the second that an ending may cost: a cut stack can wait one flush for its callers.
+/// Samples must reach the journal within a second, and a truncated stack can wait one extra flush
+/// for its callers.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -48,9 +47,9 @@ struct Collector {
     ranks: Ranks,
     clock: Clock,
     host: HostRecord,
-    /// Until it has been written.
+    /// The CPU model, which only the first flush writes.
     cpu: Option<Cpu>,
-    /// Or why this host's ranks run unprofiled.
+    /// The error says why this host's ranks run unprofiled.
     recorder: Result<Recorder, String>,
     output: Option<Output>,
 }
@@ -58,25 +57,23 @@ struct Collector {
 /// Serves the host's wrappers until the last has gone.
 pub fn serve(listener: Listener, ticket: &Ticket) {
     let mut collector = Collector::new(listener, ticket);
-    let (mut next_flush, mut pause) = (Instant::now() + FLUSH_INTERVAL, IDLE_PAUSE);
+    let mut next_flush = Instant::now() + FLUSH_INTERVAL;
+    let mut pause = IDLE_PAUSE;
     while !collector.ranks.are_done() {
         collector.wait(pause.min(next_flush.saturating_duration_since(Instant::now())));
-        let is_eventful = collector.hear_wrappers();
+        let has_new_rank = collector.handle_wrappers();
         if let Ok(recorder) = &mut collector.recorder {
-            let before = collector.clock.unix_now();
-            pause = recorder.drain(&collector.clock).min(if recorder.is_eased() {
-                FLUSH_INTERVAL
-            } else {
-                IDLE_PAUSE
-            });
-            for (slot, threads) in recorder.take_questions() {
-                collector.ranks.ask_where(slot, threads, before);
+            let drain_start = collector.clock.unix_now();
+            let longest_pause = if recorder.is_eased() { FLUSH_INTERVAL } else { IDLE_PAUSE };
+            pause = recorder.drain(&collector.clock).min(longest_pause);
+            for (slot, threads) in recorder.take_locate_requests() {
+                collector.ranks.ask_to_locate(slot, threads, drain_start);
             }
             for (slot, pid) in recorder.tasks().take_unreadable() {
                 collector.ranks.ask_for_memory(slot, pid);
             }
         }
-        if is_eventful {
+        if has_new_rank {
             pause = pause.min(recorder::STARTING_PAUSE);
         }
         if Instant::now() >= next_flush {
@@ -89,8 +86,10 @@ pub fn serve(listener: Listener, ticket: &Ticket) {
 
 impl Collector {
     fn new(listener: Listener, ticket: &Ticket) -> Self {
-        let (clock, directory, name) = (Clock::new(), ticket.directory(), host_name());
-        let started = clock::compare(|| directory.create_journal(&name));
+        let clock = Clock::new();
+        let directory = ticket.directory();
+        let name = host_name();
+        let started = clock::compare_with_file_system(|| directory.create_journal(&name));
         let mut recorder = match &started {
             Ok(_) => Recorder::new(&ticket.measure, &clock).map_err(|error| error.to_string()),
             Err(error) => Err(format!(
@@ -99,7 +98,7 @@ impl Collector {
             )),
         };
         let (journal, clock_record) = started.ok().unzip();
-        let (cores, has_other_cores) = placement::cores();
+        let (cores, has_other_cores) = host::cores();
         let host = HostRecord {
             cores,
             has_other_cores,
@@ -112,21 +111,14 @@ impl Collector {
         let output = journal.and_then(|journal| {
             let mut log = Log::beside(journal.path());
             log.take_standard_error();
-            let (version, kernel) = (env!("CARGO_PKG_VERSION"), setting::kernel_release());
+            let (version, kernel) = (env!("CARGO_PKG_VERSION"), host::kernel_release());
             log.note(&format!("hpcrun-rs {version} on Linux {kernel}, {:?}", ticket.measure));
             log.note(&recorder.as_ref().map_or_else(Clone::clone, Recorder::setup));
             let refuse =
                 |error| recorder = Err(format!("the collector cannot start a thread: {error}"));
             Output::start(journal, log, directory).map_err(refuse).ok()
         });
-        Self {
-            ranks: Ranks::new(listener),
-            clock,
-            host,
-            cpu: Some(setting::cpu()),
-            recorder,
-            output,
-        }
+        Self { ranks: Ranks::new(listener), clock, host, cpu: Some(host::cpu()), recorder, output }
     }
 
     fn wait(&self, pause: Duration) {
@@ -134,22 +126,22 @@ impl Collector {
         let all = self.ranks.sockets().chain(rings);
         let mut watched: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let milliseconds = pause.as_micros().div_ceil(1000) as u16;
-        // Whatever ends the wait, the loop looks at everything.
+        // The result does not matter, since the main loop checks every socket and ring anyway.
         poll(&mut watched, PollTimeout::from(milliseconds)).ok();
     }
 
-    /// Returns whether a rank has started.
-    fn hear_wrappers(&mut self) -> bool {
-        let mut has_started = false;
+    /// Handles the wrappers' messages. Returns whether a rank has started.
+    fn handle_wrappers(&mut self) -> bool {
+        let mut has_new_rank = false;
         if self.output.as_ref().is_none_or(Output::is_idle) {
             self.ranks.note_written();
         }
-        for event in self.ranks.hear(self.clock.unix_now()) {
+        for event in self.ranks.receive(self.clock.unix_now()) {
             match (event, &mut self.recorder) {
                 (Event::Arrived(slot, rank), Ok(recorder)) => {
                     let followed = recorder.follow(slot, &rank, &self.clock);
                     self.ranks.welcome(slot, followed.err().map(|error| error.to_string()));
-                    has_started = true;
+                    has_new_rank = true;
                 }
                 (Event::Arrived(slot, _), Err(refusal)) => {
                     self.ranks.welcome(slot, Some(refusal.clone()));
@@ -158,12 +150,12 @@ impl Collector {
                     recorder.tasks().set_memory(pid, memory)
                 }
                 (Event::Located(asked, sleepers), Ok(recorder)) => {
-                    recorder.hear_answer(asked, sleepers, &self.clock)
+                    recorder.handle_located(asked, sleepers, &self.clock)
                 }
                 (Event::Memory(..) | Event::Located(..), Err(_)) => {}
             }
         }
-        has_started
+        has_new_rank
     }
 
     fn flush(&mut self, last: bool) {
@@ -178,7 +170,10 @@ impl Collector {
                 && self.ranks.have_all_exited()
                 && let Some(name) = recorder.tasks().survivor()
             {
-                flush.batch.warnings.push(format!("`{name}` was still running when the command ended, and was not sampled after that. Have the command wait for it."));
+                flush.batch.warnings.push(format!(
+                    "`{name}` was still running when the command ended, and was not sampled \
+                     after that. Have the command wait for it."
+                ));
             }
         }
         output.send(flush);
@@ -195,7 +190,7 @@ impl Collector {
         self.flush(true);
         let closing = self.output.map(Output::close);
         drop(self.recorder);
-        let failure = closing.and_then(|closing| closing.wait(|| self.ranks.ask_for_patience()));
+        let failure = closing.and_then(|closing| closing.wait(|| self.ranks.send_heartbeat()));
         self.ranks.release(failure);
     }
 }

@@ -14,10 +14,11 @@ const ENTRIES: [&str; 2] = ["PMPI_Pcontrol", "MPI_Pcontrol"];
 static ANY_BINDING: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("(?i-u)mpi_pcontrol").expect("it is fixed"));
 
+/// What an image's symbols say about `MPI_Pcontrol`.
 #[derive(Default)]
-struct Facts {
+struct Symbols {
     is_program: bool,
-    /// It imports the function, or is a program that has it.
+    /// The image imports the function, or is a program that defines it.
     calls_it: bool,
     entries: Vec<ImageAddress>,
 }
@@ -32,39 +33,40 @@ pub struct MappedCode {
     pub time: u64,
 }
 
-/// What one process has mapped.
+/// The state of the search in one process.
 #[derive(Clone, Default)]
-pub struct Watch {
-    /// Those whose symbols have not been looked at yet, in order.
+pub struct PcontrolSearch {
+    /// The mappings whose symbols have not been examined yet, oldest first.
     unread: VecDeque<MappedCode>,
     is_wanted: bool,
+    /// The addresses of the function's entry points in the process.
     pub entries: Vec<u64>,
     is_set: bool,
 }
 
 pub struct Pcontrol {
     indexer: Indexer,
-    facts: FxHashMap<ImageId, Pending<Facts>>,
+    symbols: FxHashMap<ImageId, Pending<Symbols>>,
 }
 
-impl Facts {
+impl Symbols {
     fn read(elf: &ElfFile) -> Self {
-        let mut facts = Self { is_program: elf.is_program(), ..Self::default() };
+        let mut symbols = Self { is_program: elf.is_program(), ..Self::default() };
         for (name, address) in elf.symbols_like(&ANY_BINDING) {
-            facts.entries.extend(address.filter(|_| ENTRIES.contains(&name.as_str())));
-            facts.calls_it |= address.is_none() || facts.is_program;
+            symbols.entries.extend(address.filter(|_| ENTRIES.contains(&name.as_str())));
+            symbols.calls_it |= address.is_none() || symbols.is_program;
         }
-        facts.entries.sort_unstable_by_key(|address| address.0);
-        facts.entries.dedup();
-        facts
+        symbols.entries.sort_unstable_by_key(|address| address.0);
+        symbols.entries.dedup();
+        symbols
     }
 
-    fn matter(&self) -> bool {
+    fn are_relevant(&self) -> bool {
         self.calls_it || !self.entries.is_empty()
     }
 }
 
-impl Watch {
+impl PcontrolSearch {
     pub fn has_unread(&self) -> bool {
         !self.unread.is_empty()
     }
@@ -72,33 +74,39 @@ impl Watch {
 
 impl Pcontrol {
     pub fn new(indexer: Indexer) -> Self {
-        Self { indexer, facts: FxHashMap::default() }
+        Self { indexer, symbols: FxHashMap::default() }
     }
 
-    pub fn mapped(&mut self, watch: &mut Watch, code: MappedCode, elf: &Arc<ElfFile>) {
-        let facts = self.facts.entry(code.image).or_insert_with(|| {
+    pub fn note_mapping(
+        &mut self,
+        search: &mut PcontrolSearch,
+        code: MappedCode,
+        elf: &Arc<ElfFile>,
+    ) {
+        let symbols = self.symbols.entry(code.image).or_insert_with(|| {
             let elf = elf.clone();
-            self.indexer.start(move || Facts::read(&elf))
+            self.indexer.start(move || Symbols::read(&elf))
         });
-        if !watch.is_set && (code.is_mpi || facts.get().is_none_or(Facts::matter)) {
-            watch.unread.push_back(code);
+        if !search.is_set && (code.is_mpi || symbols.get().is_none_or(Symbols::are_relevant)) {
+            search.unread.push_back(code);
         }
     }
 
-    /// Goes through the mappings whose symbols have been read. If the breakpoints are now due, returns
-    /// since when. Each one slows the context switches of a virtual machine, so a program that has no
-    /// call gets none, unless `is_needed`.
-    pub fn catch_up(&self, watch: &mut Watch, is_needed: bool) -> Option<u64> {
-        while let Some(facts) = self.facts.get(&watch.unread.front()?.image)?.get() {
-            let MappedCode { addresses, bias, is_mpi, time, .. } = watch.unread.pop_front()?;
-            watch.is_wanted |= facts.calls_it && !is_mpi || is_needed;
-            // A tool's wrapper, which comes first, passes the call on to MPI's own.
-            if watch.entries.is_empty() && (is_mpi || facts.is_program) {
-                let placed = facts.entries.iter().map(|own| own.0.wrapping_add(bias));
-                watch.entries.extend(placed.filter(|at| addresses.contains(at)));
+    /// Examines the mappings whose symbols have been read. If the breakpoints are now due, returns
+    /// the time of the mapping that made them so. Each breakpoint slows a virtual machine's context
+    /// switches, so a program that does not call the function gets none, unless `is_needed`.
+    pub fn catch_up(&self, search: &mut PcontrolSearch, is_needed: bool) -> Option<u64> {
+        while let Some(symbols) = self.symbols.get(&search.unread.front()?.image)?.get() {
+            let MappedCode { addresses, bias, is_mpi, time, .. } = search.unread.pop_front()?;
+            search.is_wanted |= symbols.calls_it && !is_mpi || is_needed;
+            // Only MPI's own entry gets a breakpoint. A tool's wrapper is called first, but passes
+            // the call on to it.
+            if search.entries.is_empty() && (is_mpi || symbols.is_program) {
+                let placed = symbols.entries.iter().map(|own| own.0.wrapping_add(bias));
+                search.entries.extend(placed.filter(|at| addresses.contains(at)));
             }
-            if watch.is_wanted && !watch.entries.is_empty() {
-                (watch.is_set, watch.unread) = (true, VecDeque::new());
+            if search.is_wanted && !search.entries.is_empty() {
+                (search.is_set, search.unread) = (true, VecDeque::new());
                 return Some(time);
             }
         }

@@ -15,17 +15,21 @@ use crate::store::{Outcome, RankRecord};
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a failed rank is held, so that the launcher does not kill the one that summarises.
 const FAILURE_GRACE: Duration = Duration::from_millis(500);
+/// How long the other wrappers are held while the last one writes the summary.
 const SUMMARY_SECONDS: u32 = 60;
-const QUESTION_LIMIT: usize = 512;
+/// The most threads in one request, since a message has a size limit.
+const LOCATE_LIMIT: usize = 512;
 
 /// A rank's place on this host, in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(pub usize);
 
 pub enum Event {
-    /// It waits for [`Ranks::welcome`].
+    /// A wrapper has registered, and waits for [`Ranks::welcome`].
     Arrived(Slot, Registration),
+    /// A wrapper has opened the memory of this process.
     Memory(i32, File),
+    /// A wrapper says where threads sleep. The number is the time of the request.
     Located(u64, Vec<Sleeper>),
 }
 
@@ -56,8 +60,8 @@ impl Wrapper {
         }
     }
 
-    /// A wrapper that cannot be told is gone, and the next `hear` finds that out.
-    fn tell(&self, reply: &Reply) {
+    /// A failure is ignored: the wrapper is gone, and the next `receive` finds that out.
+    fn send(&self, reply: &Reply) {
         self.link.as_ref().map(|link| link.send(reply));
     }
 }
@@ -81,14 +85,14 @@ impl Ranks {
         listener.chain(links.chain(&self.unregistered).map(Link::as_fd))
     }
 
-    /// Reads what the wrappers have sent, and lets those go that need not wait.
-    pub fn hear(&mut self, now: u64) -> Vec<Event> {
+    /// Reads what the wrappers have sent, and releases those that need not wait for the end.
+    pub fn receive(&mut self, now: u64) -> Vec<Event> {
         let mut events = Vec::new();
         let watch = |socket| PollFd::new(socket, PollFlags::POLLIN);
         if poll(&mut self.sockets().map(watch).collect::<Vec<_>>(), PollTimeout::ZERO) != Ok(0) {
             self.unregistered.extend(std::iter::from_fn(|| self.listener.as_ref()?.accept()));
-            self.hear_registered(now, &mut events);
-            self.hear_newcomers(now, &mut events);
+            self.receive_from_registered(now, &mut events);
+            self.receive_registrations(now, &mut events);
         }
         if self.wrappers.iter().any(|wrapper| wrapper.ended_at.is_none()) {
             self.last_activity = Instant::now();
@@ -97,7 +101,7 @@ impl Ranks {
         events
     }
 
-    fn hear_registered(&mut self, now: u64, events: &mut Vec<Event>) {
+    fn receive_from_registered(&mut self, now: u64, events: &mut Vec<Event>) {
         for wrapper in &mut self.wrappers {
             match wrapper.link.as_ref().map(|link| link.receive(Duration::ZERO)) {
                 Some(Ok((Request::Memory { pid }, Some(memory)))) => {
@@ -116,7 +120,7 @@ impl Ranks {
         }
     }
 
-    fn hear_newcomers(&mut self, now: u64, events: &mut Vec<Event>) {
+    fn receive_registrations(&mut self, now: u64, events: &mut Vec<Event>) {
         for link in std::mem::take(&mut self.unregistered) {
             let rank = match link.receive(Duration::ZERO) {
                 Ok((Request::Register(rank), _)) => rank,
@@ -137,10 +141,10 @@ impl Ranks {
                 ended: None,
                 outcome: None,
             };
-            let (link, summarises) = (Some(link), rank.summarises);
+            let summarises = rank.summarises;
             events.push(Event::Arrived(Slot(self.wrappers.len()), rank));
             self.wrappers.push(Wrapper {
-                link,
+                link: Some(link),
                 record,
                 summarises,
                 ended_at: None,
@@ -154,7 +158,8 @@ impl Ranks {
         for wrapper in self.wrappers.iter_mut().filter(|wrapper| wrapper.link.is_some()) {
             let Some(ended_at) = wrapper.ended_at else { continue };
             let endangers_summary = wrapper.summarises && wrapper.record.has_failed();
-            // The rank's next command looks in the journal to see that it is a new run.
+            // The rank's next command reads the journal to tell that it is a new run, so this one's
+            // end has to be in the journal first.
             let could_mix =
                 wrapper.summarises && !wrapper.is_in_journal && ended_at.elapsed() < LINGER;
             if could_mix || endangers_summary && ended_at.elapsed() < FAILURE_GRACE {
@@ -162,8 +167,8 @@ impl Ranks {
             }
             let is_first = endangers_summary && !self.has_reported_failure;
             self.has_reported_failure |= is_first;
-            let farewell = if is_first { Farewell::FailedEarly } else { Farewell::OthersRunning };
-            wrapper.tell(&Reply::Done(farewell));
+            let reply = if is_first { Farewell::FailedEarly } else { Farewell::OthersRunning };
+            wrapper.send(&Reply::Done(reply));
             wrapper.link = None;
         }
     }
@@ -171,17 +176,17 @@ impl Ranks {
     pub fn welcome(&mut self, slot: Slot, refusal: Option<String>) {
         let wrapper = &mut self.wrappers[slot.0];
         wrapper.record.refusal.clone_from(&refusal);
-        wrapper.tell(&Reply::Welcome { collector: std::process::id() as i32, refusal });
+        wrapper.send(&Reply::Welcome { collector: std::process::id() as i32, refusal });
     }
 
     pub fn ask_for_memory(&self, slot: Slot, pid: i32) {
-        self.wrappers[slot.0].tell(&Reply::OpenMemory { pid });
+        self.wrappers[slot.0].send(&Reply::OpenMemory { pid });
     }
 
-    /// The rest wait for the next round, since a message has a size limit.
-    pub fn ask_where(&self, slot: Slot, mut threads: Vec<(i32, i32)>, asked: u64) {
-        threads.truncate(QUESTION_LIMIT);
-        self.wrappers[slot.0].tell(&Reply::Locate { asked, threads });
+    /// Asks the wrapper where these threads sleep. Those over the limit wait for the next round.
+    pub fn ask_to_locate(&self, slot: Slot, mut threads: Vec<(i32, i32)>, asked: u64) {
+        threads.truncate(LOCATE_LIMIT);
+        self.wrappers[slot.0].send(&Reply::Locate { asked, threads });
     }
 
     pub fn are_done(&self) -> bool {
@@ -192,7 +197,7 @@ impl Ranks {
             && (is_complete || was_killed || self.last_activity.elapsed() > LINGER)
     }
 
-    /// This host's part of the job's ranks, as far as the launcher tells.
+    /// This host's fraction of the job's ranks, as far as the launcher tells.
     pub fn share(&self) -> f64 {
         let all = self.wrappers.first().and_then(|wrapper| wrapper.record.world_size);
         all.map_or(1.0, |all| self.expected.max(self.wrappers.len()) as f64 / f64::from(all))
@@ -209,7 +214,7 @@ impl Ranks {
         changed.collect()
     }
 
-    /// All that has been taken is now on disk.
+    /// Called when all records from [`Self::take_changed`] are on disk.
     pub fn note_written(&mut self) {
         self.wrappers.iter_mut().for_each(|wrapper| wrapper.is_in_journal |= !wrapper.has_changed);
     }
@@ -231,23 +236,24 @@ impl Ranks {
         self.unregistered.clear();
     }
 
-    pub fn ask_for_patience(&self) {
-        self.wrappers.iter().for_each(|wrapper| wrapper.tell(&Reply::Busy));
+    /// Tells the waiting wrappers that the collector is still at work.
+    pub fn send_heartbeat(&self) {
+        self.wrappers.iter().for_each(|wrapper| wrapper.send(&Reply::Busy));
     }
 
     /// Tells one wrapper that it is the last. The others go once that one has summarised.
     pub fn release(mut self, failure: Option<String>) {
         self.wrappers.retain(|wrapper| wrapper.link.is_some());
         let Some(last) = self.wrappers.pop() else { return };
-        last.tell(&Reply::Done(Farewell::Last { failure }));
+        last.send(&Reply::Done(Farewell::Last { failure }));
         for _ in 0..if last.summarises { SUMMARY_SECONDS } else { 0 } {
-            let heard =
+            let received =
                 last.link.as_ref().map(|link| link.receive::<Request>(Duration::from_secs(1)));
-            if !matches!(heard, Some(Err(error)) if error.kind() == ErrorKind::WouldBlock) {
+            if !matches!(received, Some(Err(error)) if error.kind() == ErrorKind::WouldBlock) {
                 break;
             }
-            self.ask_for_patience();
+            self.send_heartbeat();
         }
-        self.wrappers.iter().for_each(|other| other.tell(&Reply::Done(Farewell::OthersRunning)));
+        self.wrappers.iter().for_each(|other| other.send(&Reply::Done(Farewell::OthersRunning)));
     }
 }

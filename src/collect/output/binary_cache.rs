@@ -1,4 +1,5 @@
-//! Describing the sampled images, and saving those that the merge could not otherwise reach.
+//! The binary cache. It identifies each sampled image by its content and holds it open. If the
+//! merge could not reach the file by its path, it saves a copy in the profile's directory.
 //!
 //! Hashing or copying a large file takes seconds, so a thread of its own does that, and the journal
 //! does not wait for it.
@@ -14,37 +15,45 @@ use std::time::{Duration, Instant};
 
 use hpcrun_unwinder::ElfFile;
 
-use super::images::Image;
+use crate::collect::images::Image;
 use crate::model::Readers;
 use crate::store::{Batch, Content, Directory, ImageRecord, is_on_network, readers_of_open};
 
 const LARGEST_COPY: u64 = 2 << 30;
 /// How often a held image is compared with the file at its path.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// A live view names an image by its first record, so that waits a little for the hash.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// A live view names an image by its first record, so that record waits this long for the image's
+/// hash.
+const HASH_WAIT: Duration = Duration::from_millis(200);
 
-enum News {
+/// Work for the cache's thread.
+struct Request {
+    /// The newly sampled images, each with its [`first_record`].
+    images: Vec<(Image, ImageRecord)>,
+    is_multi_host: bool,
+}
+
+/// A result from the cache's thread.
+enum Update {
     Described(ImageRecord),
     Warning(String),
 }
 
-pub struct Keeper {
-    /// New images, and whether the job has other hosts.
-    work: Sender<(Vec<Image>, bool)>,
-    news: Receiver<News>,
+pub struct BinaryCache {
+    requests: Sender<Request>,
+    updates: Receiver<Update>,
 }
 
 /// A sampled image, held open.
-struct Held {
+struct HeldImage {
     path: PathBuf,
     elf: Arc<ElfFile>,
     content: Content,
-    /// As they were while it was still in its folder.
+    /// Who could read the file while it was still in its folder.
     readers: Readers,
 }
 
-/// All that is known without reading the file.
+/// The record of what is known without hashing the file.
 fn first_record(image: &Image) -> ImageRecord {
     let build_id = image.elf.as_ref().and_then(|elf| elf.build_id());
     ImageRecord {
@@ -57,38 +66,40 @@ fn first_record(image: &Image) -> ImageRecord {
     }
 }
 
-impl Keeper {
+impl BinaryCache {
     pub fn start(directory: Directory) -> io::Result<Self> {
-        let ((work, incoming), (report, news)) = (mpsc::channel(), mpsc::channel());
-        std::thread::Builder::new().spawn(move || keep_all(incoming, &directory, &report))?;
-        Ok(Self { work, news })
+        let (requests, incoming) = mpsc::channel();
+        let (report, updates) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || serve(incoming, &directory, &report))?;
+        Ok(Self { requests, updates })
     }
 
     /// Gives `batch` a record of each of the `images`. A fuller one may follow in a later batch.
     pub fn describe(&mut self, images: Vec<Image>, is_multi_host: bool, batch: &mut Batch) {
         let mut awaited: Vec<_> = images.iter().map(first_record).collect();
-        _ = self.work.send((images, is_multi_host));
-        let until = Instant::now() + PATIENCE;
+        let images = images.into_iter().zip(awaited.iter().cloned()).collect();
+        _ = self.requests.send(Request { images, is_multi_host });
+        let until = Instant::now() + HASH_WAIT;
         loop {
             let until = if awaited.is_empty() { Instant::now() } else { until };
-            let patience = until.saturating_duration_since(Instant::now());
-            let Ok(news) = self.news.recv_timeout(patience) else { break };
-            if let News::Described(record) = &news {
+            let timeout = until.saturating_duration_since(Instant::now());
+            let Ok(update) = self.updates.recv_timeout(timeout) else { break };
+            if let Update::Described(record) = &update {
                 awaited.retain(|first| first.id != record.id);
             }
-            news.add_to(batch);
+            update.add_to(batch);
         }
         batch.images.append(&mut awaited);
     }
 
     /// Waits for the last copies.
     pub fn finish(self, batch: &mut Batch) {
-        drop(self.work);
-        self.news.into_iter().for_each(|news| news.add_to(batch));
+        drop(self.requests);
+        self.updates.into_iter().for_each(|update| update.add_to(batch));
     }
 }
 
-impl News {
+impl Update {
     fn add_to(self, batch: &mut Batch) {
         match self {
             Self::Described(record) => batch.images.push(record),
@@ -97,22 +108,24 @@ impl News {
     }
 }
 
-fn keep_all(work: Receiver<(Vec<Image>, bool)>, directory: &Directory, report: &Sender<News>) {
-    let (mut held, mut last_check, mut is_multi_host) = (Vec::new(), Instant::now(), false);
-    let tell = |news| _ = report.send(news);
-    let save_unreachable = |held: &mut Vec<Held>, is_multi_host| {
+fn serve(requests: Receiver<Request>, directory: &Directory, report: &Sender<Update>) {
+    let mut held = Vec::new();
+    let mut last_check = Instant::now();
+    let mut is_multi_host = false;
+    let send = |update| _ = report.send(update);
+    let save_unreachable = |held: &mut Vec<HeldImage>, is_multi_host| {
         for image in held.extract_if(.., |image| image.is_out_of_reach(is_multi_host)) {
             if let Err(error) = image.save(directory) {
-                tell(News::Warning(format!(
+                send(Update::Warning(format!(
                     "cannot save a copy of {}: {error}",
                     image.path.display()
                 )));
             }
         }
     };
-    for (images, spans_hosts) in work {
+    for Request { images, is_multi_host: spans_hosts } in requests {
         let is_check_due = !images.is_empty() || last_check.elapsed() > CHECK_INTERVAL;
-        held.extend(images.into_iter().filter_map(|image| examine(image, tell)));
+        held.extend(images.into_iter().filter_map(|(image, first)| examine(image, first, send)));
         is_multi_host = spans_hosts;
         if is_check_due {
             save_unreachable(&mut held, is_multi_host);
@@ -122,25 +135,27 @@ fn keep_all(work: Receiver<(Vec<Image>, bool)>, directory: &Directory, report: &
     save_unreachable(&mut held, is_multi_host);
 }
 
-/// Tells what the image is, and holds it if it is a file with names.
-fn examine(image: Image, tell: impl Fn(News)) -> Option<Held> {
-    let first = first_record(&image);
+/// Reports the full record of the image. Returns the image to hold open, if it is a file whose
+/// symbols can be read.
+fn examine(image: Image, first: ImageRecord, send: impl Fn(Update)) -> Option<HeldImage> {
     let content = image.elf.as_ref().and_then(|elf| elf.content_id().ok()).map(Content::from);
-    let is_anothers = matches!(content, Some(Content::Hash(_))) && image.is_overwritten();
+    let is_overwritten = matches!(content, Some(Content::Hash(_))) && image.is_overwritten();
     let Image { path, elf, problem, .. } = image;
-    let (content, is_file) = (content.filter(|_| !is_anothers), first.embedded.is_none());
-    if let Some(problem) = problem.or(is_anothers.then(|| "it was overwritten after it ran".into()))
+    let content = content.filter(|_| !is_overwritten);
+    let is_file = first.embedded.is_none();
+    if let Some(problem) =
+        problem.or(is_overwritten.then(|| "it was overwritten after it ran".into()))
     {
-        tell(News::Warning(format!("{} has no names: {problem}", path.display())));
+        send(Update::Warning(format!("{} has no names: {problem}", path.display())));
     }
-    tell(News::Described(ImageRecord { content: content.clone(), ..first }));
+    send(Update::Described(ImageRecord { content: content.clone(), ..first }));
     let (elf, content) = elf.zip(content).filter(|_| is_file)?;
     let readers = elf.file().map(|file| readers_of_open(&file)).unwrap_or_default();
-    Some(Held { path, elf, content, readers })
+    Some(HeldImage { path, elf, content, readers })
 }
 
-impl Held {
-    /// Whether it is deleted, replaced, in a container, or on a disk that only this host has.
+impl HeldImage {
+    /// Whether the file is deleted, replaced, in a container, or on a disk that only this host has.
     fn is_out_of_reach(&self, is_multi_host: bool) -> bool {
         let Ok(file) = self.elf.file() else { return true };
         let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());

@@ -5,12 +5,13 @@ use rustc_hash::FxHashMap;
 #[derive(Default)]
 pub struct Losses {
     pub samples: u64,
-    /// Of all kinds, such as mappings and context switches.
+    /// The lost records of all kinds, such as mappings and context switches.
     pub records: u64,
+    /// The number of samples that throttling has prevented.
     pub throttled: f64,
-    /// What the samples that were lost or throttled stand for, each at the rate of its time.
+    /// The CPU time that the lost and throttled samples stand for, each at the rate of its time.
     pub missed_nanos: u64,
-    /// By CPU: the time up to which its samples have been seen, or counted as lost.
+    /// For each CPU, the time up to which its samples have been seen or counted as lost.
     accounted: Vec<u64>,
     throttled_since: FxHashMap<u32, u64>,
 }
@@ -27,9 +28,9 @@ impl Losses {
         *accounted = time.max(*accounted);
     }
 
-    /// The kernel counts the `records` that it dropped, whatever their kind. But a CPU gives only one
-    /// sample in each `period`, so the length of the gap tells how many of them can be samples.
-    pub fn note_gap(&mut self, (cpu, time): (u32, u64), records: u64, period: u64) {
+    /// The kernel counts the `records` that it dropped, whatever their kind. But a CPU gives only
+    /// one sample in each `period`, so the length of the gap tells how many of them can be samples.
+    pub fn note_gap(&mut self, cpu: u32, time: u64, records: u64, period: u64) {
         let accounted = self.accounted(cpu);
         let samples = records.min(time.saturating_sub(*accounted) / period);
         *accounted += samples * period;
@@ -42,7 +43,7 @@ impl Losses {
         self.throttled_since.insert(cpu, time);
     }
 
-    pub fn unthrottle(&mut self, (cpu, time): (u32, u64), period: u64) {
+    pub fn unthrottle(&mut self, cpu: u32, time: u64, period: u64) {
         let nanos = time.saturating_sub(self.throttled_since.remove(&cpu).unwrap_or(time));
         self.throttled += nanos as f64 / period as f64;
         self.missed_nanos += nanos;
@@ -59,7 +60,7 @@ mod tests {
             let mut losses = Losses::default();
             losses.note_arrival(3, 5000);
             losses.note_arrival(0, 9000);
-            losses.note_gap((3, 9050), records, 100);
+            losses.note_gap(3, 9050, records, 100);
             (losses.samples, losses.missed_nanos)
         };
         assert_eq!([lost(236_653), lost(7)], [(40, 4000), (7, 700)]);

@@ -1,21 +1,29 @@
-//! Turning the kernel's records into threads, address spaces and counted stacks.
+//! The source of CPU samples. It handles each record from the kernel's rings: it tracks threads and
+//! mappings, walks the stack of each sample, and passes the result to the aggregator.
+//!
+//! A walk can end in three ways. A finished stack is counted at once. A truncated one waits for its
+//! outer callers to be read from the live process. One that cannot be walked yet waits in the
+//! backlog.
+
+mod backlog;
+mod losses;
+mod privileged;
 
 use hpcrun_sampler::{Body, Cause, Mapping, Record, Sample, TargetId};
 use hpcrun_unwinder::{Break, Ending, Frame, Indexer, Process, Seams, ThreadState, Unwinder, Walk};
 use rustc_hash::FxHashMap;
 
-use super::activity::State;
-use super::backlog::{Backlog, Postponed};
-use super::clock::Clock;
-use super::gate::Gate;
-use super::images::{Images, Mapped};
-use super::losses::Losses;
-use super::maps::for_each_mapping;
-use super::pcontrol::{MappedCode, Pcontrol};
-use super::privileged::Privileged;
-use super::ranks::Slot;
-use super::tally::{Taken, Tally};
-use super::tasks::{Lineage, Tasks};
+use self::backlog::{Backlog, Postponed};
+use self::losses::Losses;
+use self::privileged::Privileged;
+use crate::collect::aggregator::{Aggregator, PendingSample};
+use crate::collect::clock::Clock;
+use crate::collect::images::{Images, Mapped};
+use crate::collect::maps::for_each_mapping;
+use crate::collect::pcontrol::{MappedCode, Pcontrol};
+use crate::collect::ranks::Slot;
+use crate::collect::tasks::{NewThread, State, Tasks};
+use crate::collect::window::MeasurementWindow;
 use crate::store::RankKey;
 
 /// As the kernel names them: cut to 15 bytes, and up to the first dot.
@@ -32,18 +40,22 @@ const LAUNCHERS: [&str; 10] = [
     "mpiexec_mpt",
 ];
 
-pub struct Observer {
+/// Also owns the tasks, images, unwinder and aggregator, which the other sources borrow.
+pub struct CpuSource {
     pub tasks: Tasks,
+    /// The rank that each followed thread, and all that it starts, belongs to.
     pub targets: FxHashMap<TargetId, (Slot, RankKey)>,
     pub unwinder: Unwinder,
     pub images: Images,
-    pub seams: Seams<Taken>,
-    pub tally: Tally,
-    pub gate: Gate,
+    /// Samples with truncated stacks, which wait for their outer callers.
+    pub seams: Seams<PendingSample>,
+    pub aggregator: Aggregator,
+    pub window: MeasurementWindow,
     pub losses: Losses,
     pub backlog: Backlog,
+    /// An MPI launcher that the profiled command has started itself.
     pub inner_launcher: Option<&'static str>,
-    /// These are news for the recorder, which takes them.
+    /// The recorder reads and clears these two flags after each drain.
     pub has_mapped_file: bool,
     pub has_switched_mode: bool,
     pub privileged: Privileged,
@@ -51,16 +63,16 @@ pub struct Observer {
     frames: Vec<Frame>,
 }
 
-impl Observer {
-    pub fn new(tally: Tally, gate: Gate) -> Self {
+impl CpuSource {
+    pub fn new(aggregator: Aggregator, window: MeasurementWindow) -> Self {
         Self {
             tasks: Tasks::default(),
             targets: FxHashMap::default(),
             unwinder: Unwinder::new(Indexer::spawn()),
             images: Images::default(),
             seams: Seams::default(),
-            tally,
-            gate,
+            aggregator,
+            window,
             losses: Losses::default(),
             backlog: Backlog::default(),
             inner_launcher: None,
@@ -73,16 +85,16 @@ impl Observer {
     }
 
     pub fn handle(&mut self, record: Record, clock: &Clock) {
-        let Record { time: own_time, cpu, pid, tid, target, body } = record;
-        let time = clock.to_unix(own_time);
-        let period = self.tally.period;
+        let Record { time: monotonic_time, cpu, pid, tid, target, body } = record;
+        let time = clock.to_unix(monotonic_time);
+        let period = self.aggregator.period;
         match body {
             Body::Lost(records) => {
-                self.losses.note_gap((cpu, time), records, period);
-                return self.tasks.distrust_all();
+                self.losses.note_gap(cpu, time, records, period);
+                return self.tasks.mark_all_stale();
             }
             Body::Throttle => return self.losses.throttle(cpu, time),
-            Body::Unthrottle => return self.losses.unthrottle((cpu, time), period),
+            Body::Unthrottle => return self.losses.unthrottle(cpu, time, period),
             Body::Sample(Sample { cause: Cause::Clock(_), .. }) => {
                 self.losses.note_arrival(cpu, time)
             }
@@ -90,7 +102,7 @@ impl Observer {
             _ => self.losses.note_arrival(cpu, time.saturating_sub(period)),
         }
         let Some(target) = target else { return };
-        self.pass_edges(time);
+        self.advance_window(time);
         // A thread that calls `exec` takes over the id of its process's main thread.
         let takes_over = matches!(body, Body::Exec(_)) && self.tasks.has_ended(tid);
         let is_leaving = matches!(body, Body::Exit | Body::SwitchOut { .. });
@@ -98,7 +110,7 @@ impl Observer {
             self.seams.moved_on(tid);
         }
         if takes_over || !is_leaving && !self.tasks.threads.contains_key(&tid) {
-            self.start((pid, tid), target, None, (State::Running, time));
+            self.start_thread(pid, tid, target, None, State::Running, time);
         }
         let thread = self.tasks.threads.get_mut(&tid);
         // Attaching can follow a thread twice.
@@ -106,7 +118,7 @@ impl Observer {
         thread.has_changed = true;
         // A thread that is followed in mid-run has no record of getting the CPU.
         if matches!(body, Body::SwitchIn) || !is_leaving && !thread.time.is_running() {
-            thread.time.switch_in(cpu, own_time);
+            thread.time.switch_in(cpu, monotonic_time);
         }
         let state = match body {
             _ if thread.activity.state() == State::Ended => State::Ended,
@@ -115,17 +127,17 @@ impl Observer {
             Body::SwitchOut { is_preempted: false } => State::Blocked,
             _ => State::Running,
         };
-        thread.activity.enter(state, time, &mut self.tally);
+        thread.activity.enter(state, time, &mut self.aggregator);
         match body {
-            Body::Sample(sample) => self.sample((pid, tid), &sample, time, clock),
+            Body::Sample(sample) => self.handle_sample(pid, tid, &sample, time, clock),
             Body::Map(mapping) => {
                 self.tasks.processes.entry(pid).and_modify(|process| {
-                    process.pruning.before_mapping(&mut process.space, (pid, time), clock)
+                    process.pruning.before_mapping(&mut process.space, pid, time, clock)
                 });
                 self.map(pid, &mapping, time);
             }
             Body::Fork { pid: new, tid: child } => {
-                self.start((new, child), target, Some((pid, tid)), (State::Runnable, time));
+                self.start_thread(new, child, target, Some((pid, tid)), State::Runnable, time);
             }
             Body::Exec(name) => {
                 thread.record.name = String::from_utf8_lossy(name).into();
@@ -136,52 +148,55 @@ impl Observer {
             }
             Body::Rename { tid, name } => {
                 self.tasks.threads.entry(tid).and_modify(|named| {
-                    (named.record.name, named.has_changed) =
-                        (String::from_utf8_lossy(name).into(), true);
+                    named.record.name = String::from_utf8_lossy(name).into();
+                    named.has_changed = true;
                 });
             }
             Body::Exit => {
-                self.tasks.end(tid, own_time);
+                self.tasks.end(tid, monotonic_time);
                 if pid == tid {
                     self.privileged.check_exit(pid);
                 }
             }
-            Body::SwitchOut { .. } => thread.time.switch_out(own_time),
+            Body::SwitchOut { .. } => thread.time.switch_out(monotonic_time),
             Body::SwitchIn | Body::Lost(_) | Body::Throttle | Body::Unthrottle => {}
         }
     }
 
-    /// A thread that is found asleep was there before it was followed.
-    pub fn start(
+    /// `parent` is the process and thread that made the new thread. A thread that starts out
+    /// blocked existed before the collector attached to it.
+    pub fn start_thread(
         &mut self,
-        (pid, tid): (i32, i32),
+        pid: i32,
+        tid: i32,
         target: TargetId,
         parent: Option<(i32, i32)>,
-        first: (State, u64),
+        state: State,
+        time: u64,
     ) {
         if let Some(&(slot, ref rank)) = self.targets.get(&target) {
-            let (mode, is_attached) = (self.gate.mode(slot), first.0 == State::Blocked);
-            self.tasks.start(
-                pid,
-                tid,
-                Lineage { target, slot, rank, parent, is_attached, mode, first },
-            );
+            let mode = self.window.mode(slot);
+            let is_attached = state == State::Blocked;
+            let new = NewThread { target, slot, rank, parent, is_attached, mode, state, time };
+            self.tasks.start(pid, tid, new);
         }
     }
 
-    pub fn pass_edges(&mut self, time: u64) {
-        while let Some(edge) = self.gate.pass_edge(time) {
+    /// Opens or closes the measurement window, as far as that is due by `time`.
+    pub fn advance_window(&mut self, time: u64) {
+        while let Some(edge) = self.window.pass_edge(time) {
             self.switch_modes(edge);
         }
     }
 
-    /// Gives each thread the mode that the gate now has for it.
+    /// Gives each thread its rank's current mode, from `time` on.
     pub fn switch_modes(&mut self, time: u64) {
         for thread in self.tasks.threads.values_mut() {
-            let mode = self.gate.mode(thread.slot);
+            let mode = self.window.mode(thread.slot);
             if mode != thread.activity.mode {
-                thread.activity.settle(time, &mut self.tally);
-                (thread.activity.mode, thread.has_changed) = (mode, true);
+                thread.activity.account_until(time, &mut self.aggregator);
+                thread.activity.mode = mode;
+                thread.has_changed = true;
             }
         }
         self.has_switched_mode = true;
@@ -202,7 +217,7 @@ impl Observer {
         if let Some(elf) = self.unwinder.elf(image) {
             self.has_mapped_file = true;
             let code = MappedCode { image, addresses, bias, is_mpi, time };
-            self.pcontrol.mapped(&mut process.watch, code, elf);
+            self.pcontrol.note_mapping(&mut process.pcontrol, code, elf);
         }
     }
 
@@ -214,23 +229,23 @@ impl Observer {
         }
     }
 
-    fn hear_pcontrol(&mut self, (pid, slot): (i32, Slot), sample: &Sample, time: u64) {
+    fn handle_pcontrol(&mut self, pid: i32, slot: Slot, sample: &Sample, time: u64) {
         // After `exec`, other code can be at the breakpoint's address.
         let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
-        if let Some((_, registers)) = found.filter(|(p, r)| p.watch.entries.contains(&r.pc)) {
-            self.gate.hear(slot, registers.first_argument() as i32);
+        if let Some((_, registers)) = found.filter(|(p, r)| p.pcontrol.entries.contains(&r.pc)) {
+            self.window.set_level(slot, registers.first_argument() as i32);
             self.switch_modes(time);
         }
     }
 
-    fn sample(&mut self, (pid, tid): (i32, i32), sample: &Sample, time: u64, clock: &Clock) {
+    fn handle_sample(&mut self, pid: i32, tid: i32, sample: &Sample, time: u64, clock: &Clock) {
         let Some(thread) = self.tasks.threads.get_mut(&tid) else { return };
         let (slot, mode, cause) = (thread.slot, thread.activity.mode, sample.cause);
         let ticks = match cause {
-            Cause::Breakpoint => return self.hear_pcontrol((pid, slot), sample, time),
+            Cause::Breakpoint => return self.handle_pcontrol(pid, slot, sample, time),
             Cause::Clock(nanos) => {
                 self.unwinder.earn(nanos);
-                thread.activity.sample(time, &mut self.tally)
+                thread.activity.note_cpu_sample(time, &mut self.aggregator)
             }
             Cause::Overflow { .. } => Vec::new(),
         };
@@ -239,16 +254,16 @@ impl Observer {
         }
         thread.stack_pointer = sample.registers.map_or(0, |registers| registers.stack_pointer());
         let kernel = sample.kernel_addresses().collect();
-        let taken =
-            Taken { thread: thread.record.id, cause, time, phase: mode.phase, ticks, kernel };
+        let (thread, phase) = (thread.record.id, mode.phase);
+        let pending = PendingSample { thread, cause, time, phase, ticks, kernel };
         self.catch_up_on_maps(pid, clock);
         self.tasks.open_memory(pid);
         let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
         // During `exec`, the user registers are still those of the program before.
         let Some((process, registers)) = found.filter(|(process, registers)| {
-            taken.kernel.is_empty() || process.space.holds(registers.pc)
+            pending.kernel.is_empty() || process.space.holds(registers.pc)
         }) else {
-            return self.tally.add_stackless(&taken);
+            return self.aggregator.add_stackless(&pending);
         };
         let state =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
@@ -256,8 +271,9 @@ impl Observer {
         match self.unwinder.walk(process.for_walk(), state, &mut self.frames) {
             Walk::Postponed(obstacle) if self.backlog.has_room(sample.stack) => {
                 self.backlog.push(Postponed {
-                    taken,
-                    ids: (pid, tid),
+                    pending,
+                    pid,
+                    tid,
                     registers: *registers,
                     stack: sample.stack.to_vec(),
                     space: process.space.clone(),
@@ -265,30 +281,31 @@ impl Observer {
                     obstacle,
                 });
             }
-            walk => self.count((pid, tid), taken, walk),
+            walk => self.count(pid, tid, pending, walk),
         }
     }
 
     /// Counts a sample whose walk has just filled `frames`.
-    fn count(&mut self, (pid, tid): (i32, i32), taken: Taken, walk: Walk) {
+    fn count(&mut self, pid: i32, tid: i32, pending: PendingSample, walk: Walk) {
         self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
         match walk {
-            Walk::Ended(ending) => self.tally.add(&taken, &self.frames, ending),
-            Walk::Cut(seam) => self.seams.defer(pid, tid, seam, &self.frames, taken),
+            Walk::Ended(ending) => self.aggregator.add(&pending, &self.frames, ending),
+            Walk::Cut(seam) => self.seams.defer(pid, tid, seam, &self.frames, pending),
             Walk::Postponed(_) => {
-                self.tally.add(&taken, &self.frames, Ending::Broken(Break::NoTime))
+                self.aggregator.add(&pending, &self.frames, Ending::Broken(Break::NoTime))
             }
         }
     }
 
-    /// Walks the postponed samples that can now get further, until the unwinder's deadline. Those that
-    /// were taken before `oldest` may wait no longer, and keep only their innermost frame.
-    pub fn work_off_backlog(&mut self, oldest: u64) {
+    /// Walks the postponed samples that can get further, until the unwinder's deadline. Samples
+    /// from before `oldest` may wait no longer, and keep only their innermost frame.
+    pub fn retry_backlog(&mut self, oldest: u64) {
         for _ in 0..self.backlog.len() {
             let Some(mut sample) = self.backlog.pop() else { break };
-            let Postponed { ids: (pid, tid), registers, ref stack, ref space, .. } = sample;
+            let Postponed { pid, tid, registers, ref stack, ref space, .. } = sample;
             let walk = if self.unwinder.is_past(sample.obstacle) && !self.unwinder.is_late() {
-                let memory = self.tasks.processes.get(&pid).and_then(|own| own.for_walk().memory);
+                let memory =
+                    self.tasks.processes.get(&pid).and_then(|process| process.for_walk().memory);
                 let state = ThreadState { pc: registers.pc, general: &registers.general, stack };
                 self.unwinder.walk(Process { space, memory }, state, &mut self.frames)
             } else {
@@ -296,12 +313,12 @@ impl Observer {
                 Walk::Postponed(sample.obstacle)
             };
             match walk {
-                Walk::Postponed(obstacle) if sample.taken.time >= oldest => {
+                Walk::Postponed(obstacle) if sample.pending.time >= oldest => {
                     sample.obstacle = obstacle;
                     self.backlog.push(sample);
                 }
                 walk => {
-                    self.count((pid, tid), sample.taken, walk);
+                    self.count(pid, tid, sample.pending, walk);
                     self.seams.moved_on(tid);
                 }
             }

@@ -12,10 +12,12 @@ pub struct CpuTime {
     baseline: u64,
     /// Switches before this time are in `nanos` already.
     counted_until: u64,
+    /// The CPU on which the thread runs, and since when.
     running: Option<(u32, u64)>,
-    /// Each CPU has a sampling period of its own running for this thread.
+    /// The thread's time on each CPU. Each CPU counts down a sampling period of its own for the
+    /// thread.
     by_cpu: Vec<(u32, u64)>,
-    /// What was left of the periods of a faster clock.
+    /// The unfinished periods of the faster clock, from before the rate was eased.
     abandoned: u64,
 }
 
@@ -45,8 +47,8 @@ impl CpuTime {
         }
     }
 
-    /// Brings the total up to `now`. Switch times include what a hypervisor stole, and the
-    /// scheduler's count does not, so that one wins where there is one.
+    /// Brings the total up to `now`. The scheduler's count is used if there is one, since it leaves
+    /// out the time that a hypervisor stole, and switch times do not.
     pub fn update(&mut self, now: u64, scheduler: Option<u64>) {
         if let Some((cpu, _)) = self.running {
             self.switch_out(now);
@@ -57,7 +59,7 @@ impl CpuTime {
         }
     }
 
-    /// The time in periods that had not run out, and so gave no sample.
+    /// The CPU time in unfinished sampling periods, which gave no sample.
     pub fn leftover(&self, period: u64) -> u64 {
         self.by_cpu.iter().fold(self.abandoned, |sum, (_, nanos)| sum + nanos % period)
     }
@@ -68,8 +70,8 @@ impl CpuTime {
     }
 }
 
-/// Its time on a CPU, and its time waiting for one. `None` if the thread is gone, or the kernel keeps
-/// no such count.
+/// The thread's time on a CPU, and its time waiting for one. `None` if the thread is gone, or the
+/// kernel keeps no such count.
 pub fn of_thread(pid: i32, tid: i32) -> Option<(u64, u64)> {
     let counts = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
     let mut numbers = counts.split(' ').map_while(|number| number.parse().ok());

@@ -1,5 +1,9 @@
 //! The threads and processes that are alive, and the ranks they belong to.
 
+mod activity;
+pub mod cpu_time;
+mod environment;
+
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
@@ -9,19 +13,21 @@ use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{AddressSpace, ImageId, LiveMemory};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Activity, State};
+use self::activity::Activity;
+pub use self::activity::{OffCpuSample, State};
+use self::cpu_time::CpuTime;
+use self::environment::Settings;
+use super::aggregator::Aggregator;
 use super::clock::Clock;
-use super::cpu_time::{self, CpuTime};
-use super::gate::Mode;
+use super::host::allowed_cpus;
 use super::maps::Pruning;
-use super::pcontrol::Watch;
-use super::placement::allowed_cpus;
+use super::pcontrol::PcontrolSearch;
 use super::ranks::Slot;
-use super::setting::Settings;
-use super::tally::Tally;
+use super::window::Mode;
 use crate::model::COUNT_LIMIT;
 use crate::store::{Batch, ProcessRecord, RankKey, ThreadRecord};
 
+/// The shortest time between two reads of a process's mappings from `/proc`.
 const MAPS_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Thread {
@@ -29,13 +35,13 @@ pub struct Thread {
     pub slot: Slot,
     pub time: CpuTime,
     pub activity: Activity,
-    /// At its latest sample.
+    /// The stack pointer at the thread's latest sample.
     pub stack_pointer: u64,
-    /// Its page faults, and when they were read.
+    /// The thread's count of page faults, and when it was read.
     pub faults: Option<(u64, u64)>,
-    /// The scheduler's count of its waits for a CPU, less those that began with a preemption.
+    /// How long the thread has waited for a CPU after wake-ups: the scheduler's count of all its
+    /// waits, less those that began with a preemption.
     wake_up_nanos: u64,
-
     pub has_changed: bool,
     has_ended: bool,
 }
@@ -44,8 +50,9 @@ pub struct Process {
     pub record: ProcessRecord,
     pub space: AddressSpace,
     pub pruning: Pruning,
-    pub watch: Watch,
-    /// MPI's libraries, whose calls stand for the system calls below them.
+    pub pcontrol: PcontrolSearch,
+    /// MPI's libraries. When a stack is searched for a system call, a call into one of them counts
+    /// as one.
     pub mpi_images: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     needs_maps: bool,
@@ -56,21 +63,23 @@ pub struct Process {
     live_threads: u32,
     /// The sum of its threads' CPU time, as recorded so far.
     threads_nanos: u64,
+    /// The CPU time that the process had used before the collector attached to it.
     baseline: u64,
     has_changed: bool,
 }
 
-/// Where a new thread comes from.
-pub struct Lineage<'a> {
+/// What is known of a thread when it is first seen.
+pub struct NewThread<'a> {
     pub target: TargetId,
     pub slot: Slot,
     pub rank: &'a RankKey,
-    /// The thread and process that made it, if that was seen.
+    /// The ids of the process and thread that made it, if that was seen.
     pub parent: Option<(i32, i32)>,
     pub is_attached: bool,
     pub mode: Mode,
-    /// What it does first, and since when.
-    pub first: (State, u64),
+    /// The thread's first state, which begins at `time`.
+    pub state: State,
+    pub time: u64,
 }
 
 #[derive(Default)]
@@ -79,19 +88,20 @@ pub struct Tasks {
     pub processes: FxHashMap<i32, Process>,
     pub threads_made: u32,
     processes_made: u32,
-    /// Those whose id was reused before a flush.
+    /// Ended threads whose id was reused before they could be flushed.
     replaced: Vec<Thread>,
+    /// The processes whose memory only their wrapper may open.
     unreadable: Vec<(Slot, i32)>,
-    /// Threads that have started since this was last taken.
-    pub born: Vec<i32>,
+    /// The threads that have started since the counter source last took this list.
+    pub new_threads: Vec<i32>,
     pub settings: Settings,
 }
 
 impl Thread {
-    fn note_wake_ups(&mut self, all_waits: u64, tally: &mut Tally) {
+    fn note_wake_ups(&mut self, all_waits: u64, aggregator: &mut Aggregator) {
         let more = all_waits.saturating_sub(self.activity.preempted_nanos + self.wake_up_nanos);
         self.wake_up_nanos += more;
-        tally.make_runnable(self.record.id, more);
+        aggregator.move_to_runnable(self.record.id, more);
     }
 }
 
@@ -105,7 +115,8 @@ impl Process {
         self.live_threads > 0
     }
 
-    /// Reading them takes long enough to lose more records, so it is not done often.
+    /// Whether to read the mappings from `/proc` now. Reading them takes long enough to lose more
+    /// records, so it is not done often.
     pub fn take_need_for_maps(&mut self) -> bool {
         let is_due =
             self.needs_maps && self.maps_read_at.is_none_or(|then| then.elapsed() > MAPS_INTERVAL);
@@ -116,23 +127,25 @@ impl Process {
     }
 
     pub fn exec(&mut self) {
-        (self.space, self.mpi_images, self.needs_maps) =
-            (AddressSpace::default(), Vec::new(), false);
-        (self.memory, self.has_tried_memory, self.watch) = (None, false, Watch::default());
+        self.space = AddressSpace::default();
+        self.mpi_images = Vec::new();
+        self.needs_maps = false;
+        self.memory = None;
+        self.has_tried_memory = false;
+        self.pcontrol = PcontrolSearch::default();
         self.pruning = Pruning::default();
     }
 }
 
 impl Tasks {
     /// Does nothing for a thread that is known and alive, or that a journal has no room for.
-    pub fn start(&mut self, pid: i32, tid: i32, lineage: Lineage) {
+    pub fn start(&mut self, pid: i32, tid: i32, new: NewThread) {
         if self.threads.get(&tid).is_some_and(|thread| !thread.has_ended)
             || self.threads_made == COUNT_LIMIT
         {
             return;
         }
-        let Lineage { target, slot, rank, parent, is_attached, mode, first } = lineage;
-
+        let NewThread { target, slot, rank, parent, is_attached, mode, state, time } = new;
         let is_new_process = parent.is_some() && pid == tid;
         if is_new_process || !self.processes.contains_key(&pid) {
             let forked = parent.and_then(|(parent, _)| self.processes.get(&parent));
@@ -144,7 +157,7 @@ impl Tasks {
                 },
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 pruning: Pruning::default(),
-                watch: forked.map(|parent| parent.watch.clone()).unwrap_or_default(),
+                pcontrol: forked.map(|parent| parent.pcontrol.clone()).unwrap_or_default(),
                 mpi_images: forked.map(|parent| parent.mpi_images.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
@@ -183,7 +196,7 @@ impl Tasks {
         let (ran, waited) =
             is_attached.then(|| cpu_time::of_thread(pid, tid)).flatten().unwrap_or_default();
         let thread = Thread {
-            activity: Activity::new(record.id, first.0, mode, first.1),
+            activity: Activity::new(record.id, state, mode, time),
             record,
             slot,
             time: CpuTime::starting_from(ran),
@@ -195,7 +208,7 @@ impl Tasks {
         };
         self.replaced.extend(self.threads.insert(tid, thread));
         self.threads_made += 1;
-        self.born.push(tid);
+        self.new_threads.push(tid);
     }
 
     /// The thread stays known until the next flush, since a last record can follow its exit.
@@ -224,7 +237,8 @@ impl Tasks {
         self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
     }
 
-    /// On first use, reads the process's settings, and opens its memory or leaves that to its wrapper.
+    /// On the first call for a process, reads its settings and opens its memory. If that is
+    /// forbidden, its wrapper will be asked to open it.
     pub fn open_memory(&mut self, pid: i32) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         if !std::mem::replace(&mut process.has_tried_memory, true) {
@@ -249,19 +263,27 @@ impl Tasks {
     }
 
     /// After lost records, any thread may have run or ended, and any process mapped code.
-    pub fn distrust_all(&mut self) {
+    pub fn mark_all_stale(&mut self) {
         self.threads.values_mut().for_each(|thread| thread.has_changed = true);
         self.processes.values_mut().for_each(|process| process.needs_maps = true);
     }
 
-    /// Reads the CPU clocks of all that ran, records them, and forgets what has ended.
-    pub fn fill(&mut self, batch: &mut Batch, tally: &mut Tally, clock: &Clock, last: bool) {
-        let (mut gone, period, now) = (Vec::new(), tally.period, clock.unix_now());
+    /// Reads the CPU time of the threads and processes that have run, adds their records to
+    /// `batch`, and forgets those that have ended.
+    pub fn fill(
+        &mut self,
+        batch: &mut Batch,
+        aggregator: &mut Aggregator,
+        clock: &Clock,
+        last: bool,
+    ) {
+        let (period, now) = (aggregator.period, clock.unix_now());
+        let mut gone = Vec::new();
         for thread in self.threads.values_mut().chain(&mut self.replaced) {
             if last {
-                thread.activity.enter(State::Ended, now, tally);
+                thread.activity.enter(State::Ended, now, aggregator);
             }
-            thread.activity.catch_up(now, tally);
+            thread.activity.catch_up(now, aggregator);
             if !std::mem::take(&mut thread.has_changed) && !thread.time.is_running() {
                 continue;
             }
@@ -270,11 +292,11 @@ impl Tasks {
                 let count = cpu_time::of_thread(pid, tid);
                 if count.is_some() || Path::new(&format!("/proc/{pid}/task/{tid}")).exists() {
                     thread.time.update(clock.now(), count.map(|(ran, _)| ran));
-                    thread.note_wake_ups(count.map_or(0, |(_, waited)| waited), tally);
+                    thread.note_wake_ups(count.map_or(0, |(_, waited)| waited), aggregator);
                     thread.record.cpus = allowed_cpus(tid);
                 } else {
                     gone.push(tid);
-                    thread.activity.enter(State::Ended, 0, tally);
+                    thread.activity.enter(State::Ended, 0, aggregator);
                 }
             }
             let process = self.processes.get_mut(&pid);
@@ -300,7 +322,8 @@ impl Tasks {
         self.replaced.clear();
         self.threads.retain(|_, thread| !thread.has_ended);
         self.processes.retain(|_, process| process.is_alive());
-        // Their exit records were lost or are still in a ring, so their last run is not counted.
+        // The exit records of these threads were lost or are still in a ring, so their last run is
+        // not counted.
         gone.into_iter().for_each(|tid| self.end(tid, 0));
     }
 }

@@ -1,5 +1,6 @@
-//! Programs that the kernel will not let us sample: those that are set-user-ID or set-group-ID, have
-//! capabilities, or cannot be read. At their `exec`, it takes all events away from the process.
+//! Programs that the kernel forbids sampling: those that are set-user-ID or set-group-ID, have
+//! capabilities, or cannot be read. At their `exec`, the kernel removes all events from the
+//! process.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -13,7 +14,7 @@ const NAME_BYTES: usize = 15;
 
 #[derive(Default)]
 pub struct Privileged {
-    /// One for each program that is new since this was last taken.
+    /// One warning for each such program. The recorder takes them at each flush.
     pub warnings: Vec<String>,
     named: FxHashSet<Vec<u8>>,
 }
@@ -25,8 +26,8 @@ impl Privileged {
         }
     }
 
-    /// The kernel reports such an `exec` as an exit. But the process lives on, and its files in `/proc`
-    /// are no longer ours.
+    /// Tells the `exec` of such a program from an exit. The kernel reports both alike, but after
+    /// the `exec` the process lives on, and its files in `/proc` belong to another user.
     pub fn check_exit(&mut self, pid: i32) {
         let owner = std::fs::metadata(format!("/proc/{pid}/stat")).map(|file| file.uid());
         if owner.is_ok_and(|owner| owner != nix::unistd::geteuid().as_raw())

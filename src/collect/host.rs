@@ -1,52 +1,31 @@
-//! What a run's speed depends on besides its code: the CPU, and the variables that steer OpenMP and
-//! binding.
+//! Facts about the host: its kernel, its CPU model, and the CPUs that the job may use.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 
-use crate::model::Cpu;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
-const PREFIXES: [&str; 13] = [
-    "OMP_",
-    "GOMP_",
-    "KMP_",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OMPI_MCA_hwloc_base_binding_policy",
-    "OMPI_MCA_rmaps_base_mapping_policy",
-    "PRTE_MCA_hwloc_default_binding_policy",
-    "PRTE_MCA_rmaps_default_mapping_policy",
-    "HYDRA_BINDING",
-    "I_MPI_PIN",
-    "SLURM_CPU_BIND_TYPE",
-    "SLURM_CPUS_PER_TASK",
-];
-/// A script can set a new value for each command that it starts.
-const MOST_SETTINGS: usize = 256;
-const LONGEST_SETTING: usize = 4096;
+use crate::model::{Cpu, Cpus};
 
-#[derive(Default)]
-pub struct Settings {
-    seen: BTreeSet<(String, String)>,
-    pub new: Vec<(String, String)>,
+/// The CPUs that the thread may use. Empty if it is gone.
+pub fn allowed_cpus(tid: i32) -> Cpus {
+    let set = sched_getaffinity(Pid::from_raw(tid)).unwrap_or_default();
+    let allowed = (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap_or(false));
+    allowed.map(|cpu| cpu as u32).collect()
 }
 
-impl Settings {
-    /// Notes those of a process's variables that matter, and no others: the rest can hold secrets.
-    pub fn read(&mut self, pid: i32) {
-        let all = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        for variable in String::from_utf8_lossy(&all).split('\0') {
-            if PREFIXES.iter().any(|prefix| variable.starts_with(prefix))
-                && variable.len() <= LONGEST_SETTING
-                && self.seen.len() < MOST_SETTINGS
-                && let Some((name, value)) = variable.split_once('=')
-                && self.seen.insert((name.into(), value.into()))
-            {
-                self.new.push((name.into(), value.into()));
-            }
-        }
-    }
+/// The number of physical cores that this process may use, and whether the host has others.
+pub fn cores() -> (u32, bool) {
+    let cpus = allowed_cpus(0);
+    let siblings = |cpu| {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+        fs::read_to_string(path).unwrap_or(format!("{cpu}"))
+    };
+    let online = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(0);
+    let cores = cpus.iter().map(siblings).collect::<BTreeSet<_>>().len() as u32;
+    (cores, (cpus.count() as i64) < online)
 }
 
 pub fn kernel_release() -> String {

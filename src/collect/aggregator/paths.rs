@@ -1,8 +1,8 @@
 //! The call paths of a host, in bounded memory.
 //!
-//! Recursion in varying order gives new paths without end. Past a limit, a new path is *pooled* with
-//! others, under a marker that says so. It always keeps its last frame, so the time of each line stays
-//! exact. Pooled recursion also keeps each caller once, so their totals stay exact too.
+//! Recursion in varying order gives new paths without end. Past a limit, a new path is *pooled*
+//! with others, under a marker that says so. It always keeps its last frame, so the time of each
+//! line stays exact. Pooled recursion also keeps each caller once, so their totals stay exact too.
 
 use hpcrun_unwinder::{Break, Ending, Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,40 +10,52 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::model::{CallTree, Marker, Node, NodeId};
 use crate::store::Step;
 
-/// Of the stacks that are known by their hash.
-const REMEMBERED: usize = 1 << 16;
+/// The cache of stacks is emptied when it has this many.
+const CACHED_STACKS: usize = 1 << 16;
+/// A host gets at least this part of the job's limits, so even one of many has room for a few deep
+/// stacks.
 const SMALLEST_PART: f64 = 1.0 / 8.0;
 
 #[derive(Clone, Copy)]
 struct Limits {
-    /// Of frames that repeat one of their callers, on all hosts together. Each costs the merge about
-    /// 150 bytes.
+    /// The most frames that repeat one of their callers, on all hosts together. Each costs the
+    /// merge about 150 bytes.
     repeats: usize,
-    /// Likewise of the frames of pooled recursion, which in many functions has new orders without end
-    /// too. Past this, a new path keeps only the callers that are known already.
+    /// The most frames in paths of pooled recursion, on all hosts together. Recursion through many
+    /// functions gives endless new paths even when pooled. Past this limit, a new path keeps only
+    /// the callers that are in the tree already.
     pooled: usize,
-    /// Of all frames. Past half of this, a new path keeps only the callers that are known already.
+    /// The most frames of any kind on this host. Past half of this, a new path keeps only the
+    /// callers that are in the tree already.
     frames: usize,
 }
 
 pub struct Paths {
     pub tree: CallTree<Step>,
-    /// This host's part of the job's ranks.
+    /// This host's fraction of the job's ranks.
     pub share: f64,
     limits: Limits,
     repeats: usize,
     pooled: usize,
     /// The paths of whole stacks by a hash of their frames, which spares a lookup for each frame.
     known: FxHashMap<u128, NodeId>,
+    /// `hashed` and `seen` are buffers, reused for each stack.
     hashed: Vec<u8>,
     seen: FxHashSet<Step>,
 }
 
 impl Default for Paths {
     fn default() -> Self {
-        let (tree, known, hashed, seen) = Default::default();
-        let limits = Limits { repeats: 1 << 18, pooled: 1 << 15, frames: 1 << 22 };
-        Self { tree, share: 1.0, limits, repeats: 0, pooled: 0, known, hashed, seen }
+        Self {
+            tree: CallTree::default(),
+            share: 1.0,
+            limits: Limits { repeats: 1 << 18, pooled: 1 << 15, frames: 1 << 22 },
+            repeats: 0,
+            pooled: 0,
+            known: FxHashMap::default(),
+            hashed: Vec::new(),
+            seen: FxHashSet::default(),
+        }
     }
 }
 
@@ -71,7 +83,7 @@ fn steps(frames: &[Frame], ending: Ending) -> Vec<Step> {
 }
 
 impl Paths {
-    /// The path of a user stack. `None` if that is whole and has no frames.
+    /// The path of a user stack. `None` if the stack is whole and has no frames.
     pub fn of_stack(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
         if let Ending::Broken(_) = ending {
             return self.extend(None, &steps(frames, ending));
@@ -83,7 +95,7 @@ impl Paths {
         }
         let hash = xxhash_rust::xxh3::xxh3_128(&self.hashed);
         self.known.get(&hash).copied().or_else(|| {
-            if self.known.len() == REMEMBERED {
+            if self.known.len() == CACHED_STACKS {
                 self.known.clear();
             }
             let node = self.extend(None, &steps(frames, ending))?;
@@ -92,7 +104,7 @@ impl Paths {
         })
     }
 
-    /// `start` followed by `steps`, pooled if there is no room for that.
+    /// Returns the path of `start` followed by `steps`. It is pooled if there is no room for it.
     pub fn extend(&mut self, start: Option<NodeId>, steps: &[Step]) -> Option<NodeId> {
         let (end, known) = self.longest_known(start, steps);
         if known == steps.len() {
@@ -113,12 +125,12 @@ impl Paths {
         self.add(end, new, has_room)
     }
 
-    /// This host's part of a limit for the job. Even one of many has room for a few deep stacks.
+    /// This host's part of a limit that holds for the whole job.
     fn own_part(&self, limit: usize) -> usize {
         (limit as f64 * self.share.clamp(SMALLEST_PART, 1.0)) as usize
     }
 
-    /// The end of the longest start of `steps` that is in the tree, and its length.
+    /// The last node and the length of the longest prefix of `steps` that is in the tree.
     fn longest_known(&self, start: Option<NodeId>, steps: &[Step]) -> (Option<NodeId>, usize) {
         let ends = steps.iter().scan(start, |parent, &label| {
             *parent = Some(self.tree.find(&Node { parent: *parent, label })?);
@@ -127,7 +139,7 @@ impl Paths {
         ends.zip(1..).last().unwrap_or((start, 0))
     }
 
-    /// Each caller once, with a marker where the first is left out.
+    /// Keeps each caller once, and puts a marker in place of the first repeat.
     fn without_repeats(&mut self, steps: &[Step]) -> Vec<Step> {
         let Some((&last, callers)) = steps.split_last() else { return Vec::new() };
         self.seen.clear();

@@ -1,23 +1,26 @@
-//! Samples whose stacks could not be walked when they were read, copied so that the rings move on.
+//! Samples whose stacks could not be walked when they were read. They are copied, so that their
+//! space in the rings can be freed.
 
 use std::collections::VecDeque;
 
 use hpcrun_sampler::UserRegisters;
 use hpcrun_unwinder::{AddressSpace, Frame, Obstacle};
 
-use super::tally::Taken;
+use crate::collect::aggregator::PendingSample;
 
 /// This holds half a second of the largest samples of two CPUs, or of typical ones of sixteen.
 const BYTE_LIMIT: usize = 32 << 20;
 
 pub struct Postponed {
-    pub taken: Taken,
-    /// The process and the thread.
-    pub ids: (i32, i32),
+    pub pending: PendingSample,
+    pub pid: i32,
+    pub tid: i32,
     pub registers: UserRegisters,
     pub stack: Vec<u8>,
-    /// As it was then: the process can end, or become another program.
+    /// The address space when the sample was taken. By the time of the walk, the process may have
+    /// ended or called `exec`.
     pub space: AddressSpace,
+    /// The only frame that the sample keeps if its time runs out.
     pub innermost: Option<Frame>,
     pub obstacle: Obstacle,
 }
@@ -51,8 +54,10 @@ impl Backlog {
         self.waiting.pop_front().inspect(|sample| self.bytes -= size(&sample.stack))
     }
 
-    pub fn obstacles(&self) -> impl Iterator<Item = Obstacle> {
-        self.waiting.iter().map(|sample| sample.obstacle)
+    /// Whether trying again soon can help. It cannot if all samples wait for search credit, which
+    /// only new samples earn.
+    pub fn can_progress(&self) -> bool {
+        self.waiting.iter().any(|sample| sample.obstacle != Obstacle::Credit)
     }
 
     pub fn spaces(&self) -> impl Iterator<Item = &AddressSpace> {

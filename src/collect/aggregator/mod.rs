@@ -1,0 +1,214 @@
+//! Sums samples and waits by thread and call path, until the next flush.
+
+mod paths;
+mod timeline;
+
+use std::ops::Range;
+
+use hpcrun_sampler::Cause;
+use hpcrun_unwinder::{Ending, Frame, Trust};
+use rustc_hash::FxHashMap;
+
+use self::paths::Paths;
+use self::timeline::Timeline;
+use crate::model::{Marker, NodeId, StackCounts};
+use crate::store::{Batch, Overflows, Pulse, Step, Stretch, Times};
+
+/// One instant of the timeline, and the ticks that it stands for.
+#[derive(Clone, Copy)]
+pub struct Tick {
+    pub first: u64,
+    pub count: u32,
+    /// `None` during a pause.
+    pub phase: Option<u32>,
+}
+
+impl Tick {
+    pub fn range(self) -> Range<u64> {
+        self.first..self.first + u64::from(self.count)
+    }
+}
+
+/// A sample that waits for its user stack to be walked.
+pub struct PendingSample {
+    pub thread: u32,
+    pub cause: Cause,
+    pub time: u64,
+    pub phase: u32,
+    /// The ticks of the timeline that take this sample's stack.
+    pub ticks: Vec<Tick>,
+    /// The addresses of the kernel's frames, innermost first.
+    pub kernel: Vec<u64>,
+}
+
+/// The time that a thread waited on one path, and the wake-ups that ended those waits.
+#[derive(Clone, Copy, Default)]
+struct Wait {
+    nanos: u64,
+    wake_ups: u64,
+}
+
+#[derive(Default)]
+struct ThreadTotals {
+    /// The path of the thread's latest CPU sample, without the kernel's frames.
+    latest: Option<NodeId>,
+    stacks: StackCounts,
+    /// The path and the nanoseconds of each CPU sample.
+    sampled: Vec<(NodeId, u64)>,
+    waits: FxHashMap<NodeId, Wait>,
+    /// The path of the latest wait, if the thread was blocked in it.
+    latest_wait: Option<NodeId>,
+}
+
+pub struct Aggregator {
+    pub timeline: Timeline,
+    /// The current sampling period in nanoseconds, which grows when the rate is eased.
+    pub period: u64,
+    /// The number of CPU samples in the whole run.
+    pub samples: u64,
+    pub paths: Paths,
+    nodes_flushed: usize,
+    overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
+    threads: FxHashMap<u32, ThreadTotals>,
+}
+
+impl Aggregator {
+    pub fn new(period: u64, now: u64) -> Self {
+        Self {
+            timeline: Timeline::new(period, now),
+            period,
+            samples: 0,
+            paths: Paths::default(),
+            nodes_flushed: 0,
+            overflows: FxHashMap::default(),
+            threads: FxHashMap::default(),
+        }
+    }
+
+    pub fn marker_under(&mut self, stack: Option<NodeId>, marker: Marker) -> NodeId {
+        self.paths.tree.child(stack, Step::Marker(marker))
+    }
+
+    pub fn latest_node(&self, thread: u32) -> Option<NodeId> {
+        self.threads.get(&thread)?.latest
+    }
+
+    pub fn add(&mut self, sample: &PendingSample, frames: &[Frame], ending: Ending) {
+        let user = self.paths.of_stack(frames, ending);
+        let user = user.unwrap_or_else(|| self.marker_under(None, Marker::Kernel));
+        let trust = if let Ending::Whole(trust) = ending { Some(trust) } else { None };
+        self.count(sample, user, trust);
+    }
+
+    /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
+    pub fn add_stackless(&mut self, sample: &PendingSample) {
+        if sample.kernel.is_empty() {
+            let root = self.marker_under(None, Marker::BrokenStack);
+            let reason = self.marker_under(Some(root), Marker::NoRegisters);
+            self.count(sample, reason, None);
+        } else {
+            self.add(sample, &[], Ending::Whole(Trust::Exact));
+        }
+    }
+
+    /// `user` is the path without the kernel's frames.
+    fn count(&mut self, sample: &PendingSample, user: NodeId, trust: Option<Trust>) {
+        let &PendingSample { thread, phase, .. } = sample;
+        let kernel: Vec<_> =
+            sample.kernel.iter().rev().map(|&address| Step::Kernel(address)).collect();
+        let node = self.paths.extend(Some(user), &kernel).unwrap_or(user);
+        let trust = trust.filter(|_| !self.paths.is_rootless(node));
+        match sample.cause {
+            Cause::Overflow { event, weight } => {
+                let zero = Overflows { thread, event, node, samples: 0, weight: 0 };
+                let sum = self.overflows.entry((thread, event, node)).or_insert(zero);
+                sum.samples += 1;
+                sum.weight += weight;
+                let tick = sample.time / self.timeline.period;
+                self.timeline.pulse(thread, Pulse { tick, event, node, phase, weight });
+            }
+            Cause::Clock(nanos) => {
+                let totals = self.threads.entry(thread).or_default();
+                totals.latest = Some(user);
+                for tick in &sample.ticks {
+                    let ticks = tick.range();
+                    self.timeline.mark(thread, Stretch { ticks, node, phase, in_kernel: false });
+                }
+                *match trust {
+                    Some(Trust::Exact) => &mut totals.stacks.exact,
+                    Some(Trust::Recovered) => &mut totals.stacks.recovered,
+                    Some(Trust::Uncertain) => &mut totals.stacks.uncertain,
+                    None => &mut totals.stacks.broken,
+                } += 1;
+                totals.sampled.push((node, nanos));
+                self.samples += 1;
+            }
+            Cause::Breakpoint => {}
+        }
+    }
+
+    pub fn add_wait(
+        &mut self,
+        thread: u32,
+        stack: Option<NodeId>,
+        marker: Marker,
+        time: Range<u64>,
+        phase: u32,
+    ) {
+        let node = self.marker_under(stack, marker);
+        let totals = self.threads.entry(thread).or_default();
+        totals.waits.entry(node).or_default().nanos += time.end - time.start;
+        totals.latest_wait = Some(node).filter(|_| marker == Marker::Blocked);
+        let ticks = self.timeline.ticks(time);
+        self.timeline.mark(thread, Stretch { ticks, node, phase, in_kernel: false });
+    }
+
+    pub fn note_wake_up(&mut self, thread: u32) {
+        if let Some(totals) = self.threads.get_mut(&thread)
+            && let Some(wait) = totals.latest_wait.and_then(|node| totals.waits.get_mut(&node))
+        {
+            wait.wake_ups += 1;
+        }
+    }
+
+    /// Moves `nanos` of the thread's blocked time to runnable time. No record tells when a sleeping
+    /// thread is woken, but the scheduler counts how long it then waited for a CPU in all. That
+    /// total is shared evenly among its wake-ups.
+    pub fn move_to_runnable(&mut self, thread: u32, nanos: u64) {
+        let Some(ThreadTotals { waits, .. }) = self.threads.get_mut(&thread) else { return };
+        let woken: Vec<_> =
+            waits.iter().filter(|(_, wait)| wait.wake_ups > 0).map(|(&n, &w)| (n, w)).collect();
+        let each = nanos / woken.iter().map(|(_, wait)| wait.wake_ups).sum::<u64>().max(1);
+        for (node, Wait { nanos: blocked, wake_ups }) in woken {
+            let moved = blocked.min(each * wake_ups);
+            let stack = self.paths.tree.get(node).parent;
+            let runnable = self.paths.tree.child(stack, Step::Marker(Marker::Runnable));
+            waits.insert(node, Wait { nanos: blocked - moved, wake_ups: 0 });
+            waits.entry(runnable).or_default().nanos += moved;
+        }
+    }
+
+    /// Forgets all threads but the `living`.
+    pub fn retain_threads(&mut self, living: impl Iterator<Item = u32>) {
+        let mut known = std::mem::take(&mut self.threads);
+        self.threads.extend(living.filter_map(|thread| known.remove_entry(&thread)));
+    }
+
+    pub fn fill(&mut self, batch: &mut Batch) {
+        batch.first_node = self.nodes_flushed as u32;
+        batch.nodes = self.paths.tree.values()[self.nodes_flushed..].to_vec();
+        self.nodes_flushed += batch.nodes.len();
+        batch.overflows.extend(self.overflows.drain().map(|(_, overflows)| overflows));
+        batch.overflows.sort_unstable_by_key(|sum| (sum.thread, sum.event, sum.node));
+        for (&thread, totals) in &mut self.threads {
+            if totals.sampled.len() + totals.waits.len() > 0 {
+                let off_cpu = totals.waits.drain().map(|(node, wait)| (node, wait.nanos)).collect();
+                let on_cpu = totals.sampled.drain(..).collect();
+                let stacks = std::mem::take(&mut totals.stacks);
+                batch.times.push(Times { thread, stacks, on_cpu, off_cpu });
+            }
+        }
+        batch.times.sort_unstable_by_key(|times| times.thread);
+        self.timeline.fill(batch);
+    }
+}

@@ -1,0 +1,6 @@
+//! The sources of measurements. CPU and off-CPU samples go to the aggregator. Counter totals are
+//! sums already, and go straight into each flush.
+
+pub mod counters;
+pub mod cpu;
+pub mod off_cpu;

@@ -1,0 +1,187 @@
+//! The off-CPU sampler. It takes the stacks of threads that give no CPU samples: those that are
+//! asleep, and those that are in a long system call.
+//!
+//! It works in rounds. For a sleeping thread, `/proc` gives the stack pointer and program counter
+//! from which to walk. For a thread that runs in the kernel, the unwinder searches the live stack
+//! for the system call. Rounds are frequent while much time goes unsampled, and keep within a CPU
+//! budget. All times are in nanoseconds.
+
+use std::io::ErrorKind;
+
+use hpcrun_unwinder::{Ending, Frame, Trust, Unwinder};
+use rustc_hash::FxHashMap;
+
+use crate::collect::aggregator::Aggregator;
+use crate::collect::clock::Clock;
+use crate::collect::images::Images;
+use crate::collect::ranks::Slot;
+use crate::collect::tasks::{OffCpuSample, State, Tasks, Thread, cpu_time};
+use crate::link::{Sleeper, where_asleep};
+
+const USUAL_INTERVAL: u64 = 50_000_000;
+/// The interval between rounds at the start, and while much time goes unsampled. It lasts for
+/// `BUSY_DURATION`.
+const BUSY_INTERVAL: u64 = 5_000_000;
+const BUSY_DURATION: u64 = 500_000_000;
+/// Rounds take at most one part in this many of one CPU.
+const BUDGET_DIVISOR: u64 = 100;
+/// This much CPU time is allowed beyond that budget, since the first rounds have to load unwind
+/// information.
+const BUDGET_ALLOWANCE: u64 = 200_000_000;
+/// Once the sampling rate has been eased, rounds are this many times as rare.
+const EASED_SLOWDOWN: u64 = 4;
+/// With a page fault in every so many nanoseconds, faults are what keeps a thread in the kernel.
+const FAULTING_NANOS: u64 = 20_000;
+
+/// The parts of the collector's state that a round uses.
+pub struct Context<'a> {
+    pub tasks: &'a mut Tasks,
+    pub unwinder: &'a Unwinder,
+    pub images: &'a mut Images,
+    pub aggregator: &'a mut Aggregator,
+    pub clock: &'a Clock,
+}
+
+#[derive(Default)]
+pub struct OffCpuSampler {
+    last_round: u64,
+    interval: u64,
+    pub next_round: u64,
+    busy_until: u64,
+    /// The time at which the budget will have covered the rounds so far.
+    paid_at: u64,
+    /// The process and thread ids to ask each wrapper about. Under Yama, only a rank's wrapper may
+    /// see where its threads sleep.
+    pub locate_requests: FxHashMap<Slot, Vec<(i32, i32)>>,
+    frames: Vec<Frame>,
+}
+
+/// Whether the thread has had many page faults since the previous call. The first call returns
+/// true.
+fn is_faulting(thread: &mut Thread, now: u64) -> bool {
+    let (pid, tid) = (thread.record.pid, thread.record.tid);
+    let stat = procfs::process::Process::new(pid).and_then(|p| p.task_from_tid(tid)?.stat());
+    let Ok(faults) = stat.map(|stat| stat.minflt) else { return true };
+    thread.faults.replace((faults, now)).is_none_or(|(before, then)| {
+        faults.saturating_sub(before) * FAULTING_NANOS > now.saturating_sub(then)
+    })
+}
+
+impl OffCpuSampler {
+    /// Runs a round, unless it is before `next_round`.
+    pub fn sample_if_due(&mut self, context: &mut Context) {
+        let (now, period) = (context.clock.unix_now(), context.aggregator.period);
+        if now < self.next_round {
+            return;
+        }
+        if self.last_round == 0 {
+            self.busy_until = now + BUSY_DURATION;
+        }
+        self.interval = now.saturating_sub(self.last_round).min(BUSY_DURATION);
+        self.last_round = now;
+        let mut wanted = Vec::new();
+        for (&tid, thread) in &mut context.tasks.threads {
+            if std::mem::take(&mut thread.activity.estimated_nanos) > self.interval / 20 {
+                self.busy_until = now + BUSY_DURATION;
+            }
+            if thread.activity.needs_off_cpu_sample(now, period) || thread.activity.needs_proxy() {
+                wanted.push((thread.record.pid, tid));
+            }
+        }
+        let before = cpu_time::of_this_thread();
+        // The deadline can cut a round short, so each starts at another thread. The threads that
+        // are left out wait for the next round.
+        let first = now as usize % wanted.len().max(1);
+        wanted.rotate_left(first);
+        for (pid, tid) in wanted {
+            if !context.unwinder.is_late() {
+                self.sample_thread(pid, tid, context);
+            }
+        }
+        let spent = cpu_time::of_this_thread().saturating_sub(before);
+        let slowdown = if period > context.aggregator.timeline.period { EASED_SLOWDOWN } else { 1 };
+        self.paid_at = self.paid_at.max(now.saturating_sub(BUDGET_DIVISOR * BUDGET_ALLOWANCE))
+            + slowdown * BUDGET_DIVISOR * spent;
+        let pause = slowdown * if now < self.busy_until { BUSY_INTERVAL } else { USUAL_INTERVAL };
+        // The pause varies, so that rounds do not lock onto a periodic program.
+        let pause = pause / 2 + now % pause / 2;
+        self.next_round = self.paid_at.max(now + pause);
+    }
+
+    fn sample_thread(&mut self, pid: i32, tid: i32, context: &mut Context) {
+        context.tasks.open_memory(pid);
+        let (Some(thread), Some(process)) =
+            (context.tasks.threads.get_mut(&tid), context.tasks.processes.get(&pid))
+        else {
+            return;
+        };
+        if thread.activity.state() == State::Blocked {
+            return match where_asleep(pid, tid) {
+                Ok(Some(sleeper)) => self.sample_sleeper(sleeper, context),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.locate_requests.entry(thread.slot).or_default().push((pid, tid));
+                }
+                _ => {}
+            };
+        }
+        // A faulting thread is in no system call: what lies below its stack pointer is left from an
+        // earlier call.
+        thread.activity.is_faulting = is_faulting(thread, self.last_round);
+        let is_long =
+            thread.activity.needs_off_cpu_sample(self.last_round, context.aggregator.period);
+        let is_found = !thread.activity.is_faulting
+            && context.unwinder.walk_in_system_call(
+                process.for_walk(),
+                (thread.stack_pointer, &process.mpi_images),
+                &mut self.frames,
+            );
+        let ending = is_found.then_some(Ending::Whole(Trust::Recovered));
+        let sample = self.make_sample(ending, false, context);
+        context.tasks.threads.entry(tid).and_modify(|Thread { activity, .. }| {
+            if is_long && is_found {
+                activity.note_off_cpu_sample(sample);
+            } else if activity.needs_proxy() {
+                activity.note_proxy(sample);
+            }
+        });
+    }
+
+    /// Samples the threads that a wrapper found asleep, if they have slept since it was `asked`.
+    pub fn handle_reply(&mut self, asked: u64, sleepers: Vec<Sleeper>, context: &mut Context) {
+        for sleeper in sleepers {
+            let activity = context.tasks.threads.get(&sleeper.tid).map(|thread| &thread.activity);
+            if activity.is_some_and(|activity| activity.has_slept_since(asked)) {
+                self.sample_sleeper(sleeper, context);
+            }
+        }
+    }
+
+    fn sample_sleeper(&mut self, sleeper: Sleeper, context: &mut Context) {
+        let Sleeper { pid, tid, sp, pc } = sleeper;
+        let process = context.tasks.processes.get(&pid).map(|process| process.for_walk());
+        // The collector may not have the process's memory or mappings yet.
+        if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
+            let Some(ending) = context.unwinder.walk_asleep(process, [sp, pc], &mut self.frames)
+            else {
+                return;
+            };
+            let is_confirmed = where_asleep(pid, tid).is_ok_and(|again| again == Some(sleeper));
+            let sample = self.make_sample(Some(ending), is_confirmed, context);
+            if let Some(thread) = context.tasks.threads.get_mut(&tid) {
+                thread.activity.note_off_cpu_sample(sample);
+            }
+        }
+    }
+
+    fn make_sample(
+        &self,
+        ending: Option<Ending>,
+        is_confirmed: bool,
+        context: &mut Context,
+    ) -> Option<OffCpuSample> {
+        let node = context.aggregator.paths.of_stack(&self.frames, ending?)?;
+        self.frames.iter().for_each(|frame| context.images.mark_sampled(frame.image));
+        let time = context.clock.unix_now();
+        Some(OffCpuSample { node, time, is_confirmed, interval: self.interval })
+    }
+}

@@ -1,0 +1,407 @@
+//! Accounts for one thread's time: running, waiting for a CPU, or blocked.
+//!
+//! Context switch records give each duration exactly. The stacks come from three places:
+//!
+//! - A CPU sample covers the last sampling period for which the thread ran. If the thread ran for
+//!   longer than that without a sample, the rest was spent in the kernel.
+//! - An off-CPU sample gives the stack of one sleep, or of one long system call.
+//! - Sleeps and system calls that are too brief to be sampled take the stack of a *proxy*: a recent
+//!   off-CPU sample of the same thread. That is an estimate: right on average, not for each one.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use crate::collect::aggregator::{Aggregator, Tick};
+use crate::collect::window::Mode;
+use crate::model::{Marker, NodeId};
+use crate::store::Stretch;
+
+/// A proxy that is older than this many nanoseconds belongs to another part of the run.
+const PROXY_LIFETIME: u64 = 1_000_000_000;
+/// Periods without a sample after which a thread is taken to be in one long system call.
+const LONG_CALL_PERIODS: u64 = 3;
+/// A thread gets its first proxy after this many ticks in brief system calls.
+const TICKS_BEFORE_PROXY: u32 = 4;
+/// It gets a new proxy after this many more.
+const TICKS_PER_PROXY: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Running,
+    Runnable,
+    Blocked,
+    Ended,
+}
+
+/// The stack of a thread that was asleep or in a system call.
+#[derive(Clone, Copy)]
+pub struct OffCpuSample {
+    pub node: NodeId,
+    /// When the stack had been read. If the thread moved on before that, the sample is discarded.
+    pub time: u64,
+    /// The thread was in the same place before and after its stack was read, so the sample is kept
+    /// even if the thread has moved on.
+    pub is_confirmed: bool,
+    /// The nanoseconds since the previous round of off-CPU sampling.
+    pub interval: u64,
+}
+
+/// Time without CPU samples: the current sleep or stay in the kernel, and what is known of its
+/// stack.
+#[derive(Default)]
+struct Gap {
+    began: u64,
+    is_sampled: bool,
+    sample: Option<OffCpuSample>,
+    proxy: Option<OffCpuSample>,
+}
+
+impl Gap {
+    /// The thread moved on at `time`, so a stack that was read after that may be wrong.
+    fn note_movement(&mut self, time: u64) {
+        let is_stale = |sample: &mut OffCpuSample| time < sample.time && !sample.is_confirmed;
+        if self.sample.take_if(is_stale).is_some() {
+            self.is_sampled = false;
+        }
+    }
+
+    fn proxy(&self, time: u64) -> Option<NodeId> {
+        self.proxy
+            .filter(|proxy| time.saturating_sub(proxy.time) < PROXY_LIFETIME)
+            .map(|proxy| proxy.node)
+    }
+
+    fn stack(&self, time: u64) -> Option<NodeId> {
+        self.sample.map(|sample| sample.node).or_else(|| self.proxy(time))
+    }
+
+    /// Ends this gap and starts the next. The ended gap's sample may become the proxy. Long gaps
+    /// are mostly sampled themselves, so the longer the gap, the smaller that chance.
+    fn restart(&mut self, time: u64) {
+        // A proxy serves from its gap's end to the next round. On average, that is the interval
+        // between rounds less half the gap.
+        let half = time.saturating_sub(self.began) / 2;
+        let is_chosen = |sample: &OffCpuSample| {
+            FxBuildHasher.hash_one(time) % sample.interval.saturating_sub(half).max(1) >= half
+        };
+        let sample =
+            self.sample.take().filter(|sample| self.proxy(time).is_none() || is_chosen(sample));
+        *self = Self { began: time, proxy: sample.or(self.proxy), ..Self::default() };
+    }
+}
+
+pub struct Activity {
+    thread: u32,
+    pub mode: Mode,
+    state: State,
+    /// All time before this has been accounted for.
+    accounted_until: u64,
+    /// The CPU time since the last CPU sample.
+    unsampled_nanos: u64,
+    /// The ticks at which the thread ran, each with the value of `unsampled_nanos` then. They wait
+    /// for the next CPU sample to give them a stack.
+    pending_ticks: Vec<(Tick, u64)>,
+    sleep: Gap,
+    syscall: Gap,
+    /// The ticks spent in system calls that were not sampled, since the last proxy was taken.
+    kernel_ticks: u32,
+    /// CPU time while measuring, and while that was paused.
+    pub measured_nanos: u64,
+    pub paused_nanos: u64,
+    pub preempted_nanos: u64,
+    /// The thread's kernel time goes to page faults. Those happen on the lines where its CPU
+    /// samples fall, so its kernel time takes their stacks.
+    pub is_faulting: bool,
+    /// The time that had no off-CPU sample of its own, since the off-CPU sampler last reset this.
+    pub estimated_nanos: u64,
+}
+
+impl Activity {
+    pub fn new(thread: u32, state: State, mode: Mode, time: u64) -> Self {
+        let [sleep, syscall] = [time; 2].map(|began| Gap { began, ..Gap::default() });
+        Self {
+            thread,
+            mode,
+            state,
+            accounted_until: time,
+            unsampled_nanos: 0,
+            pending_ticks: Vec::new(),
+            sleep,
+            syscall,
+            kernel_ticks: 0,
+            measured_nanos: 0,
+            paused_nanos: 0,
+            preempted_nanos: 0,
+            is_faulting: false,
+            estimated_nanos: 0,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn has_slept_since(&self, time: u64) -> bool {
+        self.state == State::Blocked && self.sleep.began <= time
+    }
+
+    /// Whether the thread is in a sleep or a long system call that has not been sampled. A runnable
+    /// thread counts too, since the collector itself often takes the CPU from a thread in a system
+    /// call.
+    pub fn needs_off_cpu_sample(&self, now: u64, period: u64) -> bool {
+        let unaccounted =
+            if self.state == State::Running { now.saturating_sub(self.accounted_until) } else { 0 };
+        self.mode.is_measuring
+            && match self.state {
+                State::Blocked => !self.sleep.is_sampled,
+                State::Running | State::Runnable => {
+                    !self.syscall.is_sampled
+                        && self.unsampled_nanos + unaccounted > LONG_CALL_PERIODS * period
+                }
+                State::Ended => false,
+            }
+    }
+
+    /// Whether much of the thread's time goes to system calls that are too brief to sample one by
+    /// one.
+    pub fn needs_proxy(&self) -> bool {
+        let threshold =
+            if self.syscall.proxy.is_some() { TICKS_PER_PROXY } else { TICKS_BEFORE_PROXY };
+        self.kernel_ticks >= threshold && matches!(self.state, State::Running | State::Runnable)
+    }
+
+    /// `sample` is `None` if the thread was not found in a system call.
+    pub fn note_proxy(&mut self, sample: Option<OffCpuSample>) {
+        self.kernel_ticks = if sample.is_some() {
+            0
+        } else {
+            self.kernel_ticks.min(TICKS_PER_PROXY + TICKS_BEFORE_PROXY) - 1
+        };
+        self.syscall.proxy = sample.or(self.syscall.proxy);
+    }
+
+    pub fn note_off_cpu_sample(&mut self, sample: Option<OffCpuSample>) {
+        let gap = if self.state == State::Blocked { &mut self.sleep } else { &mut self.syscall };
+        (gap.is_sampled, gap.sample) = (true, sample);
+    }
+
+    pub fn enter(&mut self, state: State, time: u64, aggregator: &mut Aggregator) {
+        if state == self.state {
+            return;
+        }
+        self.sleep.note_movement(time);
+        self.account_until(time, aggregator);
+        match state {
+            State::Blocked => {
+                self.attribute_kernel_time(time, aggregator);
+                self.syscall.restart(time);
+            }
+            State::Ended => self.mark_kernel_ticks(u64::MAX, time, aggregator),
+            State::Running | State::Runnable => {}
+        }
+        if self.state == State::Blocked && self.mode.is_measuring {
+            aggregator.note_wake_up(self.thread);
+        }
+        self.sleep.restart(time);
+        self.state = state;
+    }
+
+    /// Returns the ticks that take the stack of the CPU sample at `time`.
+    pub fn note_cpu_sample(&mut self, time: u64, aggregator: &mut Aggregator) -> Vec<Tick> {
+        self.syscall.note_movement(time);
+        self.account_until(time, aggregator);
+        self.attribute_kernel_time(time, aggregator);
+        self.syscall.restart(time);
+        self.unsampled_nanos = 0;
+        self.pending_ticks.drain(..).map(|(tick, _)| tick).collect()
+    }
+
+    /// Accounts for the time up to `time`, in the present state and mode.
+    pub fn account_until(&mut self, time: u64, aggregator: &mut Aggregator) {
+        let (since, time) = (self.accounted_until, time.max(self.accounted_until));
+        let (nanos, phase) = (time - since, self.mode.phase);
+        self.accounted_until = time;
+        let (marker, stack) = match self.state {
+            State::Ended => return,
+            State::Running => {
+                let (timeline, unsampled_nanos) = (&aggregator.timeline, self.unsampled_nanos);
+                let stride = timeline.stride();
+                let phase = self.mode.is_measuring.then_some(phase);
+                self.pending_ticks.extend(
+                    timeline.ticks(since..time).step_by(stride as usize).map(|first| {
+                        let tick = Tick { first, count: stride as u32, phase };
+                        (tick, unsampled_nanos + first * timeline.period - since)
+                    }),
+                );
+                if self.mode.is_measuring {
+                    self.measured_nanos += nanos;
+                } else {
+                    self.paused_nanos += nanos;
+                }
+                self.unsampled_nanos += nanos;
+                return;
+            }
+            State::Runnable => {
+                self.preempted_nanos += nanos;
+                let in_call = self.is_in_long_call(aggregator).then(|| self.syscall.stack(time));
+                (Marker::Runnable, in_call.unwrap_or(aggregator.latest_node(self.thread)))
+            }
+            State::Blocked => {
+                self.estimated_nanos += if self.sleep.is_sampled { 0 } else { nanos };
+                (Marker::Blocked, self.sleep.stack(time))
+            }
+        };
+        if self.mode.is_measuring && nanos > 0 {
+            aggregator.add_wait(self.thread, stack, marker, since..time, phase);
+        }
+    }
+
+    /// Accounts for the time up to a flush. A gap that has just begun is left until it is sampled.
+    pub fn catch_up(&mut self, now: u64, aggregator: &mut Aggregator) {
+        let is_known =
+            |gap: &Gap| gap.is_sampled || now.saturating_sub(gap.began) > PROXY_LIFETIME / 2;
+        if self.state != State::Blocked || is_known(&self.sleep) {
+            self.account_until(now, aggregator);
+        }
+        if is_known(&self.syscall) {
+            self.attribute_kernel_time(now, aggregator);
+        }
+    }
+
+    fn is_in_long_call(&self, aggregator: &Aggregator) -> bool {
+        self.unsampled_nanos > LONG_CALL_PERIODS * aggregator.period && !self.is_faulting
+    }
+
+    /// The stack from which the thread probably entered the kernel.
+    fn kernel_stack(&self, time: u64, aggregator: &Aggregator) -> Option<NodeId> {
+        let before =
+            aggregator.latest_node(self.thread).filter(|_| !self.is_in_long_call(aggregator));
+        self.syscall.stack(time).filter(|_| !self.is_faulting).or(before)
+    }
+
+    /// Ticks that are more than a period before the next sample were spent in the kernel.
+    fn attribute_kernel_time(&mut self, time: u64, aggregator: &mut Aggregator) {
+        let period = aggregator.period;
+        // The timer is never quite on time.
+        let until = self.unsampled_nanos.saturating_sub(period + period / 8);
+        self.mark_kernel_ticks(until, time, aggregator);
+    }
+
+    /// Marks the waiting ticks before `until`, a value of `unsampled_nanos`, as kernel time.
+    fn mark_kernel_ticks(&mut self, until: u64, time: u64, aggregator: &mut Aggregator) {
+        let count = self.pending_ticks.partition_point(|(_, nanos)| *nanos < until);
+        if count == 0 {
+            return;
+        }
+        let has_stack = self.syscall.stack(time).is_some();
+        let node = self
+            .kernel_stack(time, aggregator)
+            .unwrap_or_else(|| aggregator.marker_under(None, Marker::Kernel));
+        for (tick, _) in self.pending_ticks.drain(..count) {
+            let Some(phase) = tick.phase else { continue };
+            aggregator
+                .timeline
+                .mark(self.thread, Stretch { ticks: tick.range(), node, phase, in_kernel: true });
+            if !has_stack && !self.is_faulting {
+                self.estimated_nanos += aggregator.period;
+            }
+            self.kernel_ticks += u32::from(!self.syscall.is_sampled);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Batch;
+
+    const PERIOD: u64 = 1000;
+    const ON: Mode = Mode { is_measuring: true, phase: 1 };
+
+    fn started(state: State) -> (Activity, Aggregator, [NodeId; 2]) {
+        let mut aggregator = Aggregator::new(PERIOD, 0);
+        let stacks =
+            [Marker::Hidden, Marker::Unsampled].map(|root| aggregator.marker_under(None, root));
+        (Activity::new(0, state, ON, 0), aggregator, stacks)
+    }
+
+    fn sampled(node: NodeId, time: u64, interval: u64) -> Option<OffCpuSample> {
+        Some(OffCpuSample { node, time, is_confirmed: false, interval })
+    }
+
+    fn blocked_under(aggregator: &mut Aggregator, stacks: [Option<NodeId>; 2]) -> [u64; 2] {
+        let mut batch = Batch::default();
+        aggregator.fill(&mut batch);
+        stacks.map(|stack| {
+            let node = aggregator.marker_under(stack, Marker::Blocked);
+            batch.times[0].off_cpu.iter().filter(|wait| wait.0 == node).map(|wait| wait.1).sum()
+        })
+    }
+
+    #[test]
+    fn a_stack_that_is_read_after_the_thread_woke_is_discarded() {
+        for (read_at, expected) in [(400, [500, 0]), (600, [0, 500])] {
+            let (mut activity, mut aggregator, [stack, _]) = started(State::Blocked);
+            activity.note_off_cpu_sample(sampled(stack, read_at, 100));
+            activity.enter(State::Running, 500, &mut aggregator);
+            assert_eq!(blocked_under(&mut aggregator, [Some(stack), None]), expected);
+        }
+    }
+
+    #[test]
+    fn sleeps_that_are_mostly_too_brief_to_sample_keep_their_shares() {
+        const INTERVAL: u64 = 10_007;
+        let (mut activity, mut aggregator, stacks) = started(State::Running);
+        let (mut time, mut next_round) = (0, 0);
+        for round in 0..20_000 {
+            let plan = [(0, 8000)].into_iter().chain([(1, 500); 16]);
+            for (stack, length) in plan {
+                time += 100 + round % 7;
+                activity.enter(State::Blocked, time, &mut aggregator);
+                while next_round < time {
+                    next_round +=
+                        INTERVAL * 3 / 4 + FxBuildHasher.hash_one(next_round) % (INTERVAL / 2);
+                }
+                time += length;
+                if next_round < time {
+                    activity.note_off_cpu_sample(sampled(stacks[stack], next_round, INTERVAL));
+                }
+                activity.enter(State::Running, time, &mut aggregator);
+            }
+        }
+        let [long, brief] =
+            blocked_under(&mut aggregator, stacks.map(Some)).map(|nanos| nanos as f64);
+        assert!((long / (long + brief) - 0.5).abs() < 0.03, "{long} to {brief}");
+    }
+
+    #[test]
+    fn a_cpu_sample_covers_one_period_of_running_and_the_rest_was_the_kernels() {
+        let (mut activity, mut aggregator, _) = started(State::Running);
+        let firsts = |ticks: Vec<Tick>| ticks.iter().map(|tick| tick.first).collect::<Vec<_>>();
+        assert_eq!(firsts(activity.note_cpu_sample(900, &mut aggregator)), [0]);
+        activity.enter(State::Blocked, 1500, &mut aggregator);
+        activity.enter(State::Running, 7800, &mut aggregator);
+        assert_eq!(firsts(activity.note_cpu_sample(8200, &mut aggregator)), [1, 8]);
+        assert_eq!(firsts(activity.note_cpu_sample(12_200, &mut aggregator)), [12]);
+        let mut batch = Batch::default();
+        aggregator.fill(&mut batch);
+        let shape = batch.tracks[0].stretches().map(|stretch| (stretch.ticks, stretch.in_kernel));
+        assert_eq!(shape.collect::<Vec<_>>(), [(2..8, false), (9..12, true)]);
+    }
+
+    #[test]
+    fn a_pause_shorter_than_a_period_gives_no_sample_more_than_its_tick() {
+        let (mut activity, mut aggregator, _) = started(State::Running);
+        for period in 0..100 {
+            for (after, is_measuring) in [(100 + 7 * period, false), (850, true)] {
+                activity.account_until(period * PERIOD + after, &mut aggregator);
+                activity.mode.is_measuring = is_measuring;
+            }
+            assert_eq!(
+                activity.note_cpu_sample((period + 1) * PERIOD - 10, &mut aggregator).len(),
+                1
+            );
+        }
+    }
+}
