@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 
 use crate::processes::CHANGES;
-use crate::rig::{Profile, Ran, Sandbox, needs_root, wait_until};
+use crate::rig::{Profile, Ran, Sandbox, needs_root, number, wait_until};
 
 const COLLECTOR_LIMIT: f64 = 100e6;
 
@@ -14,21 +14,31 @@ fn assert_total_is_the_clock(ran: &Ran, profile: &Profile) {
     assert!((1e6..COLLECTOR_LIMIT).contains(&profile.number("/collector/peak_bytes")));
 }
 
+/// The thread that makes the system calls has their time, and the other has at most `stalled` more.
+#[track_caller]
+fn assert_kernel_time_is_on_its_thread(ran: &Ran, profile: &Profile, stalled: f64) {
+    assert_total_is_the_clock(ran, profile);
+    let busiest = profile.names("--by thread").remove(0);
+    let summary = profile.json(&format!("summary --thread {}", busiest.trim_start_matches("0.")));
+    let kernel = number(&summary, "/cpu_seconds_in/kernel");
+    assert!(kernel > 0.9 * ran.truth("kernel_thread"), "{kernel}");
+    assert!(profile.number("/cpu_seconds_in/kernel") < kernel + 0.06 + stalled);
+}
+
 #[test]
 fn time_in_system_calls_is_the_kernels_and_its_threads() {
     let sandbox = Sandbox::with(CHANGES);
     for command in ["./changes kernel", "sh -c './changes kernel; true'"] {
         let (ran, profile) = sandbox.record(command);
-        assert_total_is_the_clock(&ran, &profile);
-        let threads = profile.rows("--by thread");
-        let busiest = threads[0]["name"].as_str().unwrap().trim_start_matches("0.");
-        let kernel =
-            profile.json(&format!("summary --thread {busiest}"))["cpu_seconds_in"]["kernel"]
-                .as_f64()
-                .unwrap();
-        assert!(kernel > 0.9 * ran.truth("kernel_thread"), "{kernel}");
-        assert!(profile.number("/cpu_seconds_in/kernel") < kernel + 0.06 + ran.truth("stalled"));
+        assert_kernel_time_is_on_its_thread(&ran, &profile, ran.truth("stalled"));
     }
+}
+
+#[test]
+fn stored_system_calls_need_no_allowance_for_stalls() {
+    let sandbox = Sandbox::new();
+    let (ran, profile) = sandbox.replay("kernel");
+    assert_kernel_time_is_on_its_thread(&ran, &profile, 0.0);
 }
 
 #[test]
@@ -42,6 +52,7 @@ fn kernel_frames_have_names_where_the_kernel_may_be_sampled() {
 }
 
 #[test]
+#[ignore = "long: 20 s of CPU time"]
 fn twenty_thousand_brief_threads_are_unsampled_time() {
     let sandbox = Sandbox::with(CHANGES);
     let (ran, profile) = sandbox.record("./changes threads 20000");

@@ -46,6 +46,7 @@ fn check(build: &str, command: &str) {
 }
 
 #[test]
+#[ignore = "long: 8 builds"]
 fn every_linker_with_and_without_pie() {
     for linker in ["bfd", "gold", "lld", "mold"] {
         for kind in ["-pie", "-no-pie"] {

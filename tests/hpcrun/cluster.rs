@@ -20,9 +20,10 @@ pub fn assert_hot_lines(profile: &Profile, ranks: std::ops::Range<u32>) {
             let line = marked_line("ranks.c", if rank % 2 == 0 { "even" } else { "odd" });
             format!("ranks.c:{line}")
         });
-        let seconds = |line| profile.seconds(&format!("--rank {rank} --thread 0"), line, "self");
+        let options = format!("--rank {rank} --thread 0");
         assert!(
-            (seconds(&own) - 0.3).abs() < 0.06 && seconds(&other) == 0.0,
+            (profile.seconds(&options, &own, "self") - 0.3).abs() < 0.06
+                && !profile.names(&options).contains(&other),
             "rank {rank}: {}",
             profile.show(&format!("report --rank {rank}"))
         );
@@ -70,7 +71,7 @@ fn check_both_forms(hosts: &Hosts, launcher: &str, other_lines: &[&str]) {
         [1, 1, 0],
         "{doctor}"
     );
-    hosts.sandbox.wait_until_we_are_gone();
+    hosts.sandbox.wait_until_profiler_exits();
 }
 
 #[test]
@@ -85,6 +86,7 @@ fn open_mpi_across_hosts() {
 }
 
 #[test]
+#[ignore = "long: 6 jobs on two hosts"]
 fn hydra_across_hosts() {
     let hosts = Hosts::with(&format!(
         "{}; printf -- '# parts\\n-n 1 ./ranks 0.3\\n\\n-n 3 ./ranks 0.3\\n' >parts",
@@ -128,6 +130,7 @@ fn srun_across_hosts() {
 }
 
 #[test]
+#[ignore = "long: 4 jobs under Slurm"]
 fn ranks_are_known_in_an_interactive_shell_and_where_slurms_daemon_is_hidden() {
     let hosts =
         Hosts::with(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich"))).and_slurm();
@@ -229,7 +232,9 @@ fn an_event_that_one_host_lacks_is_counted_on_the_other() {
     assert!(ran.stderr.contains("not counted on 4 of 8 threads"), "{ran:#?}");
     let profile = hosts.sandbox.profile("p");
     profile.assert_warns("software/config=2/ was not counted on n2: ");
-    for row in profile.rows("--by host") {
+    let rows = profile.rows("--by host");
+    assert_eq!(rows.len(), 2, "{rows:#?}");
+    for row in rows {
         let count = row["metrics"]["software/config=2/"]["self"].as_u64();
         assert_eq!(count.map(|count| count > 100), (row["name"] == "n1").then_some(true), "{row}");
     }

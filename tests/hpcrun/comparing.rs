@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Sandbox, marked_line, source_root};
+use crate::rig::{Sandbox, field, marked_line, number, source_root};
 
 const BUILD: &str = "mpicc.openmpi -O2 -g src/tuned.c -o tuned";
 
@@ -34,10 +34,17 @@ fn a_threefold_slowdown_leads_the_diff_though_its_line_has_moved() {
         );
         let change = first["after"].as_f64().unwrap() - first["before"].as_f64().unwrap();
         assert!((change - 0.4).abs() < 0.08, "{diff:#}");
-        let mut planted = others
-            .iter()
-            .filter(|row| ["shared", "replicated"].map(Some).contains(&row["function"].as_str()));
-        assert!(planted.all(|row| row["significant"] == false), "{diff:#}");
+        // A category has no function.
+        if by != "category" {
+            for unchanged in ["shared", "replicated"] {
+                let rows: Vec<_> =
+                    others.iter().filter(|row| row["function"] == unchanged).collect();
+                assert!(
+                    !rows.is_empty() && rows.iter().all(|row| row["significant"] == false),
+                    "{diff:#}"
+                );
+            }
+        }
     }
     let shown =
         sandbox.run("hpcrun-rs diff before after --flame d.svg; xmllint --noout d.svg").stdout;
@@ -144,7 +151,10 @@ fn runs_are_described_tagged_and_listed() {
 
     sandbox.run("hpcrun-rs tag a size=65 --remove solver --comment ''; hpcrun-rs merge a");
     let summary = sandbox.profile("a").summary();
-    assert_eq!(json!([summary["tags"], summary["comment"]]), json!([{"size": "65"}, null]));
+    assert_eq!(
+        json!([summary["tags"], field(&summary, "/comment")]),
+        json!([{"size": "65"}, null])
+    );
     sandbox.fails("hpcrun-rs tag a --remove solver", 1, "no tag `solver`");
     sandbox.fails("hpcrun-rs --tag size true", 125, "KEY=VALUE");
 }
@@ -162,7 +172,7 @@ fn the_tutorial_runs_as_it_is_written() {
     let diff = json_of(&sandbox, "diff before after");
     let exp = diff["rows"].as_array().unwrap().iter().find(|row| row["name"] == "exp").unwrap();
     assert!(
-        exp["significant"] == true && exp["after"].as_f64() < exp["before"].as_f64(),
+        exp["significant"] == true && number(exp, "/after") < number(exp, "/before"),
         "{diff:#}"
     );
 }

@@ -2,8 +2,9 @@
 
 use crate::rig::{Profile, Sandbox};
 
+/// A function that was never sampled has no row, and so 0 seconds.
 fn seconds_in(profile: &Profile, options: &str, function: &str) -> f64 {
-    profile.seconds(&format!("--by function {options}"), function, "total")
+    profile.seconds_if_listed(&format!("--by function {options}"), function, "total").unwrap_or(0.0)
 }
 
 #[test]
@@ -43,9 +44,8 @@ fn pcontrol_is_seen_from_fortran() {
     for mpi in ["openmpi", "mpich"] {
         let sandbox = Sandbox::alone(&format!("mpif90.{mpi} -O0 -g src/control.f90 -o control"));
         let (_, profile) = sandbox.record(&format!("mpiexec.{mpi} -n 2 ./control"));
-        let [wanted, unwanted] =
-            ["control::wanted", "control::unwanted"].map(|part| seconds_in(&profile, "", part));
-        assert!(wanted > 0.02 && unwanted == 0.0, "{}", profile.show("tree"));
+        let wanted = profile.seconds("--by function", "control::wanted", "total");
+        assert!(wanted > 0.02 && profile.share("unwanted") == 0.0, "{}", profile.show("tree"));
     }
 }
 

@@ -66,7 +66,9 @@ fn page_faults_are_exact_in_total_and_right_on_each_line_in_every_view() {
             table["rows"][0]["metrics"]["cpu"]["total"].is_f64() && has(table, "/self"),
             "{view}"
         );
-        assert!(has(profile.json(view), "/metrics/Page-Faults/self") || view.starts_with("tree"));
+        if !view.starts_with("tree") {
+            assert!(has(profile.json(view), "/metrics/Page-Faults/self"), "{view}");
+        }
         let heading = profile.show(&format!("{view} {FAULTS},cpu"));
         assert!(heading.contains(" Page-Faults ") && heading.contains(" CPU s "), "{heading}");
     }
@@ -103,31 +105,38 @@ fn each_thread_has_its_own_count_even_on_one_core() {
     }
 }
 
-#[test]
-fn a_bad_event_stops_before_the_launch_in_every_form() {
+#[track_caller]
+fn assert_stops_before_the_launch(event: &str, cause: &str) {
     let sandbox = Sandbox::new();
-    let mut cases = vec![
-        ("PAPI_TOT_INST", "nearest names are PAPI_TOT_INS,"),
-        ("page-fault", "nearest names are page-faults,"),
-        ("software/colour=1/", "no event or field `colour`"),
-        ("nothing/event=1/", "no unit `nothing`"),
-    ];
-    if std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim() == "2" {
-        cases.push(("context-switches", "takes permission"));
-    }
-    if sandbox.run("hpcrun-rs events").stdout.contains("no counters") {
-        cases.extend([("PAPI_TOT_CYC", "virtual machine"), ("cache", "virtual machine")]);
-    }
-    for (event, cause) in cases {
-        sandbox.fails(&format!("hpcrun-rs -e {event} touch ran"), 125, cause);
-        sandbox.fails(
-            &format!("HPCRUN_RS_EVENT={event} hpcrun-rs mpiexec.mpich -n 2 touch ran"),
-            125,
-            cause,
-        );
-        sandbox.fails(&format!("mpiexec.openmpi -n 2 hpcrun-rs -e {event} touch ran"), 125, cause);
+    for command in [
+        format!("hpcrun-rs -e {event}"),
+        format!("HPCRUN_RS_EVENT={event} hpcrun-rs mpiexec.mpich -n 2"),
+        format!("mpiexec.openmpi -n 2 hpcrun-rs -e {event}"),
+    ] {
+        sandbox.fails(&format!("{command} touch ran"), 125, cause);
     }
     assert!(!sandbox.path("ran").exists() && sandbox.default_profiles().is_empty());
+}
+
+#[test]
+fn a_bad_event_stops_before_the_launch_in_every_form() {
+    assert_stops_before_the_launch("PAPI_TOT_INST", "nearest names are PAPI_TOT_INS,");
+    assert_stops_before_the_launch("page-fault", "nearest names are page-faults,");
+    assert_stops_before_the_launch("software/colour=1/", "no event or field `colour`");
+    assert_stops_before_the_launch("nothing/event=1/", "no unit `nothing`");
+}
+
+#[test]
+#[ignore = "needs perf_event_paranoid=2"]
+fn an_event_of_the_kernel_takes_permission_at_paranoid_2() {
+    assert_stops_before_the_launch("context-switches", "takes permission");
+}
+
+#[test]
+#[ignore = "needs a machine without hardware counters"]
+fn hardware_events_are_refused_without_hardware_counters() {
+    assert_stops_before_the_launch("PAPI_TOT_CYC", "virtual machine");
+    assert_stops_before_the_launch("cache", "virtual machine");
 }
 
 #[test]
@@ -138,6 +147,7 @@ fn every_listed_event_can_be_recorded_and_no_other() {
     let rows = listed["rows"].as_array().unwrap();
     let (there, lacking): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row["available"] == true);
     assert!(there.iter().any(|row| row["name"] == "page-faults") && rows.len() > 150);
+    assert!(!lacking.is_empty(), "no CPU has every event");
     for row in there.iter().filter(|row| row["kind"] != "set").step_by(there.len().div_ceil(10)) {
         let name = row["name"].as_str().unwrap();
         let (_, profile) = sandbox.record(&format!("-e {name} true"));
@@ -158,14 +168,13 @@ fn libpfm_supplies_native_names() {
 }
 
 #[test]
-fn hardware_totals_agree_with_perf_stat() {
+#[ignore = "needs hardware counters, on a CPU with one kind of core"]
+fn totals_agree_with_perf_stat_with_hardware_counters() {
     let sandbox = built("gcc");
-    let counted = sandbox.attempt("perf stat -x, -e instructions:u ./faults").stderr;
+    let counted = sandbox.run("perf stat -x, -e instructions:u ./faults").stderr;
     let counts = counted.lines().filter_map(|line| line.split(',').next()?.parse::<f64>().ok());
     let [truth @ (1.0..)] = counts.collect::<Vec<_>>()[..] else {
-        return eprintln!(
-            "skipped: this machine has no hardware counters, or a hybrid CPU: {counted}"
-        );
+        panic!("perf gives no single count of instructions: {counted}")
     };
     let (_, plain) = sandbox.record("./faults");
     assert_within("by default", plain.number("/counters/instructions"), truth, 0.02);

@@ -1,11 +1,13 @@
 //! One planted fault at a time, which the first finding has to name.
+//!
+//! A live run's bounds allow for a machine that stalls. The runs that are stored in `tests/frozen`
+//! have the same samples every time, so their bounds allow nothing for that.
 
 use serde_json::{Value, json};
 
-use crate::rig::{Profile, Ran, Sandbox, marked_line};
+use crate::rig::{Profile, Ran, Sandbox, field, marked_line, number};
 
 const MPIS: [&str; 2] = ["openmpi", "mpich"];
-const POLICIES: [&str; 2] = ["active", "passive"];
 
 #[track_caller]
 fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32])>) -> Value {
@@ -23,8 +25,8 @@ fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32]
     diagnosis
 }
 
-/// A machine that stalls makes even a balanced job wait, and `waited` is that, by the job's own
-/// clock. On a quiet one it is far below any finding.
+/// A machine that stalls makes even a balanced job wait. The findings may add up to no more than
+/// that waiting, which the job has timed as `waited`.
 #[track_caller]
 fn assert_nothing_is_invented(profile: &Profile, options: &str, waited: f64) {
     let diagnosis = profile.json(&format!("diagnose {options}"));
@@ -37,37 +39,51 @@ fn of_both_ranks(ran: &Ran, truth: &str) -> f64 {
     ran.truth(&format!("{truth}0")) + ran.truth(&format!("{truth}1"))
 }
 
+/// The seconds for which the average rank worked.
+fn mean_work(diagnosis: &Value) -> f64 {
+    number(diagnosis, "/efficiency/parallel") * number(diagnosis, "/elapsed_seconds")
+}
+
 fn late(mpi: &str) -> (Sandbox, String) {
     let sandbox = Sandbox::alone(&format!("mpicc.{mpi} -O2 -g src/late.c -o late"));
     (sandbox, format!("mpiexec.{mpi} -bind-to core -n 2 ./late"))
 }
 
-#[test]
-fn a_late_rank_is_charged_with_the_line_that_made_it_late() {
-    for mpi in MPIS {
-        let (sandbox, run) = late(mpi);
-        for (fault, kind, mark, ranks) in [
-            ("sender", "late_sender", "extra", &[1][..]),
-            ("collective", "imbalance", "extra", &[1]),
-            ("rotating", "moving_imbalance", "extra", &[0, 1]),
-            ("output", "io", "output", &[0]),
-            ("dump", "io", "dump", &[0]),
-        ] {
-            let (ran, profile) = sandbox.record(&format!("{run} {fault}"));
-            let diagnosis = assert_finds(&profile, kind, Some(("late.c", mark, ranks)));
-            let charged = diagnosis["findings"][0]["seconds"].as_f64().unwrap();
-            // Waiting for a stalled CPU may go to this finding or to another.
-            let [least, most] = ["undisturbed", "waited"].map(|truth| of_both_ranks(&ran, truth));
-            assert!(
-                (0.75 * least..1.25 * most).contains(&charged),
-                "{mpi} {fault}: {charged} of {least} to {most}"
-            );
-            assert!(ran.stderr.contains(diagnosis["findings"][0]["text"].as_str().unwrap()));
-        }
+fn check_late_ranks(mpi: &str) {
+    let (sandbox, run) = late(mpi);
+    for (fault, kind, mark, ranks) in [
+        ("sender", "late_sender", "extra", &[1][..]),
+        ("collective", "imbalance", "extra", &[1]),
+        ("rotating", "moving_imbalance", "extra", &[0, 1]),
+        ("output", "io", "output", &[0]),
+        ("dump", "io", "dump", &[0]),
+    ] {
+        let (ran, profile) = sandbox.record(&format!("{run} {fault}"));
+        let diagnosis = assert_finds(&profile, kind, Some(("late.c", mark, ranks)));
+        let charged = diagnosis["findings"][0]["seconds"].as_f64().unwrap();
+        // Waiting for a stalled CPU may go to this finding or to another.
+        let [least, most] = ["undisturbed", "waited"].map(|truth| of_both_ranks(&ran, truth));
+        assert!(
+            (0.75 * least..1.25 * most).contains(&charged),
+            "{mpi} {fault}: {charged} of {least} to {most}"
+        );
+        assert!(ran.stderr.contains(diagnosis["findings"][0]["text"].as_str().unwrap()));
     }
 }
 
 #[test]
+fn a_late_rank_is_charged_with_the_line_that_made_it_late_under_open_mpi() {
+    check_late_ranks("openmpi");
+}
+
+#[test]
+#[ignore = "long: 5 runs that need the machine alone"]
+fn a_late_rank_is_charged_with_the_line_that_made_it_late_under_mpich() {
+    check_late_ranks("mpich");
+}
+
+#[test]
+#[ignore = "long: 6 runs that need the machine alone"]
 fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
     for mpi in MPIS {
         let (sandbox, run) = late(mpi);
@@ -80,14 +96,14 @@ fn an_exchange_is_communication_and_a_balanced_job_is_left_alone() {
 }
 
 #[test]
+#[ignore = "long: 4 runs that need the machine alone"]
 fn the_kernel_time_of_brief_exchanges_is_not_taken_for_the_work_between_them() {
     for mpi in MPIS {
         let (sandbox, run) = late(mpi);
         for between in ["messages", "copies"] {
             let (ran, profile) = sandbox.record(&format!("{run} {between}"));
             let diagnosis = profile.json("diagnose");
-            let work = diagnosis["efficiency"]["parallel"].as_f64().unwrap()
-                * diagnosis["elapsed_seconds"].as_f64().unwrap();
+            let work = mean_work(&diagnosis);
             let mean = |truth| of_both_ranks(&ran, truth) / 2.0;
             // Five standard errors of 500 samples. Filling the buffers is work too, and takes
             // several times as long on pages that a virtual machine's host has yet to supply.
@@ -110,28 +126,32 @@ fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdi
     assert!(hidden["judged"] == false && hidden["warnings"].to_string().contains("not told apart"));
 }
 
-#[test]
-fn openmp_faults_are_named_under_both_runtimes() {
-    for (compiler, policies) in [("gcc", POLICIES), ("clang", [POLICIES[1], POLICIES[0]])] {
-        let sandbox = Sandbox::alone(&format!("{compiler} -O2 -g -fopenmp src/team.c -o team"));
-        let faults = [("unequal", "openmp_imbalance"), ("serial", "serial"), ("critical", "lock")];
-        let record = |policy, places, fault| {
-            let settings =
-                format!("OMP_WAIT_POLICY={policy} OMP_PROC_BIND=true OMP_PLACES='{places}'");
-            sandbox.record(&format!("env {settings} ./team {fault}"))
-        };
-        for ((fault, kind), policy) in faults.into_iter().zip(policies.into_iter().cycle()) {
-            assert_finds(
-                &record(policy, "threads", fault).1,
-                kind,
-                Some(("team.c", "extra", &[0])),
-            );
-        }
-        let crowded = assert_finds(&record(policies[1], "{0},{0}", "crowded").1, "binding", None);
-        assert!(crowded["findings"][0]["text"].as_str().unwrap().contains("bound to CPU 0"));
-        let (ran, profile) = record(policies[0], "threads", "balanced");
-        assert_nothing_is_invented(&profile, "", ran.truth("overran"));
+/// The runs take turns at the two values of `OMP_WAIT_POLICY` in `policies`.
+fn check_openmp_faults(compiler: &str, policies: [&str; 2]) {
+    let sandbox = Sandbox::alone(&format!("{compiler} -O2 -g -fopenmp src/team.c -o team"));
+    let faults = [("unequal", "openmp_imbalance"), ("serial", "serial"), ("critical", "lock")];
+    let record = |policy, places, fault| {
+        let settings = format!("OMP_WAIT_POLICY={policy} OMP_PROC_BIND=true OMP_PLACES='{places}'");
+        sandbox.record(&format!("env {settings} ./team {fault}"))
+    };
+    for ((fault, kind), policy) in faults.into_iter().zip(policies.into_iter().cycle()) {
+        assert_finds(&record(policy, "threads", fault).1, kind, Some(("team.c", "extra", &[0])));
     }
+    let crowded = assert_finds(&record(policies[1], "{0},{0}", "crowded").1, "binding", None);
+    assert!(crowded["findings"][0]["text"].as_str().unwrap().contains("bound to CPU 0"));
+    let (ran, profile) = record(policies[0], "threads", "balanced");
+    assert_nothing_is_invented(&profile, "", ran.truth("overran"));
+}
+
+#[test]
+fn openmp_faults_are_named_under_gccs_runtime() {
+    check_openmp_faults("gcc", ["active", "passive"]);
+}
+
+#[test]
+#[ignore = "long: 5 runs that need the machine alone"]
+fn openmp_faults_are_named_under_llvms_runtime() {
+    check_openmp_faults("clang", ["passive", "active"]);
 }
 
 #[test]
@@ -175,6 +195,54 @@ fn a_serial_program_gets_an_answer_and_a_short_one_no_verdict() {
     );
     let (_, short) = sandbox.record("-F 49 ./shares 0.02");
     let diagnosis = short.json("diagnose");
-    assert!(diagnosis["efficiency"]["parallel"].is_null() && diagnosis["findings"] == json!([]));
+    assert!(
+        field(&diagnosis, "/efficiency/parallel").is_null() && diagnosis["findings"] == json!([])
+    );
     assert!(short.show("diagnose").contains("too short to judge"));
+}
+
+#[test]
+fn a_stored_late_rank_is_charged_with_the_time_that_the_others_waited() {
+    let sandbox = Sandbox::new();
+    for (fault, kind, function, ranks) in [
+        ("sender", "late_sender", "extra", &[1][..]),
+        ("collective", "imbalance", "extra", &[1]),
+        ("rotating", "moving_imbalance", "extra", &[0, 1]),
+        ("output", "io", "print_all", &[0]),
+        ("dump", "io", "dump", &[0]),
+    ] {
+        let (ran, profile) = sandbox.replay(&format!("late-{fault}"));
+        let diagnosis = assert_finds(&profile, kind, None);
+        let cause = &diagnosis["causes"][0];
+        assert_eq!(json!([cause["function"], cause["ranks"]]), json!([function, ranks]), "{fault}");
+        let charged = number(&diagnosis, "/findings/0/seconds");
+        let waited = of_both_ranks(&ran, "waited");
+        assert!((charged / waited - 1.0).abs() < 0.1, "{fault}: {charged} of {waited}");
+    }
+}
+
+#[test]
+fn a_stored_balanced_job_has_no_finding() {
+    let sandbox = Sandbox::new();
+    for (name, options) in
+        [("late-balanced", ""), ("team-balanced", ""), ("late-coordinator", "--coordinators 0")]
+    {
+        let diagnosis = sandbox.replay(name).1.json(&format!("diagnose {options}"));
+        assert_eq!(
+            json!([diagnosis["judged"], diagnosis["findings"]]),
+            json!([true, []]),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn stored_brief_exchanges_are_communication_and_not_work() {
+    let sandbox = Sandbox::new();
+    for name in ["late-messages", "late-copies"] {
+        let (ran, profile) = sandbox.replay(name);
+        let work = mean_work(&assert_finds(&profile, "communication", None));
+        let worked = of_both_ranks(&ran, "worked") / 2.0;
+        assert!((work / worked - 1.0).abs() < 0.2, "{name}: {work} s of work, not {worked}");
+    }
 }

@@ -27,7 +27,7 @@ fn assert_nothing_is_lost(sandbox: &Sandbox, name: &str) {
     assert!(
         summary["finished"] == false
             && summary["ranks"] == 4
-            && summary["unfinished_ranks"] != serde_json::json!([]),
+            && summary["unfinished_ranks"].as_array().is_some_and(|ranks| !ranks.is_empty()),
         "{name}: {summary:#}"
     );
     assert_hot_lines(&profile, 0..4);
@@ -39,7 +39,7 @@ fn assert_nothing_is_lost(sandbox: &Sandbox, name: &str) {
 fn check_endings(hosts: &Hosts, launcher: &str) {
     let sandbox = &hosts.sandbox;
     let check = |name: &str| {
-        sandbox.wait_until_we_are_gone();
+        sandbox.wait_until_profiler_exits();
         assert_nothing_is_lost(sandbox, name);
     };
     for ending in ["abort", "crash"] {
@@ -91,11 +91,13 @@ fn every_ending_under_open_mpi() {
 }
 
 #[test]
+#[ignore = "long: 5 jobs on two hosts"]
 fn every_ending_under_hydra() {
     check_endings(&Hosts::with(&build("mpich")), HYDRA);
 }
 
 #[test]
+#[ignore = "long: 7 jobs under Slurm"]
 fn every_ending_under_srun() {
     let hosts = Hosts::with(&build("mpich")).and_slurm();
     for (name, ending) in
@@ -104,18 +106,19 @@ fn every_ending_under_srun() {
         let job = start_working(&hosts, SRUN, name);
         hosts.run(ending);
         assert!(!job.wait().status.success());
-        hosts.sandbox.wait_until_we_are_gone();
+        hosts.sandbox.wait_until_profiler_exits();
         assert_nothing_is_lost(&hosts.sandbox, name);
     }
     check_endings(&hosts, SRUN);
 }
 
 #[test]
+#[ignore = "long: Slurm's shortest limit is a minute"]
 fn slurms_time_limit() {
     let hosts = Hosts::with(&build("mpich")).and_slurm();
     let ran = hosts.start(&format!("hpcrun-rs -o p {SRUN} --time 1 ./ranks 0.3 forever")).wait();
     assert!(ran.stderr.contains("TIME LIMIT") && ran.stderr.contains("NOT FINISHED"), "{ran:#?}");
-    hosts.sandbox.wait_until_we_are_gone();
+    hosts.sandbox.wait_until_profiler_exits();
     assert_nothing_is_lost(&hosts.sandbox, "p");
 }
 
@@ -143,7 +146,7 @@ fn the_job_survives_a_dead_or_stalled_collector() {
                 "{number}: {ran:#?}"
             );
             sandbox.profile("p").assert_warns("later samples are missing");
-            sandbox.wait_until_we_are_gone();
+            sandbox.wait_until_profiler_exits();
         }
     }
 }

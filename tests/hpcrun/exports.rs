@@ -56,6 +56,7 @@ fn the_page_has_the_figures_of_report_for_whatever_is_picked() {
 }
 
 #[test]
+#[ignore = "long: 4,400 threads and a browser"]
 fn a_page_of_too_many_threads_groups_them_says_so_and_keeps_each_ranks_total() {
     let sandbox = Sandbox::with("gcc -O2 -g -pthread src/changes.c -o changes -ldl");
     let (_, profile) =
@@ -73,6 +74,7 @@ fn a_page_of_too_many_threads_groups_them_says_so_and_keeps_each_ranks_total() {
 }
 
 #[test]
+#[ignore = "long: needs Go, which is slow to install"]
 fn pprof_has_each_metric_by_line_and_label() {
     let sandbox = Sandbox::with(BUILD);
     let profile = recorded(&sandbox);
@@ -226,6 +228,7 @@ fn sqlite_holds_several_runs_and_answers_the_documented_queries() {
     }
     let manual = std::fs::read_to_string(source_root().join("docs/export.md")).unwrap();
     let examples = manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap();
+    assert!(examples.contains("SELECT"), "{examples}");
     for example in examples.split_terminator(";\n") {
         assert_ne!(query(&format!(" {example}")), "", "{example}");
     }

@@ -26,6 +26,7 @@ echo "=== paranoid"; as_user hpcrun-rs true; echo "status $?"
 "#;
 
 #[test]
+#[ignore = "long: boots a kernel in an emulator"]
 fn yama_and_perf_event_paranoid() {
     let sandbox = Sandbox::with("gcc -O2 -g src/deep.c -o deep");
     std::fs::write(sandbox.path("script"), SCRIPT).unwrap();
@@ -82,6 +83,7 @@ cat /tmp/tight a/*.log
 "#;
 
 #[test]
+#[ignore = "long: boots a kernel in an emulator"]
 fn the_job_keeps_its_locked_memory_on_an_older_kernel_that_shares_the_account() {
     let sandbox = Sandbox::with("gcc src/pinned.c -o pinned");
     std::fs::write(sandbox.path("script"), IO_URING).unwrap();

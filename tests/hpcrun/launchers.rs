@@ -138,6 +138,7 @@ fn eight_ranks_fit_tight_limits_beside_a_second_job() {
 }
 
 #[test]
+#[ignore = "long: starts 132 ranks"]
 fn sixty_four_ranks_make_no_more_files_than_two() {
     let sandbox = Sandbox::new();
     for mpi in ["openmpi", "mpich"] {
@@ -188,7 +189,7 @@ fn another_user_can_neither_talk_to_the_collector_nor_take_its_place() {
     );
     sandbox.run("touch go");
     job.wait().succeeded("beside a stranger");
-    sandbox.wait_until_we_are_gone();
+    sandbox.wait_until_profiler_exits();
 
     let squatter = new_socket();
     socket::bind(squatter.as_raw_fd(), &address).unwrap();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{Sandbox, assert_share, wait_until};
+use crate::rig::{Sandbox, assert_share, field, wait_until};
 
 #[test]
 fn easing_reaches_old_and_new_threads_and_keeps_each_parts_time() {
@@ -35,7 +35,7 @@ fn easing_reaches_old_and_new_threads_and_keeps_each_parts_time() {
 
     let (_, fixed) = sandbox.record("-F 4000 ./stages");
     assert!(
-        fixed.summary()["eased_frequency"].is_null()
+        field(&fixed.summary(), "/eased_frequency").is_null()
             && fixed.number("/samples") > 3000.0 * fixed.number("/cpu_seconds")
     );
 }

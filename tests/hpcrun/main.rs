@@ -1,4 +1,10 @@
 //! The real binary, run as an ordinary user on programs that know their own truth.
+//!
+//! `scripts/test` runs the tests that are not ignored. An ignored test is of one of two kinds:
+//!
+//! - Its reason starts with "long", and `scripts/test-release` runs it.
+//! - It needs something of the machine. Its name then ends in one of the conditions that
+//!   `scripts/conditions` lists, and `scripts/test` runs it wherever that condition holds.
 
 mod accounting;
 mod attach;
@@ -11,6 +17,7 @@ mod counters;
 mod diagnosis;
 mod endings;
 mod exports;
+mod first_release;
 mod frozen;
 mod guest;
 mod launchers;

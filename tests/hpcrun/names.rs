@@ -75,7 +75,8 @@ fn line_zero_goes_to_a_real_line() {
     );
     let (_, profile) = sandbox.record("./app");
     assert_eq!(profile.names("")[0], format!("shares.c:{hot}"));
-    assert!(profile.rows("").iter().all(|row| row["line"] != 0));
+    let lines: Vec<_> = profile.rows("").iter().filter_map(|row| row["line"].as_u64()).collect();
+    assert!(lines.contains(&(hot as u64)) && !lines.contains(&0), "{lines:?}");
 }
 
 #[test]

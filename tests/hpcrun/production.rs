@@ -31,6 +31,7 @@ fn lammps_is_led_by_its_pair_forces() {
 }
 
 #[test]
+#[ignore = "long: a whole benchmark suite"]
 fn hpcc_is_unwound_through_openblas_assembly() {
     let sandbox = Sandbox::with(
         "sed '6s/^[0-9]*/3000/; 11,12s/^[0-9]*/1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt",
@@ -48,6 +49,7 @@ fn hpcc_is_unwound_through_openblas_assembly() {
 }
 
 #[test]
+#[ignore = "long: a second run of LAMMPS, which needs the machine alone"]
 fn shares_agree_with_the_timing_table_of_lammps() {
     let sandbox =
         Sandbox::alone("sed 's/^run.*/run 2500/' /usr/share/lammps/examples/melt/in.melt >in.melt");

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::rig::{Profile, Ran, Sandbox, marked_line, wait_until};
+use crate::rig::{Profile, Ran, Sandbox, marked_line, number, wait_until};
 
 fn hybrid(mpi: &str) -> Sandbox {
     Sandbox::with(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"))
@@ -42,7 +42,7 @@ fn assert_matches_own_clock(sandbox: &Sandbox, ran: &Ran, profile: &Profile) {
         profile
             .rows("--by thread --focus 'omp hybrid'")
             .iter()
-            .filter(|row| row["self"] != 0.0)
+            .filter(|row| number(row, "/self") > 0.0)
             .count(),
         4
     );

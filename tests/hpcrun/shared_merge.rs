@@ -42,6 +42,7 @@ fn any_launcher_and_number_of_ranks_gives_the_profile_of_one_process() {
 }
 
 #[test]
+#[ignore = "long: waits for a silent rank to be given up"]
 fn a_killed_rank_costs_nothing_but_a_rerun() {
     let hosts = recorded();
     // Rank 2 is late, so rank 1 waits for the plan once it has read its journal.

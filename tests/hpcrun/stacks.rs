@@ -44,9 +44,10 @@ fn a_stack_past_the_depth_limit_is_labelled() {
     profile.assert_warns("deeper than 10000 frames");
 }
 
-fn assert_never_crossed(mode: &str) {
+/// Each call of the workload lasts about `steps` nanoseconds.
+fn assert_never_crossed(mode: &str, all_steps: &[u32]) {
     let sandbox = Sandbox::alone("gcc -O2 -g src/crossed.c -o crossed");
-    for steps in [2_000, 3_000, 5_000, 20_000, 300_000, 5_000_000, 100_000_000] {
+    for &steps in all_steps {
         let (_, profile) = sandbox.record(&format!("./crossed {mode} {steps} 2"));
         assert_whole(&profile);
         let crossed = profile.share(
@@ -63,12 +64,19 @@ fn assert_never_crossed(mode: &str) {
 
 #[test]
 fn direct_calls_never_get_a_caller_that_did_not_make_them() {
-    assert_never_crossed("direct");
+    assert_never_crossed("direct", &[300_000]);
 }
 
 #[test]
 fn calls_by_pointer_never_get_such_a_caller_without_the_label() {
-    assert_never_crossed("pointer");
+    assert_never_crossed("pointer", &[5_000]);
+}
+
+#[test]
+#[ignore = "long: 12 runs that need the machine alone"]
+fn calls_of_any_length_never_get_a_false_caller() {
+    assert_never_crossed("direct", &[2_000, 3_000, 5_000, 20_000, 5_000_000, 100_000_000]);
+    assert_never_crossed("pointer", &[2_000, 3_000, 20_000, 300_000, 5_000_000, 100_000_000]);
 }
 
 #[test]

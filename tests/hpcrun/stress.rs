@@ -25,19 +25,19 @@ fn assert_sampled<'a>(sandbox: &'a Sandbox, name: &str, command: &str) -> Profil
     });
     job.wait().succeeded(command);
     let profile = sandbox.profile(name);
-    let (summary, unsampled) = (profile.summary(), profile.number("/cpu_seconds_in/unsampled"));
+    let summary = profile.summary();
+    // "unsampled" is absent where there is none, so the bound is on the other categories.
+    let categories = summary["cpu_seconds_in"].as_object().unwrap().iter();
+    let sampled = categories.filter(|(name, _)| *name != "unsampled");
+    let sampled: f64 = sampled.map(|(_, seconds)| seconds.as_f64().unwrap()).sum();
     assert!(longest < Duration::from_secs(1), "{command}: the journal was silent for {longest:?}");
-    assert!(unsampled < 0.02 * figure(&profile, "/cpu_seconds"), "{command}: {summary:#}");
-    assert!(figure(&profile, "/collector/peak_bytes") < 200.0 * MB, "{command}: {summary:#}");
+    assert!(sampled > 0.98 * profile.number("/cpu_seconds"), "{command}: {summary:#}");
+    assert!(profile.number("/collector/peak_bytes") < 200.0 * MB, "{command}: {summary:#}");
     profile
 }
 
-#[track_caller]
-fn figure(profile: &Profile, pointer: &str) -> f64 {
-    profile.summary().pointer(pointer).and_then(|value| value.as_f64()).expect(pointer)
-}
-
 #[test]
+#[ignore = "long: needs Java, which is slow to install"]
 fn a_jvm_is_sampled_like_any_program() {
     let sandbox = Sandbox::alone("");
     let program = "class Roots { public static void main(String[] words) { double sum = 0;
@@ -51,6 +51,7 @@ fn a_jvm_is_sampled_like_any_program() {
 }
 
 #[test]
+#[ignore = "long: 5 runs that need the machine alone"]
 fn a_storm_of_mappings_of_any_kind_loses_nothing() {
     let sandbox =
         Sandbox::alone(&format!("{BUILD}; gcc -O2 -Wl,--build-id=none src/deep.c -o plain"));
@@ -58,7 +59,7 @@ fn a_storm_of_mappings_of_any_kind_loses_nothing() {
     for (number, storm) in kinds.iter().enumerate() {
         let profile = assert_sampled(&sandbox, &format!("p{number}"), &format!("./storms {storm}"));
         profile.assert_mostly("^_start;.*;main(;|$)", 0.97);
-        assert!(figure(&profile, "/collector/peak_bytes") < 40.0 * MB, "{:#}", profile.summary());
+        assert!(profile.number("/collector/peak_bytes") < 40.0 * MB, "{:#}", profile.summary());
     }
 }
 
@@ -67,18 +68,19 @@ fn code_that_keeps_changing_costs_stacks_and_not_samples() {
     let sandbox = Sandbox::alone(BUILD);
     let profile = assert_sampled(&sandbox, "p", "./storms rewrite 4");
     profile.assert_mostly(r"\[generated code\]$", 0.9);
-    let share = figure(&profile, "/collector/cpu_seconds") / figure(&profile, "/cpu_seconds");
+    let share = profile.number("/collector/cpu_seconds") / profile.number("/cpu_seconds");
     assert!(share < 0.4, "{:#}", profile.summary());
 }
 
 #[test]
+#[ignore = "long: assembles a million functions"]
 fn samples_are_drained_while_a_huge_library_is_indexed() {
     let functions = r#"printf '.section .note.GNU-stack,"",@progbits\n.text\n.rept 1000000\n.cfi_startproc\nret\n.cfi_endproc\n.endr\n' >many.s"#;
     let library = "mkdir huge; gcc -O2 -g -shared -fPIC src/storms.c many.s -o huge/0.so";
     let sandbox = Sandbox::alone(&format!("{BUILD}; {functions}; {library}"));
     let (_, profile) = sandbox.record("-F 1999 ./storms libraries 3 huge");
     assert!(
-        figure(&profile, "/lost_samples") < 0.01 * figure(&profile, "/samples"),
+        profile.number("/lost_samples") < 0.01 * profile.number("/samples"),
         "{:#}",
         profile.summary()
     );
@@ -95,7 +97,7 @@ fn a_walk_stops_when_the_stack_pointer_does() {
     for (stack, _) in valgrind.stacks("--internals") {
         assert!(stack.split(';').count() < 100, "{stack}");
     }
-    assert!(figure(&valgrind, "/samples") > 20.0);
+    assert!(valgrind.number("/samples") > 20.0);
 }
 
 #[test]
@@ -105,7 +107,7 @@ fn random_recursion_is_pooled_with_exact_totals_and_a_small_flame_graph() {
     let profile = sandbox.profile("p");
     assert!(ran.truth("peak") < 200_000.0, "{ran:#?}");
     profile.assert_warns("[pooled recursion] in place of some callers");
-    assert!((figure(&profile, "/cpu_seconds") / ran.truth("cpu") - 1.0).abs() < 0.02);
+    assert!((profile.number("/cpu_seconds") / ran.truth("cpu") - 1.0).abs() < 0.02);
     profile.assert_mostly("^_start;.*;main;(left|right)", 0.98);
     let svg = std::fs::read_to_string(sandbox.path("p/flame.svg")).unwrap();
     assert!(

@@ -79,7 +79,7 @@ fn a_launched_job_shows_its_hot_line_its_phases_its_threads_and_its_deadlock() {
         [3, 3, 1]
     );
     assert_eq!(sandbox.profile("out").summary()["finished"], true);
-    sandbox.wait_until_we_are_gone();
+    sandbox.wait_until_profiler_exits();
 }
 
 #[test]
@@ -180,9 +180,11 @@ fn an_attached_view_survives_any_size_and_leaves_its_process_running() {
     assert!(
         !Regex::new(r"\x1b\[[\d;]*[34]8;").unwrap().is_match(&tmux.command("capture-pane -p -e"))
     );
-    for (size, shown) in
-        [("-x 2 -y 2", "."), ("-x 30 -y 8", "1 Lines"), ("-x 140 -y 40", "CPU s(?s).*s save")]
-    {
+    for (size, shown) in [
+        ("-x 2 -y 2", r"\A~\n\[1\n"),
+        ("-x 30 -y 8", "1 Lines"),
+        ("-x 140 -y 40", "CPU s(?s).*s save"),
+    ] {
         tmux.command(&format!("resize-window {size}"));
         tmux.until(shown);
     }
@@ -207,6 +209,7 @@ fn an_attached_view_survives_any_size_and_leaves_its_process_running() {
 /// The shares in the first number column of a frame, for the rows that match.
 fn share_in(frame: &str, row: &str) -> f64 {
     let rows = Regex::new(&format!(r"(?m)^ +([\d.]+)%.* {row}")).unwrap();
+    assert!(rows.is_match(frame), "no {row} in {frame}");
     rows.captures_iter(frame).map(|row| row[1].parse::<f64>().unwrap() / 100.0).sum()
 }
 

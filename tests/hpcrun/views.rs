@@ -188,6 +188,7 @@ fn hostile_names_stay_text() {
         assert!(is_inert(&profile.show(view)), "{view}");
         assert!(is_inert(&profile.show(&format!("{view} --format json"))), "{view}");
         let text = profile.show(&format!("{view} --format csv"));
+        assert!(text.lines().count() > 1, "{view}: {text}");
         for record in csv::Reader::from_reader(text.as_bytes()).records() {
             assert!(
                 record

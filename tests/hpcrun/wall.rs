@@ -1,6 +1,6 @@
 //! Time off the CPU, categories, and OpenMP workers under their callers.
 
-use crate::rig::{Profile, Sandbox, assert_share};
+use crate::rig::{Profile, Ran, Sandbox, assert_share, number};
 
 fn share_under(profile: &Profile, options: &str, frame: &str) -> f64 {
     let stacks = profile.stacks(options);
@@ -31,8 +31,9 @@ fn waiting_for_a_cpu_is_not_blocked() {
     let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
     let (_, profile) = sandbox.record("taskset -c 0 sh -c './shares 0.5 & ./shares 0.5; wait'");
     let seconds = |category| profile.seconds("--metric wall --by category", category, "self");
+    let blocked = profile.seconds_if_listed("--metric wall --by category", "blocked", "self");
     assert!(
-        seconds("runnable") > 0.8 * seconds("work") && seconds("blocked") < 0.1,
+        seconds("runnable") > 0.8 * seconds("work") && blocked.is_none_or(|seconds| seconds < 0.1),
         "{}",
         profile.show("summary")
     );
@@ -50,16 +51,33 @@ fn sleeps_of_microseconds_keep_their_callers() {
     assert_share("long naps", long / (long + short), truth, 200.0);
 }
 
+/// Rank 0 of `late sender` waits in `MPI_Recv` alone, for at least its truth `least`.
+#[track_caller]
+fn assert_waits_for_messages(ran: &Ran, profile: &Profile, least: &str) {
+    let rows = profile.rows("--by category --metric wall --rank 0");
+    let mpi = &rows.iter().find(|row| row["name"] == "mpi").unwrap()["parts"];
+    let waited = 0.85 * ran.truth(least)..1.15 * ran.truth("waited0");
+    assert!(waited.contains(&number(mpi, "/point-to-point")), "{waited:?}: {mpi}");
+    assert!(mpi.get("collective").is_none() && number(mpi, "/start-up") > 0.0, "{mpi}");
+}
+
+#[test]
+fn stored_mpi_time_is_split_by_kind_with_no_allowance_for_stalls() {
+    let sandbox = Sandbox::new();
+    let (ran, profile) = sandbox.replay("late-sender");
+    assert_waits_for_messages(&ran, &profile, "waited0");
+    let rows = sandbox.replay("late-collective").1.rows("--by category --metric wall --rank 0");
+    assert!(
+        number(rows.iter().find(|row| row["name"] == "mpi").unwrap(), "/parts/collective") > 0.7
+    );
+}
+
 #[test]
 fn mpi_time_is_split_by_kind_and_a_stretch_can_be_selected() {
     let sandbox = Sandbox::alone("mpicc.mpich -O2 -g src/late.c -o late");
     let (ran, profile) = sandbox.record("mpiexec.mpich -n 2 ./late sender");
-    let rows = profile.rows("--by category --metric wall --rank 0");
-    let mpi = &rows.iter().find(|row| row["name"] == "mpi").unwrap()["parts"];
     // Time that a hypervisor takes from the waiting rank has no stack.
-    let waited = 0.85 * ran.truth("undisturbed0")..1.15 * ran.truth("waited0");
-    assert!(waited.contains(&mpi["point-to-point"].as_f64().unwrap()), "{waited:?}: {mpi}");
-    assert!(mpi["collective"].is_null() && mpi["start-up"].as_f64() > Some(0.0), "{mpi}");
+    assert_waits_for_messages(&ran, &profile, "undisturbed0");
 
     let total = |options: &str| {
         profile.json(&format!("report --metric wall {options}"))["total"].as_f64().unwrap()

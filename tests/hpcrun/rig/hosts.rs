@@ -8,7 +8,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    /// Builds with `script` first.
+    /// Runs `script` to build the workloads, and starts the hosts.
     pub fn with(script: &str) -> Self {
         needs_root("to make network namespaces");
         let sandbox = Sandbox::with(script);
@@ -22,7 +22,7 @@ impl Hosts {
         Self { login: "slurm run", ..self }
     }
 
-    /// On the login host, as an ordinary user.
+    /// Starts `script` on the login host, as an ordinary user.
     pub fn start(&self, script: &str) -> Job {
         let quoted = shlex::try_quote(script).unwrap();
         self.sandbox.start_as_root(&format!("exec {} bash -ec {quoted}", self.login))

@@ -1,4 +1,4 @@
-//! What the tests stand on.
+//! Sandboxes, hosts and terminals to run the program in, and ways to read its results.
 
 mod hosts;
 mod profile;
@@ -6,7 +6,7 @@ mod sandbox;
 mod tmux;
 
 pub use hosts::Hosts;
-pub use profile::{Profile, assert_share, loop_at};
+pub use profile::{Profile, assert_share, field, loop_at, number};
 pub use sandbox::{
     Job, Ran, Sandbox, marked_line, needs_root, source_root, stored_text, unpacked, wait_until,
 };

@@ -9,9 +9,26 @@ pub struct Profile<'a> {
     pub directory: String,
 }
 
+/// The value at `pointer`, which must exist. Indexing would give null for a misspelt key.
+#[track_caller]
+pub fn field<'a>(json: &'a Value, pointer: &str) -> &'a Value {
+    let Some(value) = json.pointer(pointer) else { panic!("no {pointer} in {json:#}") };
+    value
+}
+
+/// The number at `pointer`, which must exist.
+#[track_caller]
+pub fn number(json: &Value, pointer: &str) -> f64 {
+    let Some(number) = field(json, pointer).as_f64() else {
+        panic!("{pointer} is no number in {json:#}")
+    };
+    number
+}
+
 /// Sampling noise is allowed four standard errors, and the workload's own overhead two points.
 #[track_caller]
 pub fn assert_share(what: &str, measured: f64, truth: f64, samples: f64) {
+    assert!(samples > 0.0, "{what}: without samples, any share would pass");
     let allowed = 0.02 + 4.0 * (truth * (1.0 - truth) / samples).sqrt();
     assert!(
         (measured - truth).abs() <= allowed,
@@ -46,7 +63,7 @@ impl<'a> Profile<'a> {
     /// A number in the summary, such as `/stacks/exact`.
     #[track_caller]
     pub fn number(&self, pointer: &str) -> f64 {
-        self.summary().pointer(pointer).and_then(Value::as_f64).unwrap_or(0.0)
+        number(&self.summary(), pointer)
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -64,6 +81,7 @@ impl<'a> Profile<'a> {
     }
 
     /// The share of the samples whose stacks are `exact`, `recovered`, `uncertain` or `broken`.
+    #[track_caller]
     pub fn share_of_stacks(&self, kind: &str) -> f64 {
         self.number(&format!("/stacks/{kind}")) / self.number("/samples")
     }
@@ -77,20 +95,35 @@ impl<'a> Profile<'a> {
         self.rows(options).iter().map(|row| row["name"].as_str().unwrap().into()).collect()
     }
 
-    /// The `self` or `total` seconds of the rows of this name.
+    /// The `self` or `total` seconds of the rows of this name, of which there must be one.
+    #[track_caller]
     pub fn seconds(&self, options: &str, name: &str, column: &str) -> f64 {
-        let rows = self.rows(options);
-        rows.iter().filter(|row| row["name"] == name).map(|row| row[column].as_f64().unwrap()).sum()
+        let Some(seconds) = self.seconds_if_listed(options, name, column) else {
+            panic!("no row {name} for `{options}` among {:#?}", self.names(options))
+        };
+        seconds
     }
 
-    /// The sampled stacks, with their seconds.
+    /// Like `seconds`, for a row that may be absent from a report that has others.
+    #[track_caller]
+    pub fn seconds_if_listed(&self, options: &str, name: &str, column: &str) -> Option<f64> {
+        let rows = self.rows(options);
+        assert!(!rows.is_empty(), "no rows for `{options}`");
+        let named = rows.iter().filter(|row| field(row, "/name") == name);
+        named.map(|row| number(row, &format!("/{column}"))).reduce(|sum, seconds| sum + seconds)
+    }
+
+    /// The sampled stacks, with their seconds. There must be some.
+    #[track_caller]
     pub fn stacks(&self, options: &str) -> Vec<(String, f64)> {
         let folded = self.show(&format!("export --format folded {options}"));
         let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
         let sampled = stacks.filter(|(stack, _)| !["[kernel]", "[unsampled]"].contains(stack));
-        sampled
+        let sampled: Vec<_> = sampled
             .map(|(stack, micros)| (stack.into(), micros.parse::<u64>().unwrap() as f64 / 1e6))
-            .collect()
+            .collect();
+        assert!(!sampled.is_empty(), "no stacks for `{options}`");
+        sampled
     }
 
     /// The share of the sampled time whose stack, without folding, matches `pattern`.
@@ -107,7 +140,7 @@ impl<'a> Profile<'a> {
         assert!(share >= least, "{pattern}: {share:.3} of {:#?}", self.stacks("--internals"));
     }
 
-    /// For a run of `unbound.c`.
+    /// Checks that the loader's lazy binding, in a run of `unbound.c`, is under the function that called.
     #[track_caller]
     pub fn assert_binding_has_its_callers(&self) {
         let chain = "^_start(;__libc_start_[^;]*|;libc[^;]*)+;main;repeat;measure";

@@ -17,8 +17,8 @@ use tempfile::TempDir;
 use super::Profile;
 
 const NOBODY: u32 = 65534;
-/// Far beyond any healthy run: it only keeps a hang from stalling all tests.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+/// Far longer than any healthy run. It only keeps one hang from stalling all tests.
+pub const TIMEOUT: Duration = Duration::from_secs(150);
 const ENVIRONMENT: [(&str, &str); 7] = [
     ("OMPI_MCA_btl", "self,vader"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
@@ -29,13 +29,14 @@ const ENVIRONMENT: [(&str, &str); 7] = [
     ("LC_ALL", "C"),
 ];
 
+/// Most tests share the cores. A test that measures who gets a core locks the others out.
 static CORES: RwLock<()> = RwLock::new(());
 
 pub struct Sandbox {
     root: TempDir,
     jobs_started: AtomicU32,
     /// A guard of [`CORES`], so a test can have only one sandbox at a time.
-    _turn: Box<dyn Any>,
+    _cores: Box<dyn Any>,
 }
 
 /// A command that has ended.
@@ -80,43 +81,43 @@ pub fn needs_root(reason: &str) {
     assert!(geteuid().is_root(), "This test needs root {reason}. Run it with scripts/test.");
 }
 
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !is_so() {
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + TIMEOUT;
+    while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 impl Sandbox {
-    /// The workloads are in its `src`, and `hpcrun-rs` is in the `PATH`.
+    /// The workloads are in `src`, and `hpcrun-rs` is in the `PATH`.
     pub fn new() -> Self {
-        Self::on_turn(Box::new(CORES.read()))
+        Self::holding(Box::new(CORES.read()))
     }
 
     /// Like `with`, but no other test runs meanwhile: for results that depend on who gets a core.
     pub fn alone(script: &str) -> Self {
-        let sandbox = Self::on_turn(Box::new(CORES.write()));
+        let sandbox = Self::holding(Box::new(CORES.write()));
         sandbox.run(script);
         sandbox
     }
 
-    fn on_turn(turn: Box<dyn Any>) -> Self {
+    fn holding(cores: Box<dyn Any>) -> Self {
         let root = TempDir::with_prefix("hpcrun-test-").unwrap();
         for part in ["", "bin", "log", "tmp", "work"] {
             fs::create_dir_all(root.path().join(part)).unwrap();
             fs::set_permissions(root.path().join(part), Permissions::from_mode(0o777)).unwrap();
         }
-        // By other processes: a file that this one has open for writing could not be executed.
+        // A shell makes the copies, since a file that this process is writing cannot be executed.
         let setup = r#"{ ln "$1" bin/ || cp "$1" bin/; } 2>/dev/null && cp -r "$2"/rigs/. bin && cp -r "$2"/workloads work/src && chmod -R a+rwX work"#;
         let mut copy = Command::new("sh");
         copy.args(["-c", setup, "sh", env!("CARGO_BIN_EXE_hpcrun-rs")])
             .arg(source_root().join("tests"));
         assert!(copy.current_dir(root.path()).status().unwrap().success());
-        Self { root, jobs_started: AtomicU32::new(0), _turn: turn }
+        Self { root, jobs_started: AtomicU32::new(0), _cores: cores }
     }
 
-    /// Builds with `script` first.
+    /// Makes a sandbox, and runs `script` in it to build the workloads.
     pub fn with(script: &str) -> Self {
         let sandbox = Self::new();
         sandbox.run(script);
@@ -172,6 +173,7 @@ impl Sandbox {
     /// The script must end with this status, and say `cause` without a panic.
     #[track_caller]
     pub fn fails(&self, script: &str, status: i32, cause: &str) -> Ran {
+        assert_ne!(cause, "", "any message has an empty cause");
         let ran = self.attempt(script);
         assert_eq!(ran.status.code(), Some(status), "{script}: {ran:#?}");
         assert!(
@@ -197,6 +199,13 @@ impl Sandbox {
         let run = source_root().join("tests/frozen").join(name).join("run");
         let copy = format!("mkdir -p {name}; cp -r '{}'/. {name}; chmod -R a+rwX .", run.display());
         self.start_as_root(&copy).wait().succeeded(&copy);
+    }
+
+    /// Merges a run of `tests/frozen` again, and returns it with the truths that its workload printed.
+    pub fn replay(&self, name: &str) -> (Ran, Profile<'_>) {
+        self.copy_stored(name);
+        let merge = self.run(&format!("isolated merge {name}"));
+        (Ran { stdout: stored_text(&format!("{name}/truth.txt")), ..merge }, self.profile(name))
     }
 
     /// The default output directories.
@@ -226,7 +235,7 @@ impl Sandbox {
             .collect()
     }
 
-    pub fn wait_until_we_are_gone(&self) {
+    pub fn wait_until_profiler_exits(&self) {
         let is_ours =
             |words: &Vec<String>| words.first().is_some_and(|word| word.ends_with("hpcrun-rs"));
         wait_until("no hpcrun-rs is left", || {
@@ -242,7 +251,7 @@ impl Drop for Sandbox {
 }
 
 impl Job {
-    /// Also the id of its process group.
+    /// The command's process id, which is also the id of its process group.
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
     }

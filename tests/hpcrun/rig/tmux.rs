@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 
 use super::Sandbox;
-use super::sandbox::PATIENCE;
+use super::sandbox::TIMEOUT;
 
 pub struct Tmux<'a>(&'a Sandbox);
 
 const TMUX: &str = "tmux -u -S tmux.socket";
 
 impl<'a> Tmux<'a> {
-    /// 80 columns by 24 rows. The prompt shows the last exit status, as `0$`.
+    /// Opens a terminal of 80 columns by 24 rows. The prompt shows the last exit status, as `0$`.
     pub fn new(sandbox: &'a Sandbox) -> Self {
         Self::new_by(sandbox, |script| drop(sandbox.run(script)))
     }
 
-    /// Likewise, with the shell wherever `run` runs a script.
+    /// Like `new`, but `run` starts the terminal, perhaps on another host.
     pub fn new_by(sandbox: &'a Sandbox, run: impl Fn(&str)) -> Self {
         run(&format!(
             r"echo 'set -g history-limit 50000' >tmux.conf
@@ -33,7 +33,7 @@ impl<'a> Tmux<'a> {
         self.0.run(&format!("{TMUX} {arguments}")).stdout
     }
 
-    /// By tmux's names, with spaces between them.
+    /// Presses `keys`, which have tmux's names and spaces between them.
     pub fn press(&self, keys: &str) {
         self.command(&format!("send-keys {keys}"));
     }
@@ -42,7 +42,7 @@ impl<'a> Tmux<'a> {
         self.press(&format!("{} Enter", shlex::try_quote(line).unwrap()));
     }
 
-    /// All that has scrolled away too, with wrapped lines joined.
+    /// Returns the screen and all that has scrolled off it, with wrapped lines joined.
     pub fn history(&self) -> String {
         self.command("capture-pane -p -J -S -")
     }
@@ -50,7 +50,9 @@ impl<'a> Tmux<'a> {
     /// Returns the screen once it matches.
     #[track_caller]
     pub fn until(&self, pattern: &str) -> String {
-        let (pattern, deadline) = (Regex::new(pattern).unwrap(), Instant::now() + PATIENCE);
+        let pattern = Regex::new(pattern).unwrap();
+        assert!(!pattern.is_match("~\n"), "{pattern} matches any screen");
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let screen = self.command("capture-pane -p");
             if pattern.is_match(&screen) {
