@@ -12,6 +12,7 @@ use crate::model::{Profile, Readers};
 use crate::store::Directory;
 use crate::view::{self, Format};
 
+/// A run's name in tables: its path without a leading `./` or a trailing `/`.
 pub fn name_of(path: &Path) -> String {
     let plain: PathBuf = path
         .strip_prefix(".")
@@ -42,12 +43,11 @@ fn select<'a>(
     Ok(Named { name, selected })
 }
 
-/// A table has them under its heading. Data goes to programs, and people should hear them too.
-fn note_caveats(format: Format, caveats: &[String]) {
-    caveats
-        .iter()
-        .filter(|_| format != Format::Table)
-        .for_each(|caveat| console::complain(&format!("warning: {caveat}")));
+/// A table shows the caveats under its heading. For any other output they go to standard error.
+fn note_caveats(prints_table: bool, caveats: &[String]) {
+    if !prints_table {
+        caveats.iter().for_each(|caveat| console::complain(&format!("warning: {caveat}")));
+    }
 }
 
 pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyhow::Result<()> {
@@ -56,10 +56,10 @@ pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyh
         [read::load(&Directory::open(&before)?)?, read::load(&Directory::open(&after)?)?];
     let runs =
         [select(&before, &profiles[0], &selection)?, select(&after, &profiles[1], &selection)?];
-    let (both, caveats) =
-        (runs.each_ref().map(|run| &run.selected), analysis::caveats(&runs, true));
+    let both = runs.each_ref().map(|run| &run.selected);
+    let caveats = analysis::caveats(&runs, true);
     let is_drawing_only = flame.as_deref().is_some_and(is_stdout);
-    note_caveats(if is_drawing_only { Format::Csv } else { rows.format }, &caveats);
+    note_caveats(!is_drawing_only && rows.format == Format::Table, &caveats);
     if let Some(path) = &flame {
         let svg = view::differential_flame_graph(&runs, &analysis::changed_calls(both))?;
         let svg = svg.with_context(|| {
@@ -84,7 +84,8 @@ pub fn scaling(
         "scaling compares code, so its rows cannot be ranks, threads or hosts"
     );
     let mut selection = rows.selection.into_selection();
-    // Idle workers are most of what stops scaling, and they may sleep.
+    // The default metric is wall time: idle workers are most of what stops scaling, and they may
+    // sleep.
     selection.metrics.extend(selection.metrics.is_empty().then(|| "wall".into()));
     let profiles = paths
         .iter()
@@ -93,10 +94,11 @@ pub fn scaling(
     let runs = paths.iter().zip(&profiles).map(|(path, profile)| select(path, profile, &selection));
     let runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
     let load = size.map_or(if weak { Load::ByWorker } else { Load::Fixed }, Load::Tagged);
-    let (scaling, mut caveats) = (analysis::scaling(&runs, load)?, analysis::caveats(&runs, false));
+    let scaling = analysis::scaling(&runs, load)?;
+    let mut caveats = analysis::caveats(&runs, false);
     caveats.extend(scaling.caveat());
     let is_drawing_only = plot.as_deref().is_some_and(is_stdout);
-    note_caveats(if is_drawing_only { Format::Csv } else { rows.format }, &caveats);
+    note_caveats(!is_drawing_only && rows.format == Format::Table, &caveats);
     let readers = Readers::of_all(profiles.iter().map(|profile| profile.readers));
     plot.map(|path| files::save("Plot", &path, view::scaling_plot(&scaling).as_bytes(), readers))
         .transpose()?;

@@ -17,6 +17,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Whether the stream is a terminal that understands escape codes.
 pub fn is_capable(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && variable("TERM").as_deref() != Some("dumb")
 }
@@ -35,7 +36,8 @@ pub fn screen_of(stream: impl AsFd + IsTerminal) -> Screen {
     Screen { width: measured.or(stated), has_colour }
 }
 
-/// In one write, so that ranks do not interleave. A closed standard error is no failure of ours.
+/// Prints on standard error in one write, so that ranks do not interleave. A failure is ignored,
+/// since standard error may be closed.
 pub fn say(text: &str) {
     io::stderr().write_all(text.as_bytes()).ok();
 }
@@ -44,7 +46,8 @@ pub fn complain(message: &str) {
     say(&format!("hpcrun-rs: {}\n", inert(message)));
 }
 
-/// 0 is one for each CPU. Where limits forbid that many, it has only this thread.
+/// A pool of `threads` threads, or of one for each CPU if that is 0. Where limits forbid so many,
+/// the pool has only the calling thread.
 pub fn pool_of(threads: usize) -> anyhow::Result<ThreadPool> {
     let pool = ThreadPoolBuilder::new().num_threads(threads).build();
     Ok(pool.or_else(|_| ThreadPoolBuilder::new().num_threads(1).use_current_thread().build())?)
@@ -62,7 +65,7 @@ pub fn merging<T: Send>(
     let (done, is_done) = mpsc::channel::<()>();
     let result = std::thread::scope(|scope| {
         let shown = bar.clone();
-        // Without a thread for it, there is no bar.
+        // If the thread cannot be started, the merge runs without a bar.
         _ = std::thread::Builder::new().spawn_scoped(scope, move || {
             if is_done.recv_timeout(PROGRESS_DELAY) == Err(RecvTimeoutError::Timeout) {
                 shown.set_draw_target(ProgressDrawTarget::stderr());

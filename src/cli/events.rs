@@ -1,4 +1,4 @@
-//! `events`: what this host can count, found by opening each.
+//! `events`: lists what this host can count, which is found by opening each event.
 
 use hpcrun_sampler::{Catalogue, CounterPlan, Listed, Machine};
 
@@ -7,7 +7,8 @@ use super::read::to_stdout;
 use crate::view::{self, EventRow};
 
 pub fn events(EventsArguments { words, all, format }: EventsArguments) -> anyhow::Result<()> {
-    let (catalogue, machine) = (Catalogue::of_this_host(), Machine::read()?);
+    let catalogue = Catalogue::of_this_host();
+    let machine = Machine::read()?;
     hpcrun_sampler::probe(&machine)?;
     let is_wanted = |listed: &Listed| {
         let text = format!("{} {}", listed.name, listed.meaning).to_lowercase();

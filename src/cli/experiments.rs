@@ -19,7 +19,8 @@ fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
     let mut paths: Vec<_> =
         entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     paths.sort();
-    // One that cannot be looked into may be a profile, and gets its message.
+    // A directory that cannot be read may be a profile, so it is kept and gets an error message
+    // later.
     let is_run = |run: &Directory| run.holds_records() || run.journals().is_err();
     Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
 }

@@ -23,8 +23,8 @@ pub fn save(what: &str, path: &Path, bytes: &[u8], readers: Readers) -> anyhow::
     Ok(())
 }
 
-/// Where a file goes by default. A profile can come from anybody, so a link or a pipe that is in the
-/// way there is removed, never written through.
+/// Prepares a default path inside the profile. A profile can come from anybody, so a link or a pipe
+/// at that path is removed, never written through.
 fn in_profile(path: PathBuf) -> anyhow::Result<PathBuf> {
     if path.symlink_metadata().is_ok_and(|entry| !entry.is_file() && !entry.is_dir()) {
         std::fs::remove_file(&path).with_context(|| {
@@ -44,18 +44,18 @@ pub fn flame(
         let svg = svg.with_context(|| {
             format!("there is nothing to draw. {}", view::nothing_matches(selected))
         })?;
-        let is_standard = !selected.is_narrowed
+        let is_default_view = !selected.is_narrowed
             && selected.metric() == Metric::Cpu
             && !selected.internals
             && split.is_none()
             && !reverse
             && !lines;
-        let usual = if is_standard {
+        let default_path = if is_default_view {
             directory.flame_graph()
         } else {
             directory.path().join("flame-view.svg")
         };
-        let path = output.map_or_else(|| in_profile(usual), Ok)?;
+        let path = output.map_or_else(|| in_profile(default_path), Ok)?;
         save("Flame graph", &path, svg.as_bytes(), selected.profile.readers)
     })
 }

@@ -13,10 +13,11 @@ use crate::view::Format;
 pub const ROLE: &str = "__manual";
 
 pub fn completions(mut command: Command, arguments: CompletionsArguments) -> anyhow::Result<()> {
-    // It would panic on a closed pipe.
+    // The script goes through a buffer, since `clap_complete` panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut command, "hpcrun-rs", &mut script);
-    // For bash, it spells a name with a hyphen in two ways, and then finds no subcommand.
+    // For bash, `clap_complete` spells a name with a hyphen in two ways, and the script then finds
+    // no subcommand.
     let script = String::from_utf8_lossy(&script).replace("hpcrun__subcmd__rs", "hpcrun__rs");
     read::to_stdout(Format::Table, |sink| sink.out.write_all(script.as_bytes()))
 }

@@ -1,10 +1,14 @@
-//! The command line. The only place that prints errors or exits.
+//! The command line. This is the only module that prints errors or exits.
+//!
+//! A first word that is no command starts a recording, as if `run` stood before it. Three hidden
+//! first words make the same executable a wrapper, a collector or the writer of its manual.
 
 mod arguments;
 mod compare;
 mod console;
 mod doctor;
 mod events;
+mod exit;
 mod experiments;
 mod files;
 mod finish;
@@ -14,20 +18,18 @@ mod record;
 mod staging;
 mod top;
 mod values;
+mod watch;
 
 use std::ffi::OsString;
-use std::io;
 
 use arguments::{Cli, Command, RunArguments};
 use clap::{Args, CommandFactory, Parser};
+use exit::{USAGE_ERROR, exit_of};
 
 use crate::collect;
 use crate::launch::{self, LaunchError};
 use crate::link::{self, Ticket};
 use crate::model::Exit;
-
-const FAILURE: u8 = 1;
-const USAGE_ERROR: u8 = 2;
 
 /// Does what the command line says, and exits.
 pub fn main() -> ! {
@@ -36,9 +38,9 @@ pub fn main() -> ! {
     let is_command = first == "help" || Cli::command().find_subcommand(&first).is_some();
     launch::exit_like(match first.as_str() {
         launch::RANK_ROLE => record::conclude(launch::run_launched_rank(&words[2..]), true),
-        link::COLLECTOR_ROLE => conclude(run_collector(words.get(2))),
-        manual::ROLE => conclude(manual::write_pages(help(), words.get(2))),
-        "-h" | "--help" => conclude(help().print_help().map_err(Into::into)),
+        link::COLLECTOR_ROLE => exit_of(run_collector(words.get(2))),
+        manual::ROLE => exit_of(manual::write_pages(help(), words.get(2))),
+        "-h" | "--help" => exit_of(help().print_help().map_err(Into::into)),
         _ if words.len() <= 1 => {
             console::say(&help().render_help().to_string());
             Exit::Code(USAGE_ERROR)
@@ -72,14 +74,14 @@ fn run(words: &[OsString]) -> Exit {
                     "to launch a job, put `--` before it: `hpcrun-rs top -- mpiexec ./app`.",
                 );
             }
-            // Status 2 could be the program's own.
-            let usage = if launches { LaunchError::OURS } else { USAGE_ERROR };
+            // When a program is to be launched, status 2 could be mistaken for the program's own.
+            let usage = if launches { LaunchError::PROFILER_FAILED } else { USAGE_ERROR };
             return Exit::Code(if error.use_stderr() { usage } else { 0 });
         }
     };
-    conclude(match command {
+    exit_of(match command {
         Command::Run(arguments) => return record::run(arguments),
-        Command::Top(arguments) => return top::top(*arguments),
+        Command::Top(arguments) => return watch::top(*arguments),
         Command::Summary(arguments) => read::summary(arguments),
         Command::Report(arguments) => read::report(arguments),
         Command::Tree(arguments) => read::tree(arguments),
@@ -100,23 +102,9 @@ fn run(words: &[OsString]) -> Exit {
     })
 }
 
-fn run_collector(ticket: Option<&OsString>) -> anyhow::Result<()> {
-    let ticket: Ticket = link::from_word(ticket.map_or("".as_ref(), OsString::as_os_str))?;
-    collect::serve(collect::detach()?, &ticket);
+fn run_collector(argument: Option<&OsString>) -> anyhow::Result<()> {
+    let settings: Ticket =
+        link::decode_argument(argument.map_or("".as_ref(), OsString::as_os_str))?;
+    collect::serve(collect::detach()?, &settings);
     Ok(())
-}
-
-fn conclude(result: anyhow::Result<()>) -> Exit {
-    let is_closed_pipe = |error: &anyhow::Error| {
-        error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    };
-    match result {
-        Err(error) if !is_closed_pipe(&error) => {
-            console::complain(&format!("{error:#}"));
-            Exit::Code(FAILURE)
-        }
-        _ => Exit::SUCCESS,
-    }
 }

@@ -26,14 +26,16 @@ pub fn load(directory: &Directory) -> anyhow::Result<Profile> {
     console::merging(None, |progress| merge::load(directory, progress))
 }
 
-/// A view without the summary's warnings must still not pass part of a run for the whole.
+/// Loads a profile, applies the selection and calls `show`. A view that lacks the summary's
+/// warnings sets `warns_if_partial`, so that part of a run is not taken for the whole.
 pub fn with_selected(
     source: ProfileArguments,
-    notes_gaps: bool,
+    warns_if_partial: bool,
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let directory = directory(source.profile.as_deref())?;
-    // The process ends with this, and freeing a large job's threads one by one takes a while.
+    // The profile is leaked: the process is about to end, and freeing a large job's threads takes a
+    // while.
     let profile = &*Box::leak(Box::new(load(&directory)?));
     let selected = source.selection.into_selection().apply(profile)?;
     show(&directory, &selected)?;
@@ -44,7 +46,7 @@ pub fn with_selected(
             "{name} has totals but no samples. For its lines, record with `-e {name}`."
         ));
     }
-    if notes_gaps && !profile.run.finished {
+    if warns_if_partial && !profile.run.finished {
         console::complain(&format!(
             "warning: this is part of a run: it did not finish, or a journal is missing, cut or \
              damaged. See `hpcrun-rs summary {}`.",
@@ -63,7 +65,7 @@ pub fn to_stdout(
     Ok(out.flush()?)
 }
 
-/// For output that has no place of its own to say which counts are estimates.
+/// Says on standard error which counts are estimates, for output that has no place to say so.
 pub fn note_estimates(selected: &Selected, scope: Scope) {
     view::estimates(selected, scope)
         .iter()
@@ -72,7 +74,8 @@ pub fn note_estimates(selected: &Selected, scope: Scope) {
 
 fn to_rows(
     selected: &Selected,
-    (format, scope): (Format, Scope),
+    format: Format,
+    scope: Scope,
     write: impl FnOnce(&mut Sink) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     if format == Format::Csv {
@@ -81,7 +84,7 @@ fn to_rows(
     to_stdout(format, write)
 }
 
-/// A view of one metric at a time.
+/// Refuses several metrics, for a view that can show only one.
 pub fn check_one_metric(selected: &Selected) -> anyhow::Result<()> {
     anyhow::ensure!(
         selected.series.iter().filter(|series| series.is_chosen).count() < 2,
@@ -96,16 +99,18 @@ pub fn write_summary(
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     let mut lines = analysis::rank_by(selected, By::Line);
-    // A counter's hottest lines need not take much time.
+    // A line with over a tenth of a counter's total is shown even if it takes little time.
     let beside = selected.beside(Scope::Code);
-    let leads = |row: &Row| {
+    let leads_a_counter = |row: &Row| {
         beside.iter().any(|&index| {
             row.amounts[index].is_some_and(|amount| amount.own > selected.series[index].total / 10)
         })
     };
     let mut places = 0..SUMMARY_LINES;
-    // Less than this would show as 0.0%.
-    lines.retain(|row| places.next().is_some() && row.own > selected.total() / 2000 || leads(row));
+    // A line with less than 1/2000 of the total would show as 0.0%.
+    lines.retain(|row| {
+        places.next().is_some() && row.own > selected.total() / 2000 || leads_a_counter(row)
+    });
     let mut findings = analysis::remarks(selected);
     findings.truncate(SUMMARY_FINDINGS);
     view::summary(sink, selected, (&analysis::summarise(selected), &findings), &lines, flame_graph)
@@ -122,9 +127,7 @@ pub fn report(ReportArguments { by, limit, table }: ReportArguments) -> anyhow::
     with_selected(table.source, true, |_, selected| {
         let mut rows = analysis::rank_by(selected, by);
         rows.truncate(limit);
-        to_rows(selected, (table.format, by.scope()), |sink| {
-            view::report(sink, selected, by, &rows)
-        })
+        to_rows(selected, table.format, by.scope(), |sink| view::report(sink, selected, by, &rows))
     })
 }
 
@@ -175,7 +178,7 @@ pub fn tree(TreeArguments { callers, min_percent, table }: TreeArguments) -> any
         branches.retain(|branch| {
             100.0 * branch.total as f64 >= min_percent.unwrap_or(default) * shown as f64
         });
-        to_rows(selected, (table.format, Scope::Code), |sink| view::tree(sink, selected, &branches))
+        to_rows(selected, table.format, Scope::Code, |sink| view::tree(sink, selected, &branches))
     })
 }
 
@@ -188,12 +191,12 @@ pub fn annotate(
         let files = file.map(|name| analysis::find_files(selected.code, &name)).transpose()?;
         if asm {
             let annotated = analysis::annotate_assembly(selected, functions, files)?;
-            return to_rows(selected, (table.format, Scope::Code), |sink| {
+            return to_rows(selected, table.format, Scope::Code, |sink| {
                 view::assembly(sink, selected, &annotated)
             });
         }
         let annotated = analysis::annotate(selected, functions, files)?;
-        to_rows(selected, (table.format, Scope::Code), |sink| {
+        to_rows(selected, table.format, Scope::Code, |sink| {
             view::annotate(sink, selected, &annotated)
         })
     })

@@ -1,4 +1,4 @@
-//! `run`: record, then summarise, and end as the program ended.
+//! `run`: records, then summarises, and ends as the program ended.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -8,10 +8,11 @@ use super::arguments::{RecordArguments, RunArguments};
 use super::top::Viewer;
 use super::values::nanos;
 use super::{console, finish};
-use crate::launch::{self, Duty, Finished, LaunchError, News, Settings};
+use crate::launch::{self, Announcement, Finished, LaunchError, NextStep, RecordOptions};
 use crate::model::Exit;
 use crate::store::{Directory, Measure};
 
+/// When the sampling rate drops, unless the user gives `--ease-after` or `-F`.
 const EASE_AFTER: Duration = Duration::from_secs(300);
 
 pub fn run(RunArguments { options, live, program }: RunArguments) -> Exit {
@@ -37,7 +38,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
         Ok(events) => events,
         Err(cause) => return conclude(Err(anyhow::anyhow!(cause).into()), quiet),
     };
-    let settings = Settings {
+    let settings = RecordOptions {
         output,
         measure: Measure {
             frequency: rate.hertz(),
@@ -54,26 +55,27 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     };
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));
-    let (viewer, watch) = (RefCell::new(viewer), RefCell::new(None));
-    let announce = |news: News| match news {
-        News::Starting(directory) => {
-            *watch.borrow_mut() =
+    let viewer = RefCell::new(viewer);
+    let live_view = RefCell::new(None);
+    let announce = |announcement: Announcement| match announcement {
+        Announcement::Starting(directory) => {
+            *live_view.borrow_mut() =
                 viewer.take().and_then(|viewer| viewer.start(directory, !pid.is_empty()))
         }
-        News::Caveat(caveat) => {
+        Announcement::Caveat(caveat) => {
             viewer.borrow_mut().iter_mut().for_each(|viewer| viewer.notices.push(caveat.into()))
         }
-        News::Joined(directory) if viewer.borrow().is_some() => {
+        Announcement::Joined(directory) if viewer.borrow().is_some() => {
             let directory = directory.quoted();
             console::complain(&format!(
                 "a rank has no terminal to draw on. Watch with `hpcrun-rs top {directory}`."
             ))
         }
         _ if quiet => {}
-        News::Joined(directory) => {
+        Announcement::Joined(directory) => {
             console::complain(&format!("recording to {}", directory.quoted()))
         }
-        News::Notice(notice) => console::complain(notice),
+        Announcement::Notice(notice) => console::complain(notice),
     };
     let result = if pid.is_empty() {
         launch::record(program, &settings, &announce)
@@ -85,20 +87,23 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
             &announce,
         )
     };
-    watch.take().into_iter().for_each(launch::Watch::finish);
+    live_view.take().into_iter().for_each(launch::LiveView::finish);
     conclude(result, quiet)
 }
 
+/// Prints the notices, and summarises if that falls to this process. The merge runs in a child, so
+/// that no failure of it changes the exit status.
 pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
-    let Finished { exit, duty, notices, hold } = match result {
+    let Finished { exit, next_step, notices, hold } = match result {
         Ok(finished) => finished,
         Err(LaunchError { status, cause }) => {
             console::complain(&format!("{cause:#}"));
             return Exit::Code(status);
         }
     };
-    // A front end's summary has them among its warnings.
-    if quiet || !matches!(duty, Duty::Summarise(..)) {
+    // A front end's summary lists the notices among its warnings, so they are printed only without
+    // one.
+    if quiet || !matches!(next_step, NextStep::Summarise(..)) {
         notices.iter().for_each(|notice| console::complain(notice));
     }
     let report = |result: anyhow::Result<()>| {
@@ -116,12 +121,12 @@ pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
             ));
         }
     };
-    match &duty {
-        Duty::None => {}
-        Duty::Summarise(directory, end) => {
+    match &next_step {
+        NextStep::None => {}
+        NextStep::Summarise(directory, end) => {
             summarise(directory, &|| finish::summarise_run(directory, end, quiet))
         }
-        Duty::SummariseIfLast(directory) => {
+        NextStep::SummariseIfLast(directory) => {
             summarise(directory, &|| finish::summarise_if_last(directory, quiet))
         }
     }

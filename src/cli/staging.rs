@@ -1,4 +1,8 @@
-//! Writing a file so that a failure or a signal leaves nothing half written, and nothing harmed.
+//! Writes output so that a failure or a signal leaves nothing half written, and nothing harmed.
+//!
+//! A file or directory is written under a temporary name beside its destination, and renamed when
+//! it is complete. A signal removes the temporary one. Nobody gets to read the result who may not
+//! read the profile.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Read, Write};
@@ -18,9 +22,10 @@ pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Also turns a file size limit from a signal into an error.
+/// Removes `staged` if a signal ends the process. It also blocks SIGXFSZ, so that a file size limit
+/// gives an error.
 fn remove_on_signal(staged: &Path) -> io::Result<()> {
-    // Under `nohup`, a blocked signal would be taken though it is ignored.
+    // Ignored signals are left alone. Once blocked they would be delivered, even under `nohup`.
     let status = procfs::process::Process::myself().and_then(|process| process.status());
     let ignored = status.map_or(0, |status| status.sigign);
     let signals = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP].into_iter();
@@ -43,7 +48,7 @@ fn remove_on_signal(staged: &Path) -> io::Result<()> {
         .or_else(|_| Ok(SigSet::thread_unblock(&signals)?))
 }
 
-/// Runs `write` on where the file really goes, so that the user's own link stays a link.
+/// Calls `write` with the path after following links, so that the user's own link stays a link.
 fn at_destination(
     path: &Path,
     write: impl FnOnce(PathBuf) -> anyhow::Result<()>,
@@ -95,13 +100,17 @@ pub fn to_file(
     })
 }
 
-fn narrow_all(path: &Path, readers: Readers) -> io::Result<()> {
+fn restrict_permissions(path: &Path, readers: Readers) -> io::Result<()> {
     set_mode_within(path, path.metadata()?.permissions().mode(), readers)?;
     let entries = path.is_dir().then(|| path.read_dir()).transpose()?;
-    entries.into_iter().flatten().try_for_each(|entry| narrow_all(&entry?.path(), readers))
+    entries
+        .into_iter()
+        .flatten()
+        .try_for_each(|entry| restrict_permissions(&entry?.path(), readers))
 }
 
-/// A directory that is there stays, since it may be somebody's working directory.
+/// An empty directory that exists is filled, not replaced, since it may be somebody's working
+/// directory.
 pub fn to_directory(
     path: &Path,
     readers: Readers,
@@ -118,7 +127,7 @@ pub fn to_directory(
         let staged = private.path().join("export");
         fs::create_dir(&staged)?;
         write(&staged)?;
-        narrow_all(&staged, readers)?;
+        restrict_permissions(&staged, readers)?;
         if !is_there {
             return Ok(fs::rename(&staged, &path)?);
         }
@@ -129,7 +138,7 @@ pub fn to_directory(
     })
 }
 
-/// `add` must be one transaction.
+/// Creates a database, or adds to one that exists. `add` must be one transaction.
 pub fn to_database(
     path: &Path,
     readers: Readers,
@@ -137,13 +146,13 @@ pub fn to_database(
 ) -> anyhow::Result<()> {
     at_destination(path, |path| {
         if !path.exists() {
-            // A directory, since SQLite puts a journal beside its file.
+            // The database is staged in a directory, since SQLite puts a journal beside its file.
             let staged = tempfile::tempdir_in(path.parent().unwrap_or(&path))?;
             remove_on_signal(staged.path())?;
             let file = staging_file(&staged.path().join("database"), readers)?;
             add(file.path())?;
             match file.persist_noclobber(&path) {
-                // Another export was first.
+                // Another export has created the database meanwhile, so we add to that one.
                 Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => {}
                 result => return Ok(result.map(drop).map_err(|failure| failure.error)?),
             }

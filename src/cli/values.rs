@@ -1,4 +1,4 @@
-//! Reading the values of options, as people type them.
+//! Parses the values of options. Case and surrounding spaces do not matter.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -39,7 +39,7 @@ pub fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-/// 0 is no limit.
+/// Parses a count, of which 0 means no limit.
 pub fn limit(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().map_err(|_| "give a whole number, 0 or more")?;
     Ok(if count == 0 { usize::MAX } else { count })
@@ -86,7 +86,7 @@ pub fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-/// In nanoseconds. Either end can be left out.
+/// Parses `START..END` into nanoseconds. Either end can be left out.
 pub fn time_range(text: &str) -> Result<Range<u64>, String> {
     let form = "write it as 2s..10s, ..10s or 2s..";
     let (start, end) =
@@ -169,7 +169,8 @@ pub fn pattern(text: &str) -> Result<Regex, String> {
     })
 }
 
-/// Absolute, since the merge may run somewhere else. An empty variable gives an empty path.
+/// The path is made absolute, since the merge may run somewhere else. An empty variable gives an
+/// empty path.
 pub fn directory(text: OsString) -> Result<PathBuf, String> {
     if text.is_empty() {
         return Ok(PathBuf::new());
@@ -190,7 +191,7 @@ pub fn source_map(text: OsString) -> Result<SourceMap, String> {
     Ok(SourceMap { from: from.to_string_lossy().into_owned().into(), to })
 }
 
-/// Text as a profile has it, with U+FFFD for bytes that are not UTF-8.
+/// Accepts any bytes, and replaces those that are not UTF-8 with U+FFFD, as a profile does.
 pub fn any_text() -> impl TypedValueParser<Value = String> {
     OsStringValueParser::new().map(|text| text.to_string_lossy().into_owned())
 }

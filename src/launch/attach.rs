@@ -1,4 +1,8 @@
-//! `run -p PID`: sampling processes that are already running.
+//! `run -p PID`: samples processes that are already running.
+//!
+//! This process acts as the wrapper of all of them, with one connection to the collector for each.
+//! They are not our children, so their end is found by polling `/proc`, and their exit status is
+//! unknown.
 
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -6,12 +10,15 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, ensure};
 use procfs::process::Process;
 
-use super::counters::check_this_host;
+use super::announcement::{Announce, Announcement};
+use super::connection::Connection;
+use super::error::LaunchError;
+use super::finished::Finished;
 use super::identity::{Identity, command_line};
+use super::options::{RecordOptions, stored_command};
 use super::output::Output;
-use super::session::Session;
-use super::signals::Signals;
-use super::{Announce, Finished, LaunchError, News, Settings, stored_command};
+use super::preflight::check_this_host;
+use super::process::signals::Signals;
 use crate::link::{Farewell, Registration};
 use crate::model::{Exit, Rank};
 use crate::store::{Outcome, RankKey};
@@ -43,7 +50,7 @@ fn command_of(process: &Process) -> Vec<OsString> {
     words.unwrap_or_else(|| vec![process.pid.to_string()]).into_iter().map(Into::into).collect()
 }
 
-/// Ranks of one job keep their numbers. Other processes are numbered as given.
+/// Ranks of one job keep their numbers. Other processes are numbered in the order given.
 fn ranks_of(processes: &[Process]) -> Vec<Rank> {
     let identities: Option<Vec<_>> = processes.iter().map(Identity::of_process).collect();
     let ranks = identities.filter(|all| all.iter().all(|one| one.job == all[0].job));
@@ -53,7 +60,8 @@ fn ranks_of(processes: &[Process]) -> Vec<Rank> {
     ranks.filter(is_distinct).unwrap_or_else(|| (0..processes.len() as u32).map(Rank).collect())
 }
 
-/// People attach to a launcher or a shell, and mean what it has started.
+/// A notice that lists the children that will not be sampled. Whoever attaches to a launcher or a
+/// shell often means the processes that it has started.
 fn children_left_out(pids: &[i32]) -> Option<String> {
     let us = std::process::id() as i32;
     let all =
@@ -73,15 +81,17 @@ fn children_left_out(pids: &[i32]) -> Option<String> {
 pub fn attach(
     pids: &[i32],
     duration: Option<Duration>,
-    settings: &Settings,
+    options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
-    check_this_host(settings)?;
+    check_this_host(options)?;
     let processes = pids.iter().map(|&pid| open(pid)).collect::<anyhow::Result<Vec<_>>>()?;
     let command = command_of(&processes[0]);
-    let (signals, started) = (Signals::hold()?, Instant::now());
-    let output = Output::create(&command, &command[0], settings)?;
-    let (mut sessions, mut notices) = (Vec::new(), Vec::from_iter(children_left_out(pids)));
+    let signals = Signals::hold()?;
+    let started = Instant::now();
+    let output = Output::create(&command, &command[0], options)?;
+    let mut notices = Vec::from_iter(children_left_out(pids));
+    let mut connections = Vec::new();
     for (process, rank) in processes.iter().zip(ranks_of(&processes)) {
         let registration = Registration {
             key: RankKey { world: String::new(), rank },
@@ -93,38 +103,39 @@ pub fn attach(
             command: stored_command(&command_of(process)),
             summarises: false,
         };
-        sessions.push(Session::open(&output.ticket, registration));
+        connections.push(Connection::open(&output.run_settings, registration));
     }
-    let refusal = sessions.iter().find_map(|session| session.refusal.clone());
+    let refusal = connections.iter().find_map(|connection| connection.refusal.clone());
     if refusal.is_none() {
-        notices.iter().for_each(|notice| announce(News::Caveat(notice)));
-        announce(News::Starting(&output.directory));
+        notices.iter().for_each(|notice| announce(Announcement::Caveat(notice)));
+        announce(Announcement::Starting(&output.directory));
     }
     let is_stop =
         |number| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&number);
     while refusal.is_none()
         && processes.iter().any(is_running)
         && duration.is_none_or(|duration| started.elapsed() < duration)
-        && !signals.next().is_some_and(|arrival| is_stop(arrival.number))
+        && !signals.next().is_some_and(|received| is_stop(received.number))
     {
-        sessions.iter_mut().for_each(Session::serve);
+        connections.iter_mut().for_each(Connection::serve);
         std::thread::sleep(POLL);
     }
     let wall = started.elapsed();
-    sessions.iter().for_each(|session| session.report_end(DETACHED));
-    // Only the last to register can be told that it is the last, once all have ended.
-    for mut session in sessions.into_iter().rev() {
-        if let Some(Farewell::Last { failure }) = session.await_farewell() {
+    connections.iter().for_each(|connection| connection.report_end(DETACHED));
+    // The collector replies to the last connection first, and to the others only after that, so
+    // they are read in reverse.
+    for mut connection in connections.into_iter().rev() {
+        if let Some(Farewell::Last { failure }) = connection.await_shutdown_reply() {
             notices.extend(
                 failure.map(|failure| format!("the journal could not be written: {failure}")),
             );
-            session.see_off();
+            connection.await_collector_exit();
         }
     }
     if let Some(refusal) = refusal {
         output.discard();
         return Err(anyhow!(refusal).into());
     }
-    let duty = output.finish(None, wall, notices.clone());
-    Ok(Finished { exit: Exit::SUCCESS, duty, notices, hold: None })
+    let next_step = output.finish(None, wall, notices.clone());
+    Ok(Finished { exit: Exit::SUCCESS, next_step, notices, hold: None })
 }

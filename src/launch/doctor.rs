@@ -1,4 +1,4 @@
-//! Trying, on this host, each thing that a run needs.
+//! The checks of `doctor`. Each really tries, on this host, one thing that a run needs.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -11,21 +11,22 @@ use hpcrun_unwinder::LiveMemory;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 
-use super::child::Held;
 use super::identity::Identity;
-use super::launcher::Launcher;
-use super::program::{self, Search};
-use super::signals::Signals;
+use super::launchers::Launcher;
+use super::process::child::HeldChild;
+use super::process::program::{self, Search};
+use super::process::signals::Signals;
 
 const TRIAL_SAMPLES: u64 = 10;
-/// Below this, many production codes need live reads for their outer frames.
-const ROOMY_WINDOW: u32 = 16 << 10;
-const ROOMY_DISK: u64 = 100 << 20;
+/// With a smaller copy of the stack in each sample, many production codes need live reads for their
+/// outer frames.
+const ENOUGH_STACK_BYTES: u32 = 16 << 10;
+const ENOUGH_DISK_BYTES: u64 = 100 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Fine,
-    /// A run works, with less.
+    /// A run works, but with a limit that the finding names.
     Limited,
     Broken,
 }
@@ -41,13 +42,13 @@ fn check(subject: &'static str, (verdict, finding): (Verdict, String)) -> Check 
     Check { subject, verdict, finding }
 }
 
-/// `None` for a rank that leaves its host to another.
-pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
+/// Under a launcher, one rank checks each host, and the others get `None`.
+pub fn run_checks(output: &Path, frequency: u32) -> Option<Vec<Check>> {
     let identity = Identity::of_this_process(None);
-    if identity.as_ref().is_some_and(|identity| !identity.speaks_for_host()) {
+    if identity.as_ref().is_some_and(|identity| !identity.reports_for_host()) {
         return None;
     }
-    // The collector raises its soft limit too.
+    // The collector raises its soft limit, so the checks run with the raised one too.
     hpcrun_sampler::raise_descriptor_limit();
     let mut checks = match Machine::read().and_then(|machine| sampling(machine, frequency)) {
         Ok(checks) => checks,
@@ -61,7 +62,8 @@ pub fn examine(output: &Path, frequency: u32) -> Option<Vec<Check>> {
 }
 
 fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampler::Error> {
-    let (paranoid, cpus) = (machine.paranoid, machine.cpus.len());
+    let paranoid = machine.paranoid;
+    let cpus = machine.cpus.len();
     let mut sampler = Sampler::new(machine, frequency, CounterPlan::default())?;
     sampler.follow(0, (Start::Now, true), |_| true)?;
     let cpu_time =
@@ -89,7 +91,7 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
              locked memory. Raise `ulimit -l`."
         );
         (Verdict::Limited, finding)
-    } else if sampler.stack_window() >= ROOMY_WINDOW {
+    } else if sampler.stack_window() >= ENOUGH_STACK_BYTES {
         (Verdict::Fine, window)
     } else {
         (
@@ -124,7 +126,7 @@ fn counters() -> (Verdict, String) {
 fn live_stacks() -> (Verdict, String) {
     let trial = || {
         let word = std::hint::black_box(0x5eed_u64);
-        let held = Held::fork(Path::new("/"), &[], &[], &Signals::hold()?)?;
+        let held = HeldChild::fork(Path::new("/"), &[], &[], &Signals::hold()?)?;
         let read = File::open(format!("/proc/{}/mem", held.pid))
             .map(|memory| memory.word(std::ptr::from_ref(&word).addr() as u64) == Some(word));
         held.cancel();
@@ -157,7 +159,7 @@ fn launcher(identity: Option<&Identity>) -> (Verdict, String) {
         None => {}
     }
     let found = ["mpiexec", "srun", "aprun", "jsrun", "flux"].into_iter().filter_map(|name| {
-        let path = program::find(name.as_ref(), Search::AsShells).ok()?;
+        let path = program::find(name.as_ref(), Search::LikeShell).ok()?;
         Some(match Launcher::identify(&path, &[name.into(), "run".into()]) {
             Ok(Some(Launcher::OpenMpi)) => format!("{name} is Open MPI's"),
             Ok(Some(Launcher::Hydra)) => format!("{name} is Hydra"),
@@ -195,7 +197,7 @@ fn output_directory(output: &Path) -> (Verdict, String) {
     let free = nix::sys::statvfs::statvfs(place)
         .map_or(0, |disk| disk.blocks_available() * disk.fragment_size());
     let finding = format!("{shown} is writable, with {} MB free", free >> 20);
-    if free >= ROOMY_DISK {
+    if free >= ENOUGH_DISK_BYTES {
         (Verdict::Fine, finding)
     } else {
         (

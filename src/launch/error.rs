@@ -6,13 +6,14 @@ pub struct LaunchError {
 }
 
 impl LaunchError {
-    pub const OURS: u8 = 125;
+    /// The profiler itself failed, not the program.
+    pub const PROFILER_FAILED: u8 = 125;
     pub const CANNOT_RUN: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
 }
 
 impl<E: Into<anyhow::Error>> From<E> for LaunchError {
     fn from(cause: E) -> Self {
-        Self { status: Self::OURS, cause: cause.into() }
+        Self { status: Self::PROFILER_FAILED, cause: cause.into() }
     }
 }

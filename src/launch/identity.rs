@@ -1,4 +1,12 @@
-//! Which rank of which job a process is.
+//! Finds out which rank of which job a process is, from the variables that its launcher sets.
+//!
+//! A process often has several launchers' variables: `mpiexec` runs inside a Slurm step, and
+//! Slurm's plug-ins imitate other launchers. All facts are taken from one family of variables, the
+//! first of these that gives a rank:
+//!
+//! 1. The family of the launcher that the front end has recognised.
+//! 2. The family of the nearest launcher among the process's ancestors.
+//! 3. Each family in the order of [`BY_PRECEDENCE`].
 
 use std::collections::HashMap;
 
@@ -13,7 +21,7 @@ use crate::store::RankKey;
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 const ANCESTOR_LIMIT: usize = 32;
 
-/// A launcher's set of variables. All of a rank's facts come from one.
+/// A launcher's set of environment variables.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Family {
     OpenMpi,
@@ -27,7 +35,8 @@ pub enum Family {
     Slurm,
 }
 
-/// Others set Hydra's variables too, and every launcher runs inside Slurm, so those come last.
+/// Other launchers set Hydra's variables too, and any launcher can run inside Slurm, so those two
+/// come last.
 const BY_PRECEDENCE: [Family; 9] = {
     use Family::*;
     [OpenMpi, Flux, Pals, Aprun, Jsrun, Mvapich, Mpt, Hydra, Slurm]
@@ -39,7 +48,7 @@ pub struct Identity {
     pub world_size: Option<u32>,
     pub local_rank: Option<u32>,
     pub local_size: Option<u32>,
-    /// Equal for all ranks of one launch, on every host.
+    /// An id that is equal for all ranks of one launch, on every host.
     pub job: Option<String>,
     family: Option<Family>,
 }
@@ -51,15 +60,16 @@ struct Daemon {
     arguments: Vec<String>,
 }
 
-/// What the processes around a rank say of it.
+/// What a rank's ancestors tell about it.
 #[derive(Default)]
-struct Surroundings {
+struct Ancestry {
     daemon: Daemon,
-    /// It is part of the command that `srun` started, and no command typed in a shell that it started.
+    /// Whether the process belongs to the command that `srun` started. A command that is typed in a
+    /// shell under `srun` does not.
     is_slurm_task: bool,
 }
 
-impl Surroundings {
+impl Ancestry {
     fn of(process: &Process, variable: &dyn Fn(&str) -> Option<String>) -> Self {
         let is_slurm_task = || {
             let task = Process::new(variable("SLURM_TASK_PID")?.parse().ok()?).ok()?.stat().ok()?;
@@ -73,7 +83,8 @@ impl Surroundings {
     }
 }
 
-/// Empty if the process has gone. procfs refuses words that are not UTF-8.
+/// The result is empty if the process has gone. The file is read directly, since procfs refuses
+/// words that are not UTF-8.
 pub fn command_line(process: &Process) -> Vec<String> {
     let bytes = std::fs::read(format!("/proc/{}/cmdline", process.pid)).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(Into::into).collect()
@@ -107,41 +118,43 @@ impl Daemon {
 }
 
 impl Identity {
-    /// A plain command.
+    /// The identity of a plain command, which is the only rank of its job.
     pub fn alone() -> Self {
         let key = RankKey { world: String::new(), rank: Rank(0) };
         let (world_size, local_size) = (Some(1), Some(1));
         Self { key, world_size, local_rank: Some(0), local_size, job: None, family: None }
     }
 
-    /// `family` is that of the launcher, where a front end has identified it.
+    /// Returns `None` outside a job. `family` is the launcher's, if a front end has recognised it.
     pub fn of_this_process(family: Option<Family>) -> Option<Self> {
         let variable = |name: &str| std::env::var(name).ok();
-        let around = Process::myself().map(|myself| Surroundings::of(&myself, &variable));
-        Self::choose(family, &variable, &around.unwrap_or_default())
+        let ancestry = Process::myself().map(|myself| Ancestry::of(&myself, &variable));
+        Self::choose(family, &variable, &ancestry.unwrap_or_default())
     }
 
     pub fn of_process(process: &Process) -> Option<Self> {
         let variables: HashMap<_, _> = process.environ().ok()?;
         let variable =
             |name: &str| variables.get(std::ffi::OsStr::new(name))?.to_str().map(Into::into);
-        Self::choose(None, &variable, &Surroundings::of(process, &variable))
+        Self::choose(None, &variable, &Ancestry::of(process, &variable))
     }
 
     fn choose(
         known: Option<Family>,
         variable: &dyn Fn(&str) -> Option<String>,
-        Surroundings { daemon, is_slurm_task }: &Surroundings,
+        Ancestry { daemon, is_slurm_task }: &Ancestry,
     ) -> Option<Self> {
         let step = Self::read(Family::Slurm, variable, daemon);
         let is_under_slurm = *is_slurm_task || daemon.family == Some(Family::Slurm);
         let read = |family| {
             let own = Self::read(family, variable, daemon)?;
-            let is_slurms =
+            let is_set_by_slurm =
                 step.as_ref().is_some_and(|step| own.is_copy_of(step, is_under_slurm, variable));
-            (known == Some(family) || daemon.family == Some(family) || !is_slurms).then_some(own)
+            (known == Some(family) || daemon.family == Some(family) || !is_set_by_slurm)
+                .then_some(own)
         };
-        // Launchers that we cannot see among the ancestors also run inside Slurm steps.
+        // These launchers have no daemon that we recognise. One of them may stand between Slurm's
+        // daemon and the rank, so its variables win over Slurm's.
         let mut unseen = [Family::Pals, Family::Aprun, Family::Jsrun, Family::Mpt].into_iter();
         let nearest = daemon.family.filter(|family| {
             *family != Family::Slurm || unseen.all(|family| read(family).is_none())
@@ -163,27 +176,27 @@ impl Identity {
         &self,
         step: &Self,
         is_under_slurm: bool,
-        text: &dyn Fn(&str) -> Option<String>,
+        variable: &dyn Fn(&str) -> Option<String>,
     ) -> bool {
-        let is_plug_ins = match self.family {
-            Some(Family::Hydra) => text("MPI_LOCALNRANKS").is_none(),
+        let is_set_by_plug_in = match self.family {
+            Some(Family::Hydra) => variable("MPI_LOCALNRANKS").is_none(),
             Some(Family::Pals) => {
-                text("PALS_LOCAL_SIZE").is_none()
-                    && (is_under_slurm || text("PMI_LOCAL_SIZE").is_some())
+                variable("PALS_LOCAL_SIZE").is_none()
+                    && (is_under_slurm || variable("PMI_LOCAL_SIZE").is_some())
             }
             _ => false,
         };
-        is_plug_ins
+        is_set_by_plug_in
             && self.key.rank == step.key.rank
             && self.world_size.is_none_or(|size| step.world_size == Some(size))
     }
 
     fn read(
         family: Family,
-        text: &dyn Fn(&str) -> Option<String>,
+        variable: &dyn Fn(&str) -> Option<String>,
         daemon: &Daemon,
     ) -> Option<Self> {
-        let number = |name: &str| text(name)?.trim().parse::<u32>().ok();
+        let number = |name: &str| variable(name)?.trim().parse::<u32>().ok();
         let [rank, size, local_rank, local_size] = match family {
             Family::OpenMpi => ["RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"]
                 .map(|name| number(&format!("OMPI_COMM_WORLD_{name}"))),
@@ -203,12 +216,12 @@ impl Identity {
             Family::Mpt => [number("MPT_MPI_RANK"), None, number("MPT_LRANK"), None],
             Family::Aprun => [number("ALPS_APP_PE"), None, None, None],
             Family::Hydra => {
-                let rank = if text("PMI_RANK").is_some() { "PMI_RANK" } else { "PMI_ID" };
+                let rank = if variable("PMI_RANK").is_some() { "PMI_RANK" } else { "PMI_ID" };
                 [rank, "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"].map(number)
             }
             Family::Slurm => {
                 number("SLURM_STEP_ID").filter(|&step| step < FIRST_SPECIAL_STEP)?;
-                let here = text("SLURM_GTIDS").map(|ranks| ranks.split(',').count() as u32);
+                let here = variable("SLURM_GTIDS").map(|ranks| ranks.split(',').count() as u32);
                 [
                     number("SLURM_PROCID"),
                     number("SLURM_STEP_NUM_TASKS"),
@@ -218,26 +231,28 @@ impl Identity {
             }
         };
         let with_batch_job = |id: String| {
-            let batch = ["SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID"].map(text);
+            let batch =
+                ["SLURM_JOB_ID", "SLURM_RESTART_COUNT", "PBS_JOBID", "LSB_JOBID"].map(variable);
             format!("{id} {batch:?}")
         };
         let (job, world) = match family {
             Family::OpenMpi => {
-                let namespace = text("PMIX_NAMESPACE");
-                (text("OMPI_MCA_orte_hnp_uri").or(namespace.clone()), namespace)
+                let namespace = variable("PMIX_NAMESPACE");
+                (variable("OMPI_MCA_orte_hnp_uri").or(namespace.clone()), namespace)
             }
             Family::Hydra => {
-                let job = daemon.option("--control-port").or_else(|| text("I_MPI_HYDRA_UUID"));
+                let job = daemon.option("--control-port").or_else(|| variable("I_MPI_HYDRA_UUID"));
                 (job, daemon.option("--pgid"))
             }
-            Family::Flux => (text("FLUX_JOB_ID").map(with_batch_job), None),
-            Family::Pals => (text("PALS_APID"), None),
-            // That is the process id of `mpirun_rsh`.
-            Family::Mvapich => (text("MPIRUN_ID").map(with_batch_job), None),
+            Family::Flux => (variable("FLUX_JOB_ID").map(with_batch_job), None),
+            Family::Pals => (variable("PALS_APID"), None),
+            // `MPIRUN_ID` is only the process id of `mpirun_rsh`, so it needs the batch job to be
+            // unique.
+            Family::Mvapich => (variable("MPIRUN_ID").map(with_batch_job), None),
             Family::Mpt => (None, None),
-            Family::Aprun => (text("ALPS_APP_ID"), None),
-            Family::Jsrun => (text("PMIX_NAMESPACE").map(with_batch_job), None),
-            Family::Slurm => (text("SLURM_STEP_ID").map(with_batch_job), None),
+            Family::Aprun => (variable("ALPS_APP_ID"), None),
+            Family::Jsrun => (variable("PMIX_NAMESPACE").map(with_batch_job), None),
+            Family::Slurm => (variable("SLURM_STEP_ID").map(with_batch_job), None),
         };
         let rank = rank.filter(|&rank| rank < COUNT_LIMIT)?;
         Some(Self {
@@ -252,12 +267,12 @@ impl Identity {
         })
     }
 
-    /// What concerns a whole host is said by one of its ranks.
-    pub fn speaks_for_host(&self) -> bool {
+    /// Whether this is the one rank that prints messages about its whole host.
+    pub fn reports_for_host(&self) -> bool {
         self.local_rank.unwrap_or(0) == 0
     }
 
-    /// The process whose signals go to the rank's whole process group.
+    /// The launcher's process, if it is known to send signals to the rank's whole process group.
     pub fn group_signaller(&self) -> Option<Pid> {
         matches!(self.family?, Family::OpenMpi | Family::Hydra).then_some(())?;
         Some(Pid::from_raw(Process::new(getpgrp().as_raw()).ok()?.stat().ok()?.ppid))
@@ -284,7 +299,7 @@ mod tests {
             assignments.rfind(|(known, _)| *known == name).map(|(_, value)| value.to_owned())
         };
         let daemon = Daemon { family: nearest, arguments: Vec::new() };
-        Identity::choose(None, &variable, &Surroundings { daemon, is_slurm_task })
+        Identity::choose(None, &variable, &Ancestry { daemon, is_slurm_task })
     }
 
     fn rank(variables: &str, nearest: Option<Family>) -> Option<(u32, Option<u32>)> {

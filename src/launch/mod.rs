@@ -1,108 +1,64 @@
-//! Starting the job: the front end, the launchers' command lines and the per-rank wrapper.
+//! Starts a job under the profiler, and ends as the job ended.
+//!
+//! ```text
+//! hpcrun-rs mpiexec ...      front end: puts the wrapper before each rank, and waits
+//!   mpiexec ...
+//!     hpcrun-rs __rank       wrapper: forks the rank, registers it, and mirrors its exit
+//!       ./app
+//!     hpcrun-rs __collect    collector: samples all of the run's ranks on this host
+//! ```
+//!
+//! For a plain command, one process is both front end and wrapper. With `mpiexec hpcrun-rs ./app`,
+//! the per-rank form, there is no front end, and the last wrapper of the last host summarises.
 
+mod announcement;
 mod attach;
-mod child;
-mod counters;
-mod descriptors;
+mod connection;
 mod doctor;
 mod error;
-mod front;
-mod hydra;
+mod finished;
+mod front_end;
 mod identity;
-mod launcher;
-mod open_mpi;
+mod launchers;
+mod live_view;
+mod options;
 mod output;
-mod program;
-mod relay;
-mod session;
-mod signals;
-mod srun;
-mod watch;
-mod witness;
+mod preflight;
+mod process;
 mod wrapper;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
+use announcement::Announce;
+pub use announcement::Announcement;
 pub use attach::attach;
-pub use child::in_own_process;
-pub use doctor::{Check, Verdict, examine};
+pub use doctor::{Check, Verdict, run_checks};
 pub use error::LaunchError;
+pub use finished::{Finished, NextStep};
 pub use identity::Identity;
+use launchers::Launcher;
 #[cfg(any(test, feature = "fuzzing"))]
-pub use launcher::wrap_as_each;
-pub use signals::exit_like;
-pub use watch::{Sharing, Watch};
+pub use launchers::wrap_as_each;
+pub use live_view::{LiveView, ViewMode};
+pub use options::RecordOptions;
+pub use process::child::in_own_process;
+use process::program::{self, Search};
+pub use process::signals::exit_like;
 pub use wrapper::{RANK_ROLE, run_launched_rank};
-
-use crate::link::Link;
-use crate::model::{Exit, Notes};
-use crate::store::{Directory, Measure, NameSettings, RunEnd};
-
-/// What the user asked to record, validated.
-pub struct Settings {
-    pub output: Option<PathBuf>,
-    pub measure: Measure,
-    pub names: NameSettings,
-    pub notes: Notes,
-}
-
-/// What the user should hear before the program starts.
-pub enum News<'a> {
-    Notice(&'a str),
-    /// The summary will have it too, so only a live view needs it now.
-    Caveat(&'a str),
-    /// The job's first rank says where all of them record to. It has no terminal of its own.
-    Joined(&'a Directory),
-    /// A front end is about to start the job. It has one thread.
-    Starting(&'a Directory),
-}
-
-pub type Announce<'a> = &'a dyn Fn(News);
-
-/// What is left to do once the command has ended.
-pub enum Duty {
-    None,
-    /// With how the run ended, which a full disk may have kept out of the directory.
-    Summarise(Directory, RunEnd),
-    /// The last wrapper of a host: it summarises if all other hosts are done too.
-    SummariseIfLast(Directory),
-}
-
-pub struct Finished {
-    pub exit: Exit,
-    pub duty: Duty,
-    /// For standard error, even when quiet.
-    pub notices: Vec<String>,
-    /// While this is open, the host's failed ranks are kept from ending the job.
-    pub hold: Option<Link>,
-}
 
 /// Runs `command` under the profiler: as a launcher, as one rank of a job, or on its own.
 pub fn record(
     command: &[OsString],
-    settings: &Settings,
+    options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
-    let identity = identity::Identity::of_this_process(None);
+    let identity = Identity::of_this_process(None);
     let identity = identity.filter(|identity| identity.world_size != Some(1));
-    let search =
-        if identity.is_some() { program::Search::AsLaunchers } else { program::Search::AsShells };
+    let search = if identity.is_some() { Search::LikeLauncher } else { Search::LikeShell };
     let path = program::find(&command[0], search)?;
-    match (launcher::Launcher::identify(&path, command)?, identity) {
-        (Some(launcher), _) => front::run(launcher, &path, command, settings, announce),
-        (None, Some(identity)) => wrapper::run_rank(identity, &path, command, settings, announce),
-        (None, None) => wrapper::run_alone(&path, command, settings, announce),
+    match (Launcher::identify(&path, command)?, identity) {
+        (Some(launcher), _) => front_end::run(launcher, &path, command, options, announce),
+        (None, Some(identity)) => wrapper::run_rank(identity, &path, command, options, announce),
+        (None, None) => wrapper::run_alone(&path, command, options, announce),
     }
-}
-
-/// A command as the profile stores it. Messages between processes have a size limit.
-fn stored_command(command: &[OsString]) -> Vec<String> {
-    let mut room: usize = 32 << 10;
-    let mut words = command.iter().map(|word| word.to_string_lossy().into_owned());
-    let mut fits =
-        |word: &String| room.checked_sub(word.len() + 4).map(|left| room = left).is_some();
-    let mut stored: Vec<_> = words.by_ref().take_while(&mut fits).collect();
-    stored.extend((stored.len() < command.len()).then(|| "...".to_owned()));
-    stored
 }

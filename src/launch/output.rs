@@ -1,4 +1,10 @@
-//! Choosing the output directory, so that no run overwrites or mixes with another.
+//! Chooses the output directory, so that no run overwrites or mixes with another.
+//!
+//! A run claims an empty directory by creating the manifest in it, with the run's id. A front end
+//! draws that id at random. In the per-rank form, each rank derives the id from the launcher's job
+//! id, so all arrive at one directory without talking to each other. A job id can come round again:
+//! a rank that finds its own record in the directory knows that this is an earlier run's, and
+//! derives the next id.
 
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
@@ -9,8 +15,9 @@ use std::{fs, io};
 
 use anyhow::{Context, bail};
 
+use super::finished::NextStep;
 use super::identity::Identity;
-use super::{Duty, Settings, stored_command};
+use super::options::{RecordOptions, stored_command};
 use crate::link::{Ticket, host_name};
 use crate::model::Exit;
 use crate::store::{Directory, Journal, Manifest, Merged, RunEnd, RunId, own_destination};
@@ -23,9 +30,9 @@ const REUSE_LIMIT: u32 = 1000;
 /// An output directory that belongs to this run.
 pub struct Output {
     pub directory: Directory,
-    pub ticket: Ticket,
+    pub run_settings: Ticket,
     manifest: Manifest,
-    was_there: bool,
+    existed_before: bool,
 }
 
 fn default_name(program: &OsStr, run: &RunId) -> String {
@@ -35,7 +42,7 @@ fn default_name(program: &OsStr, run: &RunId) -> String {
     format!("hpcrun-{name}-{}", &run.0[..ID_DIGITS])
 }
 
-fn is_taken<T>(path: &Path) -> anyhow::Result<T> {
+fn taken_error<T>(path: &Path) -> anyhow::Result<T> {
     let path = path.display();
     bail!(
         "{path} already holds a profile, which is never overwritten. Choose another -o, or delete it."
@@ -43,23 +50,23 @@ fn is_taken<T>(path: &Path) -> anyhow::Result<T> {
 }
 
 impl Output {
-    /// For a front end, which is the run's only creator.
+    /// Makes the directory of a run that has a front end.
     pub fn create(
         command: &[OsString],
         program: &OsStr,
-        settings: &Settings,
+        options: &RecordOptions,
     ) -> anyhow::Result<Self> {
         let run = RunId::from_key(&RandomState::new().hash_one(std::process::id()).to_string());
-        let path = settings.output.clone().unwrap_or_else(|| default_name(program, &run).into());
-        Self::claim(&path, run, command, settings)?.map_or_else(|| is_taken(&path), Ok)
+        let path = options.output.clone().unwrap_or_else(|| default_name(program, &run).into());
+        Self::claim(&path, run, command, options)?.map_or_else(|| taken_error(&path), Ok)
     }
 
-    /// `None` if the directory belongs to another run.
+    /// Returns `None` if the directory belongs to another run.
     fn claim(
         path: &Path,
         run: RunId,
         command: &[OsString],
-        settings: &Settings,
+        options: &RecordOptions,
     ) -> anyhow::Result<Option<Self>> {
         let shown = path.display();
         let unusable = |error: io::Error| {
@@ -68,7 +75,7 @@ impl Output {
             );
             anyhow::Error::from(io::Error::new(error.kind(), message))
         };
-        let was_there = path.exists();
+        let existed_before = path.exists();
         let directory = Directory::at(path);
         directory.make_own().map_err(unusable)?;
         let is_visible =
@@ -77,9 +84,9 @@ impl Output {
         let own = Manifest::new(
             run,
             stored_command(command),
-            settings.measure.clone(),
-            settings.names.clone(),
-            settings.notes.clone(),
+            options.measure.clone(),
+            options.names.clone(),
+            options.notes.clone(),
         );
         match is_empty.then(|| own.create(&directory)) {
             Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => {
@@ -95,33 +102,34 @@ impl Output {
         };
         let absolute = std::path::absolute(path).map_err(unusable)?.into();
         // The first rank's options hold for all.
-        let ticket =
+        let run_settings =
             Ticket { directory: absolute, run: own.run, measure: manifest.measure.clone() };
-        Ok((manifest.run == ticket.run && directory.is_own()).then_some(Self {
+        Ok((manifest.run == run_settings.run && directory.is_own()).then_some(Self {
             directory,
-            ticket,
+            run_settings,
             manifest,
-            was_there,
+            existed_before,
         }))
     }
 
-    /// Takes back a directory in which the program never ran.
+    /// Removes what we created, when the program never ran.
     pub fn discard(&self) {
         self.directory.remove_records();
-        if !self.was_there {
+        if !self.existed_before {
             fs::remove_dir(self.directory.path()).ok();
         }
     }
 
-    /// Where even the room that was set aside for this is gone, only the summary at hand has it.
-    pub fn finish(mut self, exit: Option<Exit>, wall: Duration, warnings: Vec<String>) -> Duty {
+    /// Records the run's end in the manifest. If the disk is too full even for that, the summary
+    /// still gets it through the result.
+    pub fn finish(mut self, exit: Option<Exit>, wall: Duration, warnings: Vec<String>) -> NextStep {
         let end = RunEnd { exit, wall_nanos: wall.as_nanos() as u64, warnings };
         self.manifest.end = Some(end.clone());
         self.manifest.replace(&self.directory).ok();
-        Duty::Summarise(self.directory, end)
+        NextStep::Summarise(self.directory, end)
     }
 
-    /// Whether this rank has been here before, so that the job id is being reused.
+    /// Whether the directory has this rank already, which means that the job id is being reused.
     fn is_from_earlier_run(&self, identity: &Identity) -> bool {
         let host = host_name();
         let journals =
@@ -133,19 +141,19 @@ impl Output {
     }
 }
 
-/// For ranks that have no front end, and must all arrive at one directory by themselves.
+/// Finds or makes the directory in the per-rank form, where all ranks must arrive at the same one.
 pub fn join(
     identity: &Identity,
     command: &[OsString],
-    settings: &Settings,
+    options: &RecordOptions,
 ) -> anyhow::Result<Output> {
     let claim = |path: &Path, run| {
-        let output = Output::claim(path, run, command, settings)?;
+        let output = Output::claim(path, run, command, options)?;
         anyhow::Ok(output.filter(|output| !output.is_from_earlier_run(identity)))
     };
-    if let Some(path) = &settings.output {
+    if let Some(path) = &options.output {
         let run = RunId::from_key(identity.job.as_deref().unwrap_or_default());
-        return claim(path, run)?.map_or_else(|| is_taken(path), Ok);
+        return claim(path, run)?.map_or_else(|| taken_error(path), Ok);
     }
     let job = identity.job.clone().unwrap_or_else(parent_as_job);
     for reuse in 0..REUSE_LIMIT {
@@ -170,9 +178,11 @@ fn parent_as_job() -> String {
     format!("{} {parent} {:?}", host_name(), started.ok().map(|stat| stat.starttime))
 }
 
-/// The ranks of an MPMD job would each name the directory after their own program. A symbolic link
-/// is made atomically even on NFS, so whoever makes it chooses, and removes it again at once.
-/// `None` if the link is not one of ours.
+/// Returns the directory name that all of the run's ranks use.
+///
+/// The ranks of an MPMD job would each name the directory after their own program. So each tries to
+/// make the same symbolic link, to the name that it wants, which is atomic even on NFS. The winner
+/// makes the directory and removes the link. Returns `None` if the link is not one of ours.
 fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<Option<PathBuf>> {
     let suffix = format!("-{}", &run.0[..ID_DIGITS]);
     let existing = || {

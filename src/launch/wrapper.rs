@@ -1,4 +1,14 @@
-//! The process in front of each rank: it registers the rank, waits for it and mirrors its exit.
+//! The process in front of each rank.
+//!
+//! 1. It forks the rank, and holds it before its `exec`.
+//! 2. It registers the rank with the host's collector, which it starts if there is none.
+//! 3. It releases the rank, forwards signals to it, and answers the collector's questions.
+//! 4. It reports the rank's end, waits for the collector's shutdown reply, and exits as the rank
+//!    did.
+//!
+//! A host's last wrapper stays until the journal is closed, because Slurm kills all that is left of
+//! a step once its last task ends. If the collector refuses, dies or stalls, a job's rank runs on
+//! and keeps its exit status.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -6,127 +16,133 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-
 use serde::{Deserialize, Serialize};
 
-use super::child::{EnvironmentChange, Held};
-use super::counters::{check_this_host, first_lack};
+use super::announcement::{Announce, Announcement};
+use super::connection::Connection;
+use super::error::LaunchError;
+use super::finished::{Finished, NextStep};
 use super::identity::{Family, Identity};
+use super::launchers::open_mpi;
+use super::options::{RecordOptions, stored_command};
 use super::output::{self, Output};
-use super::program::{self, Search};
-use super::session::Session;
-use super::signals::Signals;
-use super::{Announce, Duty, Finished, LaunchError, News, Settings, open_mpi, stored_command};
-use crate::link::{Farewell, Registration, Ticket, from_word, host_name};
+use super::preflight::{check_this_host, first_missing_counter};
+use super::process::child::{EnvironmentChange, HeldChild};
+use super::process::program::{self, Search};
+use super::process::signals::Signals;
+use crate::link::{Farewell, Registration, Ticket, decode_argument, host_name};
 use crate::model::Exit;
-use crate::store::Log;
+use crate::store::{Log, Outcome};
 
 /// The first argument that makes `hpcrun-rs` the wrapper of a front end's rank.
 pub const RANK_ROLE: &str = "__rank";
 
 /// What a front end tells its wrappers.
 #[derive(Serialize, Deserialize)]
-pub struct RankOrder {
-    pub ticket: Ticket,
+pub struct WrapperArguments {
+    pub run_settings: Ticket,
     pub family: Family,
 }
 
-struct Rank<'a> {
+struct WrappedRank<'a> {
     identity: &'a Identity,
-    ticket: &'a Ticket,
+    run_settings: &'a Ticket,
     path: &'a Path,
     command: &'a [OsString],
     environment: &'a [EnvironmentChange],
+    /// Whether the job has no front end, so that a wrapper has to print the summary.
     summarises: bool,
-    /// Whether to stop, as opposed to running unprofiled.
+    /// Whether a refusal to sample is an error. Otherwise the rank runs unprofiled.
     needs_profile: bool,
 }
 
 struct Ended {
     exit: Exit,
     elapsed: Duration,
-    session: Session,
-    farewell: Option<Farewell>,
+    connection: Connection,
+    shutdown_reply: Option<Farewell>,
     notices: Vec<String>,
 }
 
-/// `hpcrun-rs ./app`
+/// Runs a plain command: `hpcrun-rs ./app`.
 pub fn run_alone(
     path: &Path,
     command: &[OsString],
-    settings: &Settings,
+    options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
-    check_this_host(settings)?;
-    let output = Output::create(command, &command[0], settings)?;
-    announce(News::Starting(&output.directory));
-    let (identity, ticket) = (&Identity::alone(), &output.ticket);
-    let rank = Rank {
-        identity,
-        ticket,
+    check_this_host(options)?;
+    let output = Output::create(command, &command[0], options)?;
+    announce(Announcement::Starting(&output.directory));
+    let rank = WrappedRank {
+        identity: &Identity::alone(),
+        run_settings: &output.run_settings,
         path,
         command,
         environment: &[],
         summarises: false,
         needs_profile: true,
     };
-    let Ended { exit, elapsed, session, notices, .. } =
+    let Ended { exit, elapsed, connection, notices, .. } =
         rank.run().inspect_err(|_| output.discard())?;
-    session.see_off();
-    // The merge finds in the log why a journal could not be written, and also says when it stopped.
+    connection.await_collector_exit();
+    // If the collector's log says why the journal failed, the merge reports that and when it
+    // happened, so our notice would only repeat it.
     let journal = output.directory.journal_paths(&host_name()).next().unwrap_or_default();
-    let is_told = Log::journal_failure(&journal).is_some();
-    let duty =
-        output.finish(Some(exit), elapsed, if is_told { Vec::new() } else { notices.clone() });
-    Ok(Finished { exit, duty, notices, hold: None })
+    let is_logged = Log::journal_failure(&journal).is_some();
+    let next_step =
+        output.finish(Some(exit), elapsed, if is_logged { Vec::new() } else { notices.clone() });
+    Ok(Finished { exit, next_step, notices, hold: None })
 }
 
-/// `mpiexec hpcrun-rs ./app`
+/// Runs one rank in the per-rank form: `mpiexec hpcrun-rs ./app`.
 pub fn run_rank(
     identity: Identity,
     path: &Path,
     command: &[OsString],
-    settings: &Settings,
+    options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
     // One host's refusal is no reason to lose a job that other hosts can profile.
     let is_local = identity.local_size.is_some() && identity.local_size == identity.world_size;
     if is_local {
-        check_this_host(settings)?;
+        check_this_host(options)?;
     } else {
-        first_lack(settings)?;
+        first_missing_counter(options)?;
     }
-    let output = match output::join(&identity, command, settings) {
+    let output = match output::join(&identity, command, options) {
         Err(error) if !is_local && is_disk_full(&error) => {
             return run_unprofiled(&identity, path, command, &error);
         }
         joined => joined?,
     };
-    // A launcher that kills the job leaves nobody to say this at the end.
+    // The directory is named at the start, since the launcher may kill every wrapper before the
+    // end.
     if identity.key.rank.0 == 0 {
-        announce(News::Joined(&output.directory));
+        announce(Announcement::Joined(&output.directory));
     }
-    let (identity, ticket) = (&identity, &output.ticket);
-    let rank = Rank {
-        identity,
-        ticket,
+    let rank = WrappedRank {
+        identity: &identity,
+        run_settings: &output.run_settings,
         path,
         command,
         environment: &[],
         summarises: true,
         needs_profile: false,
     };
-    let Ended { exit, session, farewell, mut notices, .. } = rank.run()?;
-    let is_last = matches!(farewell, Some(Farewell::Last { .. }));
-    let has_lost_collector = farewell.is_none() && identity.speaks_for_host();
-    if has_lost_collector || matches!(farewell, Some(Farewell::FailedEarly)) {
-        let (rank, directory) = (identity.key.rank, output.directory.quoted());
+    let Ended { exit, connection, shutdown_reply, mut notices, .. } = rank.run()?;
+    let is_last = matches!(shutdown_reply, Some(Farewell::Last { .. }));
+    let has_lost_collector = shutdown_reply.is_none() && identity.reports_for_host();
+    if has_lost_collector || matches!(shutdown_reply, Some(Farewell::FailedEarly)) {
+        let rank = identity.key.rank;
+        let directory = output.directory.quoted();
         notices.push(format!(
             "rank {rank} has ended ({exit}). If no summary follows, run `hpcrun-rs summary {directory}`."
         ));
     }
-    let duty = if is_last { Duty::SummariseIfLast(output.directory) } else { Duty::None };
-    Ok(Finished { exit, duty, notices, hold: session.into_link() })
+    let next_step =
+        if is_last { NextStep::SummariseIfLast(output.directory) } else { NextStep::None };
+    Ok(Finished { exit, next_step, notices, hold: connection.into_link() })
 }
 
 fn is_disk_full(error: &anyhow::Error) -> bool {
@@ -141,43 +157,43 @@ fn run_unprofiled(
     cause: &anyhow::Error,
 ) -> Result<Finished, LaunchError> {
     let signals = Signals::hold()?;
-    let child = Held::fork(path, command, &[], &signals)?.release(identity.group_signaller())?;
+    let child =
+        HeldChild::fork(path, command, &[], &signals)?.release(identity.group_signaller())?;
     let (exit, _) = child.wait(&signals, None).context("the program was lost")?;
     let notices =
         vec![format!("rank {} on {} ran unprofiled: {cause:#}", identity.key.rank, host_name())];
-    Ok(Finished { exit, duty: Duty::None, notices, hold: None })
+    Ok(Finished { exit, next_step: NextStep::None, notices, hold: None })
 }
 
-/// A rank of `hpcrun-rs mpiexec ./app`. `arguments` follow [`RANK_ROLE`].
+/// Runs one rank for a front end: `hpcrun-rs mpiexec ./app`. `arguments` follow [`RANK_ROLE`].
 pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError> {
-    let (order, command) = arguments.split_first().context("the wrapper was given no command")?;
-    let RankOrder { ticket, family } = from_word(order)?;
+    let (encoded, command) = arguments.split_first().context("the wrapper was given no command")?;
+    let WrapperArguments { run_settings, family } = decode_argument(encoded)?;
     let name: &OsStr = command.first().context("the wrapper was given no command")?;
-    let path = &program::find(name, Search::AsLaunchers)?;
+    let path = &program::find(name, Search::LikeLauncher)?;
     let identity = &Identity::of_this_process(Some(family)).unwrap_or_else(Identity::alone);
-    // A launcher that the program starts itself must not inherit the hook.
+    // If the program starts a launcher itself, that one must not inherit Open MPI's hook.
     let environment = &open_mpi::AGENT_VARIABLES.map(|name| (name, None));
-    let ticket = &ticket;
-    let rank = Rank {
+    let rank = WrappedRank {
         identity,
-        ticket,
+        run_settings: &run_settings,
         path,
         command,
         environment,
         summarises: false,
         needs_profile: false,
     };
-    let Ended { exit, session, farewell, notices, .. } = rank.run()?;
-    if let Some(Farewell::Last { .. }) = farewell {
-        session.see_off();
+    let Ended { exit, connection, shutdown_reply, notices, .. } = rank.run()?;
+    if let Some(Farewell::Last { .. }) = shutdown_reply {
+        connection.await_collector_exit();
     }
-    Ok(Finished { exit, duty: Duty::None, notices, hold: None })
+    Ok(Finished { exit, next_step: NextStep::None, notices, hold: None })
 }
 
-impl Rank<'_> {
+impl WrappedRank<'_> {
     fn run(&self) -> Result<Ended, LaunchError> {
         let signals = Signals::hold()?;
-        let held = Held::fork(self.path, self.command, self.environment, &signals)
+        let held = HeldChild::fork(self.path, self.command, self.environment, &signals)
             .context("cannot start a process")?;
         let registration = Registration {
             key: self.identity.key.clone(),
@@ -189,8 +205,8 @@ impl Rank<'_> {
             privilege: program::privilege(self.path),
             summarises: self.summarises,
         };
-        let mut session = Session::open(self.ticket, registration);
-        let started = match session.refusal.as_ref().filter(|_| self.needs_profile) {
+        let mut connection = Connection::open(self.run_settings, registration);
+        let started = match connection.refusal.as_ref().filter(|_| self.needs_profile) {
             Some(refusal) => {
                 held.cancel();
                 Err(anyhow!("{refusal}").into())
@@ -199,36 +215,38 @@ impl Rank<'_> {
         };
         let child = started.inspect_err(|error: &LaunchError| {
             let exit = Some(Exit::Code(error.status));
-            session.report_end(crate::store::Outcome { exit, cpu: None });
-            session.await_farewell();
+            connection.report_end(Outcome { exit, cpu: None });
+            connection.await_shutdown_reply();
         })?;
 
         let began = Instant::now();
         let (exit, outcome) = loop {
-            match child.wait(&signals, session.socket()) {
+            match child.wait(&signals, connection.socket()) {
                 Some(ended) => break ended,
-                None => session.serve(),
+                None => connection.serve(),
             }
         };
         let elapsed = began.elapsed();
-        session.report_end(outcome);
+        connection.report_end(outcome);
         drop(child);
-        let farewell = session.await_farewell();
-        let notices = self.notice(&session, farewell.as_ref()).into_iter().collect();
-        Ok(Ended { exit, elapsed, session, farewell, notices })
+        let shutdown_reply = connection.await_shutdown_reply();
+        let notices = self.notice(&connection, shutdown_reply.as_ref()).into_iter().collect();
+        Ok(Ended { exit, elapsed, connection, shutdown_reply, notices })
     }
 
-    /// What only this process knows: a journal cannot tell of its own failure.
-    fn notice(&self, session: &Session, farewell: Option<&Farewell>) -> Option<String> {
-        let (host, speaks_for_host) = (host_name(), self.identity.speaks_for_host());
-        match (farewell, &session.refusal) {
+    /// A failure that the collector could not record in its journal, so the wrapper has to print
+    /// it.
+    fn notice(&self, connection: &Connection, shutdown_reply: Option<&Farewell>) -> Option<String> {
+        let host = host_name();
+        let reports_for_host = self.identity.reports_for_host();
+        match (shutdown_reply, &connection.refusal) {
             (Some(Farewell::Last { failure: Some(failure) }), _) => Some(format!(
                 "the journal of {host} could not be written ({failure}), so its last samples are lost"
             )),
-            (_, Some(refusal)) if speaks_for_host => {
+            (_, Some(refusal)) if reports_for_host => {
                 Some(format!("ranks on {host} ran unprofiled: {refusal}"))
             }
-            (None, _) if speaks_for_host => Some(format!(
+            (None, _) if reports_for_host => Some(format!(
                 "the collector on {host} died or stalled, so its later samples are lost"
             )),
             _ => None,

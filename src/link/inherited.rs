@@ -1,4 +1,4 @@
-//! Closing what a wrapper or collector has inherited from the launcher.
+//! Closes descriptors that a wrapper or collector has inherited from the launcher.
 #![allow(unsafe_code)]
 
 use std::fs;

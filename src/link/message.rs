@@ -1,30 +1,36 @@
-//! What wrappers and the collector say to each other.
+//! The messages between wrappers and the collector.
+//!
+//! A wrapper sends `Register`, and starts its rank on `Welcome`. While the rank runs, the collector
+//! may ask the wrapper to read from `/proc` on its behalf. The wrapper finally sends `Ended`, and
+//! waits for `Done`.
 
 use serde::{Deserialize, Serialize};
 
-use super::Sleeper;
+use super::blocked_thread::Sleeper;
 use crate::store::{Outcome, RankKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Registration {
     pub key: RankKey,
     pub world_size: Option<u32>,
-    /// The ranks of this world on this host.
+    /// How many ranks of the same `MPI_COMM_WORLD` run on this host.
     pub local_size: Option<u32>,
     pub pid: i32,
-    /// Already running, as opposed to held before its `exec`.
+    /// Whether the process is running already. Otherwise it is held before its `exec`.
     pub is_attached: bool,
     pub command: Vec<String>,
     /// The name of a program that the kernel will not let us sample, and why not.
     pub privilege: Option<(String, String)>,
-    /// There is no front end, so a wrapper has to print the summary.
+    /// Whether the job has no front end, so that a wrapper has to print the summary.
     pub summarises: bool,
 }
 
+/// A message from a wrapper to the collector.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Register(Registration),
-    /// Comes with the descriptor of the process's memory, if the wrapper could open that.
+    /// The answer to [`Reply::OpenMemory`]. A descriptor comes with it, if the wrapper could open
+    /// the file.
     Memory {
         pid: i32,
     },
@@ -36,6 +42,7 @@ pub enum Request {
     Ended(Outcome),
 }
 
+/// A message from the collector to a wrapper.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     /// The rank may start. With a refusal, it runs unprofiled.
@@ -43,27 +50,29 @@ pub enum Reply {
         collector: i32,
         refusal: Option<String>,
     },
-    /// Under Yama, only an ancestor may open a process's memory.
+    /// Asks the wrapper to open `/proc/PID/mem`, which under Yama only an ancestor may do.
     OpenMemory {
         pid: i32,
     },
-    /// Likewise, for where these threads sleep. Each comes with its process.
+    /// Asks the wrapper where these threads are blocked. Each is a process id and a thread id. The
+    /// answer repeats `asked`.
     Locate {
         asked: u64,
         threads: Vec<(i32, i32)>,
     },
-    /// Still at work, so not to be given up on.
+    /// The collector is still working, so the wrapper must not give up on it.
     Busy,
     Done(Farewell),
 }
 
+/// The shutdown reply: the collector's last message to a wrapper, which may then exit.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Farewell {
+    /// Another wrapper is, or will be, the host's last.
     OthersRunning,
     /// The rank failed while others run, so the launcher may kill whoever would summarise.
     FailedEarly,
-    /// The host's journal is closed, unless there was this failure.
-    Last {
-        failure: Option<String>,
-    },
+    /// This is the host's last wrapper. The journal is closed, or `failure` says why it could not
+    /// be written.
+    Last { failure: Option<String> },
 }

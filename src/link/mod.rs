@@ -1,15 +1,17 @@
-//! The socket between a host's wrappers and its collector.
+//! The socket between a host's wrappers and its collector, and the messages on it.
 
 mod address;
+mod blocked_thread;
+mod host;
 mod inherited;
 mod message;
-mod sleeper;
+mod run_settings;
 mod socket;
-mod ticket;
 
-pub use address::meet;
+pub use address::rendezvous;
+pub use blocked_thread::{Sleeper, where_asleep};
+pub use host::host_name;
 pub use inherited::close_where;
 pub use message::{Farewell, Registration, Reply, Request};
-pub use sleeper::{Sleeper, where_asleep};
+pub use run_settings::{COLLECTOR_ROLE, Ticket, decode_argument, encode_argument};
 pub use socket::{Link, Listener};
-pub use ticket::{COLLECTOR_ROLE, Ticket, from_word, host_name, to_word};

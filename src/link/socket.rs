@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 const LARGEST_MESSAGE: usize = 64 << 10;
 
-/// One wrapper's connection. Nothing on it ever blocks for longer than asked.
+/// One wrapper's connection. No call on it blocks for longer than the caller asks.
 #[derive(Debug)]
 pub struct Link(OwnedFd);
 
@@ -74,7 +74,8 @@ impl Link {
         Ok(())
     }
 
-    /// Fails with `WouldBlock` if no message comes in time, and otherwise if the peer is gone.
+    /// Fails with `WouldBlock` if no message comes in time. Any other error means that the peer is
+    /// gone.
     pub fn receive<T: DeserializeOwned>(&self, wait: Duration) -> io::Result<(T, Option<OwnedFd>)> {
         let timeout = PollTimeout::try_from(wait).unwrap_or(PollTimeout::MAX);
         while poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], timeout)

@@ -12,13 +12,13 @@ use crate::view::Format;
 
 #[derive(Args)]
 pub struct ComparisonArguments {
-    /// What each row is
+    /// What to group the cost by, with one row for each
     #[arg(long, value_enum, ignore_case = true, default_value = "function")]
     pub by: By,
-    /// How many rows; 0 is all
+    /// How many rows to show; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
     pub limit: usize,
-    /// The form of the output
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     pub format: Format,
     #[command(flatten)]
@@ -29,9 +29,9 @@ pub struct ComparisonArguments {
 pub struct DiffArguments {
     /// The run before the change
     pub before: PathBuf,
-    /// The run after it
+    /// The run after the change
     pub after: PathBuf,
-    /// Also draw a differential flame graph
+    /// Also write a flame graph of the differences to this file
     #[arg(long, value_name = "FILE")]
     pub flame: Option<PathBuf>,
     #[command(flatten)]
@@ -43,10 +43,11 @@ pub struct ScalingArguments {
     /// Runs with different numbers of ranks or threads, in any order
     #[arg(value_name = "PROFILE", num_args = 2.., required = true)]
     pub profiles: Vec<PathBuf>,
-    /// Each worker has the same amount of work in every run
+    /// Weak scaling: each rank or thread has the same amount of work in every run
     #[arg(long)]
     pub weak: bool,
-    /// The amount of work is in proportion to this tag's number
+    /// The tag that gives each run's problem size; the amount of work is taken to be proportional
+    /// to it
     #[arg(long, value_name = "KEY", value_parser = values::tag_key)]
     pub size: Option<String>,
     /// Also draw speed-up and efficiency as an SVG
@@ -58,16 +59,16 @@ pub struct ScalingArguments {
 
 #[derive(Args)]
 pub struct ListArguments {
-    /// Folders of runs, or runs
+    /// Runs' output directories, or folders that hold them
     #[arg(value_name = "DIR", default_value = ".")]
     pub folders: Vec<PathBuf>,
-    /// Only runs that have this tag, or this value of it; may be repeated
+    /// List only the runs that have this tag, or this value of it; may be repeated
     #[arg(long, value_name = "KEY[=VALUE]", value_parser = values::wanted_tags)]
     pub tag: Vec<values::WantedTags>,
     /// Also show hosts, CPUs, builds, compiler flags, and OpenMP and binding settings
     #[arg(short, long)]
     pub long: bool,
-    /// The form of the output
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     pub format: Format,
 }
@@ -79,10 +80,10 @@ pub struct TagArguments {
     /// Tags to add or replace
     #[arg(value_name = "KEY=VALUE", value_parser = values::any_text().try_map(|text| values::tags(&text)))]
     pub tags: Vec<values::Tags>,
-    /// Tags to take away
+    /// Tags to remove
     #[arg(long, value_name = "KEY", value_delimiter = ',', value_parser = values::tag_key)]
     pub remove: Vec<String>,
-    /// A new comment; an empty one takes it away
+    /// A new comment; an empty one removes the comment
     #[arg(long, value_name = "TEXT", value_parser = values::any_text().try_map(|text| values::comment(&text)))]
     pub comment: Option<String>,
 }

@@ -40,15 +40,16 @@ pub enum Command {
     Run(RunArguments),
     /// Watch a job live, on all of its hosts
     Top(Box<TopArguments>),
-    /// Show the run, where its time went, and how far to trust that
+    /// Summarise a run: where its time went, and how reliable the figures are
     Summary(SummaryArguments),
-    /// Rank lines, functions, loops, files, modules, ranks, threads, hosts or categories
+    /// List the costliest lines, functions, loops, files, modules, ranks, threads, hosts or
+    /// categories
     Report(ReportArguments),
     /// Show the call tree, or the callers of one function
     Tree(TreeArguments),
-    /// Show source with the cost of each line
+    /// Show source code with the cost of each line
     Annotate(AnnotateArguments),
-    /// Compare each line or function across ranks or threads
+    /// Show how evenly ranks or threads share the cost of each line or function
     Balance(BalanceArguments),
     /// Say why the job waits, and which code causes that
     Diagnose(DiagnoseArguments),
@@ -62,23 +63,24 @@ pub enum Command {
     Tag(TagArguments),
     /// Draw a flame graph
     Flame(FlameArguments),
-    /// Write one page to explore the run in a browser
+    /// Write an HTML page for exploring the run in a browser
     Html(HtmlArguments),
-    /// Write the profile for another tool
+    /// Write the profile in another tool's format
     Export(ExportArguments),
-    /// Merge a run's journals again, with more debug information or sources
+    /// Build a run's profile again from its journals (the raw recordings), such as with more debug
+    /// information or sources
     Merge(MergeArguments),
-    /// List the events that this host can count
+    /// List the hardware and software events that this host can count
     Events(EventsArguments),
-    /// Try what a run needs on this host, and print each fix
+    /// Check that profiling works on this host, and say how to fix each problem
     Doctor(DoctorArguments),
-    /// Print the completions for a shell
+    /// Print a tab-completion script for a shell
     Completions(CompletionsArguments),
 }
 
 #[derive(Args)]
 pub struct CompletionsArguments {
-    /// The shell that is to read them
+    /// The shell to write the script for
     #[arg(value_enum, ignore_case = true)]
     pub shell: clap_complete::Shell,
 }
@@ -102,29 +104,30 @@ pub struct TopArguments {
 
 #[derive(Args)]
 pub struct DisplayArguments {
-    /// Print frames as text [default without a terminal]
+    /// Print each refresh as plain text [default without a terminal]
     #[arg(short, long)]
     pub batch: bool,
-    /// Open on lines, functions, loops, tree, flame, ranks or hang; --batch prints each one listed
+    /// The screen to start on: lines, functions, loops, tree, flame, ranks or hang; --batch prints
+    /// every screen in the list
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::screen, default_value = "lines")]
     pub screen: Vec<Tab>,
-    /// What the figures cover [default: recent, or whole once the job has ended]
+    /// Which part of the run the figures cover [default: recent, or whole once the job has ended]
     #[arg(long, value_enum, ignore_case = true)]
     pub window: Option<Window>,
     /// The time between refreshes
     #[arg(long, value_name = "TIME", value_parser = values::interval, default_value = "1s")]
     pub interval: Duration,
-    /// With --batch: how many rows; 0 is all
+    /// With --batch: how many rows to show; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "10")]
     pub limit: usize,
-    /// With --batch: stop after this many frames; 0 is when the job ends
+    /// With --batch: stop after this many refreshes; 0 goes on until the job ends
     #[arg(long, value_name = "N", value_parser = values::limit, default_value = "0", hide_default_value = true)]
     pub frames: usize,
 }
 
 #[derive(Args)]
 pub struct SummaryArguments {
-    /// The form of the output
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     pub format: Format,
     #[command(flatten)]
@@ -133,10 +136,10 @@ pub struct SummaryArguments {
 
 #[derive(Args)]
 pub struct ReportArguments {
-    /// What each row is
+    /// What to group the cost by, with one row for each
     #[arg(long, value_enum, ignore_case = true, default_value = "line")]
     pub by: By,
-    /// How many rows; 0 is all
+    /// How many rows to show; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
     pub limit: usize,
     #[command(flatten)]
@@ -145,7 +148,7 @@ pub struct ReportArguments {
 
 #[derive(Args)]
 pub struct BalanceArguments {
-    /// What to compare [default: rank, or thread if there is one rank]
+    /// Whether to compare ranks or threads [default: rank, or thread if there is one rank]
     #[arg(long, value_enum, ignore_case = true)]
     pub across: Option<Split>,
     #[command(flatten)]
@@ -154,10 +157,10 @@ pub struct BalanceArguments {
 
 #[derive(Args)]
 pub struct DiagnoseArguments {
-    /// Leave out these ranks, which hand out work and do none
+    /// Leave out these ranks, because they only hand out work to the others
     #[arg(long, value_name = "LIST", alias = "coordinator")]
     pub coordinators: Option<NumberSet>,
-    /// How many causes a table shows; 0 is all
+    /// How many causes of waiting to show in a table; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "10")]
     pub limit: usize,
     #[command(flatten)]
@@ -169,7 +172,8 @@ pub struct TreeArguments {
     /// Show who calls this function
     #[arg(long, value_name = "FUNCTION")]
     pub callers: Option<String>,
-    /// Leave out branches below this share [default: 0.5 for a table, otherwise 0]
+    /// Leave out branches with less than this percentage of the cost [default: 0.5 for a table,
+    /// otherwise 0]
     #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     pub min_percent: Option<f64>,
     #[command(flatten)]
@@ -178,13 +182,13 @@ pub struct TreeArguments {
 
 #[derive(Args)]
 pub struct AnnotateArguments {
-    /// The function to show [default: the hottest]
+    /// The function to show [default: the costliest]
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    /// The file to show
+    /// The source file to show
     #[arg(long, value_name = "NAME", value_parser = values::any_text())]
     pub file: Option<String>,
-    /// Show the instructions, between their lines
+    /// Show the machine instructions along with their source lines
     #[arg(long)]
     pub asm: bool,
     #[command(flatten)]
@@ -193,16 +197,16 @@ pub struct AnnotateArguments {
 
 #[derive(Args)]
 pub struct FlameArguments {
-    /// Where to write the SVG; - is standard output [default: in the profile]
+    /// Where to write the SVG; - is standard output [default: in the profile's directory]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Give each rank or thread a tower of its own
+    /// Draw each rank or thread separately, side by side
     #[arg(long, value_enum, ignore_case = true)]
     pub split: Option<Split>,
-    /// Start from the leaves, to see who calls the hot code
+    /// Start from the innermost functions, to see who calls the costly code
     #[arg(long)]
     pub reverse: bool,
-    /// Give each line a frame of its own
+    /// Draw a box for each source line, not only for each function
     #[arg(long)]
     pub lines: bool,
     #[command(flatten)]
@@ -211,7 +215,7 @@ pub struct FlameArguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ExportFormat {
-    /// One line for each stack, with its microseconds or events
+    /// Text with one line for each call stack, and its microseconds or event count
     Folded,
     /// For pprof, with all metrics
     Pprof,
@@ -219,9 +223,9 @@ pub enum ExportFormat {
     Firefox,
     /// For Cube and Scalasca's tools
     Cubex,
-    /// For Vampir, into the directory that -o names
+    /// For Vampir; -o names the directory to write
     Otf2,
-    /// Into the database that -o names, beside the runs that it has
+    /// An SQLite database, named by -o; the run is added to any that it already has
     Sqlite,
 }
 
@@ -239,7 +243,7 @@ pub struct ExportArguments {
 
 #[derive(Args)]
 pub struct HtmlArguments {
-    /// Where to write the page; - is standard output [default: in the profile]
+    /// Where to write the page; - is standard output [default: in the profile's directory]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
@@ -248,19 +252,19 @@ pub struct HtmlArguments {
 
 #[derive(Args)]
 pub struct MergeArguments {
-    /// A run's output directory [default: the newest here]
+    /// A run's output directory [default: the newest in the working directory]
     #[arg(value_name = "DIR")]
     pub profile: Option<PathBuf>,
     #[command(flatten)]
     pub names: NameArguments,
-    /// Threads to merge with [default: one for each CPU]
+    /// How many threads to merge with [default: one for each CPU]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
 }
 
 #[derive(Args)]
 pub struct DoctorArguments {
-    /// The output directory to try
+    /// The output directory to check
     #[arg(
         short,
         long,
@@ -276,12 +280,12 @@ pub struct DoctorArguments {
 
 #[derive(Args)]
 pub struct EventsArguments {
-    /// Only those whose name or meaning has these words
+    /// List only the events whose name or description has these words
     pub words: Vec<String>,
-    /// Also those that this host lacks, each with the reason
+    /// Also list the events that this host cannot count, each with the reason
     #[arg(short, long)]
     pub all: bool,
-    /// The form of the output
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value = "table")]
     pub format: Format,
 }

@@ -17,7 +17,7 @@ const DEFAULT_FREQUENCY: u32 = 499;
 pub struct RunArguments {
     #[command(flatten)]
     pub options: RecordArguments,
-    /// Show `top` during the run
+    /// Show the live view of `top` during the run
     #[arg(long, env = "HPCRUN_RS_LIVE", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
     pub live: bool,
     /// The launcher or program, with its arguments
@@ -27,15 +27,15 @@ pub struct RunArguments {
 
 #[derive(Args)]
 pub struct RecordArguments {
-    /// Where to put the profile [default: hpcrun-PROGRAM-ID]
+    /// The directory to write the profile to [default: hpcrun-PROGRAM-ID]
     #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
     pub output: Option<OsString>,
     #[command(flatten)]
     pub rate: RateArgument,
-    /// Sample 16 times less often after this time [default: 5m, or with -F never]
+    /// Sample 16 times less often after this time [default: 5m, or never if -F is given]
     #[arg(long, value_name = "TIME", env = "HPCRUN_RS_EASE_AFTER", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
     pub ease_after: Limit,
-    /// Count these too, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
+    /// Events to count as well as time, such as PAPI_TOT_CYC,page-faults or cache; may be repeated
     #[arg(short, long, value_name = "LIST", env = "HPCRUN_RS_EVENT", hide_env_values = true)]
     pub event: Vec<String>,
     /// Print no summary
@@ -51,7 +51,7 @@ pub struct RecordArguments {
     /// Start measuring after this time, such as 30s
     #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DELAY", hide_env_values = true, value_parser = values::delay, default_value = "0", hide_default_value = true)]
     pub delay: Duration,
-    /// Measure for this long. The program runs on, and -p detaches
+    /// Stop measuring after this long. The program keeps running; with -p, the profiler detaches
     #[arg(long, value_name = "TIME", env = "HPCRUN_RS_DURATION", hide_env_values = true, value_parser = values::duration, default_value = "", hide_default_value = true)]
     pub duration: Limit,
     /// Measure nothing until the program calls MPI_Pcontrol(1)
@@ -61,7 +61,7 @@ pub struct RecordArguments {
 
 #[derive(Args)]
 pub struct RateArgument {
-    /// Samples a second for each thread [default: 499, and less in a long run]
+    /// Samples per second for each thread [default: 499, and fewer in a long run]
     #[arg(
         short = 'F',
         long,
@@ -81,10 +81,11 @@ impl RateArgument {
 
 #[derive(Args)]
 pub struct NameArguments {
-    /// Also look for debug files here; may be repeated
+    /// Also look in this directory for files with debug information; may be repeated
     #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::directory))]
     debug_dir: Vec<PathBuf>,
-    /// Find sources that were built under OLD under NEW; may be repeated
+    /// Look in directory NEW for source files that were in OLD when they were compiled; may be
+    /// repeated
     #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::source_map))]
     source_map: Vec<SourceMap>,
 }
@@ -100,10 +101,10 @@ impl From<NameArguments> for NameSettings {
 
 #[derive(Args)]
 pub struct NoteArguments {
-    /// Describe the experiment, such as size=512,solver=cg; may be repeated
+    /// Label the run with tags, such as size=512,solver=cg; may be repeated
     #[arg(long, value_name = "KEY=VALUE", env = "HPCRUN_RS_TAG", hide_env_values = true, value_parser = values::any_text().try_map(|text| values::tags(&text)))]
     tag: Vec<values::Tags>,
-    /// Describe it in words
+    /// Store a comment with the run
     #[arg(long, value_name = "TEXT", env = "HPCRUN_RS_COMMENT", hide_env_values = true, value_parser = values::any_text().try_map(|text| values::comment(&text)))]
     comment: Option<String>,
 }
@@ -117,6 +118,7 @@ impl From<NoteArguments> for Notes {
     }
 }
 
-/// clap would take a bare `Option` for an option that is absent, and an empty variable gives `None` too.
+/// These aliases hide the `Option` from clap, which would take it to mean that the option is
+/// absent. Here the parser returns `None` itself, for an empty value.
 type Limit = Option<Duration>;
 type Rate = Option<u32>;

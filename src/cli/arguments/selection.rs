@@ -9,12 +9,12 @@ use regex::Regex;
 use crate::analysis::{NumberSet, Selection};
 use crate::cli::values;
 
-/// One value of an option: clap would take a bare `Vec` for several.
+/// The alias hides the `Vec` from clap, which would take it for several values of the option.
 type Names = Vec<String>;
 
 #[derive(Args)]
 pub struct ProfileArguments {
-    /// A run's output directory [default: the newest here]
+    /// A run's output directory [default: the newest in the working directory]
     pub profile: Option<PathBuf>,
     #[command(flatten)]
     pub selection: SelectionArguments,
@@ -34,19 +34,20 @@ pub struct SelectionArguments {
     /// Only this part of the run, such as 2s..10s or 1m..
     #[arg(long, value_name = "RANGE", value_parser = values::time_range, help_heading = "Selection")]
     time: Option<Range<u64>>,
-    /// Only these phases, which MPI_Pcontrol(N) starts
+    /// Only these phases; the program starts phase N by calling MPI_Pcontrol(N)
     #[arg(long, value_name = "LIST", help_heading = "Selection")]
     phase: Option<NumberSet>,
-    /// What to show: cpu, wall or a counter. Tables put further ones beside the first
+    /// What to show: cpu (CPU time), wall (elapsed time) or a recorded event. Tables can show
+    /// several side by side
     #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
     metric: Vec<Names>,
-    /// Only stacks that have a matching function
+    /// Only call stacks that include a matching function
     #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
     focus: Option<Regex>,
-    /// Take matching functions out of the stacks; their callers get their time
+    /// Hide matching functions, and count their time towards their callers
     #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
     hide: Option<Regex>,
-    /// Show the insides of MPI, the OpenMP runtime and libc
+    /// Show the internal functions of MPI, the OpenMP runtime and libc
     #[arg(long, help_heading = "Selection")]
     internals: bool,
 }

@@ -8,31 +8,32 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use ratatui::crossterm::event::{self, Event};
 
+use super::refresh::pause_before_next;
 use super::source::Source;
-use super::terminal::Terminal;
-use super::{look_of, pause_before_next};
+use super::terminal::{Terminal, look_of};
 use crate::analysis::{self, Order, Shape};
 use crate::store::write_atomically;
 use crate::view;
 use crate::view::top::{Reaction, Top};
 
-/// The pane has this much of the end of the output.
+/// The output pane shows at most this much, from the end of the program's output.
 const OUTPUT_BYTES: u64 = 128 << 10;
-/// A program can write to `/dev/tty`, past the relay.
+/// The whole screen is redrawn this often, since a program can write to `/dev/tty` and bypass the
+/// relay.
 const REPAINT_PAUSE: Duration = Duration::from_secs(5);
 const OUTPUT_PAUSE: Duration = Duration::from_millis(500);
 
-/// The file that the program's output grows in.
+/// The file in which the relay collects the program's output.
 struct Spool {
     file: File,
-    shown: Option<u64>,
+    shown_length: Option<u64>,
 }
 
 impl Spool {
-    /// Its end, if that has changed.
-    fn news(&mut self) -> Option<Vec<u8>> {
+    /// Returns the end of the file, if the file has changed since the last call.
+    fn changed_tail(&mut self) -> Option<Vec<u8>> {
         let length = self.file.metadata().ok()?.len();
-        if self.shown.replace(length) == Some(length) {
+        if self.shown_length.replace(length) == Some(length) {
             return None;
         }
         let start = length.saturating_sub(OUTPUT_BYTES);
@@ -41,8 +42,9 @@ impl Spool {
     }
 }
 
-/// Under a name that is free, in the working directory: the profile's may be somebody else's.
-fn save(top: &Top, source: &Source) -> anyhow::Result<String> {
+/// Saves a flame graph under an unused name. It goes in the working directory, since the profile's
+/// directory may be somebody else's.
+fn save_flame_graph(top: &Top, source: &Source) -> anyhow::Result<String> {
     let selected = top.select(source.profile())?;
     let branches = analysis::calls(&selected, Shape::default(), Order::Name);
     let svg =
@@ -61,8 +63,10 @@ pub fn run(
     spool: Option<File>,
     interval: Duration,
 ) -> anyhow::Result<()> {
-    let mut spool = spool.map(|file| Spool { file, shown: None });
-    let (mut next_refresh, mut drawn_at, mut is_stale) = (Instant::now(), None, true);
+    let mut spool = spool.map(|file| Spool { file, shown_length: None });
+    let mut next_refresh = Instant::now();
+    let mut drawn_size = None;
+    let mut is_stale = true;
     let mut repainted = Instant::now();
     loop {
         if spool.is_some() && repainted.elapsed() > REPAINT_PAUSE {
@@ -74,14 +78,17 @@ pub fn run(
             if source.refresh()? {
                 top.forget_code();
             }
-            (next_refresh, is_stale) = (began + pause_before_next(source, interval), true);
+            next_refresh = began + pause_before_next(source, interval);
+            is_stale = true;
         }
-        if let Some(output) = spool.as_mut().filter(|_| !top.is_paused()).and_then(Spool::news) {
+        if let Some(output) =
+            spool.as_mut().filter(|_| !top.is_paused()).and_then(Spool::changed_tail)
+        {
             is_stale |= top.set_output(&output);
         }
         let size = Terminal::size();
         let look = look_of(size);
-        if std::mem::take(&mut is_stale) | (drawn_at.replace(size) != Some(size)) {
+        if std::mem::take(&mut is_stale) | (drawn_size.replace(size) != Some(size)) {
             top.update(source.scene(), look);
         }
         let until_refresh = if top.is_paused() {
@@ -103,7 +110,7 @@ pub fn run(
             Reaction::Update => is_stale = true,
             Reaction::Repaint => terminal.repaint(),
             Reaction::Suspend => terminal.suspend(),
-            Reaction::Save => top.tell(match save(top, source) {
+            Reaction::Save => top.tell(match save_flame_graph(top, source) {
                 Ok(name) => format!("Saved {name}"),
                 Err(error) => format!("Not saved: {error:#}"),
             }),

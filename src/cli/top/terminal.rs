@@ -1,4 +1,7 @@
-//! Taking the terminal for the view, and giving it back whatever happens.
+//! Takes the terminal for the view, and gives it back whatever happens.
+//!
+//! The saved settings are in one global, so that a normal exit, a panic and a signal can all
+//! restore them. Signals are blocked, and a thread of their own reads them from a `signalfd`.
 
 use std::io::{self, Stdout, Write};
 use std::os::fd::AsFd;
@@ -18,13 +21,15 @@ use ratatui::crossterm::{cursor, execute, style};
 use ratatui::layout::Rect;
 use ratatui::{TerminalOptions, Viewport};
 
+use crate::cli::console;
 use crate::launch::exit_like;
 use crate::model::Exit;
+use crate::view::top::Look;
 
 struct State {
     /// The settings to go back to, while the view has the terminal.
     before: Option<Termios>,
-    /// From Ctrl-Z until the process has been continued.
+    /// True from Ctrl-Z until the process has been continued.
     is_stopping: bool,
 }
 
@@ -62,7 +67,8 @@ impl State {
     }
 }
 
-/// On a thread of its own, since the view can be busy, or blind to a terminal that has hung up.
+/// Gives the terminal back before a signal stops or ends the process. This runs on its own thread,
+/// since the view can be busy, or fail to notice that the terminal has hung up.
 fn await_signals(signals: SignalFd) {
     loop {
         let stdout = io::stdout();
@@ -88,9 +94,20 @@ fn await_signals(signals: SignalFd) {
     }
 }
 
+/// What standard output can show, at this many columns and rows.
+pub fn look_of((width, height): (u16, u16)) -> Look {
+    let has_colour = console::screen_of(io::stdout()).has_colour;
+    Look {
+        width: width.into(),
+        height: height.into(),
+        has_colour,
+        has_unicode: console::has_unicode(),
+    }
+}
+
 /// Standard output, as the view's screen.
 pub struct Terminal {
-    /// It remembers what is on the screen.
+    /// The canvas remembers what is on the screen, and draws only the changes.
     canvas: Option<(Rect, ratatui::Terminal<CrosstermBackend<io::BufWriter<Stdout>>>)>,
 }
 
@@ -110,7 +127,7 @@ impl Terminal {
         std::thread::Builder::new().spawn(move || await_signals(signals))?;
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            // If this thread has the lock, dropping the terminal does it.
+            // If the panicking thread holds the lock, `Drop` gives the terminal back instead.
             STATE.try_lock().iter_mut().for_each(|state| state.give_back());
             report(panic);
         }));
@@ -123,7 +140,8 @@ impl Terminal {
             .map_or((80, 24), |(width, height)| (width.0, height.0))
     }
 
-    /// Returns whether the view has the terminal. In the background, it leaves that to the shell.
+    /// Returns whether anything was drawn. In the background, the view leaves the terminal to the
+    /// shell.
     pub fn draw(
         &mut self,
         (width, height): (u16, u16),
@@ -143,8 +161,8 @@ impl Terminal {
         }
         if self.canvas.as_ref().is_none_or(|(known, _)| *known != area) {
             execute!(io::stdout(), Clear(ClearType::All))?;
-            let (backend, viewport) =
-                (CrosstermBackend::new(io::BufWriter::new(io::stdout())), Viewport::Fixed(area));
+            let backend = CrosstermBackend::new(io::BufWriter::new(io::stdout()));
+            let viewport = Viewport::Fixed(area);
             self.canvas = Some((
                 area,
                 ratatui::Terminal::with_options(backend, TerminalOptions { viewport })?,

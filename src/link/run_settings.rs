@@ -1,7 +1,7 @@
-//! A run's settings as one word of a command line.
+//! A run's settings, and how they travel to a wrapper or collector as one command-line argument.
 //!
 //! Launchers split values at spaces, expand `%` and drop the environment on other hosts, so the
-//! word is plain hexadecimal.
+//! argument is plain hexadecimal.
 
 use std::ffi::{OsStr, OsString};
 
@@ -14,9 +14,10 @@ use crate::store::{Directory, Measure, RunId};
 /// The first argument that makes `hpcrun-rs` a collector.
 pub const COLLECTOR_ROLE: &str = "__collect";
 
+/// What every wrapper and collector of a run has to know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Absolute.
+    /// The output directory as an absolute path, since ranks may have other working directories.
     pub directory: OsString,
     pub run: RunId,
     pub measure: Measure,
@@ -28,18 +29,14 @@ impl Ticket {
     }
 }
 
-pub fn to_word(value: &impl Serialize) -> anyhow::Result<String> {
+pub fn encode_argument(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(hex::encode(postcard::to_stdvec(value)?))
 }
 
-pub fn from_word<T: DeserializeOwned>(word: &OsStr) -> anyhow::Result<T> {
+pub fn decode_argument<T: DeserializeOwned>(word: &OsStr) -> anyhow::Result<T> {
     let bytes = hex::decode(word.as_encoded_bytes()).ok();
     bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).context(
         "these internal arguments come from another version of hpcrun-rs. \
          Install the same one on every host.",
     )
-}
-
-pub fn host_name() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
 }

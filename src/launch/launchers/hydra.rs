@@ -1,15 +1,18 @@
-//! Hydra, the launcher of MPICH and Intel MPI, has no hook: its arguments are rewritten.
+//! Hydra, the launcher of MPICH and Intel MPI. It has no hook, so its arguments are rewritten.
+//!
+//! A command line is parts separated by `:`, each with options, a program and its arguments. Tables
+//! of the known options tell where each program starts. A `-configfile` holds further parts in the
+//! same syntax, one on each line, and the launcher gets a rewritten copy of it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{bail, ensure};
 
-use super::launcher::{
-    Plan, Wrapped, has_other_hosts, lines_of_words, plain_words, read_launch_file,
-    rewritten_command, rewritten_file,
+use super::plan::{Plan, Wrapped, has_other_hosts};
+use super::rewrite::{
+    lines_of_words, plain_words, read_launch_file, rewritten_command, rewritten_file,
 };
-
 use crate::model::Exit;
 
 const WITHOUT_VALUE: &str = "genvnone genvall envnone envall profile prepend-rank l enable-x \
@@ -25,9 +28,10 @@ const WITH_VALUE: &str = "n np ppn genvlist envlist output-from prepend-pattern 
 const NAMING_HOSTS: &str =
     "f hostfile machinefile machine machines machinelist host hosts hostlist hosts-group";
 
-/// What one list of words holds.
+/// What was found in a command line or a configuration file.
 #[derive(Default)]
 struct Parsed {
+    /// The positions of the words that name programs.
     programs: Vec<usize>,
     /// The position of the word that ends with the configuration file's path, and that path.
     config: Option<(usize, OsString)>,
@@ -60,8 +64,8 @@ fn parse(words: &[&[u8]]) -> anyhow::Result<Parsed> {
 /// Returns the position after the option and its values.
 fn parse_option(words: &[&[u8]], position: usize, parsed: &mut Parsed) -> anyhow::Result<usize> {
     let mut parts = words[position].splitn(2, |&byte| byte == b'=');
-    let (typed, attached) =
-        (String::from_utf8_lossy(parts.next().unwrap_or_default()), parts.next());
+    let typed = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let attached = parts.next();
     let name = typed.trim_start_matches('-').to_lowercase();
     let is_in = |list: &str| list.split_ascii_whitespace().any(|known| known == name);
     if is_in(WITHOUT_VALUE) && attached.is_none() {
@@ -78,10 +82,12 @@ fn parse_option(words: &[&[u8]], position: usize, parsed: &mut Parsed) -> anyhow
     if name == "configfile" {
         parsed.config = Some((value_at, OsStr::from_bytes(value).into()));
     }
+    // A variable is given as `NAME=VALUE` or as two words.
     Ok(value_at + 1 + usize::from(is_variable && !value.contains(&b'=')))
 }
 
-/// The words of a configuration file with their offsets. A line's end is a `:`.
+/// The words of a configuration file with their offsets. A line's end counts as a `:`, unless a
+/// backslash continues the line.
 fn config_words(text: &[u8]) -> Vec<(usize, &[u8])> {
     let mut words = Vec::new();
     for line in lines_of_words(text) {
@@ -107,7 +113,8 @@ pub fn plan(command: &[OsString]) -> anyhow::Result<HydraPlan> {
             program.is_none() || inner.programs.is_empty(),
             "both {path} and the command line name programs"
         );
-        // Intel's Hydra groups quoted words, and MPICH's does not.
+        // Intel's Hydra groups quoted words, and MPICH's does not. So with such quotes among the
+        // options, there is no telling which word is the program.
         let mut options = words.split(|word| *word == b":").map(|part| {
             &part[..parse(part)
                 .ok()
@@ -129,10 +136,12 @@ pub fn plan(command: &[OsString]) -> anyhow::Result<HydraPlan> {
     Ok(HydraPlan { command: command.into(), parsed, config, program })
 }
 
+/// Returns the status that Hydra would have reported without the wrappers.
+///
 /// When a rank fails, Hydra kills the others and leaves them out of its status, unless one is gone
-/// before its output has closed. A wrapper, which dies faster than its rank, often is. Hydra then
-/// mixes SIGKILL's bits into the status, and this takes them out again.
-pub fn true_exit(reported: Exit, first_failure: Exit) -> Exit {
+/// before its output has closed. That often happens to a wrapper, which dies faster than its rank.
+/// Hydra then mixes SIGKILL's bits into the status, and this function takes them out again.
+pub fn corrected_exit(reported: Exit, first_failure: Exit) -> Exit {
     const KILLED: u8 = libc::SIGKILL as u8;
     match (reported, first_failure) {
         (Exit::Code(KILLED), Exit::Code(_)) => first_failure,
@@ -159,7 +168,8 @@ impl Plan for HydraPlan {
                 rewritten_file(text, offsets, &plain_words(wrapper, self.is_local())?)?;
             let word = arguments[*position].as_bytes();
             let option = OsStr::from_bytes(&word[..word.len() - path.len()]);
-            (arguments[*position], file) = ([option, &copy_path].into_iter().collect(), Some(copy));
+            arguments[*position] = [option, &copy_path].into_iter().collect();
+            file = Some(copy);
         }
         let arguments = rewritten_command(&arguments, &self.parsed.programs, wrapper);
         Ok(Wrapped {
@@ -173,7 +183,7 @@ impl Plan for HydraPlan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::launch::launcher::wrapped_line;
+    use crate::launch::launchers::plan::wrapped_line;
 
     #[test]
     fn the_wrapper_goes_before_each_program_and_nowhere_else() {

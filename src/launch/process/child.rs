@@ -1,8 +1,11 @@
 //! A child that is held before its `exec`, so that it can be sampled from its first instruction.
+//!
+//! After the fork, the child waits on a pipe while the collector opens events for it. One byte
+//! releases it. A second pipe closes when the `exec` succeeds, or else brings back the error. From
+//! then on the parent forwards signals to the child until it ends.
 #![allow(unsafe_code)]
 
 use std::ffi::{CString, OsStr, OsString};
-
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -13,33 +16,34 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
-use super::signals::{Arrival, Signals};
-use super::witness::Witness;
-use super::{LaunchError, descriptors};
+use super::descriptors;
+use super::signal_probe::SignalProbe;
+use super::signals::{ReceivedSignal, Signals};
+use crate::launch::error::LaunchError;
 use crate::model::Exit;
 use crate::store::Outcome;
 
 /// A variable to set, or with `None` to remove.
 pub type EnvironmentChange = (&'static str, Option<OsString>);
 
-pub struct Held {
+pub struct HeldChild {
     pub pid: Pid,
     path: PathBuf,
     go: PipeWriter,
     exec_error: PipeReader,
 }
 
-pub struct Running {
+pub struct RunningChild {
     pid: Pid,
     group_signaller: Option<Pid>,
-    witness: Option<Witness>,
+    probe: Option<SignalProbe>,
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
     Ok(CString::new(text.as_ref().as_encoded_bytes())?)
 }
 
-impl Held {
+impl HeldChild {
     /// Must be called while this process has one thread.
     pub fn fork(
         path: &Path,
@@ -53,7 +57,8 @@ impl Held {
         let added = changes.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
         let assignment = |(name, value): (OsString, _)| c_string([name, value].join("=".as_ref()));
         let environment = kept.chain(added).map(assignment).collect::<io::Result<Vec<_>>>()?;
-        let ((mut wait_for_go, go), (exec_error, mut report)) = (io::pipe()?, io::pipe()?);
+        let (mut wait_for_go, go) = io::pipe()?;
+        let (exec_error, mut report) = io::pipe()?;
         let parent = getpid();
         // SAFETY: there is no other thread, so no lock can be held at the fork.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
@@ -77,14 +82,15 @@ impl Held {
         waitpid(self.pid, None).ok();
     }
 
-    /// `group_signaller` is a launcher that is known to signal whole process groups.
-    pub fn release(mut self, group_signaller: Option<Pid>) -> Result<Running, LaunchError> {
+    /// Lets the child run its program. `group_signaller` is a launcher that is known to signal
+    /// whole process groups, which makes a signal probe needless.
+    pub fn release(mut self, group_signaller: Option<Pid>) -> Result<RunningChild, LaunchError> {
         // A child that was killed while held is reported by `wait`.
         self.go.write_all(&[0]).ok();
         let mut errno = [0; 4];
         if self.exec_error.read_exact(&mut errno).is_ok() {
-            let (error, path) =
-                (io::Error::from_raw_os_error(i32::from_ne_bytes(errno)), self.path.clone());
+            let error = io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
+            let path = self.path.clone();
             self.cancel();
             let path = path.display();
             return Err(if error.kind() == io::ErrorKind::NotFound {
@@ -99,14 +105,15 @@ impl Held {
                 }
             });
         }
-        descriptors::let_go();
-        let witness = group_signaller.is_none().then(|| Witness::start().ok()).flatten();
-        Ok(Running { pid: self.pid, group_signaller, witness })
+        descriptors::close_inherited();
+        let probe = group_signaller.is_none().then(|| SignalProbe::start().ok()).flatten();
+        Ok(RunningChild { pid: self.pid, group_signaller, probe })
     }
 }
 
-/// Runs `work` in a child, so that not even running out of memory changes our exit status. A further
-/// Ctrl-C ends it. Returns how it ended. Must be called while this process has one thread.
+/// Runs `work` in a child and returns how that ended, so that not even running out of memory
+/// changes our exit status. Ctrl-C ends the child. Must be called while this process has one
+/// thread.
 pub fn in_own_process(work: impl FnOnce()) -> Exit {
     // SAFETY: there is no other thread, so no lock can be held at the fork.
     match unsafe { fork() } {
@@ -128,12 +135,13 @@ pub fn in_own_process(work: impl FnOnce()) -> Exit {
     }
 }
 
-impl Running {
-    /// Forwards signals until the child ends, giving its outcome, or until `also` is readable.
+impl RunningChild {
+    /// Forwards signals until the child ends, and returns how it ended. Returns `None` as soon as
+    /// `also` is readable.
     pub fn wait(&self, signals: &Signals, also: Option<BorrowedFd>) -> Option<(Exit, Outcome)> {
         loop {
-            while let Some(arrival) = signals.next() {
-                self.forward(&arrival);
+            while let Some(received) = signals.next() {
+                self.forward(&received);
             }
             if let Some(ended) = self.reap() {
                 return Some(ended);
@@ -148,17 +156,17 @@ impl Running {
         }
     }
 
-    /// Passes a signal on, unless the child has had it too by way of the process group.
-    fn forward(&self, &Arrival { number, sender }: &Arrival) {
+    /// Passes a signal on, unless it went to a process group that the child is in too.
+    fn forward(&self, &ReceivedSignal { number, sender }: &ReceivedSignal) {
         if number == libc::SIGCHLD {
             return;
         }
-        let went_to_group = match &self.witness {
-            Some(witness) => witness.has_had(number),
+        let went_to_group = match &self.probe {
+            Some(probe) => probe.has_received(number),
             None => sender.is_none() || sender == self.group_signaller,
         };
-        let has_had_it = went_to_group && getpgid(Some(self.pid)) == Ok(getpgrp());
-        if !has_had_it && sender != Some(self.pid) && sender != Some(getpid()) {
+        let has_received_it = went_to_group && getpgid(Some(self.pid)) == Ok(getpgrp());
+        if !has_received_it && sender != Some(self.pid) && sender != Some(getpid()) {
             // SAFETY: no memory is involved. nix has no names for real-time signals.
             unsafe { libc::kill(self.pid.as_raw(), number) };
         }

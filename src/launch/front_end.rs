@@ -1,4 +1,7 @@
-//! The front end of `hpcrun-rs LAUNCHER ...`: it runs the launcher, which is not itself sampled.
+//! The front end of `hpcrun-rs LAUNCHER ...`.
+//!
+//! It makes the output directory, runs the launcher with the wrapper in front of each rank, and
+//! waits for the hosts' journals to close. The launcher itself is not sampled.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -6,14 +9,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use super::child::Held;
-use super::counters::{check_this_host, first_lack};
-use super::launcher::{Launcher, Plan, per_rank_form};
+use super::announcement::{Announce, Announcement};
+use super::error::LaunchError;
+use super::finished::{Finished, NextStep};
+use super::launchers::{Launcher, Plan, advise_per_rank_form, hydra};
+use super::options::RecordOptions;
 use super::output::Output;
-use super::signals::Signals;
-use super::wrapper::{RANK_ROLE, RankOrder};
-use super::{Announce, Duty, Finished, LaunchError, News, Settings, hydra};
-use crate::link::to_word;
+use super::preflight::{check_this_host, first_missing_counter};
+use super::process::child::HeldChild;
+use super::process::signals::Signals;
+use super::wrapper::{RANK_ROLE, WrapperArguments};
+use crate::link::encode_argument;
 use crate::model::Exit;
 use crate::store::{Directory, Journal, RankRecord};
 
@@ -25,26 +31,28 @@ pub fn run(
     launcher: Launcher,
     path: &Path,
     command: &[OsString],
-    settings: &Settings,
+    options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
     let plan = launcher.plan(path, command)?;
     // A login node may refuse what the compute nodes allow.
     if plan.is_local() {
-        check_this_host(settings)?;
-    } else if let Some(lack) = first_lack(settings)? {
+        check_this_host(options)?;
+    } else if let Some(lack) = first_missing_counter(options)? {
         let notice = format!("this host {lack} The job starts, since its own hosts may differ.");
-        announce(News::Notice(&notice));
+        announce(Announcement::Notice(&notice));
     }
-    let output = Output::create(command, plan.program().unwrap_or(&command[0]), settings)?;
-    announce(News::Starting(&output.directory));
+    let output = Output::create(command, plan.program().unwrap_or(&command[0]), options)?;
+    announce(Announcement::Starting(&output.directory));
     let started = Instant::now();
-    let order = RankOrder { ticket: output.ticket.clone(), family: launcher.family() };
-    let exit = launch(&*plan, path, &order).inspect_err(|_| output.discard())?;
+    let arguments =
+        WrapperArguments { run_settings: output.run_settings.clone(), family: launcher.family() };
+    let exit = launch(&*plan, path, &arguments).inspect_err(|_| output.discard())?;
     let wall = started.elapsed();
     wait_for_journals(&output.directory);
     if output.directory.journals().is_ok_and(|journals| journals.is_empty()) {
-        let (us, directory) = (std::env::current_exe()?, output.directory.quoted());
+        let executable = std::env::current_exe()?;
+        let directory = output.directory.quoted();
         let notice = if plan.is_local() {
             "no rank started, so there is no profile.".to_owned()
         } else {
@@ -52,32 +60,32 @@ pub fn run(
                 "no rank left a journal here, so there is no profile. Every host needs the program and {}. If the \
                  job ran and the hosts do not share {directory}, copy their journals into one \
                  directory and run `hpcrun-rs merge` on it.",
-                us.display()
+                executable.display()
             )
         };
         output.discard();
-        return Ok(Finished { exit, duty: Duty::None, notices: vec![notice], hold: None });
+        return Ok(Finished { exit, next_step: NextStep::None, notices: vec![notice], hold: None });
     }
     let exit = match launcher {
         Launcher::Hydra => first_failure(&output.directory, exit)
-            .map_or(exit, |first| hydra::true_exit(exit, first)),
+            .map_or(exit, |first| hydra::corrected_exit(exit, first)),
         _ => exit,
     };
-    let duty = output.finish(Some(exit), wall, Vec::new());
-    Ok(Finished { exit, duty, notices: Vec::new(), hold: None })
+    let next_step = output.finish(Some(exit), wall, Vec::new());
+    Ok(Finished { exit, next_step, notices: Vec::new(), hold: None })
 }
 
-fn launch(plan: &dyn Plan, path: &Path, order: &RankOrder) -> Result<Exit, LaunchError> {
-    let us = std::env::current_exe().context("cannot find the path of hpcrun-rs")?;
-    let wrapper = [us.into(), RANK_ROLE.into(), to_word(order)?.into()];
+fn launch(plan: &dyn Plan, path: &Path, arguments: &WrapperArguments) -> Result<Exit, LaunchError> {
+    let executable = std::env::current_exe().context("cannot find the path of hpcrun-rs")?;
+    let wrapper = [executable.into(), RANK_ROLE.into(), encode_argument(arguments)?.into()];
     let name = path.file_name().unwrap_or_default();
-    let wrapped = plan.wrap(&wrapper).map_err(|reason| per_rank_form(name, reason))?;
+    let wrapped = plan.wrap(&wrapper).map_err(|reason| advise_per_rank_form(name, reason))?;
     let signals = Signals::hold()?;
-    let held = Held::fork(path, &wrapped.command, &wrapped.environment, &signals);
+    let held = HeldChild::fork(path, &wrapped.command, &wrapped.environment, &signals);
     let child = held.context("cannot start a process")?.release(None)?;
-    let ended = child.wait(&signals, None).context("the launcher was lost")?;
+    let (exit, _) = child.wait(&signals, None).context("the launcher was lost")?;
     drop(wrapped.file);
-    Ok(ended.0)
+    Ok(exit)
 }
 
 /// How the first rank to fail ended, if the launcher reports a failure.

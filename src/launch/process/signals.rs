@@ -1,4 +1,7 @@
-//! Standing between a process and those who signal it, without changing what it sees.
+//! Receives signals on behalf of a child, and ends this process the way that the child ended.
+//!
+//! Signals are blocked and read from a `signalfd`, so no handler is ever installed. The mask and
+//! dispositions that we inherited are remembered, and the child gets them back before its `exec`.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,17 +29,16 @@ static NOTE_SIGPIPE: extern "C" fn() = {
     note
 };
 
-/// Holds back every signal that would end this process, and queues it for reading.
+/// Blocks every signal that would end this process, and queues it for reading.
 pub struct Signals {
     queue: SignalFd,
     inherited_mask: SigSet,
     inherited_sigchld: SigHandler,
 }
 
-/// A signal that has arrived.
-pub struct Arrival {
+pub struct ReceivedSignal {
     pub number: i32,
-    /// `None` for one from the kernel, such as Ctrl-C.
+    /// `None` if the kernel sent the signal, as it does for Ctrl-C.
     pub sender: Option<Pid>,
 }
 
@@ -67,10 +69,10 @@ impl Signals {
         self.inherited_mask.thread_set_mask().ok();
     }
 
-    pub fn next(&self) -> Option<Arrival> {
+    pub fn next(&self) -> Option<ReceivedSignal> {
         let info = self.queue.read_signal().ok()??;
         let sender = (info.ssi_code <= 0).then_some(Pid::from_raw(info.ssi_pid as i32));
-        Some(Arrival { number: info.ssi_signo as i32, sender })
+        Some(ReceivedSignal { number: info.ssi_signo as i32, sender })
     }
 }
 
@@ -80,7 +82,8 @@ impl AsFd for Signals {
     }
 }
 
-/// The set of one signal. nix has no names for real-time signals.
+/// A set that has only this signal. It takes a number, since nix has no names for real-time
+/// signals.
 pub fn set_of(number: u8) -> libc::sigset_t {
     let mut set = *SigSet::empty().as_ref();
     // SAFETY: `set` is initialised.

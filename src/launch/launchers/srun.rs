@@ -1,4 +1,8 @@
-//! Slurm's `srun` has no hook that users may set: its arguments are rewritten.
+//! Slurm's `srun`. It has no hook that users may set, so its arguments are rewritten.
+//!
+//! Short options are known from tables. Long ones can be abbreviated, and sites add their own, so
+//! `srun` itself is asked whether each takes a value. With `--multi-prog`, the programs are in a
+//! file, and `srun` gets a rewritten copy of it.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +11,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{bail, ensure};
 
-use super::launcher::{
-    Plan, Wrapped, lines_of_words, read_launch_file, rewritten_command, rewritten_file,
-};
+use super::plan::{Plan, Wrapped};
+use super::rewrite::{lines_of_words, read_launch_file, rewritten_command, rewritten_file};
 
 const SHORT_WITHOUT_VALUE: &str = "EHlOQsuvXZ";
 const SHORT_WITH_ATTACHED_VALUE: &str = "IKk";
@@ -20,14 +23,15 @@ pub type TakesValue<'a> = &'a dyn Fn(&str) -> Option<bool>;
 
 pub struct SrunPlan {
     command: Vec<OsString>,
+    /// The positions of the words that name programs.
     programs: Vec<usize>,
     /// The `--multi-prog` file, and the offsets of the programs in it.
     multi_prog: Option<(Vec<u8>, Vec<usize>)>,
     program: OsString,
 }
 
-/// Options can be abbreviated, and sites add their own, so only `srun` knows. Without a command it
-/// starts nothing.
+/// Finds out whether a long option takes a value, from the error that `srun` gives for the option
+/// alone. Without a command, `srun` starts nothing.
 pub fn ask(srun: &Path, option: &str) -> Option<bool> {
     let output =
         Command::new(srun).arg(option).env("LC_ALL", "C").stdin(Stdio::null()).output().ok()?;
@@ -36,7 +40,7 @@ pub fn ask(srun: &Path, option: &str) -> Option<bool> {
         .then(|| said.contains("requires an argument"))
 }
 
-/// Whether a word such as `-lN` takes the next one.
+/// Whether a group of short options such as `-lN` takes the next word. `None` if one is unknown.
 fn cluster_takes_value(word: &str) -> Option<bool> {
     let rest = word[1..].trim_start_matches(|letter| SHORT_WITHOUT_VALUE.contains(letter));
     match rest.chars().next() {
@@ -53,7 +57,8 @@ fn abbreviates(word: &str, option: &str, least: usize) -> bool {
 
 pub fn plan(command: &[OsString], takes_value: TakesValue) -> anyhow::Result<SrunPlan> {
     let is_set = |name| std::env::var_os(name).is_some();
-    let (mut is_multi_prog, mut broadcasts) = (is_set("SLURM_SRUN_MULTI"), is_set("SLURM_BCAST"));
+    let mut is_multi_prog = is_set("SLURM_SRUN_MULTI");
+    let mut broadcasts = is_set("SLURM_BCAST");
     let (mut programs, mut position, mut options_ended) = (Vec::new(), 1, false);
     while let Some(word) = command.get(position).map(|word| word.to_string_lossy()) {
         if word == ":" || word == "--" && !options_ended {
@@ -87,7 +92,8 @@ pub fn plan(command: &[OsString], takes_value: TakesValue) -> anyhow::Result<Sru
     Ok(SrunPlan { command: command.into(), programs, multi_prog, program })
 }
 
-/// Each line is ranks, a program and its arguments, and goes on after a final backslash.
+/// The programs of a `--multi-prog` file, with their offsets. Each line has ranks, a program and
+/// its arguments, and a final backslash continues it.
 fn programs_in(text: &[u8]) -> anyhow::Result<Vec<(usize, &[u8])>> {
     let (mut programs, mut is_continued) = (Vec::new(), false);
     for (number, line) in (1..).zip(lines_of_words(text)) {
@@ -125,7 +131,8 @@ impl Plan for SrunPlan {
         } else {
             command = rewritten_command(&command, &self.programs, wrapper);
         }
-        // Otherwise the job would be named after the wrapper. An option still overrides this.
+        // Slurm would name the job after the wrapper. The user's `--job-name` overrides this
+        // variable.
         let name = Path::new(&self.program).file_name().map(OsStr::to_owned);
         let is_unnamed = std::env::var_os("SLURM_JOB_NAME").is_none();
         let environment = is_unnamed.then_some(("SLURM_JOB_NAME", name)).into_iter().collect();
@@ -143,7 +150,7 @@ mod tests {
             "--exclusive" | "--multi" | "--bcast" => Some(false),
             _ => None,
         };
-        crate::launch::launcher::wrapped_line(line, |command| plan(command, &takes_value))
+        crate::launch::launchers::plan::wrapped_line(line, |command| plan(command, &takes_value))
     }
 
     #[test]

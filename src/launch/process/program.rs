@@ -1,4 +1,4 @@
-//! Finding the file that a command names, and whether it can be sampled.
+//! Finds the file that a command names, and tells whether the kernel lets us sample it.
 
 use std::env;
 use std::ffi::OsStr;
@@ -12,25 +12,25 @@ use nix::sys::prctl::get_no_new_privs;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, getegid, geteuid};
 
-use super::LaunchError;
+use crate::launch::error::LaunchError;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Search {
-    /// In `PATH`.
-    AsShells,
-    /// Also in Open MPI's `--path`, and last in the working directory.
-    AsLaunchers,
+    /// Look in `PATH`.
+    LikeShell,
+    /// Look in Open MPI's `--path`, then in `PATH`, and last in the working directory.
+    LikeLauncher,
 }
 
 fn is_runnable(path: &Path) -> bool {
     path.is_file() && access(path, AccessFlags::X_OK).is_ok()
 }
 
-/// The program's name and the reason, if running it gives privilege. The kernel then takes all perf
-/// events away from the process.
+/// Returns the program's name and the reason, if running it gains privilege or it cannot be read.
+/// The kernel then takes all perf events away from the process.
 pub fn privilege(path: &Path) -> Option<(String, String)> {
     let (metadata, disk) = (path.metadata().ok()?, statvfs(path).ok()?);
-    // The kernel ignores a script's bits.
+    // The kernel ignores the set-ID bits of a script.
     let mut start = [0; 2];
     let is_script = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"#!";
@@ -57,12 +57,12 @@ pub fn find(name: &OsStr, search: Search) -> Result<PathBuf, LaunchError> {
     if name.as_encoded_bytes().contains(&b'/') {
         candidates.push(name.into());
     } else if !name.is_empty() {
-        let as_launchers = search == Search::AsLaunchers;
-        let extra = env::var_os("OMPI_exec_path").filter(|_| as_launchers);
+        let like_launcher = search == Search::LikeLauncher;
+        let extra = env::var_os("OMPI_exec_path").filter(|_| like_launcher);
         let path = env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
         let directories = extra.iter().chain([&path]).flat_map(env::split_paths);
         candidates.extend(directories.map(|directory| Path::new(".").join(directory).join(name)));
-        candidates.extend(as_launchers.then(|| here.clone()));
+        candidates.extend(like_launcher.then(|| here.clone()));
     }
     if let Some(found) = candidates.iter().find(|candidate| is_runnable(candidate)) {
         return Ok(found.clone());

@@ -1,4 +1,7 @@
-//! Where a thread sleeps. The collector asks the kernel, or under Yama has the wrapper ask.
+//! Reads where a blocked thread stands, from `/proc/PID/task/TID/syscall`.
+//!
+//! The collector reads that file itself if it may. Under the Yama security module only an ancestor
+//! of the process may, so the collector asks the wrapper.
 
 use std::{fs, io};
 
@@ -12,7 +15,7 @@ pub struct Sleeper {
     pub pc: u64,
 }
 
-/// `None` if it has woken.
+/// Returns the thread's stack pointer and program counter, or `None` if it is running again.
 pub fn where_asleep(pid: i32, tid: i32) -> io::Result<Option<Sleeper>> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?;
     let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();

@@ -1,8 +1,12 @@
 //! A live view beside the job that this process has launched or attached to.
 //!
-//! The view is a process of its own, so that no failure of it reaches the job. Its parent is a
-//! relay, which keeps the program's output while the view has the terminal, and then passes it on.
+//! The front end forks a relay, and the relay forks the viewer, so no failure of the viewer can
+//! block the job or lose its output. If the viewer takes the terminal, the program writes to a
+//! pseudo-terminal instead. The relay keeps that output in a spool file, and prints it once the
+//! viewer has ended.
 #![allow(unsafe_code)]
+
+mod relay;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -17,33 +21,35 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::termios::{OutputFlags, tcgetattr};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, getpid};
 
-use super::relay::{Capture, Relay, window_size};
-use super::signals::Signals;
+use self::relay::{Capture, Relay, window_size};
+use super::process::signals::Signals;
 use crate::link::close_where;
 
-/// What the view gets of the job's terminal.
+/// How the view shares the terminal with the job.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sharing {
-    /// It prints on standard error, between the program's own lines.
-    Beside,
-    /// It takes the terminal, and the program's output is kept for later.
-    Instead,
-    /// There is no program of ours. The recording ends with the view.
+pub enum ViewMode {
+    /// The view prints on standard error, between the program's own lines.
+    Interleaved,
+    /// The view takes the terminal, and the program's output is kept for later.
+    FullScreen,
+    /// The job was attached to, and does not use our terminal. The recording ends with the view.
     Attached,
 }
 
-pub struct Watch {
+pub struct LiveView {
     relay: UnixStream,
     standard_error: OwnedFd,
 }
 
-/// Returns the relay's side, the program's terminal, and its input if that was the terminal.
+/// Sets up a pseudo-terminal for the program. Returns the relay's side, the program's output, and a
+/// pipe for its input if standard input is a terminal.
 fn capture(terminal: File) -> io::Result<(Capture, OwnedFd, Option<OwnedFd>)> {
     let settings = tcgetattr(&terminal)?;
     // The real terminal turns newlines into CR LF later.
     let mut plain = settings.clone();
     plain.output_flags.remove(OutputFlags::OPOST);
-    // A terminal and not a pipe, or the program would buffer its lines and lose them in a crash.
+    // With a pipe in place of a terminal, the program would buffer its lines and lose them in a
+    // crash.
     let pty = openpty(&window_size(&terminal), &plain)?;
     for end in [&pty.master, &pty.slave] {
         fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
@@ -74,28 +80,30 @@ fn forked(work: impl FnOnce()) -> nix::Result<nix::unistd::Pid> {
         return Ok(child);
     }
     // A panic must not unwind into the parent's code.
-    let is_sound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_ok();
+    let succeeded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_ok();
     // SAFETY: it ends the child without running the parent's destructors.
-    unsafe { libc::_exit((!is_sound).into()) }
+    unsafe { libc::_exit((!succeeded).into()) }
 }
 
-impl Watch {
-    /// `view` draws on its standard output, and gets the file that the program's output grows in.
-    /// Must be called while this process has one thread.
-    pub fn start(sharing: Sharing, view: impl FnOnce(Option<File>)) -> io::Result<Self> {
+impl LiveView {
+    /// `view` draws on its standard output, and gets the spool file with the program's output. Must
+    /// be called while this process has one thread.
+    pub fn start(mode: ViewMode, view: impl FnOnce(Option<File>)) -> io::Result<Self> {
         let standard_error = io::stderr().as_fd().try_clone_to_owned()?;
-        let uses_stdout = sharing == Sharing::Attached
-            || sharing == Sharing::Instead && !io::stderr().is_terminal();
+        let uses_stdout = mode == ViewMode::Attached
+            || mode == ViewMode::FullScreen && !io::stderr().is_terminal();
         let screen = if uses_stdout {
             io::stdout().as_fd().try_clone_to_owned()?
         } else {
             standard_error.try_clone()?
         };
-        let captured = (sharing == Sharing::Instead).then(|| capture(screen.try_clone()?.into()));
-        let (mut capture, theirs) =
-            captured.transpose()?.map(|(ours, output, input)| (ours, (output, input))).unzip();
+        let captured = (mode == ViewMode::FullScreen).then(|| capture(screen.try_clone()?.into()));
+        let (mut capture, program_side) = captured
+            .transpose()?
+            .map(|(relay_side, output, input)| (relay_side, (output, input)))
+            .unzip();
         let (relay, front_end) = UnixStream::pair()?;
-        let stops = (sharing == Sharing::Attached).then(getpid);
+        let stop_with_view = (mode == ViewMode::Attached).then(getpid);
         forked(|| {
             // The other end of a pipe must see it close when the program closes it.
             dup2_stdout(&screen).ok();
@@ -121,13 +129,13 @@ impl Watch {
                 capture: capture.take(),
                 viewer: viewer.ok(),
                 front_end: Some(front_end),
-                stops,
+                stop_with_view,
             }
             .serve(&signals);
         })?;
-        // The relay deletes it.
+        // The spool file must outlive this function. The relay deletes it.
         capture.and_then(|capture| capture.spool).map(tempfile::NamedTempFile::keep);
-        if let Some((output, input)) = theirs {
+        if let Some((output, input)) = program_side {
             input.map(dup2_stdin).transpose()?;
             io::stdout().is_terminal().then(|| dup2_stdout(&output)).transpose()?;
             io::stderr().is_terminal().then(|| dup2_stderr(&output)).transpose()?;

@@ -1,14 +1,16 @@
-//! Open MPI has a hook that puts a command in front of every rank, so its arguments stay as typed.
+//! Open MPI. It has a hook, the agent, that puts a command in front of every rank. The hook is set
+//! through the environment, so the arguments stay as typed and need not be understood.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use anyhow::ensure;
 
-use super::launcher::{Plan, Wrapped, has_other_hosts, plain_words};
-use super::program::{self, Search};
+use super::plan::{Plan, Wrapped, has_other_hosts};
+use super::rewrite::plain_words;
+use crate::launch::process::program::{self, Search};
 
-/// For versions 4 and 5.
+/// The variables that set the agent, in versions 4 and 5.
 pub const AGENT_VARIABLES: [&str; 2] =
     ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"];
 const HOST_OPTIONS: [&str; 8] =
@@ -33,9 +35,9 @@ pub fn plan(command: &[OsString]) -> anyhow::Result<OpenMpiPlan> {
 }
 
 impl Plan for OpenMpiPlan {
-    /// Only names the output directory, so the first word that can be run will do.
+    /// The result only names the output directory, so the first word that can be run will do.
     fn program(&self) -> Option<&OsStr> {
-        let runs = |word: &&OsString| program::find(word, Search::AsLaunchers).is_ok();
+        let runs = |word: &&OsString| program::find(word, Search::LikeLauncher).is_ok();
         let is_path = |word: &&OsString| Path::new(word).components().count() > 1;
         let is_value_of_x = |index: usize| self.command[index - 1] == "-x";
         let is_parameter = |index: usize| {

@@ -1,4 +1,8 @@
 //! The process between a watched job and its terminal. It loses nothing that the program writes.
+//!
+//! While the viewer runs, the program's output goes to the spool file. When the viewer ends, the
+//! relay restores the terminal if the viewer could not, and prints the spool. From then on it
+//! passes output and keyboard input straight through.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -15,36 +19,40 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 use tempfile::NamedTempFile;
 
-use super::signals::Signals;
+use crate::launch::process::signals::Signals;
 
-/// Back from the alternate screen, with the cursor and plain text.
+/// The escape codes that reset colours, leave the alternate screen and show the cursor.
 const LEAVE_SCREEN: &[u8] = b"\x1b[0m\x1b[?1049l\x1b[?25h";
-const VIEWER_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the viewer has to obey SIGTERM before it is killed.
+const VIEWER_EXIT_WAIT: Duration = Duration::from_secs(2);
 /// How often to look whether the job is in the foreground again, in milliseconds.
-const LOOK_AGAIN: u16 = 500;
-/// More reads than empty a pseudo-terminal. A child that outlives the job may never stop writing.
+const FOREGROUND_POLL_MILLIS: u16 = 500;
+/// A limit on the reads after the job's end, which is more than it takes to empty a
+/// pseudo-terminal. A child that outlives the job may never stop writing.
 const LAST_READS: usize = 64;
 
+/// The real terminal, and the pseudo-terminal that stands in for it.
 pub struct Capture {
     pub terminal: File,
-    /// As they were before the view.
+    /// The terminal's settings from before the view.
     pub settings: Termios,
-    /// These two are `None` once the program's end is closed.
+    /// Our ends of the program's output and input. Each is `None` once the other end is closed.
     pub output: Option<File>,
     pub input: Option<PipeWriter>,
-    /// It must not block, since a program that reads `/dev/tty` can take a line first.
+    /// Reads must not block, since a program that reads `/dev/tty` can take a line first.
     pub keyboard: File,
-    /// `None` once the view is gone. It has a name, so that it outlives a SIGKILL.
+    /// The program's output so far, or `None` once the view is gone. The file has a name, so that
+    /// it outlives a SIGKILL.
     pub spool: Option<NamedTempFile>,
 }
 
 pub struct Relay {
     pub capture: Option<Capture>,
     pub viewer: Option<Pid>,
-    /// It hangs up when the job has ended, and we do when the terminal has all output.
+    /// The front end hangs up when the job has ended. We hang up when the terminal has all output.
     pub front_end: Option<UnixStream>,
-    /// The front end, if the recording ends with the view.
-    pub stops: Option<Pid>,
+    /// The process to stop when the view ends: the front end of an attached recording.
+    pub stop_with_view: Option<Pid>,
 }
 
 pub fn window_size(terminal: &File) -> Winsize {
@@ -80,7 +88,8 @@ impl Capture {
         self.input.is_some() && self.spool.is_none() && self.is_in_foreground()
     }
 
-    /// What a program that has stopped reading has no room for is dropped, as by a terminal.
+    /// Input that does not fit because the program has stopped reading is dropped, as a terminal
+    /// does.
     fn pass_on_input(&mut self) {
         let mut typed = [0; 4096];
         match (self.keyboard.read(&mut typed), &mut self.input) {
@@ -112,11 +121,12 @@ impl Relay {
                 capture.pass_on_input();
             }
             if has_job_ended {
-                self.stops = None;
+                self.stop_with_view = None;
                 self.end_viewer();
                 if let Some(capture) = &mut self.capture {
                     capture.input = None;
-                    // A program that asked for a password under the view has put the view's back.
+                    // A program that asked for a password during the view has saved the view's
+                    // terminal settings, and may have restored them since.
                     capture
                         .is_in_foreground()
                         .then(|| tcsetattr(&capture.terminal, SetArg::TCSANOW, &capture.settings));
@@ -138,12 +148,12 @@ impl Relay {
         let watched =
             sources.iter().flatten().map(|&source| PollFd::new(source, PollFlags::POLLIN));
         let mut watched: Vec<_> = watched.collect();
-        poll(&mut watched, LOOK_AGAIN).ok();
+        poll(&mut watched, FOREGROUND_POLL_MILLIS).ok();
         let mut ready = watched.iter().map(|source| source.any() == Some(true));
         sources.map(|source| source.and_then(|_| ready.next()).unwrap_or(false))
     }
 
-    /// Returns whether there was any.
+    /// Returns whether there was anything to read.
     fn pass_on_output(&mut self) -> bool {
         let (mut bytes, Some(capture)) = ([0; 16 << 10], &mut self.capture) else { return false };
         let mut unwritten = match capture.output.as_mut().map(|output| output.read(&mut bytes)) {
@@ -156,7 +166,7 @@ impl Relay {
             unwritten = &unwritten[count..];
         }
         if !unwritten.is_empty() {
-            // If there is a view still, the disk is full, and the output matters more.
+            // Either the view is gone or the disk is full. The output matters more than the view.
             self.end_viewer();
             self.capture.as_mut().map(|capture| capture.terminal.write_all(unwritten));
         }
@@ -168,7 +178,7 @@ impl Relay {
             None | Some(Ok(WaitStatus::StillAlive)) => {}
             Some(ended) => {
                 self.viewer = None;
-                // It handles all other signals itself, from before it takes the terminal.
+                // After any other signal, the viewer has restored the terminal itself.
                 let fatal = [
                     Signal::SIGKILL,
                     Signal::SIGSEGV,
@@ -185,7 +195,7 @@ impl Relay {
         let asked = Instant::now();
         while let Some(viewer) = self.viewer {
             let signal =
-                if asked.elapsed() < VIEWER_PATIENCE { Signal::SIGTERM } else { Signal::SIGKILL };
+                if asked.elapsed() < VIEWER_EXIT_WAIT { Signal::SIGTERM } else { Signal::SIGKILL };
             kill(viewer, signal).and_then(|()| kill(viewer, Signal::SIGCONT)).ok();
             std::thread::sleep(Duration::from_millis(5));
             self.reap_viewer();
@@ -193,7 +203,7 @@ impl Relay {
     }
 
     fn take_terminal_back(&mut self, has_crashed: bool) {
-        self.stops.take().map(|front_end| kill(front_end, Signal::SIGTERM));
+        self.stop_with_view.take().map(|front_end| kill(front_end, Signal::SIGTERM));
         let Some(Capture { terminal, settings, spool, .. }) = &mut self.capture else { return };
         if has_crashed {
             tcsetattr(&*terminal, SetArg::TCSANOW, settings).ok();

@@ -1,4 +1,7 @@
-//! A wrapper's side of the link. Whatever the collector does, nothing here waits for long.
+//! A wrapper's connection to its host's collector.
+//!
+//! Every wait has a time limit, so a stalled collector delays a rank's start by at most
+//! [`WELCOME_WAIT`] and its end by [`SILENCE_LIMIT`], and never hangs the job.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -12,8 +15,8 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use crate::link::{
-    COLLECTOR_ROLE, Farewell, Link, Registration, Reply, Request, Ticket, meet, to_word,
-    where_asleep,
+    COLLECTOR_ROLE, Farewell, Link, Registration, Reply, Request, Ticket, encode_argument,
+    rendezvous, where_asleep,
 };
 use crate::store::Outcome;
 
@@ -21,10 +24,10 @@ use crate::store::Outcome;
 const WELCOME_WAIT: Duration = Duration::from_secs(15);
 /// The collector says something at least every two seconds while a wrapper waits.
 const SILENCE_LIMIT: Duration = Duration::from_secs(4);
-/// A collector can be on its way out just as a wrapper arrives.
+/// A collector can be shutting down just as a wrapper connects.
 const RETRIES: u32 = 4;
 
-pub struct Session {
+pub struct Connection {
     /// `None` once the collector is gone.
     link: Option<Link>,
     collector: Pid,
@@ -32,14 +35,14 @@ pub struct Session {
     pub refusal: Option<String>,
 }
 
-impl Session {
+impl Connection {
     /// Finds or starts the host's collector, and registers a rank with it.
-    pub fn open(ticket: &Ticket, rank: Registration) -> Self {
+    pub fn open(run_settings: &Ticket, rank: Registration) -> Self {
         let request = Request::Register(rank);
-        let mut attempt = Self::try_open(ticket, &request);
+        let mut attempt = Self::try_open(run_settings, &request);
         for _ in 0..RETRIES {
             if attempt.as_ref().is_err_and(|error| error.kind() != ErrorKind::WouldBlock) {
-                attempt = Self::try_open(ticket, &request);
+                attempt = Self::try_open(run_settings, &request);
             }
         }
         attempt.unwrap_or_else(|error| {
@@ -51,23 +54,25 @@ impl Session {
         })
     }
 
-    fn try_open(ticket: &Ticket, request: &Request) -> io::Result<Self> {
-        let meeting = meet(&ticket.run)?;
-        if let Some(listener) = meeting.listener {
-            // The link in /proc works even if the file has been replaced since.
+    fn try_open(run_settings: &Ticket, request: &Request) -> io::Result<Self> {
+        let rendezvous = rendezvous(&run_settings.run)?;
+        if let Some(listener) = rendezvous.listener {
+            // This path works even if our executable has been replaced since we started.
             Command::new("/proc/self/exe")
                 .arg0("hpcrun-rs")
-                .args([COLLECTOR_ROLE, &to_word(ticket).map_err(io::Error::other)?])
+                .args([COLLECTOR_ROLE, &encode_argument(run_settings).map_err(io::Error::other)?])
                 .stdin(listener.0)
                 .stdout(Stdio::null())
                 .stderr(Stdio::null())
                 .spawn()?;
         }
-        meeting.link.send(request)?;
-        match meeting.link.receive(WELCOME_WAIT)?.0 {
-            Reply::Welcome { collector, refusal } => {
-                Ok(Self { link: Some(meeting.link), collector: Pid::from_raw(collector), refusal })
-            }
+        rendezvous.link.send(request)?;
+        match rendezvous.link.receive(WELCOME_WAIT)?.0 {
+            Reply::Welcome { collector, refusal } => Ok(Self {
+                link: Some(rendezvous.link),
+                collector: Pid::from_raw(collector),
+                refusal,
+            }),
             _ => Err(ErrorKind::InvalidData.into()),
         }
     }
@@ -98,14 +103,16 @@ impl Session {
         self.link.as_ref().map(|link| link.send(&Request::Ended(outcome)));
     }
 
-    /// `None` if the collector has died, or has stalled and been killed.
-    pub fn await_farewell(&mut self) -> Option<Farewell> {
+    /// Waits until the collector lets the wrapper exit. Returns `None` if the collector has died,
+    /// or has stalled and been killed.
+    pub fn await_shutdown_reply(&mut self) -> Option<Farewell> {
         loop {
             match self.link.as_ref()?.receive(SILENCE_LIMIT) {
-                Ok((Reply::Done(farewell), _)) => return Some(farewell),
+                Ok((Reply::Done(shutdown_reply), _)) => return Some(shutdown_reply),
                 Ok(_) => {}
                 Err(error) => {
-                    // Its socket is still open, so the id is still the collector's.
+                    // The collector's socket is still open, so its process id cannot have been
+                    // reused.
                     if error.kind() == ErrorKind::WouldBlock {
                         kill(self.collector, Signal::SIGKILL).ok();
                     }
@@ -119,8 +126,8 @@ impl Session {
         self.link
     }
 
-    /// After the last farewell: lets the collector be gone before we are.
-    pub fn see_off(self) {
+    /// Waits for the collector to exit, so that it does not outlive the host's last wrapper.
+    pub fn await_collector_exit(self) {
         let Some(link) = self.link else { return };
         if link.receive::<Reply>(SILENCE_LIMIT).is_err_and(|e| e.kind() != ErrorKind::WouldBlock) {
             waitpid(self.collector, None).ok();

@@ -1,5 +1,7 @@
-//! Inherited descriptors belong to the program: the other end of a pipe must see it close when the
-//! program closes it.
+//! Leaves inherited descriptors to the program.
+//!
+//! The other end of a pipe must see it close when the program closes it, so the parent gives up its
+//! own copies once the program runs.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -35,15 +37,16 @@ pub fn restore() {
     }
 }
 
-/// Keeps standard error for the summary. Keeps `PMI_FD` too: once that closes, Hydra kills us before
-/// we can mirror the rank's death, and reports our signal in place of the rank's.
-pub fn let_go() {
+/// Closes our copies of the inherited descriptors, except for two. Standard error is needed for the
+/// summary. Once `PMI_FD` closes, Hydra kills us before we can mirror the rank's death, and reports
+/// our signal in place of the rank's.
+pub fn close_inherited() {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         dup2_stdin(&null).and_then(|()| dup2_stdout(&null)).ok();
     }
-    let launchers = std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok());
-    // All that we open ourselves closes on `exec`.
+    let pmi_descriptor = std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok());
+    // Every descriptor that we open ourselves has `FD_CLOEXEC`, so those without it are inherited.
     close_where(|descriptor| {
-        descriptor > 2 && flags_of(descriptor) == 0 && Some(descriptor) != launchers
+        descriptor > 2 && flags_of(descriptor) == 0 && Some(descriptor) != pmi_descriptor
     });
 }
