@@ -1,56 +1,42 @@
-//! Pure queries on a profile. Views draw these results and compute nothing themselves.
+//! Pure functions of a profile. The views draw their results and compute nothing themselves.
+//!
+//! - `query` selects part of one run and sums it into tables, trees and summaries.
+//! - `diagnose` explains why one run is slow. It builds on `query`.
+//! - `compare` sets several runs side by side. It builds on both.
 
-mod annotate;
-mod assembly;
-mod balance;
-mod calls;
-mod category;
 mod compare;
-mod condense;
 mod diagnose;
-mod figures;
-mod fold;
-mod heat;
-mod lines;
-mod lookup;
-mod loops;
-mod metrics;
-mod moments;
-mod numbers;
-mod ranking;
-mod selection;
-mod setup;
-mod summary;
-mod totals;
-mod trend;
-mod whereabouts;
-mod window;
+mod query;
 
 #[cfg(test)]
-pub mod sketch;
+pub mod fixtures;
+#[cfg(test)]
+pub use fixtures as sketch;
 
-pub use annotate::{AnnotatedFile, annotate};
-pub use assembly::{AnnotatedRoutine, Instruction, annotate_assembly};
-pub use balance::{Balance, balance};
-pub use calls::{Branch, Order, Shape, Split, callers, calls};
-pub use category::{Category, Detail};
 pub use compare::{
     Change, ChangedBranch, FALSE_ALARMS, Growth, Key, Load, Named, Scaling, Step, caveats,
     changed_calls, diff, growth, scaling,
 };
-pub use condense::{Condensed, Lane, Limits, condense};
 pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent, remarks};
-pub use figures::{Amount, Amounts, Ratio, Scope};
-pub use heat::{Heat, HeatMap, Scale, heat_map};
-pub use lookup::{find_files, find_functions};
-pub use loops::{LoopFacts, loop_facts};
-pub use metrics::{Metric, Series};
-pub use moments::Moment;
-pub use numbers::NumberSet;
-pub use ranking::{By, Row, Subject, details, rank_by, shown_subjects};
-pub use selection::{Selected, Selection, check_exist};
-pub use setup::setup;
-pub use summary::{Part, Summary, summarise, wall_by_category};
-pub use totals::{inclusive, preorder};
-pub use trend::trends;
-pub use whereabouts::{Doing, Group, LONGEST_STAY, Stay, whereabouts};
+pub use query::amounts::{Amount, Scope};
+pub use query::annotate::{AnnotatedFile, annotate};
+pub use query::assembly::{AnnotatedRoutine, Instruction, annotate_assembly};
+pub use query::balance::{Balance, balance};
+pub use query::call_tree::{Branch, Order, Shape, callers, calls};
+pub use query::category::{Category, Detail};
+pub use query::condense::{Condensed, Lane, Limits, condense};
+pub use query::hang::{Doing, Group, LONGEST_STAY, Stay, whereabouts};
+pub use query::heat_map::{Heat, HeatMap, Scale, heat_map};
+pub use query::lookup::{find_files, find_functions};
+pub use query::loops::{LoopFacts, loop_facts};
+pub use query::metrics::{Metric, Series};
+pub use query::number_set::NumberSet;
+pub use query::ranking::{By, Row, Subject, details, rank_by, shown_subjects};
+pub use query::ratios::Ratio;
+pub use query::selected::{Selected, Split};
+pub use query::selection::{Selection, check_exist};
+pub use query::setup::setup;
+pub use query::summary::{Part, Summary, summarise, wall_by_category};
+pub use query::thread_costs::Moment;
+pub use query::tree_sums::{inclusive, preorder};
+pub use query::trend::trends;

@@ -1,16 +1,17 @@
-//! The differences between runs that make a comparison say less than it seems to.
+//! Warnings about runs that are not comparable: unfinished ones, or different programs, metrics,
+//! CPUs or measured parts.
 
 use std::collections::BTreeSet;
 
-use super::matching::has_true_text;
-use super::{Matcher, Named};
-use crate::analysis::Selected;
-use crate::model::{Exit, Origin};
+use super::matching::{Matcher, has_text_of_build};
+use super::named::Named;
+use crate::analysis::query::selected::Selected;
+use crate::model::{Exit, FileId, Origin};
 
-/// Frames that nearly all programs have.
-const UNTELLING: [&str; 3] = ["_start", "main", "MAIN__"];
+/// Nearly all programs have these functions, so sharing them does not make two programs the same.
+const COMMON_FUNCTIONS: [&str; 3] = ["_start", "main", "MAIN__"];
 
-fn words(all: impl IntoIterator<Item = String>, nothing: &str) -> String {
+fn comma_list(all: impl IntoIterator<Item = String>, nothing: &str) -> String {
     let all: BTreeSet<_> = all.into_iter().collect();
     all.into_iter().reduce(|all, one| format!("{all}, {one}")).unwrap_or(nothing.into())
 }
@@ -34,12 +35,12 @@ fn own_functions<'a>(selected: &Selected<'a>) -> BTreeSet<&'a str> {
     let names = own.filter_map(|function| function.name.split(" [omp ").next());
     names
         .filter(|name| {
-            !UNTELLING.contains(name) && !name.ends_with("@plt") && !name.contains("+0x")
+            !COMMON_FUNCTIONS.contains(name) && !name.ends_with("@plt") && !name.contains("+0x")
         })
         .collect()
 }
 
-/// A sentence, if `fact` is not the same for all runs.
+/// Returns a warning if `fact` is not the same for all runs.
 fn differing(runs: &[Named], what: &str, fact: impl Fn(&Selected) -> String) -> Option<String> {
     let first = fact(&runs[0].selected);
     let (name, other) =
@@ -47,6 +48,8 @@ fn differing(runs: &[Named], what: &str, fact: impl Fn(&Selected) -> String) -> 
     Some(format!("the {what} differ: {} has {first}, and {name} has {other}.", runs[0].name))
 }
 
+/// Returns a warning if the program was rebuilt and the lines of one of its files cannot be
+/// followed.
 fn untraceable_files(run: &Named, last: &Named) -> Option<String> {
     let (from, to) = (run.selected.code, last.selected.code);
     let builds = |run: &Named| {
@@ -60,13 +63,14 @@ fn untraceable_files(run: &Named, last: &Named) -> Option<String> {
         .locations
         .iter()
         .filter(|location| from.function(location.function).origin == Origin::Program);
-    let (own, matcher): (BTreeSet<_>, _) =
-        (own.filter_map(|location| Some(location.line?.file)).collect(), Matcher::new(from, to));
-    let is_blind = |file: &crate::model::FileId| {
-        matcher.files[file.0 as usize]
-            .is_some_and(|new| !has_true_text(from.file(*file)) || !has_true_text(to.file(new)))
+    let own: BTreeSet<_> = own.filter_map(|location| Some(location.line?.file)).collect();
+    let matcher = Matcher::new(from, to);
+    let lacks_text = |file: &FileId| {
+        matcher.files[file.0 as usize].is_some_and(|new| {
+            !has_text_of_build(from.file(*file)) || !has_text_of_build(to.file(new))
+        })
     };
-    let file = own.into_iter().find(is_blind).filter(|_| builds(run) != builds(last))?;
+    let file = own.into_iter().find(lacks_text).filter(|_| builds(run) != builds(last))?;
     Some(format!(
         "the builds differ, and {} or {} lacks the text that {} had at its build. So its lines are matched by number, even if they moved.",
         run.name,
@@ -75,7 +79,7 @@ fn untraceable_files(run: &Named, last: &Named) -> Option<String> {
     ))
 }
 
-/// `counts_workers` is for runs that should be equal in size.
+/// With `counts_workers`, the runs should also have the same number of ranks.
 pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
     let mut caveats = Vec::new();
     for Named { name, selected } in runs {
@@ -92,12 +96,12 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
         }
     }
     let (first, last) = (&runs[0], &runs[runs.len() - 1]);
-    let strangers = runs[1..].iter().find_map(|run| {
+    let unrelated = runs[1..].iter().find_map(|run| {
         let [one, other] = [first, run].map(|run| own_functions(&run.selected));
         let (example, counter_example) = one.first().zip(other.first()).filter(|_| one.is_disjoint(&other))?;
         Some(format!("the programs differ: {} has functions such as {example}, and {} has only others, such as {counter_example}.", first.name, run.name))
     });
-    caveats.extend(differing(runs, "programs", program).or(strangers));
+    caveats.extend(differing(runs, "programs", program).or(unrelated));
     caveats.extend(differing(runs, "symbols", |selected| {
         let own =
             selected.code.functions.iter().filter(|function| function.origin == Origin::Program);
@@ -112,13 +116,13 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
         .into()
     }));
     caveats.extend(differing(runs, "metrics", |selected| {
-        words(
+        comma_list(
             selected.profile.counters.iter().map(|counter| counter.canonical.clone()),
             "no counters",
         )
     }));
     caveats.extend(differing(runs, "definitions of the metric", |selected| {
-        words(
+        comma_list(
             selected
                 .metric()
                 .counter(selected.profile)
@@ -128,7 +132,7 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
         )
     }));
     caveats.extend(differing(runs, "CPUs", |selected| {
-        words(selected.profile.hosts.iter().map(|host| host.cpu.model.clone()), "none")
+        comma_list(selected.profile.hosts.iter().map(|host| host.cpu.model.clone()), "none")
     }));
     caveats.extend(differing(runs, "measured parts", |selected| {
         if selected.profile.run.paused_nanos > 0 {
@@ -138,15 +142,10 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
         }
         .into()
     }));
-    caveats.extend(
-        counts_workers
-            .then(|| {
-                differing(runs, "numbers of ranks", |selected| {
-                    selected.profile.run.ranks.len().to_string()
-                })
-            })
-            .flatten(),
-    );
+    if counts_workers {
+        let ranks = |selected: &Selected| selected.profile.run.ranks.len().to_string();
+        caveats.extend(differing(runs, "numbers of ranks", ranks));
+    }
     caveats.extend(runs[..runs.len() - 1].iter().find_map(|run| untraceable_files(run, last)));
     caveats
 }

@@ -1,20 +1,30 @@
 //! What changed between two runs, and whether sampling error can explain it.
+//!
+//! A row's number of samples is taken to follow a Poisson distribution, so the variance of its cost
+//! is the cost times the weight of one sample. A change is significant if it exceeds one sample
+//! plus `sqrt(2 ln(2 rows / FALSE_ALARMS))` standard deviations. That is a Gaussian tail bound,
+//! with the allowed rate of false alarms divided among all rows. The test knows nothing of noise
+//! from the machine.
 
 use std::cmp::Reverse;
 
-use super::{Key, Matcher, Share, joined};
-use crate::analysis::{By, Order, Selected, Shape, calls, inclusive, preorder};
+use super::join::{RowCost, join_rows};
+use super::matching::{Key, Matcher};
+use crate::analysis::query::call_tree::{Order, Shape, calls};
+use crate::analysis::query::ranking::By;
+use crate::analysis::query::selected::Selected;
+use crate::analysis::query::tree_sums::{inclusive, preorder};
 use crate::model::{CallTree, Id, Interner, Marker, NodeId};
 
 /// Of two runs that differ only by sampling error, at most this share has any row marked.
 pub const FALSE_ALARMS: f64 = 0.05;
-/// A sleeping thread's stack is looked at about this seldom, and once the rate has been eased.
-const NANOS_BETWEEN_LOOKS: [f64; 2] = [50e6, 200e6];
+/// About how often a sleeping thread's stack is sampled: at first, and once the rate has eased.
+const OFF_CPU_PERIOD_NANOS: [f64; 2] = [50e6, 200e6];
 
 pub struct Change {
     pub key: Key,
     pub function: Option<String>,
-    /// These two are before and after.
+    /// `own` and `total` each hold the cost before and the cost after.
     pub own: [u64; 2],
     pub total: [u64; 2],
     pub is_significant: bool,
@@ -25,13 +35,14 @@ pub struct ChangedBranch {
     pub depth: usize,
     pub name: String,
     pub total: [u64; 2],
-    /// Enough for it in either run.
+    /// The frame's width in a flame graph: the sum, over its subtree, of each node's larger own
+    /// cost.
     pub room: u64,
     pub is_significant: bool,
 }
 
-/// What one sample stands for.
-fn grain(selected: &Selected) -> f64 {
+/// The cost that one sample stands for.
+fn sample_weight(selected: &Selected) -> f64 {
     let (profile, period) = (selected.profile, selected.profile.longest_period_nanos() as f64);
     match selected.metric().is_time() {
         true if selected.is_timed => period.max(profile.grid.tick_nanos as f64),
@@ -40,8 +51,9 @@ fn grain(selected: &Selected) -> f64 {
     }
 }
 
-/// Any row may lack what one run has more than the other in `[unsampled]`.
-fn closest([before, after]: [u64; 2], unsampled: [u64; 2]) -> [f64; 2] {
+/// If one run has more `[unsampled]` time than the other, the surplus may belong to any row. So
+/// this moves a row's two costs as close together as that surplus allows.
+fn allow_for_unsampled([before, after]: [u64; 2], unsampled: [u64; 2]) -> [f64; 2] {
     let raised =
         |own: u64, other: u64, hidden: u64| own.saturating_add(hidden).min(other.max(own)) as f64;
     [
@@ -58,30 +70,29 @@ fn unsampled(selected: &Selected) -> u64 {
         .sum()
 }
 
-/// Counts of samples vary no more than Poisson's do. The bar rises with the number of `rows`.
-pub(super) fn is_significant([before, after]: [f64; 2], grains: [f64; 2], rows: usize) -> bool {
+/// `weights` has the cost of one sample in each run, and `rows` is the number of rows that are
+/// tested.
+fn is_significant([before, after]: [f64; 2], weights: [f64; 2], rows: usize) -> bool {
     // A row without samples in one run still had that run's chance to get some.
     let variance =
-        (before * grains[0] + after * grains[1]).max(before * grains[1] + after * grains[0]);
-    let beyond_rounding = (after - before).abs() - grains[0].max(grains[1]);
+        (before * weights[0] + after * weights[1]).max(before * weights[1] + after * weights[0]);
+    let beyond_rounding = (after - before).abs() - weights[0].max(weights[1]);
     beyond_rounding > (2.0 * (2.0 * rows as f64 / FALSE_ALARMS).ln() * variance).sqrt()
 }
 
-/// The largest change of own cost first.
+/// Returns the rows of both runs, the largest change of own cost first.
 pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
-    let rows = joined(&runs, by);
+    let rows = join_rows(&runs, by);
     let (count, unsampled) = (rows.len(), runs.map(unsampled));
-    let change = |(key, (function, shares)): (Key, (Option<String>, Vec<Share>))| {
+    let change = |(key, (function, shares)): (Key, (Option<String>, Vec<RowCost>))| {
         let own = [0, 1].map(|run| shares[run].amount.own);
-        let grains = [0, 1].map(|run| {
+        let weights = [0, 1].map(|run| {
             let waited = shares[run].waited as f64 / own[run].max(1) as f64;
             let is_eased = runs[run].profile.run.easing.is_some();
-            grain(runs[run]) + waited * NANOS_BETWEEN_LOOKS[usize::from(is_eased)]
+            sample_weight(runs[run]) + waited * OFF_CPU_PERIOD_NANOS[usize::from(is_eased)]
         });
-        let (total, is_significant) = (
-            [0, 1].map(|run| shares[run].amount.total),
-            is_significant(closest(own, unsampled), grains, count),
-        );
+        let total = [0, 1].map(|run| shares[run].amount.total);
+        let is_significant = is_significant(allow_for_unsampled(own, unsampled), weights, count);
         Change { key, function, own, total, is_significant }
     };
     let mut changes: Vec<_> = rows.into_iter().map(change).collect();
@@ -89,10 +100,12 @@ pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
     changes
 }
 
-/// Siblings are in the order of their names.
+/// Merges the two call trees, matching whole paths by their functions' names. Siblings are sorted
+/// by name.
 pub fn changed_calls(runs: [&Selected; 2]) -> Vec<ChangedBranch> {
-    let (mut names, mut tree, mut own) =
-        (Interner::<String, NodeId>::default(), CallTree::default(), [Vec::new(), Vec::new()]);
+    let mut names = Interner::<String, NodeId>::default();
+    let mut tree = CallTree::default();
+    let mut own = [Vec::new(), Vec::new()];
     for (selected, own) in runs.iter().zip(&mut own) {
         let (mut matcher, mut path) = (Matcher::new(selected.code, runs[1].code), Vec::new());
         for branch in calls(selected, Shape::default(), Order::Name) {
@@ -108,13 +121,14 @@ pub fn changed_calls(runs: [&Selected; 2]) -> Vec<ChangedBranch> {
     own.iter_mut().for_each(|own| own.resize(nodes.len(), 0));
     let room =
         inclusive(nodes, &own[0].iter().zip(&own[1]).map(|(&a, &b)| a.max(b)).collect::<Vec<_>>());
-    let (totals, grains) = (own.map(|own| inclusive(nodes, &own)), runs.map(grain));
+    let (totals, weights) = (own.map(|own| inclusive(nodes, &own)), runs.map(sample_weight));
     let unsampled = runs.map(unsampled);
     let by_name =
         |siblings: &mut [usize]| siblings.sort_by_key(|&index| names.get(nodes[index].label));
     let branch = |(index, depth): (usize, usize)| {
         let total = [totals[0][index], totals[1][index]];
-        let is_significant = is_significant(closest(total, unsampled), grains, nodes.len());
+        let is_significant =
+            is_significant(allow_for_unsampled(total, unsampled), weights, nodes.len());
         ChangedBranch {
             depth,
             name: names.get(nodes[index].label).clone(),

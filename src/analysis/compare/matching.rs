@@ -1,19 +1,25 @@
-//! Finding one run's code in another's, across rebuilds and edits.
+//! Finds one run's code in another's, across rebuilds and edits.
 //!
-//! Functions go by their names, and lines by a comparison of the stored source texts.
+//! Functions are matched by name, files by path, and loops by their first lines. Lines are matched
+//! by a patience diff of the two stored source texts, without their whitespace. A line in a changed
+//! hunk is tried in three ways: as moved, if its text occurs once in each file; as edited, to the
+//! most similar new line of the hunk; and as rewritten in place, if the hunk kept its length.
+//! Otherwise the line is gone.
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use similar::{Algorithm, DiffOp, capture_diff_slices_deadline, get_diff_ratio};
 
-use crate::analysis::{By, Row, Selected, Subject};
+use crate::analysis::query::ranking::{By, Row, Subject};
+use crate::analysis::query::selected::Selected;
 use crate::model::{Code, Extent, FileId, FunctionId, Id, SourceFile, SourceLine};
 
 /// Files that have little in common get a coarser comparison after this long.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// An edited line has at least this share of its words left, and is among this many new lines.
-const LEAST_LIKENESS: f32 = 0.5;
+const DIFF_TIME_LIMIT: Duration = Duration::from_secs(2);
+/// An edited line keeps at least this share of its words.
+const LEAST_SIMILARITY: f32 = 0.5;
+/// At most this many lines of a hunk, and words of a line, are compared. This bounds the time.
 const LARGEST_EDIT: usize = 500;
 
 /// What a row is about, in terms that hold for all runs.
@@ -24,19 +30,19 @@ pub struct Key {
     pub line: Option<u32>,
 }
 
-/// Without their spaces, which an editor or a formatter changes.
-struct Texts {
+/// Two versions of a file. The lines have no whitespace, since editors and formatters change it.
+struct TextDiff {
     old: Vec<String>,
     new: Vec<String>,
     edits: Vec<DiffOp>,
 }
 
-/// Whether its text tells which line is which.
-pub fn has_true_text(file: &SourceFile) -> bool {
+/// Whether the profile has the text that the file had when it was compiled.
+pub fn has_text_of_build(file: &SourceFile) -> bool {
     file.text.is_some() && !file.is_newer
 }
 
-fn likeness(old: &str, new: &str) -> f32 {
+fn similarity(old: &str, new: &str) -> f32 {
     let [old, new] = [old, new].map(|text| {
         text.split_inclusive(|one: char| !one.is_alphanumeric())
             .take(LARGEST_EDIT)
@@ -49,13 +55,13 @@ fn likeness(old: &str, new: &str) -> f32 {
     )
 }
 
-impl Texts {
+impl TextDiff {
     fn of(old: &SourceFile, new: &SourceFile) -> Option<Self> {
         let lines = |file: &SourceFile| -> Option<Vec<String>> {
             Some(
                 file.text
                     .as_ref()
-                    .filter(|_| has_true_text(file))?
+                    .filter(|_| has_text_of_build(file))?
                     .lines()
                     .map(|line| line.split_whitespace().collect())
                     .collect(),
@@ -66,18 +72,18 @@ impl Texts {
             Algorithm::Patience,
             &old,
             &new,
-            Some(Instant::now() + PATIENCE),
+            Some(Instant::now() + DIFF_TIME_LIMIT),
         );
         Some(Self { old, new, edits })
     }
 
-    /// Both are counted from 0.
+    /// Finds the new index of an old line. Both count from 0.
     fn follow(&self, line: usize) -> Option<usize> {
         let edit = self.edits.iter().find(|edit| edit.old_range().contains(&line))?;
         let (old, new, text) = (edit.old_range(), edit.new_range(), &self.old[line]);
-        let in_step = new.start + (line - old.start);
+        let same_place = new.start + (line - old.start);
         if matches!(edit, DiffOp::Equal { .. }) {
-            return Some(in_step);
+            return Some(same_place);
         }
         let only = |lines: &[String]| {
             let mut equal = (0..lines.len()).filter(|&other| lines[other] == *text);
@@ -87,31 +93,31 @@ impl Texts {
         // A line that is unlike any new one is rewritten in place, unless that place is another's.
         let is_rewritten = || {
             old.len() == new.len()
-                && old
-                    .clone()
-                    .take(LARGEST_EDIT)
-                    .all(|other| likeness(&self.old[other], &self.new[in_step]) < LEAST_LIKENESS)
+                && old.clone().take(LARGEST_EDIT).all(|other| {
+                    similarity(&self.old[other], &self.new[same_place]) < LEAST_SIMILARITY
+                })
         };
         let alike =
-            new.clone().take(LARGEST_EDIT).map(|other| (likeness(text, &self.new[other]), other));
+            new.clone().take(LARGEST_EDIT).map(|other| (similarity(text, &self.new[other]), other));
         let nearer = |a: &(f32, usize), b: &(f32, usize)| {
-            a.0.total_cmp(&b.0).then(b.1.abs_diff(in_step).cmp(&a.1.abs_diff(in_step)))
+            a.0.total_cmp(&b.0).then(b.1.abs_diff(same_place).cmp(&a.1.abs_diff(same_place)))
         };
-        let edited = || alike.filter(|one| one.0 >= LEAST_LIKENESS).max_by(nearer).map(|one| one.1);
-        moved.or_else(edited).or_else(|| is_rewritten().then_some(in_step))
+        let edited =
+            || alike.filter(|one| one.0 >= LEAST_SIMILARITY).max_by(nearer).map(|one| one.1);
+        moved.or_else(edited).or_else(|| is_rewritten().then_some(same_place))
     }
 }
 
 pub struct Matcher<'a> {
     from: &'a Code,
     to: &'a Code,
-    /// For each file of `from`.
+    /// For each file of `from`, the same file in `to`.
     pub files: Vec<Option<FileId>>,
-    texts: FxHashMap<FileId, Option<Texts>>,
+    texts: FxHashMap<FileId, Option<TextDiff>>,
 }
 
-/// Each function's file, by its name.
-fn homes(code: &Code) -> FxHashMap<&str, FileId> {
+/// Maps each function's name to its file.
+fn files_of_functions(code: &Code) -> FxHashMap<&str, FileId> {
     let placed = code
         .locations
         .iter()
@@ -119,14 +125,16 @@ fn homes(code: &Code) -> FxHashMap<&str, FileId> {
     placed.map(|(name, file)| (name.split(" [omp ").next().unwrap_or(name), file)).collect()
 }
 
-/// By path, or else by the longest end of it, or else as the only new home of its functions.
+/// Matches each file of `from` with the file of the same name whose path shares the longest ending.
+/// A file without one is taken to be renamed to the unmatched file that holds its functions in
+/// `to`.
 fn counterparts(from: &Code, to: &Code) -> Vec<Option<FileId>> {
     let mut by_name = FxHashMap::<&str, Vec<FileId>>::default();
     (0..)
         .map(FileId)
         .zip(&to.files)
         .for_each(|(id, file)| by_name.entry(file.name()).or_default().push(id));
-    let namesake = |file: &SourceFile| {
+    let same_name = |file: &SourceFile| {
         let shared = |id: &&FileId| {
             file.path
                 .rsplit('/')
@@ -136,11 +144,11 @@ fn counterparts(from: &Code, to: &Code) -> Vec<Option<FileId>> {
         };
         by_name.get(file.name())?.iter().max_by_key(shared).copied()
     };
-    let mut files: Vec<_> = from.files.iter().map(namesake).collect();
-    let new_homes = homes(to);
-    let mut moves: Vec<_> = homes(from)
+    let mut files: Vec<_> = from.files.iter().map(same_name).collect();
+    let new_files = files_of_functions(to);
+    let mut moves: Vec<_> = files_of_functions(from)
         .into_iter()
-        .filter_map(|(name, old)| Some((old, *new_homes.get(name)?)))
+        .filter_map(|(name, old)| Some((old, *new_files.get(name)?)))
         .collect();
     moves.sort_unstable();
     for (old, new) in moves {
@@ -156,7 +164,7 @@ impl<'a> Matcher<'a> {
         Self { from, to, files: counterparts(from, to), texts: FxHashMap::default() }
     }
 
-    /// Without both texts, a line keeps its number.
+    /// Finds a line of `from` in `to`. If either text is missing, the line keeps its number.
     fn line(&mut self, line: SourceLine) -> Option<SourceLine> {
         if std::ptr::eq(self.from, self.to) {
             return Some(line);
@@ -165,7 +173,7 @@ impl<'a> Matcher<'a> {
         let texts = self
             .texts
             .entry(line.file)
-            .or_insert_with(|| Texts::of(self.from.file(line.file), self.to.file(file)));
+            .or_insert_with(|| TextDiff::of(self.from.file(line.file), self.to.file(file)));
         let number = match texts {
             Some(texts) if texts.old != texts.new => {
                 texts.follow((line.number as usize).wrapping_sub(1))? as u32 + 1
@@ -175,7 +183,8 @@ impl<'a> Matcher<'a> {
         Some(SourceLine { file, number })
     }
 
-    /// The name of an OpenMP region has a line in it.
+    /// The name that a function of `from` has in `to`. It differs only for an OpenMP region, whose
+    /// name includes a line number.
     pub fn function(&mut self, id: FunctionId) -> String {
         let name = &self.from.function(id).name;
         let mut moved = || {
@@ -192,8 +201,8 @@ impl<'a> Matcher<'a> {
     fn line_key(&mut self, line: SourceLine, tail: &str) -> Key {
         let (code, line, mark) =
             self.line(line).map_or((self.from, line, " (gone)"), |new| (self.to, new, ""));
-        let (name, file) =
-            (format!("{}{mark}{tail}", code.line_name(line)), code.file(line.file).path.clone());
+        let name = format!("{}{mark}{tail}", code.line_name(line));
+        let file = code.file(line.file).path.clone();
         Key { name, file: Some(file), line: Some(line.number) }
     }
 

@@ -1,21 +1,29 @@
-//! How a job speeds up with more workers, and which code keeps it from that.
+//! How a job speeds up with more workers, and which code holds it back.
+//!
+//! Each run is compared with the one that has the fewest workers. Its speed-up is its relative load
+//! times the ratio of the elapsed times, and its efficiency is the speed-up over the relative
+//! number of workers. Under perfect scaling a row's cost, summed over workers, grows just as the
+//! load does. Any cost beyond that is the row's excess.
 
 use anyhow::{Context, ensure};
 
-use super::{Key, Named, joined};
+use super::join::join_rows;
+use super::matching::Key;
+use super::named::Named;
 use crate::analysis::diagnose::extent;
-use crate::analysis::{By, Metric};
+use crate::analysis::query::metrics::Metric;
+use crate::analysis::query::ranking::By;
 
 const ABSENT: &str = "[not started, or ended]";
 
 /// How much there is to do in each run.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Load {
-    /// The same: strong scaling.
+    /// All runs do the same work (strong scaling).
     Fixed,
-    /// The same for each worker: weak scaling.
+    /// Each worker does the same work in all runs (weak scaling).
     ByWorker,
-    /// As much as this tag says.
+    /// The work is in proportion to the value of this tag.
     Tagged(String),
 }
 
@@ -25,7 +33,7 @@ pub struct Step<'a> {
     pub workers: usize,
     pub size: Option<f64>,
     pub seconds: f64,
-    /// These three are against the first step.
+    /// `load`, `speedup` and `efficiency` are relative to the first run.
     pub load: f64,
     pub speedup: f64,
     pub efficiency: f64,
@@ -33,16 +41,17 @@ pub struct Step<'a> {
 
 pub struct Scaling<'a> {
     pub load: Load,
-    /// By workers, then size.
+    /// The runs, sorted by their workers and then by size.
     pub steps: Vec<Step<'a>>,
 }
 
 pub struct Growth {
     pub key: Key,
     pub function: Option<String>,
-    /// Its own, at each step.
+    /// The row's own cost in each run.
     pub costs: Vec<u64>,
-    /// What the last step costs beyond what the first would, at that load.
+    /// The row's cost in the last run, minus its cost in the first run scaled to the last one's
+    /// load.
     pub excess: f64,
 }
 
@@ -86,12 +95,13 @@ pub fn scaling<'a>(runs: &'a [Named<'a>], load: Load) -> anyhow::Result<Scaling<
 
 /// The rows whose cost, summed over workers, grows faster than the load. The largest excess first.
 pub fn growth(Scaling { steps, .. }: &Scaling, by: By) -> Vec<Growth> {
-    let (runs, last): (Vec<_>, _) =
-        (steps.iter().map(|step| &step.run.selected).collect(), steps.len() - 1);
-    let rows = joined(&runs, by).into_iter().map(|(key, (function, shares))| {
+    let runs: Vec<_> = steps.iter().map(|step| &step.run.selected).collect();
+    let last = steps.len() - 1;
+    let rows = join_rows(&runs, by).into_iter().map(|(key, (function, shares))| {
         (key, function, shares.iter().map(|share| share.amount.own).collect::<Vec<_>>())
     });
-    // A thread has no wall time before its start, as in a serial beginning.
+    // A thread has no wall time before it starts, as during a serial beginning, or after it ends.
+    // That lost time gets a row of its own.
     let absent = |step: &Step| {
         ((1e9 * step.seconds * step.workers as f64) as u64)
             .saturating_sub(step.run.selected.total())

@@ -2,8 +2,8 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
-use crate::analysis::Selection;
-use crate::analysis::sketch::{Script, job, profile};
+use crate::analysis::fixtures::{Script, job, profile};
+use crate::analysis::{By, Selected, Selection};
 use crate::model::Profile;
 
 const PERIOD: u64 = 2_000_000;
@@ -43,7 +43,8 @@ fn lines_are_followed_when_shifted_indented_moved_or_edited() {
     assert_eq!(rows, expected.map(|(own, name)| (own, name.into())));
 }
 
-/// Rows of very unequal weight, sampled independently, which varies more than a timer's samples do.
+/// Draws a profile whose rows have very unequal weights. The samples are independent, so they vary
+/// more than a timer's do.
 fn draw(random: &mut TestRng, period: u64, samples: u64) -> Profile {
     let mut counts = [0; 40];
     (0..samples).for_each(|_| counts[(40.0 * random.random::<f64>().powi(4)) as usize] += period);
@@ -68,7 +69,21 @@ fn two_draws_from_one_distribution_are_flagged_no_more_often_than_stated() {
         let flagged = (0..PAIRS).filter(is_flagged).count();
         assert!(flagged as f64 <= FALSE_ALARMS * PAIRS as f64, "{flagged} of {samples} samples");
     }
-    assert!(diff::is_significant([1000.0, 1250.0], [1.0; 2], 40), "a quarter more shows");
+}
+
+#[test]
+fn a_quarter_more_in_one_of_forty_rows_is_flagged() {
+    let names: Vec<_> = (0..40).map(|row| format!("main f{row}")).collect();
+    let [before, after] = [1000, 1250].map(|samples| {
+        let mut stacks: Vec<_> = names.iter().map(|name| (name.as_str(), 1000 * PERIOD)).collect();
+        stacks[7].1 = samples * PERIOD;
+        let mut profile = profile(&stacks);
+        profile.run.frequency = (1_000_000_000 / PERIOD) as u32;
+        profile
+    });
+    let rows = diff([&select(&before), &select(&after)], By::Function);
+    let flagged = rows.iter().filter(|row| row.is_significant).map(|row| row.key.name.as_str());
+    assert_eq!(flagged.collect::<Vec<_>>(), ["f7"]);
 }
 
 #[test]

@@ -1,16 +1,16 @@
-//! Jobs too large to run here, written out tick by tick.
+//! Tests of the diagnosis on jobs that are written out tick by tick, and so can be of any size.
 
 use super::*;
 use crate::analysis::Selection;
-use crate::analysis::sketch::{Script, job};
-use crate::model::{Host, HostId, Profile};
+use crate::analysis::fixtures::{Script, job};
+use crate::model::{Host, HostId, Profile, Rank};
 
 const COMMON: &str = "main:1 common:10";
 const EXTRA: &str = "main:2 extra:20";
 const ALLREDUCE: &str = "main:3 mpi/MPI_Allreduce";
 const SECONDS_PER_TICK: f64 = 0.002;
 
-/// Ranks of one thread. `step` gives what a rank does in one of the steps.
+/// Builds ranks of one thread each. `step` gets a rank and a step's number, and says what it does.
 fn ranks(count: u64, steps: u64, step: impl Fn(u64, u64) -> Vec<(&'static str, u64)>) -> Profile {
     let scripts: Vec<Vec<_>> =
         (0..count).map(|rank| (0..steps).flat_map(|at| step(rank, at)).collect()).collect();
@@ -18,7 +18,7 @@ fn ranks(count: u64, steps: u64, step: impl Fn(u64, u64) -> Vec<(&'static str, u
     job(&threads.iter().map(|rank| &rank[..]).collect::<Vec<_>>())
 }
 
-fn judged(profile: &Profile) -> Diagnosis {
+fn diagnosed(profile: &Profile) -> Diagnosis {
     diagnose(&Selection::default().apply(profile).unwrap(), None)
 }
 
@@ -26,7 +26,7 @@ fn kinds(verdict: &Verdict) -> Vec<&'static str> {
     verdict.findings.iter().map(|finding| finding.kind).collect()
 }
 
-/// Its line, its ticks and its ranks.
+/// The line, the ticks and the ranks of the largest cause.
 fn first_cause(verdict: &Verdict) -> (u32, f64, Vec<u32>) {
     let Cause { site, seconds, ranks } = &verdict.causes[0];
     (
@@ -47,11 +47,12 @@ fn the_cause_is_the_extra_line_even_if_the_wait_comes_later() {
         5 | 6 => vec![(EXTRA, 10), (COMMON, 30)],
         _ => vec![(COMMON, 30), (ALLREDUCE, 10)],
     });
-    let verdict = judged(&profile).verdict.unwrap();
+    let verdict = diagnosed(&profile).verdict.unwrap();
     assert_eq!(first_cause(&verdict), (20, 62.0 * 200.0, vec![5, 6]));
     assert_eq!((kinds(&verdict), verdict.causes.len()), (vec!["imbalance"], 1));
     let Efficiency { load_balance, communication, .. } = verdict.efficiency;
-    assert!((load_balance - (62.0 * 30.0 + 80.0) / 64.0 / 40.0).abs() + 1.0 - communication < 1e-9);
+    assert!((load_balance - (62.0 * 30.0 + 80.0) / 64.0 / 40.0).abs() < 1e-9);
+    assert!((communication - 1.0).abs() < 1e-9);
     assert!(
         verdict.findings[0].text.contains("ranks 0-4,7-63 waited 24.80 s"),
         "{:?}",
@@ -65,7 +66,7 @@ fn imbalance_that_rotates_is_found_although_the_totals_are_equal() {
     let profile = ranks(16, 32, |rank, step| {
         vec![(COMMON, 10), (if rank == step % 16 { EXTRA } else { ALLREDUCE }, 10)]
     });
-    let verdict = judged(&profile).verdict.unwrap();
+    let verdict = diagnosed(&profile).verdict.unwrap();
     assert!(kinds(&verdict) == ["moving_imbalance"] && verdict.efficiency.load_balance > 0.999);
     assert_eq!(first_cause(&verdict), (20, 15.0 * 320.0, (0..16).collect()));
 }
@@ -76,7 +77,7 @@ fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
         let shift = draw(rank, step) % 2;
         vec![(COMMON, 8 + shift), ("main:4 mpi/MPI_Alltoall", 8), (COMMON, 1 - shift)]
     });
-    let verdict = judged(&profile).verdict.unwrap();
+    let verdict = diagnosed(&profile).verdict.unwrap();
     assert!(
         kinds(&verdict) == ["communication"] && verdict.causes.is_empty(),
         "{:?}",
@@ -86,20 +87,20 @@ fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
 
 #[test]
 fn an_exchange_that_waits_for_a_cpu_is_not_called_the_cost_of_its_data() {
-    let told = |second_half| {
+    let wording = |second_half| {
         let profile = ranks(4, 20, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10), (second_half, 30)]);
-        let verdict = judged(&profile).verdict.unwrap();
+        let verdict = diagnosed(&profile).verdict.unwrap();
         assert_eq!(kinds(&verdict), ["communication"]);
         ["moving the data", "waited 4.80 s"].map(|words| verdict.findings[0].text.contains(words))
     };
-    assert_eq!(told(ALLREDUCE), [true, false]);
-    assert_eq!(told("main:3 mpi/MPI_Allreduce [runnable]"), [false, true]);
+    assert_eq!(wording(ALLREDUCE), [true, false]);
+    assert_eq!(wording("main:3 mpi/MPI_Allreduce [runnable]"), [false, true]);
 }
 
 #[test]
 fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_did() {
-    let is_doubted = |profile: Profile, kind| {
-        let verdict = judged(&profile).verdict.unwrap();
+    let has_caveat = |profile: Profile, kind| {
+        let verdict = diagnosed(&profile).verdict.unwrap();
         assert_eq!(kinds(&verdict), [kind]);
         verdict.findings[0].text.contains("But the late ones waited")
     };
@@ -109,24 +110,22 @@ fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_d
         })
     };
     const STARVED: &str = "main:1 common:10 [runnable]";
-    assert!(is_doubted(of_ranks(STARVED, ALLREDUCE), "imbalance"));
-    assert!(!is_doubted(of_ranks(EXTRA, "main:3 mpi/MPI_Allreduce [runnable]"), "imbalance"));
+    assert!(has_caveat(of_ranks(STARVED, ALLREDUCE), "imbalance"));
+    assert!(!has_caveat(of_ranks(EXTRA, "main:3 mpi/MPI_Allreduce [runnable]"), "imbalance"));
     let mut behind_scripts = of_ranks(STARVED, ALLREDUCE);
     behind_scripts.threads.iter_mut().for_each(|thread| thread.number = 1);
-    assert!(is_doubted(behind_scripts, "imbalance"));
+    assert!(has_caveat(behind_scripts, "imbalance"));
     let brief = ranks(8, 2000, |rank, step| match draw(rank, step) {
         ..60 => vec![(COMMON, 1)],
         _ => vec![(if rank == 3 { STARVED } else { ALLREDUCE }, 1)],
     });
-    assert!(is_doubted(brief, "imbalance"));
+    assert!(has_caveat(brief, "imbalance"));
 
-    let (region, barrier) = (
-        "main:1 omp/GOMP_parallel region:30",
-        "main:1 omp/GOMP_parallel region:31 omp/GOMP_barrier",
-    );
+    let region = "main:1 omp/GOMP_parallel region:30";
+    let barrier = "main:1 omp/GOMP_parallel region:31 omp/GOMP_barrier";
     let of_threads = |late| {
         let [master, worker] = [barrier, late].map(|last| [(region, 30), (last, 10)].repeat(20));
-        is_doubted(job(&[&[&master, &worker]]), "openmp_imbalance")
+        has_caveat(job(&[&[&master, &worker]]), "openmp_imbalance")
     };
     assert!(of_threads("main:1 omp/GOMP_parallel region:30 [runnable]") && !of_threads(region));
 }
@@ -139,11 +138,11 @@ fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
             _ => vec![(if Some(rank) == slow_rank { EXTRA } else { ALLREDUCE }, 1)],
         })
     };
-    let unequal = judged(&sampled(Some(3))).verdict.unwrap();
+    let unequal = diagnosed(&sampled(Some(3))).verdict.unwrap();
     let (line, ticks, late) = first_cause(&unequal);
     assert_eq!((kinds(&unequal), line, late), (vec!["imbalance"], 20, vec![3]));
     assert!((ticks / (7.0 * 800.0) - 1.0).abs() < 0.1, "{ticks}");
-    let equal = judged(&sampled(None)).verdict.unwrap();
+    let equal = diagnosed(&sampled(None)).verdict.unwrap();
     assert!(
         kinds(&equal) == ["communication"] && equal.findings[0].text.contains("too brief"),
         "{:?}",
@@ -157,7 +156,7 @@ fn a_hybrid_job_has_an_mpi_part_and_an_openmp_part() {
     let quick: &[Script] =
         &[&[(region, 100), (EXTRA, 100), (ALLREDUCE, 200)], &[(region, 100), (idle, 300)]];
     let slow: &[Script] = &[&[(region, 300), (EXTRA, 100)], &[(region, 300), (idle, 100)]];
-    let verdict = judged(&job(&[quick, slow])).verdict.unwrap();
+    let verdict = diagnosed(&job(&[quick, slow])).verdict.unwrap();
     let [mpi, openmp] = verdict.parts.unwrap();
     assert_eq!(
         (mpi.load_balance, mpi.communication, verdict.efficiency.parallel),
@@ -171,7 +170,7 @@ fn a_hybrid_job_has_an_mpi_part_and_an_openmp_part() {
     assert_eq!(verdict.serial[0].site.line.unwrap().number, 20);
 }
 
-/// Four ranks on each of three hosts.
+/// Puts four ranks on each of three hosts.
 fn spread(mut profile: Profile, cores: u32, clock_error_nanos: Option<u64>) -> Profile {
     let host =
         |number| Host { name: format!("n{number}"), cores, clock_error_nanos, ..Host::default() };
@@ -187,7 +186,7 @@ fn a_host_is_slow_only_if_all_its_lines_are() {
             8.. => vec![(COMMON, slow[0]), (EXTRA, slow[1])],
             _ => vec![(COMMON, 20), (EXTRA, 10), (ALLREDUCE, 15)],
         };
-        judged(&spread(ranks(12, 10, step), 4, Some(0))).verdict.unwrap()
+        diagnosed(&spread(ranks(12, 10, step), 4, Some(0))).verdict.unwrap()
     };
     let slow = with_last_host([30, 15]);
     assert!(
@@ -202,7 +201,7 @@ fn a_host_is_slow_only_if_all_its_lines_are() {
 #[test]
 fn idle_and_crowded_cores_are_told_apart() {
     let idle =
-        judged(&spread(ranks(12, 1, |_, _| vec![(COMMON, 200)]), 16, Some(0))).verdict.unwrap();
+        diagnosed(&spread(ranks(12, 1, |_, _| vec![(COMMON, 200)]), 16, Some(0))).verdict.unwrap();
     assert!(kinds(&idle) == ["idle_cores"] && idle.findings[0].text.contains("12 of the 48"));
     let mut crowded = spread(
         ranks(12, 10, |_, _| vec![(COMMON, 10), ("main:1 common:10 [runnable]", 10)]),
@@ -210,15 +209,15 @@ fn idle_and_crowded_cores_are_told_apart() {
         Some(0),
     );
     crowded.threads.iter_mut().for_each(|thread| thread.cpus = (0..2).collect());
-    assert_eq!(kinds(&judged(&crowded).verdict.unwrap()), ["oversubscription"]);
+    assert_eq!(kinds(&diagnosed(&crowded).verdict.unwrap()), ["oversubscription"]);
     crowded.hosts.iter_mut().for_each(|host| host.cores = 4);
-    assert_eq!(kinds(&judged(&crowded).verdict.unwrap()), ["binding"]);
+    assert_eq!(kinds(&diagnosed(&crowded).verdict.unwrap()), ["binding"]);
 }
 
 #[test]
 fn missing_ranks_and_clocks_apart_are_stated() {
     let balanced = || ranks(12, 1, |_, _| vec![(COMMON, 200)]);
-    let notes = |profile: Profile| judged(&profile).notes.concat();
+    let notes = |profile: Profile| diagnosed(&profile).notes.concat();
     assert_eq!(notes(spread(balanced(), 4, Some(100_000))), "");
     assert!(notes(spread(balanced(), 4, Some(30_000_000))).contains("60 ms apart"));
     assert!(notes(spread(balanced(), 4, None)).contains("not synchronised"));
@@ -229,7 +228,7 @@ fn missing_ranks_and_clocks_apart_are_stated() {
 
 #[test]
 fn a_run_that_is_mostly_its_start_gets_no_verdict() {
-    let brief = judged(&ranks(2, 1, |_, _| vec![("main:1 mpi/MPI_Init", 300), (COMMON, 50)]));
+    let brief = diagnosed(&ranks(2, 1, |_, _| vec![("main:1 mpi/MPI_Init", 300), (COMMON, 50)]));
     assert!(brief.verdict.is_none() && brief.notes[0].contains("too short"));
 }
 
@@ -238,7 +237,7 @@ fn ranks_that_take_brief_turns_wait_for_each_other_and_not_for_the_network() {
     let receive = "main:5 mpi/MPI_Recv";
     let profile =
         ranks(2, 100, |rank, step| vec![(if rank == step % 2 { COMMON } else { receive }, 4)]);
-    let verdict = judged(&profile).verdict.unwrap();
+    let verdict = diagnosed(&profile).verdict.unwrap();
     assert_eq!(
         (kinds(&verdict), first_cause(&verdict)),
         (vec!["moving_imbalance"], (10, 400.0, vec![0, 1]))
@@ -250,18 +249,18 @@ fn a_worker_sampled_a_tick_after_its_master_is_not_late_or_early() {
     let (region, idle) = ("main:1 omp/GOMP_parallel region:30", "main:1 omp/GOMP_parallel");
     let master = [(region, 2), (EXTRA, 2)].repeat(100);
     let worker = [(idle, 1), (region, 2), (idle, 1)].repeat(100);
-    assert_eq!(kinds(&judged(&job(&[&[&master, &worker]])).verdict.unwrap()), ["serial"]);
+    assert_eq!(kinds(&diagnosed(&job(&[&[&master, &worker]])).verdict.unwrap()), ["serial"]);
 }
 
 #[test]
-fn waiting_is_not_called_the_networks_while_a_rank_is_out_of_view() {
+fn waiting_is_not_blamed_on_the_network_while_a_rank_is_left_out() {
     let mut profile = ranks(1, 10, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10)]);
     profile.run.ranks = vec![Rank(0), Rank(1)];
-    assert!(judged(&profile).verdict.unwrap().findings[0].text.contains("Not all ranks"));
+    assert!(diagnosed(&profile).verdict.unwrap().findings[0].text.contains("Not all ranks"));
 }
 
 #[test]
-fn nor_is_waiting_for_a_coordinator_that_is_left_out() {
+fn waiting_for_a_coordinator_that_is_left_out_is_not_blamed_on_the_network() {
     let profile =
         ranks(3, 10, |rank, _| vec![(COMMON, 10), (if rank == 0 { EXTRA } else { ALLREDUCE }, 10)]);
     let selected = Selection::default().apply(&profile).unwrap();
@@ -270,10 +269,10 @@ fn nor_is_waiting_for_a_coordinator_that_is_left_out() {
 }
 
 #[test]
-fn a_step_that_beats_against_the_samples_is_no_imbalance() {
+fn a_step_that_aliases_with_the_samples_is_no_imbalance() {
     let profile = ranks(2, 1000, |rank, tick| {
         let place_in_step = (tick * 83 + rank * 30) % 100;
         vec![(if place_in_step < 45 { COMMON } else { ALLREDUCE }, 1)]
     });
-    assert_eq!(kinds(&judged(&profile).verdict.unwrap()), ["communication"]);
+    assert_eq!(kinds(&diagnosed(&profile).verdict.unwrap()), ["communication"]);
 }

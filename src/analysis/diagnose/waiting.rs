@@ -1,21 +1,29 @@
-//! Who waits for whom: ranks in MPI, and each rank's threads in OpenMP.
+//! Sorts the workers' waiting into kinds, and finds the cause of each.
+//!
+//! For MPI, each rank is one participant in `blame`, and counts with all its workers. Inside each
+//! rank that uses OpenMP, the ticks at which the rank is busy are examined again:
+//!
+//! - While the master runs outside any region, the other threads' idling is charged to its line.
+//! - Queueing for a lock is charged to the lines that the busy threads run.
+//! - Other waiting in the runtime goes to `blame`, with the threads as participants.
 
 use std::collections::BTreeMap;
 
-use super::blame::{Blame, Delay, Party, Sums, Turn};
-use super::lanes::{Cell, Doing, Job, RankLanes, SiteId};
-use crate::analysis::category::Detail;
+use super::blame::{Blame, Delay, Participant, Status};
+use super::sums::Sums;
+use super::worker_timelines::{Activity, Job, RankTimelines, SiteId, TickState, WorkerId};
+use crate::analysis::query::category::Detail;
 
-/// All in ticks of one thread.
+/// All amounts are in ticks, summed over workers.
 #[derive(Default)]
 pub struct Waiting {
     pub mpi: Blame,
     pub barriers: Blame,
     pub serial: Delay,
     pub locks: Delay,
-    /// At barriers, for threads that a lock has held up.
+    /// Waiting at barriers for threads that a lock has held up.
     pub behind_locks: Delay,
-    /// In `MPI_Init` and `MPI_Finalize`.
+    /// The time in `MPI_Init` and `MPI_Finalize`.
     pub starting: f64,
     /// Each rank's ticks outside MPI.
     pub outside_mpi: Vec<f64>,
@@ -24,20 +32,24 @@ pub struct Waiting {
 }
 
 /// A rank waits only while none of its threads works.
-fn rank_turn(rank: &RankLanes, tick: usize) -> Turn {
-    let with = |wanted: fn(Doing) -> bool| rank.at(tick).filter(move |cell| wanted(cell.doing));
-    let active = with(|doing| matches!(doing, Doing::Work | Doing::Io));
-    // Taking each in turn is a fair draw.
-    if let Some(cell) = active.clone().nth(tick % active.count().max(1)) {
-        Turn::Busy(cell.site)
-    } else if let Some(cell) = with(|doing| matches!(doing, Doing::Mpi(_))).next() {
-        Turn::Waiting(cell.site)
-    } else if matches!(rank.lanes[0].cells[tick].doing, Doing::Starting | Doing::Unknown) {
-        Turn::Absent
+fn rank_status(rank: &RankTimelines, tick: usize) -> Status {
+    let with =
+        |wanted: fn(Activity) -> bool| rank.at(tick).filter(move |state| wanted(state.activity));
+    let active = with(|activity| matches!(activity, Activity::Work | Activity::Io));
+    // Rotate among the active threads, so that on average each one's line gets its share.
+    if let Some(state) = active.clone().nth(tick % active.count().max(1)) {
+        Status::Busy(state.site)
+    } else if let Some(state) = with(|activity| matches!(activity, Activity::Mpi(_))).next() {
+        Status::Waiting(state.site)
+    } else if matches!(
+        rank.workers[0].states[tick].activity,
+        Activity::Starting | Activity::Unknown
+    ) {
+        Status::Absent
     } else {
-        with(|doing| !matches!(doing, Doing::Absent | Doing::Unknown))
+        with(|activity| !matches!(activity, Activity::Absent | Activity::Unknown))
             .next()
-            .map_or(Turn::Absent, |cell| Turn::Busy(cell.site))
+            .map_or(Status::Absent, |state| Status::Busy(state.site))
     }
 }
 
@@ -45,30 +57,31 @@ impl Waiting {
     pub fn of(job: &Job) -> Self {
         let (mut waiting, mut ranks) = (Self::default(), Vec::new());
         for rank in &job.ranks {
-            let turns: Vec<_> = (0..job.ticks).map(|tick| rank_turn(rank, tick)).collect();
-            let weight = rank.lanes.len() as f64;
-            waiting
-                .outside_mpi
-                .push(turns.iter().filter(|turn| matches!(turn, Turn::Busy(_))).count() as f64);
-            for cell in rank.lanes.iter().flat_map(|lane| &lane.cells) {
-                match cell.doing {
-                    Doing::Starting => waiting.starting += weight,
-                    Doing::Io => waiting.io.add(cell.site, 1.0),
-                    Doing::Blocked => waiting.blocked.add(cell.site, 1.0),
+            let statuses: Vec<_> = (0..job.ticks).map(|tick| rank_status(rank, tick)).collect();
+            let weight = rank.workers.len() as f64;
+            let busy = statuses.iter().filter(|status| matches!(status, Status::Busy(_)));
+            waiting.outside_mpi.push(busy.count() as f64);
+            for state in rank.workers.iter().flat_map(|worker| &worker.states) {
+                match state.activity {
+                    Activity::Starting => waiting.starting += weight,
+                    Activity::Io => waiting.io.add(state.site, 1.0),
+                    Activity::Blocked => waiting.blocked.add(state.site, 1.0),
                     _ => {}
                 }
             }
             if rank.uses_openmp() {
-                waiting.add_team(rank, &turns);
+                waiting.add_team(rank, &statuses);
             }
-            ranks.push(Party { who: (rank.rank, 0), weight, turns });
+            let who = WorkerId { rank: rank.rank, thread: 0 };
+            ranks.push(Participant { who, weight, statuses });
         }
         waiting.mpi.add(&ranks);
-        waiting.mpi.discard_beats();
-        waiting.barriers.discard_beats();
-        // Whoever has left a critical section waits at the next barrier for those still queueing.
-        let (held, queueing) =
-            (waiting.locks.causes().first().map(|cause| cause.0), waiting.locks.total());
+        waiting.mpi.discard_aliasing();
+        waiting.barriers.discard_aliasing();
+        // A thread that has left a critical section waits at the next barrier for those still
+        // queueing. Such a delay has the same cause as the queue, so it counts as the lock's.
+        let held = waiting.locks.causes().first().map(|cause| cause.0);
+        let queueing = waiting.locks.total();
         let is_for_lock = |delay: &Delay| {
             delay.causes().first().map(|cause| cause.0) == held && delay.total() < 2.0 * queueing
         };
@@ -78,59 +91,77 @@ impl Waiting {
         behind.values().for_each(|delay| waiting.behind_locks.absorb(delay));
         waiting.barriers.delays = rest;
         waiting.mpi.shared.0.retain(|&site, ticks| {
-            let is_ending = job.site(site).doing == Doing::Mpi(Detail::StartUp);
+            let is_ending = job.site(site).activity == Activity::Mpi(Detail::StartUp);
             waiting.starting += if is_ending { *ticks } else { 0.0 };
             !is_ending
         });
         waiting
     }
 
-    fn add_team(&mut self, rank: &RankLanes, rank_turns: &[Turn]) {
-        let who = |lane: usize| (rank.rank, rank.lanes[lane].threads[0].number);
-        let party = |lane| Party {
-            who: who(lane),
+    /// Adds the waiting of one rank's OpenMP threads.
+    fn add_team(&mut self, rank: &RankTimelines, rank_statuses: &[Status]) {
+        let who = |worker: usize| rank.workers[worker].id();
+        let participant = |worker| Participant {
+            who: who(worker),
             weight: 1.0,
-            turns: vec![Turn::Absent; rank_turns.len()],
+            statuses: vec![Status::Absent; rank_statuses.len()],
         };
-        let mut parties: Vec<_> = (0..rank.lanes.len()).map(party).collect();
-        // A worker's sample can be from the region just before or after a brief serial stretch. For
-        // each such, one of its waits during a region is really from the stretch.
-        let mut misplaced = vec![Vec::<SiteId>::new(); rank.lanes.len()];
-        for tick in (0..rank_turns.len()).filter(|&tick| matches!(rank_turns[tick], Turn::Busy(_)))
+        let mut participants: Vec<_> = (0..rank.workers.len()).map(participant).collect();
+        // Threads are sampled up to a tick apart. So while the master is in a brief serial stretch,
+        // a worker's sample can still be from a neighbouring region. Then one of its waits during a
+        // region really belongs to the stretch, and the two samples are swapped.
+        let mut misplaced = vec![Vec::<SiteId>::new(); rank.workers.len()];
+        for tick in
+            (0..rank_statuses.len()).filter(|&tick| matches!(rank_statuses[tick], Status::Busy(_)))
         {
-            let (master, cells) = (rank.lanes[0].cells[tick], rank.at(tick).enumerate());
+            let (master, states) = (rank.workers[0].states[tick], rank.at(tick).enumerate());
             // The master's own sample decides, so this holds for stretches of any length.
-            if master.doing.is_busy() && !master.is_in_region {
-                let is_own_thread = |cell: &Cell| cell.doing.is_busy() && !cell.is_in_region;
-                for (lane, cell) in cells.skip(1).filter(|(_, cell)| !is_own_thread(cell)) {
-                    misplaced[lane].extend(cell.doing.is_busy().then_some(cell.site));
-                    self.serial.waited.add(who(lane), 1.0);
+            if master.activity.is_busy() && !master.is_in_region {
+                let is_own_thread =
+                    |state: &TickState| state.activity.is_busy() && !state.is_in_region;
+                for (worker, state) in states.skip(1).filter(|(_, state)| !is_own_thread(state)) {
+                    misplaced[worker].extend(state.activity.is_busy().then_some(state.site));
+                    self.serial.waited.add(who(worker), 1.0);
                     self.serial.waited_at.add(master.site, 1.0);
                     self.serial.charge(master.site, who(0), 1.0);
                 }
                 continue;
             }
-            let busy = cells.clone().filter(|(_, cell)| cell.doing.is_busy());
-            for (lane, cell) in cells {
-                parties[lane].turns[tick] = match cell.doing {
-                    Doing::OpenMp(Detail::Lock) => {
-                        self.locks.waited.add(who(lane), 1.0);
-                        self.locks.waited_at.add(cell.site, 1.0);
+            let busy = states.clone().filter(|(_, state)| state.activity.is_busy());
+            for (worker, state) in states {
+                participants[worker].statuses[tick] = match state.activity {
+                    Activity::OpenMp(Detail::Lock) => {
+                        self.locks.waited.add(who(worker), 1.0);
+                        self.locks.waited_at.add(state.site, 1.0);
                         let each = 1.0 / busy.clone().count() as f64;
-                        busy.clone().for_each(|(holder, cell)| {
-                            self.locks.charge(cell.site, who(holder), each)
+                        busy.clone().for_each(|(holder, state)| {
+                            self.locks.charge(state.site, who(holder), each)
                         });
-                        Turn::Absent
+                        Status::Absent
                     }
-                    Doing::OpenMp(_) => {
-                        misplaced[lane].pop().map_or(Turn::Waiting(cell.site), Turn::Busy)
+                    Activity::OpenMp(_) => {
+                        misplaced[worker].pop().map_or(Status::Waiting(state.site), Status::Busy)
                     }
-                    Doing::Absent | Doing::Unknown => Turn::Absent,
-                    _ => Turn::Busy(cell.site),
+                    Activity::Absent | Activity::Unknown => Status::Absent,
+                    _ => Status::Busy(state.site),
                 };
             }
         }
-        self.barriers.add(&parties);
+        self.barriers.add(&participants);
+    }
+
+    /// The ticks of each kind of waiting, under its key in the JSON output.
+    pub fn by_kind(&self) -> [(&'static str, f64); 7] {
+        let late = |blame: &Blame| blame.delays.values().fold(0.0, |sum, one| sum + one.total());
+        [
+            ("late_ranks", late(&self.mpi)),
+            ("communication", self.mpi.shared.total()),
+            ("start_up", self.starting),
+            ("late_threads", late(&self.barriers)),
+            ("serial", self.serial.total()),
+            ("locks", self.locks.total() + self.behind_locks.total()),
+            ("openmp_overhead", self.barriers.shared.total()),
+        ]
     }
 
     pub fn delays(&self) -> impl Iterator<Item = &Delay> {

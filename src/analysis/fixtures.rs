@@ -1,0 +1,135 @@
+//! Builds small profiles for tests from stacks that are written as text, such as `"main:2
+//! mpi/MPI_Wait [blocked]"`.
+
+use super::{Order, Selected, Shape, calls};
+use crate::model::*;
+
+const TICK: u64 = 2_000_000;
+const MARKERS: [Marker; 6] = [
+    Marker::Hidden,
+    Marker::UncertainCaller,
+    Marker::Blocked,
+    Marker::Runnable,
+    Marker::Unsampled,
+    Marker::OpenMpIdle,
+];
+
+/// Stacks, each with a cost.
+pub type Script<'a> = &'a [(&'a str, u64)];
+
+#[derive(Default)]
+struct Builder {
+    functions: Interner<Function, FunctionId>,
+    locations: Interner<Location, LocationId>,
+    tree: CallTree<LocationId>,
+}
+
+impl Builder {
+    /// A frame is `[origin/]function[:line]`, a marker with `_` for a space, or `?` for `[uncertain
+    /// caller]`.
+    fn locate(&mut self, frame: &str) -> LocationId {
+        let (kind, rest) = frame.split_once('/').unwrap_or(("", frame));
+        let (name, line) =
+            rest.split_once(':').map_or((rest, None), |(name, line)| (name, line.parse().ok()));
+        let spelt = frame.replace('_', " ").replace('?', Marker::UncertainCaller.name());
+        let marker = MARKERS.into_iter().find(|marker| marker.name() == spelt);
+        let origin = match kind {
+            "mpi" => Origin::Mpi,
+            "omp" => Origin::OpenMp,
+            "c" => Origin::Libc,
+            "lib" => Origin::Library,
+            "kernel" => Origin::Kernel,
+            _ => marker.map_or(Origin::Program, Marker::origin),
+        };
+        let (name, module) =
+            marker.map_or((name, Some(ModuleId(origin as u32))), |marker| (marker.name(), None));
+        let function =
+            self.functions.id(Function { name: name.into(), variant: 0, module, origin });
+        let line = line.map(|number| SourceLine { file: FileId(0), number });
+        self.locations.id(Location { function, line, is_inlined: false, spot: None })
+    }
+
+    fn node(&mut self, stack: &str) -> NodeId {
+        let labels: Vec<_> = stack.split(' ').map(|frame| self.locate(frame)).collect();
+        self.tree.path(None, labels).unwrap()
+    }
+
+    fn finish(mut self, threads: Vec<Thread>) -> Profile {
+        self.locate(Marker::Hidden.name());
+        let ends = threads.iter().filter_map(|thread| Some(thread.timeline.last()?.ticks().end));
+        Profile {
+            run: Run { finished: true, ..Run::default() },
+            hosts: vec![Host { clock_error_nanos: Some(0), ..Host::default() }],
+            grid: Grid { tick_nanos: TICK, ticks: ends.max().unwrap_or(0) },
+            threads,
+            code: Code {
+                modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
+                functions: self.functions.into_values(),
+                files: vec![SourceFile { path: "a.c".into(), text: None, is_newer: false }],
+                locations: self.locations.into_values(),
+                machine: Machine::default(),
+            },
+            nodes: self.tree.into_values(),
+            ..Profile::default()
+        }
+    }
+}
+
+/// Builds a profile of one thread. The costs are in nanoseconds.
+pub fn profile(stacks: Script) -> Profile {
+    let mut builder = Builder::default();
+    let costs = stacks.iter().map(|&(stack, nanos)| (builder.node(stack), nanos)).collect();
+    builder.finish(vec![Thread { costs, ..Thread::default() }])
+}
+
+/// Builds a profile with timelines. Each rank has a script for each thread, which lists the
+/// thread's stacks in order of time, with their lengths in ticks.
+pub fn job(ranks: &[&[Script]]) -> Profile {
+    let (mut builder, mut threads) = (Builder::default(), Vec::new());
+    for (rank, scripts) in (0..).map(Rank).zip(ranks) {
+        for (number, script) in (0..).zip(*scripts) {
+            let (mut thread, mut start) = (Thread { rank, number, ..Thread::default() }, 0);
+            let mut spans = Vec::new();
+            for &(stack, ticks) in *script {
+                let (node, length) = (builder.node(stack), ticks as u32);
+                let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
+                if is_wait { &mut thread.waits } else { &mut thread.costs }
+                    .add(&[(node, ticks * TICK)]);
+                extend_timeline(
+                    &mut spans,
+                    Span { start, length, node, phase: 1, in_kernel: false },
+                );
+                start += length;
+            }
+            threads.push(Thread { timeline: spans[..].into(), ..thread });
+        }
+    }
+    builder.finish(threads)
+}
+
+/// Adds a counter to the first thread. `costs` has one count for each of that thread's stacks.
+pub fn add_counter(profile: &mut Profile, name: &str, costs: &[u64], samples: u64) {
+    let (name, canonical) = (name.into(), name.into());
+    profile.counters.push(Counter { name, canonical, is_sampled: true, ..Counter::default() });
+    let thread = &mut profile.threads[0];
+    let costs = thread.costs.iter().zip(costs).map(|(cost, &count)| (cost.0, count)).collect();
+    thread.counts.push(Some(Count {
+        enabled: 1,
+        running: 1,
+        sampling: 1,
+        samples,
+        costs,
+        ..Count::default()
+    }));
+}
+
+/// The shown stacks that have time of their own.
+pub fn stacks(selected: &Selected) -> Vec<String> {
+    let (mut path, mut stacks) = (Vec::new(), Vec::new());
+    for branch in calls(selected, Shape::default(), Order::Name) {
+        path.truncate(branch.depth);
+        path.push(branch.label.name(selected.code));
+        stacks.extend((branch.own > 0).then(|| path.join(" ")));
+    }
+    stacks
+}

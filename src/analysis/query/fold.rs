@@ -1,0 +1,167 @@
+//! Turns the profile's call tree into the tree that is shown.
+//!
+//! The frames inside MPI, the OpenMP runtime and libc are folded into the entry point that the
+//! program called, so `main > MPI_Bcast > progress > poll` is shown as `main > MPI_Bcast`. Code of
+//! the program that a runtime calls back stays visible. `--hide` drops frames and gives their time
+//! to the callers. `--focus` keeps the paths that have a matching frame, even a folded one.
+//!
+//! Parents come before their children in the profile, so one pass does all of this: each node's
+//! state follows from its parent's.
+
+use regex::Regex;
+
+use crate::model::{
+    CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile, Spot,
+};
+
+/// A statically linked MPI is in the program's own module. These prefixes tell its functions from
+/// the program's callbacks.
+const LINKED_IN_MPI: [&str; 7] = ["MPIR_", "MPID", "MPIC_", "MPL_", "ompi_", "opal_", "mca_"];
+
+/// Where a path of the profile is shown.
+#[derive(Clone, Copy)]
+pub struct Placed {
+    pub node: NodeId,
+    /// The code that the time counts for. A `memcpy` inside MPI counts for MPI.
+    pub owner: Origin,
+    /// The instruction that was sampled, if it is in the user's code.
+    pub spot: Option<Spot>,
+}
+
+/// What is known at the end of a path.
+#[derive(Clone, Copy, Default)]
+struct PathState {
+    shown: Option<NodeId>,
+    owner: Option<Origin>,
+    /// The runtime that the path is inside of.
+    inside: Option<Origin>,
+    /// The module of the last frame that is the user's.
+    user_module: Option<ModuleId>,
+    is_in_focus: bool,
+    spot: Option<Spot>,
+    /// The last real frame is hidden, and so is every frame that was inlined into it so far.
+    is_hidden: bool,
+}
+
+impl PathState {
+    /// Whether a call of `function` at the end of this path is folded into its caller.
+    fn folds(&self, function: &Function) -> bool {
+        let Some(inside) = self.inside else { return false };
+        // Below `start_thread` or `__libc_start_main`, nothing of the user's has called libc.
+        let is_thread_start = inside == Origin::Libc && self.user_module.is_none();
+        match function.origin {
+            Origin::Marker => false,
+            Origin::Program => {
+                inside == Origin::Mpi
+                    && LINKED_IN_MPI.iter().any(|prefix| function.name.starts_with(prefix))
+            }
+            // MPI brings many libraries of its own.
+            Origin::Library => inside == Origin::Mpi && function.module != self.user_module,
+            Origin::Kernel => inside != Origin::Libc,
+            Origin::Libc => true,
+            Origin::Mpi if inside != Origin::Mpi && function.name.starts_with("MPI_") => false,
+            Origin::Mpi | Origin::OpenMp => !is_thread_start,
+        }
+    }
+}
+
+/// Returns the shown tree, and the place in it of each of the profile's paths that is in focus.
+pub fn fold(
+    profile: &Profile,
+    focus: Option<&Regex>,
+    hide: Option<&Regex>,
+    internals: bool,
+) -> (Vec<Node<LocationId>>, Vec<Option<Placed>>) {
+    let code = &profile.code;
+    let matching = |pattern: Option<&Regex>| -> Option<Vec<bool>> {
+        let pattern = pattern?;
+        Some(code.functions.iter().map(|function| pattern.is_match(&function.name)).collect())
+    };
+    let (focused, hidden) = (matching(focus), matching(hide));
+    let (mut tree, mut states) = (CallTree::default(), Vec::<PathState>::new());
+    for &Node { parent, label } in &profile.nodes {
+        let mut state = parent.map(|parent| states[parent.index()]).unwrap_or_default();
+        let (location, function) = (code.location(label), code.function_at(label));
+        let (id, label) = (location.function, code.plain(label));
+        state.is_in_focus |= focused.as_ref().is_none_or(|focused| focused[id.index()]);
+        let is_hidden = hidden.as_ref().is_some_and(|hidden| hidden[id.index()]);
+        let is_folded = state.folds(function);
+        let is_uncertain = function.is(Marker::UncertainCaller);
+        state.is_hidden = is_hidden && (state.is_hidden || !location.is_inlined);
+        if !state.is_hidden && !function.is_state() {
+            state.spot = location.spot.filter(|_| !is_folded);
+        }
+        if !is_folded && !is_uncertain {
+            state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
+            state.owner = if is_hidden { state.owner } else { Some(function.origin) };
+            if matches!(function.origin, Origin::Program | Origin::Library) && parent.is_some() {
+                state.user_module = function.module;
+            }
+        }
+        match state.shown.map(|shown| *tree.get(shown)) {
+            _ if is_hidden || is_folded && !internals => {}
+            // Put `[uncertain caller]` above the entry point. The marker then stays visible, and
+            // the entry point stays the leaf.
+            Some(Node { parent, label: entry })
+                if is_uncertain && state.inside.is_some() && !internals =>
+            {
+                state.shown = tree.path(parent, [label, entry]);
+            }
+            _ => state.shown = Some(tree.child(state.shown, label)),
+        }
+        states.push(state);
+    }
+    let all_hidden = code.marker(Marker::Hidden);
+    let placed = states.iter().map(|state| {
+        let node = state.shown.or_else(|| Some(tree.child(None, all_hidden?)))?;
+        state.is_in_focus.then_some(Placed {
+            node,
+            owner: state.owner.unwrap_or(Origin::Marker),
+            spot: state.spot,
+        })
+    });
+    let placed = placed.collect();
+    (tree.into_values(), placed)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::analysis::Selection;
+    use crate::analysis::fixtures::{profile, stacks};
+
+    fn shown(stack: &str, selection: Selection) -> Vec<String> {
+        stacks(&selection.apply(&profile(&[(stack, 1)])).unwrap())
+    }
+
+    #[test]
+    fn insides_fold_and_callbacks_stay() {
+        for (stack, expected) in [
+            ("_start main mpi/MPI_Bcast mpi/progress lib/event c/poll", "_start main MPI_Bcast"),
+            (
+                "_start main mpi/MPI_Reduce mpi/apply my_op c/exp",
+                "_start main MPI_Reduce my_op exp",
+            ),
+            ("_start lib/step mpi/MPI_Reduce mpi/apply lib/op", "_start step MPI_Reduce op"),
+            ("_start mca_own mpi/MPI_Wait opal_progress", "_start mca_own MPI_Wait"),
+            ("_start main c/malloc mpi/ucm_hook c/mmap", "_start main malloc"),
+            ("c/clone c/start omp/worker omp/spin c/yield", "clone worker"),
+            ("c/clone c/start omp/worker lib/region", "clone worker region"),
+            ("_start main c/write c/inner kernel/sys_write", "_start main write sys_write"),
+            ("_start main mpi/MPI_Wait ? mpi/big", "_start main [uncertain caller] MPI_Wait"),
+        ] {
+            assert_eq!(shown(stack, Selection::default()), [expected]);
+        }
+    }
+
+    #[test]
+    fn focus_sees_folded_frames_and_hiding_keeps_the_time() {
+        let stack = "_start main mpi/MPI_Bcast mpi/progress";
+        let pattern = |text| regex::Regex::new(text).ok();
+        let focus = |text| shown(stack, Selection { focus: pattern(text), ..Selection::default() });
+        let hide = |text| shown(stack, Selection { hide: pattern(text), ..Selection::default() });
+        assert_eq!(focus("progress"), ["_start main MPI_Bcast"]);
+        assert_eq!(focus("other"), [""; 0]);
+        assert_eq!(hide("^MPI_"), ["_start main"]);
+        assert_eq!(hide("."), ["[hidden]"]);
+    }
+}

@@ -1,0 +1,229 @@
+//! A profile with a selection applied, and the ways to read its costs.
+//!
+//! The costs of a whole run come from each thread's exact totals. Under `--time` or `--phase` they
+//! come from the timeline, where a tick stands for its full length.
+
+use std::ops::Range;
+
+use super::category::{Class, State};
+use super::fold::Placed;
+use super::metrics::{Coverage, Metric, Series};
+use super::window::Window;
+use crate::model::{Burst, Code, Costs, Id, LocationId, Node, NodeId, Profile, Span, Thread};
+
+/// Whether a view has an entry for each rank or for each thread.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Split {
+    Rank,
+    Thread,
+}
+
+pub struct Selected<'a> {
+    pub profile: &'a Profile,
+    pub code: &'a Code,
+    pub threads: Vec<&'a Thread>,
+    /// The call tree as it is shown: folded, and without hidden functions.
+    pub nodes: Vec<Node<LocationId>>,
+    /// Every metric of the profile, the main one first.
+    pub series: Vec<Series>,
+    /// No selected thread is cut by code or by time, so the totals of each are exact.
+    pub has_whole_threads: bool,
+    /// Some threads, stacks or functions are left out.
+    pub is_narrowed: bool,
+    pub internals: bool,
+    /// Where each path is shown, or `None` if the path is out of focus.
+    pub(in crate::analysis) placed: Vec<Option<Placed>>,
+    /// The kind of time that each path is.
+    pub(in crate::analysis) classes: Vec<Class>,
+    /// The path of kernel time that has no stack.
+    pub(in crate::analysis) kernel_node: Option<NodeId>,
+    pub(in crate::analysis) window: Window,
+    /// Costs come from the timeline, since only part of the run is wanted.
+    pub is_timed: bool,
+    /// Helper threads count like workers. Otherwise their wall time, nearly all sleep, is left out.
+    pub(in crate::analysis) has_helpers: bool,
+}
+
+impl Selected<'_> {
+    pub fn metric(&self) -> Metric {
+        self.series[0].metric
+    }
+
+    /// The main metric on each of `nodes`, without its children.
+    pub fn own(&self) -> &[u64] {
+        &self.series[0].own
+    }
+
+    pub fn total(&self) -> u64 {
+        self.series[0].total
+    }
+
+    /// A thread's costs on the profile's paths that are in focus. A path can come more than once.
+    pub(in crate::analysis) fn path_costs(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+    ) -> impl Iterator<Item = (NodeId, u64)> {
+        let mut costs = Vec::new();
+        self.visit_costs(metric, thread, self.ticks(), |node, cost| {
+            costs.extend(self.placed[node.index()].map(|_| (node, cost)));
+        });
+        costs.into_iter()
+    }
+
+    /// A thread's costs by shown node. A node can come more than once.
+    pub fn costs(&self, metric: Metric, thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
+        self.path_costs(metric, thread)
+            .filter_map(|(node, cost)| Some((self.placed[node.index()]?.node, cost)))
+    }
+
+    /// A shown node and its callers, innermost first.
+    pub fn upwards(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| self.nodes[node.index()].parent)
+    }
+
+    /// A shown path without a last `[blocked]` or `[runnable]`.
+    pub(in crate::analysis) fn without_state(&self, node: NodeId) -> NodeId {
+        let Node { parent, label } = self.nodes[node.index()];
+        parent.filter(|_| self.code.function_at(label).is_state()).unwrap_or(node)
+    }
+
+    /// Whether `metric` can be cut down to the selection. A counter without samples has only a
+    /// total for each thread, which cannot be split by code or time.
+    pub(super) fn can_narrow(&self, metric: Metric) -> bool {
+        self.has_whole_threads
+            || metric.counter(self.profile).is_none_or(|counter| counter.is_sampled)
+    }
+
+    /// The threads to sum over. If all are selected, the profile's pooled threads give the same
+    /// sums faster. `by_time` says that the caller will ask for a range of ticks.
+    pub(in crate::analysis) fn pooled(&self, metric: Metric, by_time: bool) -> Vec<&Thread> {
+        let Profile { threads, pooled, .. } = self.profile;
+        let is_everything = self.threads.len() == threads.len() && !pooled.is_empty();
+        if is_everything && metric.is_time() && (!by_time || self.profile.is_live) {
+            pooled.iter().collect()
+        } else {
+            self.threads.clone()
+        }
+    }
+
+    /// Sums `metric` over the selected threads.
+    pub(super) fn measure(&self, metric: Metric, is_chosen: bool) -> Series {
+        let threads = if self.can_narrow(metric) { &self.threads[..] } else { &[] };
+        let (mut by_path, mut own) = (vec![0; self.placed.len()], vec![0; self.nodes.len()]);
+        for thread in self.pooled(metric, self.is_timed).into_iter().filter(|_| !threads.is_empty())
+        {
+            self.visit_costs(metric, thread, self.ticks(), |node, cost| {
+                by_path[node.index()] += cost
+            });
+        }
+        for (placed, cost) in self.placed.iter().zip(&mut by_path) {
+            match placed {
+                Some(placed) => own[placed.node.index()] += *cost,
+                None => *cost = 0,
+            }
+        }
+        let coverage = Coverage::of(metric, threads);
+        Series { metric, total: own.iter().sum(), own, by_path, coverage, is_chosen }
+    }
+
+    /// The selected threads' sum on each of the profile's paths that has any.
+    pub(in crate::analysis) fn path_sums(
+        &self,
+        metric: Metric,
+    ) -> impl Iterator<Item = (NodeId, u64)> {
+        let sums = self
+            .series
+            .iter()
+            .filter(move |series| series.metric == metric)
+            .flat_map(|series| &series.by_path);
+        (0..).map(NodeId).zip(sums.copied()).filter(|sum| sum.1 > 0)
+    }
+
+    /// Visits a thread's wall time in `ticks`. `visit` gets the path, the nanoseconds, and whether
+    /// the thread was in the kernel below that path.
+    pub(in crate::analysis) fn visit_times(
+        &self,
+        thread: &Thread,
+        ticks: Range<u32>,
+        mut visit: impl FnMut(NodeId, u64, bool),
+    ) {
+        for piece in thread.recent.between(ticks.clone()) {
+            for &(node, nanos) in piece {
+                visit(node, nanos, false);
+            }
+        }
+        for Span { node, length, in_kernel, .. } in self.window.spans_between(thread, ticks) {
+            visit(node, u64::from(length).saturating_mul(self.profile.grid.tick_nanos), in_kernel);
+        }
+    }
+
+    /// Visits a thread's costs on all paths, in focus or not, in `ticks` or else in the whole run.
+    /// This takes a visitor because large jobs have millions of costs, too many for an iterator.
+    pub(in crate::analysis) fn visit_costs(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+        ticks: Option<Range<u32>>,
+        visit: impl FnMut(NodeId, u64),
+    ) {
+        if self.shows(metric, thread) {
+            self.visit_all_costs(metric, thread, ticks, visit);
+        }
+    }
+
+    /// Whether this thread's costs in `metric` count. A helper's wall time usually does not.
+    pub fn shows(&self, metric: Metric, thread: &Thread) -> bool {
+        metric != Metric::Wall || !thread.is_helper || self.has_helpers
+    }
+
+    /// Like `visit_costs`, with a helper's wall time too.
+    pub(in crate::analysis) fn visit_all_costs(
+        &self,
+        metric: Metric,
+        thread: &Thread,
+        ticks: Option<Range<u32>>,
+        mut visit: impl FnMut(NodeId, u64),
+    ) {
+        match (metric, ticks) {
+            (_, None) => metric
+                .costs(thread)
+                .flat_map(Costs::iter)
+                .for_each(|(node, cost)| visit(node, cost)),
+            (Metric::Counter(index), Some(ticks)) => {
+                self.bursts(index, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
+            }
+            (_, Some(ticks)) => self.visit_times(thread, ticks, |node, nanos, in_kernel| {
+                if metric == Metric::Wall || self.classes[node.index()].state == State::Running {
+                    visit(self.charged(node, in_kernel), nanos);
+                }
+            }),
+        }
+    }
+
+    /// A counter's samples in `ticks`. A sample past the end of the timeline counts for the last
+    /// tick.
+    pub(in crate::analysis) fn bursts(
+        &self,
+        counter: usize,
+        thread: &Thread,
+        ticks: Range<u32>,
+    ) -> impl Iterator<Item = Burst> {
+        let last = self.profile.grid.ticks.saturating_sub(1);
+        let bursts = thread.counts[counter].iter().flat_map(|count| &count.bursts);
+        let bursts = bursts.map(move |&burst| Burst { tick: burst.tick.min(last), ..burst });
+        bursts
+            .filter(move |burst| ticks.contains(&burst.tick) && self.window.has_phase(burst.phase))
+    }
+
+    /// The path that time is charged to. The stack of kernel time is only a guess, so that time
+    /// goes to a path of its own.
+    pub(in crate::analysis) fn charged(&self, node: NodeId, in_kernel: bool) -> NodeId {
+        self.kernel_node.filter(|_| in_kernel).unwrap_or(node)
+    }
+
+    /// The selected ticks, or `None` for the whole run, whose totals are exact.
+    pub(in crate::analysis) fn ticks(&self) -> Option<Range<u32>> {
+        self.is_timed.then(|| self.window.ticks.clone())
+    }
+}
