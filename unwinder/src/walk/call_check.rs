@@ -1,24 +1,21 @@
-//! The check on every frame that unwind information and the sample do not vouch for: the
-//! instruction before its return address must be a call that can lead to the frame below.
+//! The call check: can this return address belong to that frame?
+//!
+//! The instruction before a true return address is a call, and the call leads to the function of
+//! the frame below. It may get there through PLT stubs, linker veneers and tail calls, so the check
+//! searches outwards from the call's target along all jumps that leave each function. An indirect
+//! call could lead anywhere, and passes as merely possible.
+//!
+//! Every frame that does not follow from the sample and the unwind information alone is checked.
 
 use std::ops::Range;
 
-use super::careful::Walker;
-use super::image::Site;
+use super::image::UnwindInfo;
+use super::outcome::Call;
+use super::unwinder::Walker;
 use crate::arch::Target;
 
-/// Functions followed through tail calls before the answer is "it may".
+/// After following this many functions through tail calls, the call counts as possible.
 const SEARCH_LIMIT: usize = 64;
-
-/// What the machine code says of a call.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) enum Call {
-    Impossible,
-    /// It goes through a pointer, so it could lead anywhere.
-    Possible,
-    /// It leads to the callee.
-    Shown,
-}
 
 impl Walker<'_> {
     /// Whether `return_address` can belong to a frame that is running at `callee`.
@@ -30,7 +27,8 @@ impl Walker<'_> {
             return Call::Impossible;
         };
         let Some(image) = unwinder.image(outer.image) else {
-            let target = self.live_call_before(return_address);
+            let target =
+                unwinder.generated.call_before(return_address, self.process, &unwinder.budget);
             return target.map_or(Call::Impossible, |target| self.reach(target, 0, callee));
         };
         let pair = (unwinder.frame(outer, call), unwinder.frame(inner, callee));
@@ -38,26 +36,27 @@ impl Walker<'_> {
             return verdict;
         }
         let own = pair.0.address.0;
-        let verdict = match (image.site(own), image.call_before(own.wrapping_add(1))) {
-            (Site::Described { rule, .. }, _) if rule.is_signal_return => Call::Possible,
+        let verdict = match (image.unwind_info(own), image.call_before(own.wrapping_add(1))) {
+            (UnwindInfo::Known { rule, .. }, _) if rule.is_signal_return => Call::Possible,
             (_, Some(target)) => self.reach(target, outer.bias, callee),
             (_, None) => Call::Impossible,
         };
-        // A GOT slot that is not bound yet can make a true call look impossible for a while.
-        if verdict != Call::Impossible && !unwinder.effort.is_void() {
+        // Failures are not cached: a GOT slot that is not bound yet can make a true call look
+        // impossible for a while.
+        if verdict != Call::Impossible && !unwinder.budget.is_postponed() {
             unwinder.passed_calls.borrow_mut().insert(pair, verdict);
         }
         verdict
     }
 
-    /// The target of the call that ends at `return_address`, and the bias of the code that makes it.
+    /// The target of the call that ends at `return_address`, and the load bias of its image.
     pub(super) fn call_before(&self, return_address: u64) -> Option<(Target, u64)> {
         let region = self.process.space.find(return_address.wrapping_sub(1))?;
         let image = self.unwinder.image(region.image)?;
         Some((image.call_before(return_address.wrapping_sub(region.bias))?, region.bias))
     }
 
-    /// The function that such a call leads to, past any stub.
+    /// The function that the call before `return_address` leads to, past any stub.
     pub(super) fn callee_before(&self, return_address: u64) -> Option<u64> {
         let (target, bias) = self.call_before(return_address)?;
         let address = self.address_of(target, bias)?;
@@ -77,7 +76,8 @@ impl Walker<'_> {
         }
     }
 
-    /// The run-time addresses of the function, or the undescribed code, around `address`.
+    /// The run-time addresses of the function around `address`. Without unwind information, that is
+    /// the whole gap between the functions that have some.
     pub(super) fn extent(&self, address: u64) -> Range<u64> {
         let Some(region) = self.process.space.find(address) else { return 0..0 };
         let Some(image) = self.unwinder.image(region.image) else {
@@ -87,8 +87,11 @@ impl Walker<'_> {
         own.start.wrapping_add(region.bias)..own.end.wrapping_add(region.bias)
     }
 
+    /// Whether a call of `target`, made in an image with this load `bias`, can get to the function
+    /// around `callee`.
     fn reach(&self, target: Target, bias: u64, callee: u64) -> Call {
-        let (callee, mut verdict) = (self.extent(callee), Call::Impossible);
+        let callee = self.extent(callee);
+        let mut verdict = Call::Impossible;
         let (mut untried, mut tried) = (vec![(target, bias)], Vec::new());
         while let Some((target, bias)) = untried.pop() {
             let address = self.address_of(target, bias);
@@ -97,12 +100,12 @@ impl Walker<'_> {
                 continue;
             };
             if callee.contains(&address) {
-                return Call::Shown;
+                return Call::Proven;
             }
             let region = self.process.space.find(address);
             let Some(region) = region.filter(|_| !tried.contains(&address)) else { continue };
             tried.push(address);
-            if !self.unwinder.effort.may_go_on() {
+            if !self.unwinder.budget.may_go_on() {
                 break;
             }
             match self.unwinder.image(region.image) {

@@ -1,4 +1,4 @@
-//! One ELF image, and what has been worked out about each sampled address in it.
+//! One ELF image, with caches of what walks have worked out about its addresses.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::hash_map::Entry;
@@ -8,31 +8,31 @@ use std::sync::{Arc, LazyLock};
 use regex::bytes::Regex;
 use rustc_hash::FxHashMap;
 
-use super::effort::Effort;
-use crate::arch::native::{self, Instructions, PlainRegisters, PlainRow, PlainUnwinder};
+use super::budget::Budget;
+use crate::arch::native::{self, FastRegisters, FastRow, FastStepper, Instructions};
 use crate::arch::{Correction, Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
 use crate::rule::{Rule, Saved};
 use crate::{ElfFile, Indexer, Pending};
 
-/// The functions that wrap system calls are small.
+/// Functions that wrap a system call are small, so no larger one is searched for a system call.
 const LARGEST_WRAPPER: u64 = 4096;
 
 static CLOCKS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("(?i-u)clock_gettime|mpi_wtime").expect("it is fixed"));
+    LazyLock::new(|| Regex::new("(?i-u)clock_gettime|mpi_wtime").expect("the pattern is valid"));
 
 /// How to leave the frame at one address.
 #[derive(Clone)]
-pub(super) enum Site {
-    /// It has no caller.
+pub(super) enum UnwindInfo {
+    /// The frame has no caller.
     Root,
-    /// The image says how. `plain_row` is set where the fast step can follow it.
-    Described { rule: Arc<Rule>, plain_row: Option<PlainRow> },
-    /// The image does not say.
-    Undescribed,
+    /// The image has a rule. `fast_row` is set if the fast path can follow that rule.
+    Known { rule: Arc<Rule>, fast_row: Option<FastRow> },
+    /// The image has no rule that holds here.
+    Missing,
 }
 
-/// What the fast step made of a frame.
+/// The result of one step on the fast path.
 pub(super) enum FastStep {
     ReturnsTo(u64),
     Root,
@@ -48,15 +48,17 @@ pub(super) struct LazyImage {
 pub(super) struct Image {
     pub elf: Arc<ElfFile>,
     cfi: CallFrameInfo,
-    plain: RefCell<PlainUnwinder>,
-    sites: RefCell<FxHashMap<u64, Site>>,
+    stepper: RefCell<FastStepper>,
+    unwind_infos: RefCell<FxHashMap<u64, UnwindInfo>>,
+    /// The rules by the start of their row, so that all addresses of a row share one.
     rows: RefCell<FxHashMap<u64, Arc<Rule>>>,
-    emulated: RefCell<FxHashMap<u64, Option<Arc<Rule>>>>,
+    rules_from_code: RefCell<FxHashMap<u64, Option<Arc<Rule>>>>,
     calls: RefCell<FxHashMap<u64, Option<Target>>>,
     exits: RefCell<FxHashMap<u64, Arc<[Target]>>>,
-    wrappers: RefCell<FxHashMap<u64, bool>>,
+    makes_system_call: RefCell<FxHashMap<u64, bool>>,
+    /// The addresses of the functions that read the time.
     clocks: OnceCell<Pending<Vec<u64>>>,
-    bad_row: Cell<bool>,
+    has_bad_row: Cell<bool>,
 }
 
 impl Image {
@@ -64,77 +66,82 @@ impl Image {
     pub fn read(elf: Arc<ElfFile>) -> Self {
         let cfi = CallFrameInfo::read(&elf);
         Self {
-            plain: RefCell::new(PlainUnwinder::new(&elf, &cfi)),
+            stepper: RefCell::new(FastStepper::new(&elf, &cfi)),
             elf,
             cfi,
-            sites: RefCell::default(),
+            unwind_infos: RefCell::default(),
             rows: RefCell::default(),
-            emulated: RefCell::default(),
+            rules_from_code: RefCell::default(),
             calls: RefCell::default(),
             exits: RefCell::default(),
-            wrappers: RefCell::default(),
+            makes_system_call: RefCell::default(),
             clocks: OnceCell::new(),
-            bad_row: Cell::new(false),
+            has_bad_row: Cell::new(false),
         }
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.bad_row.get() || self.cfi.damaged
+        self.has_bad_row.get() || self.cfi.damaged
     }
 
-    pub fn site(&self, address: u64) -> Site {
-        self.sites.borrow_mut().entry(address).or_insert_with(|| self.classify(address)).clone()
+    pub fn unwind_info(&self, address: u64) -> UnwindInfo {
+        self.unwind_infos
+            .borrow_mut()
+            .entry(address)
+            .or_insert_with(|| self.classify(address))
+            .clone()
     }
 
-    fn classify(&self, address: u64) -> Site {
+    fn classify(&self, address: u64) -> UnwindInfo {
         let row = self.cfi.row(address);
         let readable = row.as_ref().and_then(|row| row.as_ref().ok());
         match native::correction(&self.elf, address, readable) {
             Some(Correction::Known(rule)) => {
-                return Site::Described { rule: Arc::new(rule), plain_row: None };
+                return UnwindInfo::Known { rule: Arc::new(rule), fast_row: None };
             }
-            Some(Correction::Stale) => return Site::Undescribed,
+            Some(Correction::Stale) => return UnwindInfo::Missing,
             None => {}
         }
         match row {
-            Some(Ok(row)) if row.rule.return_address == Saved::Lost => Site::Root,
+            Some(Ok(row)) if row.rule.return_address == Saved::Lost => UnwindInfo::Root,
             Some(Ok(row)) => {
-                let plain_row = PlainRow::new(&row, &self.cfi);
+                let fast_row = FastRow::new(&row, &self.cfi);
                 let mut rows = self.rows.borrow_mut();
                 let rule = rows.entry(row.start).or_insert_with(|| Arc::new(row.rule)).clone();
-                Site::Described { rule, plain_row }
+                UnwindInfo::Known { rule, fast_row }
             }
             Some(Err(_)) => {
-                self.bad_row.set(true);
-                Site::Undescribed
+                self.has_bad_row.set(true);
+                UnwindInfo::Missing
             }
             // The loader's `_start` has no unwind information.
-            None if self.elf.is_entry_code(address, self.extent(address)) => Site::Root,
-            None => Site::Undescribed,
+            None if self.elf.is_entry_code(address, self.extent(address)) => UnwindInfo::Root,
+            None => UnwindInfo::Missing,
         }
     }
 
     pub fn fast_step(
         &self,
         address: u64,
-        registers: &mut PlainRegisters,
+        registers: &mut FastRegisters,
         read: impl Fn(u64) -> Option<u64>,
     ) -> FastStep {
-        let row_of = |site: &Site| match site {
-            Site::Root => Err(FastStep::Root),
-            Site::Described { plain_row: Some(row), .. } => Ok(*row),
+        let row_of = |unwind_info: &UnwindInfo| match unwind_info {
+            UnwindInfo::Root => Err(FastStep::Root),
+            UnwindInfo::Known { fast_row: Some(row), .. } => Ok(*row),
             _ => Err(FastStep::Declined),
         };
-        let known = self.sites.borrow().get(&address).map(row_of);
-        let row = match known.unwrap_or_else(|| row_of(&self.site(address))) {
+        let known = self.unwind_infos.borrow().get(&address).map(row_of);
+        let row = match known.unwrap_or_else(|| row_of(&self.unwind_info(address))) {
             Ok(row) => row,
             Err(ending) => return ending,
         };
-        let mut plain = self.plain.borrow_mut();
-        plain.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
+        let mut stepper = self.stepper.borrow_mut();
+        stepper.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
     }
 
-    /// The function around `address`, or the stretch of undescribed code around it.
+    /// The function around `address`, or else the gap between functions that have unwind
+    /// information.
     pub fn extent(&self, address: u64) -> Range<u64> {
         let extent = self.cfi.extent(address);
         let code = self.elf.code_around(address).unwrap_or(address..address);
@@ -145,27 +152,30 @@ impl Image {
         |address, buffer| self.elf.read_code(address, buffer)
     }
 
-    pub fn rule_from_code(&self, address: u64, effort: &Effort) -> Option<Arc<Rule>> {
+    /// The rule that following the machine code gives. That counts as a search, unless it is
+    /// cached.
+    pub fn rule_from_code(&self, address: u64, budget: &Budget) -> Option<Arc<Rule>> {
         let emulate = || native::rule_from_code(address, &self.code()).map(Arc::new);
-        match self.emulated.borrow_mut().entry(address) {
-            Entry::Vacant(_) if !effort.may_search() => None,
+        match self.rules_from_code.borrow_mut().entry(address) {
+            Entry::Vacant(_) if !budget.may_search() => None,
             entry => entry.or_insert_with(emulate).clone(),
         }
     }
 
     pub fn call_before(&self, return_address: u64) -> Option<Target> {
-        let decode = || Some(self.fixed(Instructions.call_before(return_address, &self.code())?));
+        let decode =
+            || Some(self.constant_target(Instructions.call_before(return_address, &self.code())?));
         *self.calls.borrow_mut().entry(return_address).or_insert_with(decode)
     }
 
-    /// Where the code entered at `address` can go on to without leaving a frame.
+    /// Where the function or stub at `address` can jump to without leaving a frame behind.
     pub fn exits(&self, address: u64) -> Arc<[Target]> {
         let decode = || {
             let targets = match Instructions.stub_target(address, &self.code()) {
                 Some(target) => vec![target],
                 None => Instructions.jumps_out_of(self.extent(address), &self.code()),
             };
-            targets.into_iter().map(|target| self.fixed(target)).collect()
+            targets.into_iter().map(|target| self.constant_target(target)).collect()
         };
         self.exits.borrow_mut().entry(address).or_insert_with(decode).clone()
     }
@@ -185,26 +195,27 @@ impl Image {
         };
         let leads_to_one = |exit: &Target| matches!(*exit, Target::Direct(to) if has_call(to));
         let decode = || has_call(address) || self.exits(address).iter().any(leads_to_one);
-        *self.wrappers.borrow_mut().entry(address).or_insert_with(decode)
+        *self.makes_system_call.borrow_mut().entry(address).or_insert_with(decode)
     }
 
     /// Whether a function that reads the time begins at `address`. `None` while the symbols are
     /// still being read.
-    pub fn is_clock(&self, address: u64, indexer: &Indexer, effort: &Effort) -> Option<bool> {
+    pub fn is_clock(&self, address: u64, indexer: &Indexer, budget: &Budget) -> Option<bool> {
         let clocks = self.clocks.get_or_init(|| {
             let elf = self.elf.clone();
             let clocks = indexer.start(move || {
                 let symbols = elf.symbols_like(&CLOCKS).into_iter();
                 symbols.filter_map(|(_, address)| Some(address?.0)).collect()
             });
-            clocks.wait(effort.time_left());
+            clocks.wait(budget.time_left());
             clocks
         });
         Some(clocks.get()?.contains(&address))
     }
 
-    /// A slot outside the GOT is a variable, which may have changed since the call.
-    fn fixed(&self, target: Target) -> Target {
+    /// Keeps a slot as a target only if it is in the GOT. Any other is a variable, which may have
+    /// changed since the call.
+    fn constant_target(&self, target: Target) -> Target {
         let holds = |section, slot| {
             self.elf.section_addresses(section).is_some_and(|range| range.contains(&slot))
         };

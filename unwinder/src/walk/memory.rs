@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
 
-/// No page is smaller.
+/// No page is smaller than this, so an aligned block is either readable or not as a whole.
 pub(super) const BLOCK: u64 = 4 << 10;
 
 /// The memory of a running process.
@@ -28,14 +28,14 @@ impl LiveMemory for File {
     }
 }
 
-/// A copy of some stack.
+/// Bytes of a stack, from the address `start` up.
 #[derive(Clone, Copy)]
-pub(super) struct Window<'a> {
+pub(super) struct StackCopy<'a> {
     pub start: u64,
     pub bytes: &'a [u8],
 }
 
-impl Window<'_> {
+impl StackCopy<'_> {
     pub fn word(&self, address: u64) -> Option<u64> {
         let rest = self.bytes.get(address.checked_sub(self.start)? as usize..)?;
         rest.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
@@ -69,24 +69,24 @@ impl<'a> LiveStack<'a> {
     }
 
     fn held(&self, address: u64) -> Option<u64> {
-        Window { start: self.start, bytes: &self.block }.word(address)
+        StackCopy { start: self.start, bytes: &self.block }.word(address)
     }
 }
 
 /// Reads each block of a process once, for a search that looks at the same words again and again.
-pub(super) struct Remembered<'a> {
+pub(super) struct CachedMemory<'a> {
     memory: &'a dyn LiveMemory,
     blocks: RefCell<FxHashMap<u64, Vec<u8>>>,
 }
 
-impl<'a> Remembered<'a> {
+impl<'a> CachedMemory<'a> {
     pub fn new(memory: &'a dyn LiveMemory) -> Self {
         Self { memory, blocks: RefCell::default() }
     }
 }
 
-/// A read ends where its first block does.
-impl LiveMemory for Remembered<'_> {
+/// A read stops at the end of the block that it starts in.
+impl LiveMemory for CachedMemory<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let mut blocks = self.blocks.borrow_mut();
         let block = blocks.entry(address / BLOCK).or_insert_with(|| {

@@ -1,4 +1,7 @@
-//! Which image lies where in one process.
+//! Which image is mapped where in one process.
+//!
+//! The regions are kept sorted, in blocks that are shared between clones. So a fork copies nothing,
+//! and a new mapping copies only one block.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,7 +13,7 @@ pub(super) struct Region {
     pub start: u64,
     pub end: u64,
     pub image: ImageId,
-    /// A run-time address less this is the image's own address.
+    /// The load bias: a run-time address minus this is the image's own address.
     pub bias: u64,
 }
 
@@ -74,7 +77,7 @@ impl AddressSpace {
     }
 
     pub(super) fn find(&self, address: u64) -> Option<Region> {
-        // A search tries each word of a stack, and most are small numbers.
+        // A scan tries each word of a stack, and most of those are small numbers.
         if address < self.blocks.first()?[0].start {
             return None;
         }
@@ -94,7 +97,7 @@ impl AddressSpace {
         self.blocks.last().map_or(0, |block| end_of(block) - 1)
     }
 
-    /// How many regions it has.
+    /// The number of regions.
     pub fn regions(&self) -> usize {
         self.regions
     }

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 pub(crate) use calls::Instructions;
 pub(crate) use emulate::rule_from_code;
 pub(crate) use frames::{correction, guesses};
-pub(crate) use plain::{PlainRegisters, PlainRow, PlainUnwinder};
+pub(crate) use plain::{FastRegisters, FastRow, FastStepper};
 
 /// DWARF register numbers.
 pub(crate) const FP: u16 = 29;

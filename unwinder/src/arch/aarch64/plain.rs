@@ -9,7 +9,7 @@ use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Cfa, Saved};
 
 /// The three registers that ordinary frames need.
-pub(crate) struct PlainRegisters {
+pub(crate) struct FastRegisters {
     sp: u64,
     fp: u64,
     /// Only the innermost frame has it.
@@ -17,7 +17,7 @@ pub(crate) struct PlainRegisters {
     highest_code: u64,
 }
 
-impl PlainRegisters {
+impl FastRegisters {
     pub fn new(_pc: u64, general: &[u64; 32], highest_code: u64) -> Self {
         let [sp, fp, link] = [SP, FP, LR].map(|number| general[usize::from(number)]);
         Self { sp, fp, link: Some(link), highest_code }
@@ -26,14 +26,14 @@ impl PlainRegisters {
 
 /// A rule that needs no other registers. A slot is `None` while the register keeps its value.
 #[derive(Clone, Copy)]
-pub(crate) struct PlainRow {
+pub(crate) struct FastRow {
     is_from_fp: bool,
     offset: u32,
     link_slot: Option<i32>,
     fp_slot: Option<i32>,
 }
 
-impl PlainRow {
+impl FastRow {
     pub fn new(Row { rule, .. }: &Row, _: &CallFrameInfo) -> Option<Self> {
         let Cfa::Register { number: number @ (SP | FP), offset } = rule.cfa else { return None };
         let slot = |register, saved: Option<&Saved>| match saved {
@@ -52,9 +52,9 @@ impl PlainRow {
     }
 }
 
-pub(crate) struct PlainUnwinder;
+pub(crate) struct FastStepper;
 
-impl PlainUnwinder {
+impl FastStepper {
     pub fn new(_: &ElfFile, _: &CallFrameInfo) -> Self {
         Self
     }
@@ -62,8 +62,8 @@ impl PlainUnwinder {
     /// Steps out of the frame, and gives the return address.
     pub fn step(
         &mut self,
-        row: PlainRow,
-        registers: &mut PlainRegisters,
+        row: FastRow,
+        registers: &mut FastRegisters,
         read: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         let base = if row.is_from_fp { registers.fp } else { registers.sp };

@@ -9,7 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 pub(crate) use calls::Instructions;
 pub(crate) use emulate::rule_from_code;
-pub(crate) use plain::{PlainRegisters, PlainRow, PlainUnwinder};
+pub(crate) use plain::{FastRegisters, FastRow, FastStepper};
 
 use super::{Code, Correction};
 use crate::ElfFile;

@@ -1,7 +1,7 @@
 //! The fast step through ordinary frames, by framehop.
 //!
 //! framehop turns every rule that it cannot follow into a frame-pointer guess. So it is only asked
-//! about rows that [`PlainRow`] has passed.
+//! about rows that [`FastRow`] has passed.
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Cfa, Rule, Saved};
 
 /// The three registers that ordinary frames need.
-pub(crate) struct PlainRegisters(UnwindRegsX86_64);
+pub(crate) struct FastRegisters(UnwindRegsX86_64);
 
-impl PlainRegisters {
+impl FastRegisters {
     pub fn new(pc: u64, general: &[u64; 16], _highest_code: u64) -> Self {
         Self(UnwindRegsX86_64::new(pc, general[usize::from(SP)], general[usize::from(FP)]))
     }
@@ -24,9 +24,9 @@ impl PlainRegisters {
 
 /// The start of a row that framehop follows exactly.
 #[derive(Clone, Copy)]
-pub(crate) struct PlainRow(u32);
+pub(crate) struct FastRow(u32);
 
-impl PlainRow {
+impl FastRow {
     pub fn new(row: &Row, cfi: &CallFrameInfo) -> Option<Self> {
         let is_followed = row.in_eh_frame && !cfi.damaged && is_plain(&row.rule);
         u32::try_from(row.start).ok().filter(|_| is_followed).map(Self)
@@ -48,12 +48,12 @@ fn is_plain(rule: &Rule) -> bool {
 }
 
 /// Works in one image's own addresses, so all processes share it and its cache never goes stale.
-pub(crate) struct PlainUnwinder {
+pub(crate) struct FastStepper {
     unwinder: UnwinderX86_64<Arc<[u8]>>,
     cache: CacheX86_64,
 }
 
-impl PlainUnwinder {
+impl FastStepper {
     pub fn new(elf: &ElfFile, cfi: &CallFrameInfo) -> Self {
         let sections = ExplicitModuleSectionInfo {
             text_svma: elf.section_addresses(".text"),
@@ -70,8 +70,8 @@ impl PlainUnwinder {
     /// Steps out of the frame, and gives the return address.
     pub fn step(
         &mut self,
-        row: PlainRow,
-        registers: &mut PlainRegisters,
+        row: FastRow,
+        registers: &mut FastRegisters,
         read: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
         // Asking by row, not by instruction, keeps framehop's 509 cache slots warm.

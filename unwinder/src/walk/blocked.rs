@@ -1,20 +1,33 @@
-//! The stack of a thread that is inside the kernel. No sample comes from there, but the stack holds
-//! still, so it can be read from outside. Few registers are known, and every frame is checked.
+//! The stack of a thread that is inside the kernel: asleep, or running in a system call.
+//!
+//! Such a thread gives no samples, but its user stack does not change, so it can be read from
+//! outside. Few registers are known, so every frame has to pass the call check.
+//!
+//! For a sleeping thread, the kernel tells the stack pointer and the program counter, and the slow
+//! path starts from those. If a frame needs a frame pointer that no callee has saved, the stack is
+//! searched for that frame's return address, since the frame pointer points just below it.
+//!
+//! For a running thread, not even the stack pointer is known. The stack around a recent one holds
+//! the live return addresses among many stale ones. They are visited from the root inwards, and one
+//! is kept if a step from its frame arrives at one that was kept before. The innermost of these
+//! belongs to the present call, since each call overwrites the return address of the call before.
 
-use super::call_check::Call;
-use super::careful::{Position, Progress, Stop, Walker};
-use super::memory::{BLOCK, LiveStack, Remembered};
-use super::{Break, Ending, LiveMemory, Obstacle, Process, Trust, Unwinder};
+use super::budget::{Obstacle, Searches};
+use super::memory::{BLOCK, CachedMemory, LiveMemory, LiveStack};
+use super::outcome::{Break, Call, Ending, Trust};
+use super::process::Process;
+use super::slow_path::{Cursor, Progress, Stop};
+use super::unwinder::{Unwinder, Walker};
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::Registers;
 use crate::{Frame, ImageId};
 
-/// How far a search reaches from the stack pointer that it starts at.
+/// How many bytes a search reaches from the stack pointer that it starts at.
 const REACH: u64 = 16 << 10;
 
-/// Up to this many are only libc starting the thread.
+/// A stack with no more frames than this shows only libc starting the thread.
 const START_UP_FRAMES: usize = 3;
-/// Return addresses that a search for a frame pointer walks on from.
+/// A search for a frame pointer walks on from at most this many return addresses.
 const ATTEMPTS: usize = 48;
 
 impl Unwinder {
@@ -30,49 +43,52 @@ impl Unwinder {
         let Some(memory) = process.memory else {
             return Some(Ending::Broken(Break::LiveReadForbidden));
         };
-        let (walker, start) =
-            (Walker { unwinder: self, process }, Position::new(Registers::only(pc, sp), true));
-        self.effort.bounded(false, || walker.without_frame_pointer(start, memory, frames)).ok()
+        let walker = Walker { unwinder: self, process };
+        let start = Cursor::new(Registers::only(pc, sp), true);
+        self.budget.run(Searches::Free, || walker.without_frame_pointer(start, memory, frames)).ok()
     }
 
-    /// Likewise for a thread that runs in a system call, whose stack pointer was lately `near` and
-    /// is not known now. Of the return addresses there, the deepest that leads to the root is the
-    /// present one: a call overwrites that of the call before. But the thread may be between
-    /// system calls, where that address is left from any call. So the callee has to make system calls
-    /// or be in one of the `mpi_images`, and not serve a clock, which is read without the kernel.
-    /// Returns whether there is one.
+    /// Replaces `frames` with the stack of a thread that runs in a system call, and whose stack
+    /// pointer was lately `near`. Returns whether a stack was found.
+    ///
+    /// The thread may in fact be between system calls, and then the innermost return address is
+    /// left over from any call. So the callee has to make system calls or be in one of the
+    /// `mpi_images`. It must not be called by a function that reads the time, which needs no
+    /// kernel.
     pub fn walk_in_system_call(
-        &self,
-        process: Process,
-        start: (u64, &[ImageId]),
-        frames: &mut Vec<Frame>,
-    ) -> bool {
-        self.effort.bounded(false, || self.find_system_call(process, start, frames)) == Ok(true)
-    }
-
-    fn find_system_call(
         &self,
         process: Process,
         (near, mpi_images): (u64, &[ImageId]),
         frames: &mut Vec<Frame>,
     ) -> bool {
+        self.budget.run(Searches::Free, || self.find_system_call(process, near, mpi_images, frames))
+            == Ok(true)
+    }
+
+    fn find_system_call(
+        &self,
+        process: Process,
+        near: u64,
+        mpi_images: &[ImageId],
+        frames: &mut Vec<Frame>,
+    ) -> bool {
         let Some(memory) = process.memory else { return false };
         let lowest = near.saturating_sub(REACH);
-        let copy = Remembered::new(memory);
+        let copy = CachedMemory::new(memory);
         let walker = Walker { unwinder: self, process: Process { memory: Some(&copy), ..process } };
         let found: Vec<_> = code_addresses(walker, &copy, lowest, 2 * REACH).collect();
-        let mut live = Vec::<Link>::new();
+        let mut live = Vec::<LiveCall>::new();
         for &(slot, word) in
             found.iter().rev().filter(|(_, word)| walker.call_before(*word).is_some())
         {
-            let caller = walker.caller_among(&live, (slot, word), lowest, &copy);
-            live.extend(caller.map(|caller| Link { slot, word, caller }));
+            let caller = walker.caller_among(&live, slot, word, lowest, &copy);
+            live.extend(caller.map(|caller| LiveCall { slot, word, caller }));
         }
         let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
         let is_clock = |at: &Frame| {
             self.image(at.image).is_some_and(|image| {
-                image.is_clock(at.address.0, &self.indexer, &self.effort).unwrap_or_else(|| {
-                    self.effort.meet(Obstacle::Index(at.image));
+                image.is_clock(at.address.0, &self.indexer, &self.budget).unwrap_or_else(|| {
+                    self.budget.postpone(Obstacle::Index(at.image));
                     true
                 })
             })
@@ -83,25 +99,25 @@ impl Unwinder {
         };
         let calls: Vec<_> = live
             .iter()
-            .filter_map(|link| Some((link, frame(walker.callee_before(link.word)?)?)))
+            .filter_map(|call| Some((call, frame(walker.callee_before(call.word)?)?)))
             .take_while(|(_, callee)| !is_clock(callee))
             .collect();
         frames.clear();
-        if let Some((link, callee)) = calls.into_iter().rfind(|(_, callee)| enters_kernel(callee)) {
-            let links =
-                std::iter::successors(Some(link), |link| link.caller.map(|index| &live[index]));
+        if let Some((call, callee)) = calls.into_iter().rfind(|(_, callee)| enters_kernel(callee)) {
+            let chain =
+                std::iter::successors(Some(call), |call| call.caller.map(|index| &live[index]));
             frames.push(callee);
-            frames.extend(links.filter_map(|link| frame(link.word - 1)));
+            frames.extend(chain.filter_map(|call| frame(call.word - 1)));
         }
         frames.len() > START_UP_FRAMES
     }
 }
 
 /// A return address that leads to the root.
-struct Link {
+struct LiveCall {
     slot: u64,
     word: u64,
-    /// By position. The root has none.
+    /// The caller's index among the live calls. The root has none.
     caller: Option<usize>,
 }
 
@@ -117,7 +133,7 @@ fn code_addresses<'a>(
             let mut bytes = [0; BLOCK as usize];
             let count = memory.read(block, &mut bytes);
             let words = bytes[..count].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-            let words = (block..).step_by(8).zip(words.map(|word| walker.unsigned(word)));
+            let words = (block..).step_by(8).zip(words.map(|word| walker.without_signature(word)));
             words
                 .filter(|&(slot, word)| slot >= start && walker.process.space.holds(word))
                 .collect::<Vec<_>>()
@@ -126,54 +142,57 @@ fn code_addresses<'a>(
 }
 
 impl Walker<'_> {
-    /// Which of the `live` links the frame that `word` returns to is called from. `Some(None)` if
-    /// that frame is the root.
+    /// The index of the `live` call that made the frame which `word`, found in `slot`, returns to.
+    /// `Some(None)` if that frame is the root.
     fn caller_among(
         &self,
-        live: &[Link],
-        (slot, word): (u64, u64),
+        live: &[LiveCall],
+        slot: u64,
+        word: u64,
         lowest: u64,
         memory: &dyn LiveMemory,
     ) -> Option<Option<usize>> {
-        let (mut read, mut frames) = (|at| memory.word(at), Vec::new());
+        let mut read = |at| memory.word(at);
+        let mut frames = Vec::new();
         let rules = native::guesses(Some(slot), lowest, None, read);
         rules.iter().find_map(|rule| {
             let mut registers = rule.apply(&Registers::only(0, lowest), &mut read).ok()?.registers;
             registers.pc = word;
             let mut step = |registers| {
-                let mut progress =
-                    Progress::new(Position::new(registers, false), &mut frames, false);
+                let mut progress = Progress::new(Cursor::new(registers, false), &mut frames, false);
                 self.step(&mut progress, &mut read)
                     .map(|()| progress.slots.first().map(|found| found.0))
             };
-            let (found, least) = match step(registers) {
+            let (found, required) = match step(registers) {
                 Err(Stop::Root) => return live.is_empty().then_some(None),
                 Ok(found) => (found?, Call::Possible),
-                // It may need its frame pointer, which lies beside the latest link if it is live.
+                // The frame may need its frame pointer. If the frame is live, that points just
+                // below the return slot of the latest live call.
                 Err(_) => {
                     let pointer = live.last()?.slot - 8;
                     registers.set(FP, Ok(pointer));
                     let found = step(registers).ok()??;
-                    // `main` is called by pointer, over the remains of the loader's frames.
+                    // A program's own frames get the benefit of the doubt, since `main` is called
+                    // indirectly, over the remains of the loader's frames.
                     let elf = self
                         .process
                         .space
                         .find(word - 1)
                         .and_then(|at| self.unwinder.elf(at.image));
                     let is_likely = memory.word(slot - 8) == Some(pointer) || elf?.is_program();
-                    (found, if is_likely { Call::Possible } else { Call::Shown })
+                    (found, if is_likely { Call::Possible } else { Call::Proven })
                 }
             };
-            let index = live.iter().rposition(|link| link.slot == found)?;
-            (self.check_call(word - 1, live[index].word) >= least).then_some(Some(index))
+            let index = live.iter().rposition(|call| call.slot == found)?;
+            (self.check_call(word - 1, live[index].word) >= required).then_some(Some(index))
         })
     }
 
-    /// Where a frame needs a frame pointer that no callee has saved, that is found from the return
-    /// address that lies beside its saved one.
+    /// Walks from `start`, whose frame pointer is unknown. If a frame needs it, each plausible
+    /// return address on the stack gives a value to try.
     fn without_frame_pointer(
         &self,
-        start: Position,
+        start: Cursor,
         memory: &dyn LiveMemory,
         frames: &mut Vec<Frame>,
     ) -> Ending {
@@ -181,7 +200,7 @@ impl Walker<'_> {
         let mut progress = Progress::new(start, frames, true);
         let stuck = match self.run(&mut progress, &mut |at| stack.word(at)) {
             Stop::Root => return Ending::Whole(Trust::Recovered),
-            Stop::Broken(Break::BadUnwindInfo) => progress.position,
+            Stop::Broken(Break::BadUnwindInfo) => progress.cursor,
             Stop::Broken(reason) => return Ending::Broken(reason),
             Stop::Missing(_) | Stop::NeedsVectorLength => return Ending::Broken(Break::StackGone),
         };
@@ -189,7 +208,8 @@ impl Walker<'_> {
         if stuck.registers.get(FP).is_ok() || is_leaf {
             return Ending::Broken(Break::BadUnwindInfo);
         }
-        let (known, mut possible) = (frames.len() - 1, Vec::new());
+        let known = frames.len() - 1;
+        let mut possible = Vec::new();
         let words = code_addresses(*self, memory, stuck.registers.sp(), REACH);
         let calls = words.map(|(slot, word)| (slot, self.check_call(stuck.address(), word)));
         for (slot, call) in calls.filter(|(_, call)| *call != Call::Impossible).take(ATTEMPTS) {
@@ -199,7 +219,7 @@ impl Walker<'_> {
                 self.run(&mut Progress::new(guess, &mut outer, true), &mut |at| stack.word(at));
             if matches!(stop, Stop::Root) {
                 possible.push(outer);
-                if call == Call::Shown {
+                if call == Call::Proven {
                     possible.drain(..possible.len() - 1);
                     break;
                 }
