@@ -1,10 +1,12 @@
 //! Keeping the rings off the account of locked memory that the job needs.
 //!
 //! The kernel charges a ring to an account that all of a user's processes share, up to
-//! `perf_event_mlock_kb` for each CPU, and only the rest to the process that maps it. io_uring checks
-//! that same shared account against `ulimit -l`, so our rings would use up the job's limit. But a
-//! charge stays where it was made: rings that are mapped while fillers hold the shared account stay
-//! on ours once the fillers are gone.
+//! `perf_event_mlock_kb` for each CPU, and only the rest to the process that maps it. io_uring
+//! checks that same shared account against `ulimit -l`, so our rings would use up the job's limit.
+//!
+//! But a charge stays where it was made. So *fillers*, rings with no other use, first take all of
+//! the shared account. The real rings are then charged to this process, and the fillers are
+//! dropped.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -17,7 +19,7 @@ use crate::event::Event;
 use crate::ring::Ring;
 
 const IORING_REGISTER_BUFFERS: u32 = 0;
-/// The trial needs 3 pages or so for itself. This limit leaves room for them.
+/// The limit during the trial with io_uring, which needs about 3 pages for itself.
 const TRIAL_PAGES: u64 = 8;
 
 fn filler(machine: &Machine, data_bytes: u64) -> Option<Ring> {
@@ -35,7 +37,8 @@ pub(crate) fn own_charge() -> u64 {
 
 /// Rings that take all that is left of the shared account, and nothing of ours.
 pub(crate) fn fill_shared(machine: &Machine) -> Vec<Ring> {
-    let (mut fillers, charged) = (Vec::new(), own_charge());
+    let mut fillers = Vec::new();
+    let charged = own_charge();
     let mut pages = (machine.shared_lock_per_cpu / machine.page_size / 2 + 1).next_power_of_two();
     // A smaller ring has half the data pages, and the smallest has only its control page.
     loop {

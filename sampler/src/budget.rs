@@ -1,4 +1,7 @@
-//! Sizing rings, stack windows and descriptors from what the user may have. Pure arithmetic.
+//! Sizing rings, stack copies and descriptors from the user's limits. This is pure arithmetic.
+//!
+//! A ring is as large as the locked memory allows. Each sample's copy of the stack, its *window*,
+//! is then as large as still lets the ring hold a tenth of a second of samples.
 
 use crate::Machine;
 
@@ -7,11 +10,11 @@ const LARGEST_WINDOW: u64 = 65_528;
 const SMALLEST_WINDOW: u64 = 1 << 10;
 const LARGEST_RING: u64 = 4 << 20;
 const SMALLEST_RING: u64 = 16 << 10;
-/// Rings count as the collector's memory, so wide hosts get smaller ones...
+/// The size of all rings together. They count as the collector's memory, so wide hosts get smaller ones.
 const ALL_RINGS: u64 = 32 << 20;
-/// ...but are not pressed below this size for that reason alone.
+/// `ALL_RINGS` alone does not make a ring smaller than this.
 const COMFORTABLE_RING: u64 = 512 << 10;
-/// With less, a busy host loses samples whatever their size.
+/// With a smaller ring, a busy host loses samples whatever their size.
 const SMALLEST_OWN_RING: u64 = 32 << 10;
 /// How long a ring lasts undrained: the collector has to win a core from a busy job in that time.
 const RING_MILLISECONDS: u64 = 100;
@@ -45,7 +48,8 @@ impl RingPlan {
         })
     }
 
-    /// `allowed` is for each CPU.
+    /// The plans that lock at most `allowed` bytes for each CPU, largest first. The smallest is
+    /// always offered.
     fn within(
         machine: &Machine,
         allowed: u64,
@@ -61,7 +65,8 @@ impl RingPlan {
             .map(move |ring_bytes| Self::for_ring(ring_bytes, frequency))
     }
 
-    /// Waking the collector costs as much as 25 samples, but a small ring has no room for bursts.
+    /// How full a ring is when it wakes the collector. A wake-up costs as much as 25 samples, so a
+    /// large ring waits until it is half full. A small one needs more room for bursts.
     pub fn wake_at_bytes(self) -> u32 {
         (self.ring_bytes / if self.ring_bytes >= LARGEST_RING / 2 { 2 } else { 4 }) as u32
     }

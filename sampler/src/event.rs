@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::bindings as abi;
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use crate::counters::Encoding;
-use crate::{Reading, registers};
+use crate::encoding::Encoding;
+use crate::registers;
 
 /// What every record carries; `record.rs` parses exactly this.
 const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
@@ -18,7 +18,7 @@ const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
     | abi::PERF_SAMPLE_REGS_USER as u64
     | abi::PERF_SAMPLE_STACK_USER as u64;
 
-/// The kernel's -1.
+/// The kernel's -1: the event follows its thread to every CPU.
 pub(crate) const ANY_CPU: u32 = u32::MAX;
 
 /// When sampling of a thread begins.
@@ -34,7 +34,7 @@ pub enum Start {
 
 /// How often a counter is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pace {
+pub(crate) enum Interval {
     /// After this many events.
     Period(u64),
     /// The kernel adjusts the period to get this many samples in a second of running.
@@ -50,6 +50,17 @@ pub(crate) struct Clock {
     pub kernel: bool,
     /// Names mapped files by build id. Needs Linux 5.12.
     pub build_ids: bool,
+}
+
+/// A count, as the kernel has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The events counted.
+    pub count: u64,
+    /// Nanoseconds of CPU time during which they were to be counted.
+    pub enabled: u64,
+    /// The part of that in which the event had a counter.
+    pub running: u64,
 }
 
 #[derive(Debug)]
@@ -82,17 +93,20 @@ impl Event {
 
     /// Like [`Self::cpu_clock`], on the overflows of a counter.
     pub fn overflow(
-        (encoding, pace): (&Encoding, Pace),
+        encoding: &Encoding,
+        interval: Interval,
         stack_window: u32,
-        (tid, cpu): (i32, u32),
+        tid: i32,
+        cpu: u32,
         start: Start,
     ) -> io::Result<Self> {
         let mut attr = counter_event(encoding);
         sample_stacks(&mut attr, stack_window, start);
-        match pace {
-            // With a period in its samples, a software event is sampled every time.
-            Pace::Period(period) => attr.__bindgen_anon_1.sample_period = period,
-            Pace::Frequency(rate) => {
+        match interval {
+            // The period is left out of these samples: if asked for it, the kernel samples a
+            // software event every time.
+            Interval::Period(period) => attr.__bindgen_anon_1.sample_period = period,
+            Interval::Frequency(rate) => {
                 attr.__bindgen_anon_1.sample_freq = rate.into();
                 attr.set_freq(1);
                 attr.sample_type |= abi::PERF_SAMPLE_PERIOD as u64;
@@ -102,7 +116,7 @@ impl Event {
     }
 
     /// Samples, and wakes the reader, whenever `tid` or a later descendant reaches `address` on `cpu`.
-    pub fn breakpoint(address: u64, (tid, cpu): (i32, u32)) -> io::Result<Self> {
+    pub fn breakpoint(address: u64, tid: i32, cpu: u32) -> io::Result<Self> {
         let length = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
         let config = [0, address, length];
         let mut attr = counter_event(&Encoding {
@@ -117,20 +131,20 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Starts or stops it, with all that were inherited from it. That cannot fail for an open event.
+    /// Starts or stops the event, with all that were inherited from it. That cannot fail.
     pub fn switch(&self, is_on: bool) {
         let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
         unsafe { request(self.0.as_raw_fd(), 0) };
     }
 
-    /// Some units can count, but not interrupt.
-    pub fn can_sample(encoding: &Encoding, pace: Pace) -> bool {
-        Self::overflow((encoding, pace), 8, (0, ANY_CPU), Start::AtExec).is_ok()
+    /// Whether the event can be sampled. Some units can count, but not interrupt.
+    pub fn can_sample(encoding: &Encoding, interval: Interval) -> bool {
+        Self::overflow(encoding, interval, 8, 0, ANY_CPU, Start::AtExec).is_ok()
     }
 
     /// Counts for `tid` and all its later threads and children together.
-    pub fn of_family(encoding: &Encoding, tid: i32, start: Start) -> io::Result<Self> {
+    pub fn with_descendants(encoding: &Encoding, tid: i32, start: Start) -> io::Result<Self> {
         let mut attr = counter_event(encoding);
         inherit(&mut attr, start);
         Self::open(attr, tid, ANY_CPU)
@@ -150,14 +164,15 @@ impl Event {
     }
 
     /// Writes a record whenever `tid` or a later descendant makes a thread, or ends, on `cpu`.
-    pub fn births((tid, cpu): (i32, u32), start: Start) -> io::Result<Self> {
+    pub fn births(tid: i32, cpu: u32, start: Start) -> io::Result<Self> {
         let mut attr = software_event(abi::PERF_COUNT_SW_DUMMY);
         attr.set_task(1);
         inherit(&mut attr, start);
         Self::open(attr, tid, cpu)
     }
 
-    /// Its count, with those of all that were inherited from it. `None` if it has lost its counter.
+    /// The event's count, with those of all that were inherited from it. `None` if it is pinned and
+    /// has lost its counter.
     pub fn read(&self) -> Option<Reading> {
         let mut words = [[0; 8]; 3];
         let length = nix::unistd::read(&self.0, words.as_flattened_mut()).ok()?;

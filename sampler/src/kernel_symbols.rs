@@ -9,7 +9,7 @@ pub struct KernelSymbols {
 }
 
 impl KernelSymbols {
-    /// Empty where the addresses are hidden from this user.
+    /// Reads the symbols. There are none where the addresses are hidden from this user.
     pub fn read() -> Self {
         Self::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
     }

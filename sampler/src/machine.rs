@@ -20,7 +20,8 @@ pub struct Machine {
     pub shared_lock_per_cpu: u64,
     /// Ring bytes that one process may lock beyond the shared part.
     pub own_lock: u64,
-    /// The bytes that the job may lock: the soft limit, where `own_lock` is the hard one.
+    /// The bytes that the job may lock. This is the soft `ulimit -l`, and `own_lock` is the hard
+    /// one.
     pub job_lock: u64,
 }
 

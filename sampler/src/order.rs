@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use crate::prefetch::prefetch;
 use crate::record::{HEADER_BYTES, time_field};
 
-/// The registers, and the frames of most stacks, are in this much of a sample.
+/// This much of a sample holds the registers and the frames of most stacks.
 const LIKELY_READ: usize = 4 << 10;
 
 /// The unread bytes of one ring: up to its end, then on from its start.
@@ -52,7 +52,8 @@ impl<'a> Unread<'a> {
             .then_some((u64::from_ne_bytes(time), size))
     }
 
-    /// Of the next record, its start and its end, which is beside the start of the one after.
+    /// Prefetches the start of the next record, and its end, which is beside the header of the one
+    /// after.
     fn prefetch(&self, size: usize) {
         let wrap = self.before_wrap.len();
         let rest = self.before_wrap.get(self.consumed..).filter(|rest| !rest.is_empty());
@@ -90,7 +91,7 @@ pub(crate) fn read_in_order(
     let mut next = BinaryHeap::with_capacity(rings.len());
     let enqueue = |next: &mut BinaryHeap<_>, index: usize, ring: &mut Unread| match ring.peek() {
         Some((time, size)) => next.push(Reverse((time, index, size))),
-        // At the end, or at bytes that are no record: dropping those keeps the ring moving.
+        // The ring is at its end, or at bytes that are no record. Dropping those keeps it moving.
         None => ring.consumed = ring.len(),
     };
     for (index, ring) in rings.iter_mut().enumerate() {

@@ -2,12 +2,15 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use crate::registers::SAMPLED_COUNT;
-use crate::{TargetId, UserRegisters};
+use crate::registers::{SAMPLED_COUNT, UserRegisters};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 /// Every record but a sample ends with pid and tid, time, and event id.
 const TRAILER_BYTES: usize = 24;
+
+/// One followed thread, with all the threads and processes that descend from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TargetId(pub u32);
 
 /// One record from a ring.
 #[derive(Debug, PartialEq)]
@@ -20,7 +23,7 @@ pub struct Record<'a> {
     pub pid: i32,
     /// The thread that was running.
     pub tid: i32,
-    /// Whose events wrote it, if they are still followed.
+    /// The target whose event wrote it, if that is known.
     pub target: Option<TargetId>,
     /// What happened.
     pub body: Body<'a>,
@@ -70,11 +73,13 @@ pub enum Body<'a> {
 /// What the event that wrote a record is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Source {
-    /// With its period.
+    /// A CPU clock, with its period in nanoseconds.
     Clock(u64),
-    /// With its period, unless each sample states one.
+    /// A counter, with its number in the plan and its period. Without a period, each sample states
+    /// one.
     Counter(u32, Option<u64>),
     Breakpoint,
+    /// An event that only reports new threads, to wake the reader.
     Births,
 }
 
@@ -166,9 +171,10 @@ impl<'a> Record<'a> {
         let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
         let (target, source) = source_of(fields.u64()?).unzip();
         let body = body.side_record(kind, misc)?;
-        // A throttled counter loses no CPU time, and nothing of its total.
-        let is_news = matches!(source, Some(Source::Clock(_))) || matches!(body, Body::Lost(_));
-        is_news.then_some(Self { time, cpu, pid, tid, target, body })
+        // Other events' records are dropped, but for losses: a throttled counter loses no CPU time,
+        // and nothing of its total.
+        let is_wanted = matches!(source, Some(Source::Clock(_))) || matches!(body, Body::Lost(_));
+        is_wanted.then_some(Self { time, cpu, pid, tid, target, body })
     }
 }
 

@@ -6,7 +6,7 @@ compile_error!("hpcrun-rs records on x86-64 and aarch64 only");
 /// The kernel's bits for ax to ip, and for r8 to r15. Flags and segments lie between.
 #[cfg(target_arch = "x86_64")]
 pub(crate) const SAMPLED_MASK: u64 = 0x00ff_01ff;
-/// The kernel's bits for x0 to x30, sp and pc. It refuses SVE's vector length to a timer.
+/// The kernel's bits for x0 to x30, sp and pc. A timer may not ask for SVE's vector length.
 #[cfg(target_arch = "aarch64")]
 pub(crate) const SAMPLED_MASK: u64 = (1 << 33) - 1;
 pub(crate) const SAMPLED_COUNT: usize = SAMPLED_MASK.count_ones() as usize;
@@ -16,7 +16,7 @@ pub(crate) const SAMPLED_COUNT: usize = SAMPLED_MASK.count_ones() as usize;
 pub struct UserRegisters {
     /// The instruction pointer.
     pub pc: u64,
-    /// The general registers, numbered as the ABI numbers them.
+    /// The general registers, by DWARF number.
     pub general: [u64; SAMPLED_COUNT - 1],
 }
 

@@ -4,8 +4,9 @@ use crate::order::{Unread, read_in_order};
 use crate::record::Source;
 use crate::{Record, TargetId};
 
-/// Visits all records of the `rings` in time order. An event's id is its target's number. Above that
-/// it has 0 for a clock with this period, or else the kind of another event.
+/// Visits all records of the `rings` in time order. The low half of an event's id is its target's
+/// number. The high half is 0 for a clock with this period, and 1 to 4 for the other kinds of
+/// event.
 pub fn replay(rings: &[&[u8]], period_nanos: u64, mut visit: impl FnMut(Record)) {
     let due: Vec<_> = rings.iter().map(|ring| ring.len()).collect();
     let mut unread: Vec<_> = rings.iter().map(|ring| Unread::new(ring, &[])).collect();

@@ -1,4 +1,8 @@
 //! Mapping the largest rings that the user's limits afford, without taking from the job's.
+//!
+//! If rings on the user's shared account would reduce what the job may lock, they are first tried
+//! on this process's own account: see `account`. Otherwise, or if that fails, ever smaller rings
+//! are tried until the kernel grants them.
 
 use nix::sys::resource::{Resource, setrlimit};
 
@@ -6,15 +10,16 @@ use crate::event::Event;
 use crate::ring::Ring;
 use crate::{Error, Machine, RingPlan, account};
 
-/// Another collector of this user can drop its fillers while we map, which undoes ours.
+/// Another collector of this user can drop its fillers while these rings are mapped. They then land
+/// on the shared account, and have to be mapped again.
 const ATTEMPTS: u32 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Rings {
     pub plan: RingPlan,
-    /// One for each CPU.
+    /// One ring for each CPU.
     pub samples: Vec<Ring>,
-    /// They wake the reader at each new thread, so that it is counted from its first moments.
+    /// Small rings that wake the reader at each new thread, so that it is counted from its start.
     pub births: Vec<Ring>,
     /// `ulimit -l` is too small to hold the rings, and the job has less to lock because of them.
     pub takes_from_job: bool,
@@ -40,14 +45,15 @@ fn map_on_each_cpu(
 }
 
 impl Rings {
-    /// `rate` is the samples a second on each CPU.
+    /// Maps rings for `rate` samples a second on each CPU.
     pub fn map(machine: &Machine, rate: u32, wants_births: bool) -> Result<Self, Error> {
         setrlimit(Resource::RLIMIT_MEMLOCK, machine.own_lock, machine.own_lock).ok();
         let takes_from_job = account::rings_cost_the_job(machine);
         let birth_bytes = if wants_births { 2 * machine.page_size } else { 0 };
         let own = RingPlan::on_own_account(machine, rate, birth_bytes).filter(|_| takes_from_job);
         for plan in own.into_iter().flat_map(|plan| (0..ATTEMPTS).map(move |_| plan)) {
-            let (_fillers, before) = (account::fill_shared(machine), account::own_charge());
+            let _fillers = account::fill_shared(machine);
+            let before = account::own_charge();
             let bytes =
                 machine.cpus.len() as u64 * (plan.ring_bytes + machine.page_size + birth_bytes);
             if let Some(rings) = Self::of_plan(machine, plan, wants_births)?

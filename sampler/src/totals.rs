@@ -8,20 +8,10 @@ use std::io;
 
 use crate::Start;
 use crate::counters::CounterPlan;
-use crate::event::Event;
+use crate::event::{Event, Reading};
 
-/// A count, as the kernel has it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
-    /// The events counted.
-    pub count: u64,
-    /// Nanoseconds of CPU time during which they were to be counted.
-    pub enabled: u64,
-    /// The part of that in which the event had a counter.
-    pub running: u64,
-}
-
-/// `None` if any has lost its counter. An event for one CPU is enabled on all of them.
+/// Adds up the copies of one event for each CPU. `None` if any has lost its counter. The kernel
+/// counts each as enabled on all CPUs, so those times are not added.
 pub(crate) fn read_across_cpus<'a>(mut events: impl Iterator<Item = &'a Event>) -> Option<Reading> {
     events.try_fold(Reading::default(), |sum, event| {
         let Reading { count, enabled, running } = event.read()?;
@@ -48,7 +38,7 @@ impl ThreadCounts {
         (0..).zip(&self.0).filter_map(|(number, event)| Some((number, event.read()?)))
     }
 
-    /// Starts or stops them.
+    /// Starts or stops all the events.
     pub fn switch(&self, is_on: bool) {
         self.0.iter().for_each(|event| event.switch(is_on));
     }

@@ -13,7 +13,8 @@ pub struct ImageAddress(pub u64);
 pub struct Frame {
     /// The image that holds the code.
     pub image: ImageId,
-    /// The running instruction, or for a caller the last byte of its call. 0 without an ELF file.
+    /// The running instruction, or for a caller the last byte of its call. It is 0 in code that has
+    /// no ELF file.
     pub address: ImageAddress,
 }
 

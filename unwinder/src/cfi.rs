@@ -1,4 +1,8 @@
-//! An image's call frame information, from `.eh_frame` and `.debug_frame`.
+//! An image's call frame information (CFI), from `.eh_frame` and `.debug_frame`.
+//!
+//! Each function has an entry, and each entry describes a table with a row for every run of
+//! instructions that share a rule. The entries are indexed once. A row is worked out when asked
+//! for.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +16,8 @@ use crate::ElfFile;
 use crate::arch::native::{GENERAL_COUNT, LINK};
 use crate::rule::{Cfa, Rule, Saved};
 
-/// It only adds the operation that marks a return address as signed, which x86-64 has no use for.
+/// This adds only the operation that marks a return address as signed. x86-64 never uses it, so the
+/// setting serves both architectures.
 const VENDOR: Vendor = Vendor::AArch64;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -115,17 +120,18 @@ impl CallFrameInfo {
         })
     }
 
-    /// The function around `address`, or the whole stretch of undescribed code around it.
+    /// The function around `address`, or else the gap between the entries around it.
     pub fn extent(&self, address: u64) -> Range<u64> {
         self.find(address).map_or_else(|gap| gap, |entry| entry.addresses.clone())
     }
 
-    /// The function around `address`, if it is described.
+    /// The function around `address`, if it has an entry.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         self.find(address).ok().map(|entry| entry.addresses.clone())
     }
 
-    /// `None` where no entry covers `address`. Only for an image of this machine's kind.
+    /// The row that covers `address`, if there is one. The image must be of the native
+    /// architecture.
     pub fn row(&self, address: u64) -> Option<gimli::Result<Row>> {
         let entry = self.find(address).ok()?;
         Some(match entry.table {

@@ -36,10 +36,10 @@ pub(crate) type Parsed<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<Fil
 /// Why a file cannot serve as an image.
 #[derive(Debug, thiserror::Error)]
 pub enum ElfError {
-    /// It cannot be read.
+    /// The file cannot be read.
     #[error("{0}")]
     Io(#[from] io::Error),
-    /// It is cut, damaged or of another kind.
+    /// The file is cut short, damaged or of another kind.
     #[error("damaged, or not a 64-bit ELF file ({0})")]
     Format(String),
 }
@@ -98,7 +98,7 @@ impl ElfFile {
         Self::new(File::open(path)?)
     }
 
-    /// For an image that is not a file of its own.
+    /// Opens an image that has no file of its own, such as the vdso.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ElfError> {
         let memory = memfd_create(c"image", MFdFlags::MFD_CLOEXEC).map_err(io::Error::from)?;
         let file = File::from(memory);
@@ -108,15 +108,17 @@ impl ElfFile {
 
     /// Reads the headers of `file`.
     fn new(file: File) -> Result<Self, ElfError> {
-        let (length, file) = (file.metadata()?.len(), Arc::new(file));
+        let length = file.metadata()?.len();
+        let file = Arc::new(file);
         let cache = ReadCache::new(FileCursor::new(file.clone()));
         let header = FileHeader64::<object::Endianness>::parse(&cache)?;
         let endian = header.endian()?;
         let (mut code, mut build_id, mut sections) = (Vec::new(), None, Vec::new());
-        // What runs is all in the segments. A program whose sections are cut off runs too.
+        // The segments come first, since a program still runs when its sections are cut off.
         let segments = header.program_headers(endian, &cache)?;
         for segment in segments {
-            let (start, (file_offset, _)) = (segment.p_vaddr(endian), segment.file_range(endian));
+            let start = segment.p_vaddr(endian);
+            let (file_offset, _) = segment.file_range(endian);
             if segment.p_type(endian) == PT_LOAD && segment.p_flags(endian).contains(PF_X) {
                 code.push(CodeSegment {
                     addresses: start..start.saturating_add(segment.p_memsz(endian)),
@@ -144,17 +146,16 @@ impl ElfFile {
         if sections.is_empty() {
             sections = sections_from_segments(segments, endian, &cache);
         }
-        let (entry, has_fixed_address) = (header.e_entry(endian), header.e_type(endian) == ET_EXEC);
         let has_data = segments.iter().any(|segment| segment.p_flags(endian).contains(PF_W));
-        let instruction_set = arch::of_machine(header.e_machine(endian));
+        let instruction_set = arch::of_elf_header(header.e_machine(endian));
         Ok(Self {
             file: ImageFile::new(file),
             length,
             code,
             sections,
             build_id,
-            entry,
-            has_fixed_address,
+            entry: header.e_entry(endian),
+            has_fixed_address: header.e_type(endian) == ET_EXEC,
             has_data,
             is_program: OnceLock::new(),
             instruction_set,
@@ -188,7 +189,7 @@ impl ElfFile {
 
     /// Whether this is a program, as opposed to a library, the loader included.
     pub fn is_program(&self) -> bool {
-        // libc has an entry point and an interpreter, but only programs have a debugger's slot.
+        // libc has an entry point and an interpreter too, but only programs have `DT_DEBUG`.
         const DT_DEBUG: u64 = 21;
         *self.is_program.get_or_init(|| self.has_fixed_address || self.has_dynamic_entry(DT_DEBUG))
     }
@@ -198,8 +199,8 @@ impl ElfFile {
         dynamic.chunks_exact(16).any(|entry| entry[..8] == tag.to_le_bytes())
     }
 
-    /// The symbols whose names match, each with its address unless
-    /// it is imported. Only a program's own symbol table is searched beside the dynamic one.
+    /// The symbols whose names match, each with its address unless it is imported. A library is
+    /// searched only if one of its dynamic symbols may match.
     pub fn symbols_like(
         &self,
         pattern: &regex::bytes::Regex,
@@ -220,17 +221,18 @@ impl ElfFile {
         found.unwrap_or_default()
     }
 
-    /// Whether `address`, in a function or gap of this `extent`, is where processes start.
+    /// Whether `address` is in the code at which a process starts. `extent` is the function around
+    /// it, or the gap between functions.
     pub(crate) fn is_entry_code(&self, address: u64, extent: Range<u64>) -> bool {
-        // Old linkers give libraries and the vdso an entry point too. But the loader needs no
-        // other library, and the vdso has no data.
+        // A program and the loader start processes. Old linkers give libraries and the vdso an
+        // entry point too, but the loader needs no other library and, unlike the vdso, has data.
         const DT_NEEDED: u64 = 1;
         address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
             && extent.contains(&self.entry)
             && (self.is_program() || self.has_data && !self.has_dynamic_entry(DT_NEEDED))
     }
 
-    /// `None` for code of a kind that is not decoded.
+    /// `None` for an architecture that is not supported.
     pub(crate) fn instruction_set(&self) -> Option<&'static dyn InstructionSet> {
         self.instruction_set
     }
@@ -307,7 +309,7 @@ impl ElfFile {
     }
 }
 
-/// The two sections that a walk needs, as the loader and C++ exceptions find them.
+/// Finds `.dynamic` and `.eh_frame` without section headers, as the loader and C++ exceptions do.
 fn sections_from_segments(
     segments: &[ProgramHeader64<Endianness>],
     endian: Endianness,
@@ -315,8 +317,8 @@ fn sections_from_segments(
 ) -> Vec<Section> {
     let of_kind = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
     let rest_of = |name: &str, segment: &ProgramHeader64<Endianness>, start: u64| {
-        let (skipped, (offset, size)) =
-            (start.checked_sub(segment.p_vaddr(endian))?, segment.file_range(endian));
+        let skipped = start.checked_sub(segment.p_vaddr(endian))?;
+        let (offset, size) = segment.file_range(endian);
         let (offset, size) = (offset.checked_add(skipped)?, size.checked_sub(skipped)?);
         let stored = CompressedFileRange {
             format: CompressionFormat::None,

@@ -15,9 +15,9 @@ const SPARE_DESCRIPTORS: u64 = 256;
 
 #[derive(Debug)]
 pub(crate) enum ImageFile {
-    /// It can still be read after it has been deleted.
+    /// An open file, which can still be read after it has been deleted.
     Held(Arc<File>),
-    /// It is opened for each read, as long as the same file is at this path.
+    /// A path that is opened for each read, as long as it has this device and inode.
     At(PathBuf, (u64, u64)),
 }
 

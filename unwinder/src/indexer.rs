@@ -1,7 +1,8 @@
 //! Reading an image's tables on another thread.
 //!
-//! A large library on a slow disk takes seconds to index, and the rings of samples last a tenth of
-//! one. So whoever needs a table asks for it here, and does something else until it is there.
+//! A large library on a slow disk takes seconds to index, and the rings of samples fill in a tenth
+//! of a second. So whoever needs a table asks for it here, and does something else until it is
+//! ready.
 
 use std::cell::OnceCell;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -20,7 +21,7 @@ pub struct Pending<T> {
 }
 
 impl Indexer {
-    /// One with a thread of its own, where the user's limits allow that.
+    /// Creates an indexer with a thread of its own, if the user's limits allow one.
     pub fn spawn() -> Self {
         let (jobs, incoming) = mpsc::channel::<Job>();
         let thread =

@@ -1,4 +1,9 @@
-//! How to get from one frame to its caller's, and applying that to registers.
+//! Unwind rules: how to get from a frame's registers to its caller's.
+//!
+//! A [`Rule`] has the form that DWARF gives it, whether it comes from unwind information or from
+//! following machine code. It first computes the canonical frame address (CFA), which is the stack
+//! pointer that the caller had before its call. The return address and the saved registers are then
+//! found from there.
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
@@ -11,11 +16,13 @@ const EXPRESSION_STEPS: u32 = 256;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Registers {
     pub pc: u64,
-    /// No sample has it: see `walk::vectors`.
+    /// The length of SVE vectors. No sample has it, so the slow path tries the possible values.
     pub vector_length: Option<u64>,
     values: [u64; GENERAL_COUNT],
+    /// A bit for each register whose value is known.
     known: u32,
-    /// Registers that were saved out of reach. Their values are the addresses of their slots.
+    /// A bit for each register whose stack slot could not be read. Its value is the address of that
+    /// slot, so that a later read can try again.
     unread: u32,
 }
 
@@ -24,7 +31,7 @@ impl Registers {
         Self { pc, vector_length: None, values: *general, known: u32::MAX, unread: 0 }
     }
 
-    /// For a thread that is seen from outside.
+    /// The registers of a thread that is seen from outside, where no others are known.
     pub fn only(pc: u64, sp: u64) -> Self {
         let mut registers = Self { known: 0, ..Self::new(pc, &[0; GENERAL_COUNT]) };
         registers.set(SP, Ok(sp));
@@ -45,7 +52,7 @@ impl Registers {
         }
     }
 
-    /// Like `get`, with another try at a slot that was out of reach.
+    /// Like `get`, with another try at a slot that could not be read before.
     fn fetch(
         &self,
         number: u16,
@@ -69,7 +76,7 @@ impl Registers {
     }
 }
 
-/// Where the canonical frame address is: the caller's stack pointer before the call.
+/// How to compute the canonical frame address.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Cfa {
     Register {
@@ -102,8 +109,17 @@ pub(crate) struct Rule {
     pub cfa: Cfa,
     pub return_address: Saved,
     pub saved: Vec<(u16, Saved)>,
-    /// The frame above was interrupted: its address is an instruction, not a return address.
+    /// The caller was interrupted by a signal, so its address is no return address.
     pub is_signal_return: bool,
+}
+
+/// What replaces unwind information that the machine code shows to be missing or wrong.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Correction {
+    /// The code is the kernel's or the linker's, and the ABI fixes its frame.
+    Known(Rule),
+    /// The unwind information does not hold at this instruction.
+    Stale,
 }
 
 /// Why a rule gave no caller.
@@ -111,10 +127,11 @@ pub(crate) struct Rule {
 pub(crate) enum Fault {
     /// The word at this address is not available.
     Memory(u64),
-    /// It needs a register that an earlier step could not restore.
+    /// The rule needs a register that an earlier step could not restore.
     Register,
-    /// It needs the length of SVE vectors.
+    /// The rule needs the length of SVE vectors.
     VectorLength,
+    /// A DWARF expression is damaged or not supported.
     Expression,
 }
 
@@ -146,7 +163,7 @@ impl Rule {
             Cfa::Expression(ref code) => evaluate(code, None, registers, read)?,
         };
         let mut restore = |number: Option<u16>, saved: &Saved| {
-            // A word that an expression lacks must not pass for the register's own slot.
+            // `Fault::Memory` would make the missing word pass for the register's own slot.
             let mut compute = |code| match evaluate(code, Some(cfa), registers, read) {
                 Err(Fault::Memory(_)) if number.is_some() => Err(Fault::Register),
                 result => result,
@@ -168,7 +185,7 @@ impl Rule {
         let (pc, slot) = restore(None, &self.return_address)?;
         let mut caller = Registers { pc, ..*registers };
         caller.set(SP, Ok(cfa));
-        // The call has overwritten it.
+        // The call has overwritten the caller's link register.
         LINK.inspect(|&link| caller.set(link, Err(Fault::Register)));
         for (number, saved) in &self.saved {
             caller.set(*number, restore(Some(*number), saved).map(|(value, _)| value));

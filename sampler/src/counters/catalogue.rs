@@ -1,14 +1,22 @@
-//! What each name means on this host. Nothing is opened here.
+//! What each name means on this host. No event is opened here.
+//!
+//! A name is tried, in this order, as a PAPI preset, a generic event of the kernel, a raw code such
+//! as `r01c2`, fields such as `cpu/event=0x3c/`, an event that sysfs or a preset table names, and a
+//! native name of libpfm. A CPU with several kinds of core has a unit (PMU) for each, and the name
+//! is defined on all of them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use perf_event_open_sys::bindings as abi;
 
+use super::definition::{CounterError, Definition, Sum};
 use super::generic::{self, Generic};
+use super::libpfm;
+use super::list::SETS;
 use super::pmu::{self, Pmu};
 use super::presets::{self, Family};
-use super::{CounterError, Definition, Encoding, SETS, Sum, libpfm};
+use crate::encoding::Encoding;
 
 const SUGGESTIONS: usize = 4;
 
@@ -22,13 +30,13 @@ pub struct Catalogue {
     is_virtual: bool,
 }
 
-/// A name for a list of events.
+/// One row in the list of the names that can be asked for.
 pub struct Listed {
     /// What to give to `-e`.
     pub name: String,
     /// `set`, `preset`, `generic` or `sysfs`.
     pub kind: &'static str,
-    /// Empty if its source gives none.
+    /// What the event counts. Empty if its source does not say.
     pub meaning: String,
 }
 
@@ -59,7 +67,8 @@ impl Catalogue {
         let cores = pmus.iter().enumerate().filter(|(_, pmu)| pmu.is_core()).map(|(index, pmu)| {
             (index, Family::of(&pmu::cpu_identity(root, pmu).unwrap_or_default(), &pmu.name))
         });
-        let (cores, is_virtual) = (cores.collect(), pmu::is_virtual(root));
+        let cores = cores.collect();
+        let is_virtual = pmu::is_virtual(root);
         Self { pmus, cores, generic: generic::all(), meanings: presets::meanings(), is_virtual }
     }
 
@@ -68,7 +77,7 @@ impl Catalogue {
         !self.cores.is_empty()
     }
 
-    /// A sentence on this host's hardware counters.
+    /// Says whether this host's hardware counters work, for people to read.
     pub fn hardware(&self) -> String {
         match self.why_no_hardware() {
             Some(reason) => format!("no counters: {reason}"),
@@ -114,7 +123,8 @@ impl Catalogue {
             .or_else(|| self.named(name))
             .or_else(|| self.native(&lower))
             .or_else(|| {
-                presets::is_an_event_somewhere(&name.to_uppercase()).then(|| self.vendors(name))
+                presets::is_an_event_somewhere(&name.to_uppercase())
+                    .then(|| self.vendor_event(name))
             })
             .ok_or_else(|| CounterError::Unknown(self.suggest(typed)))?;
         let mut definition = found.map_err(|refusal| match refusal {
@@ -142,6 +152,7 @@ impl Catalogue {
         })
     }
 
+    /// Defines a name once for each kind of core, and fails if any kind lacks it.
     fn on_every_core(
         &self,
         canonical: &str,
@@ -179,6 +190,7 @@ impl Catalogue {
         self.generic.iter().find(|one| one.names.iter().any(|n| n.eq_ignore_ascii_case(name)))
     }
 
+    /// The event that a formula of `family` calls `name`.
     fn term(&self, pmu: &Pmu, family: &Family, name: &str) -> Result<Encoding, String> {
         if let Some(generic) = self.find_generic(name) {
             return Ok(self.generic_on(pmu, generic));
@@ -247,7 +259,8 @@ impl Catalogue {
         Ok(self.on_one_unit(name, &formula, pmu.encode(fields).map_err(Refusal::Malformed)?))
     }
 
-    fn vendors(&self, name: &str) -> Found {
+    /// An event by the vendor's name for it, as the preset tables give it.
+    fn vendor_event(&self, name: &str) -> Found {
         let name = name.to_uppercase();
         self.on_every_core(&name, |pmu, family| {
             let encoding = self.term(pmu, family, &name)?;
@@ -257,9 +270,9 @@ impl Catalogue {
 
     /// An event that sysfs names, or that a preset is made of.
     fn named(&self, name: &str) -> Option<Found> {
-        let vendors = name.to_uppercase();
-        if self.cores.iter().any(|(_, family)| family.events.contains_key(&vendors)) {
-            return Some(self.vendors(name));
+        let upper = name.to_uppercase();
+        if self.cores.iter().any(|(_, family)| family.events.contains_key(&upper)) {
+            return Some(self.vendor_event(name));
         }
         let owner = self.pmus.iter().find(|pmu| pmu.named_events().contains_key(name))?;
         if !owner.is_core() {

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as abi;
 
-use super::Encoding;
+use crate::encoding::Encoding;
 
 /// Names (the usual one first) and meaning, in the order of the kernel's numbers.
 const HARDWARE: [(&str, &str); 10] = [
@@ -17,8 +17,9 @@ const HARDWARE: [(&str, &str); 10] = [
     ("stalled-cycles-backend idle-cycles-backend", "Cycles stalled in the back end"),
     ("ref-cycles", "Cycles at the nominal clock rate"),
 ];
-/// Likewise, with the events between samples. The time that each takes in the kernel bounds their
-/// rate, and a fixed period keeps a burst's share exact. Primes keep out of step with loops.
+/// Names, meaning and the period between samples, in the order of the kernel's numbers. A fixed
+/// period is safe, since the time that each event takes in the kernel bounds their rate, and it
+/// keeps a burst's share exact. The periods are primes, to keep out of step with loops.
 const SOFTWARE: [(&str, &str, u64); 9] = [
     ("cpu-clock", "Nanoseconds on a CPU", 2_000_003),
     ("task-clock", "Nanoseconds on a CPU, by the task's clock", 2_000_003),
@@ -39,7 +40,7 @@ const CACHES: [(&str, &str); 7] = [
     ("branch", "Branch predictor"),
     ("node", "NUMA node"),
 ];
-/// For accesses, and for misses.
+/// The end of a cache event's name, for each operation: first for accesses, then for misses.
 const OPERATIONS: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
@@ -83,7 +84,8 @@ pub(super) fn happens_only_in_kernel(encoding: &Encoding) -> bool {
     encoding.is_software() && scheduler.map(u64::from).contains(&encoding.config[0])
 }
 
-/// `None` where the kernel has to find a period, since the event's rate could be anything.
+/// The period for a software event. A hardware event could have any rate, so the kernel has to find
+/// its period.
 pub(super) fn fixed_period(encoding: &Encoding) -> Option<u64> {
     let row = SOFTWARE.get(encoding.config[0] as usize).filter(|_| encoding.is_software())?;
     Some(row.2)

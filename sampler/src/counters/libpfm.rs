@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use libloading::Library;
 use perf_event_open_sys::bindings::perf_event_attr;
 
-use super::Encoding;
+use crate::encoding::Encoding;
 
 const USER_MODE: c_int = 0x08;
 const FOR_PERF_EVENT: c_int = 1;

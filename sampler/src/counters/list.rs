@@ -1,6 +1,6 @@
 //! Lists of event names, and the named sets that stand for several.
 
-/// Far more than any CPU can count usefully, even in turns.
+/// This is far more than any CPU can count usefully, even by multiplexing.
 const NAME_LIMIT: usize = 32;
 const LONGEST_NAME: usize = 200;
 

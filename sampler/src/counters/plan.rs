@@ -1,19 +1,25 @@
 //! Choosing the events of a run, by trying each on this host.
 //!
-//! Each event is opened twice: for a thread alone, and for all threads together, which is also how
-//! it is sampled. Where there are counters enough, the first kind is pinned to them and the second
-//! takes turns on the rest. That costs little but samples, whose weights are scaled to the totals.
+//! Each event is opened twice: once for each thread alone, for exact totals, and once for all
+//! threads together, which is also how it is sampled. If the CPU has enough counters, the first
+//! kind is pinned to them and the second is multiplexed on the rest. That only loses some samples,
+//! and their weights are scaled to the totals. The default events are dropped if they would prevent
+//! the pinning.
 
 use std::io;
 
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 
-use super::{Catalogue, CounterError, Definition, Encoding, SETS, generic};
-use crate::event::{Event, Pace};
+use super::catalogue::Catalogue;
+use super::definition::{CounterError, Definition};
+use super::generic;
+use super::list::SETS;
+use crate::encoding::Encoding;
+use crate::event::{Event, Interval};
 use crate::{Machine, Start};
 
-/// Counted without being asked for, and not sampled.
+/// These are counted without being asked for, and are not sampled.
 const DEFAULTS: [&str; 2] = ["cycles", "instructions"];
 /// Hardware events together take at most this many samples for each one of the clock.
 const SAMPLES_PER_TICK: u32 = 4;
@@ -21,13 +27,13 @@ const SAMPLES_PER_TICK: u32 = 4;
 /// One name that was asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counter {
-    /// As typed.
+    /// The name as it was typed.
     pub name: String,
     /// Its usual spelling.
     pub canonical: String,
     /// What it is made of.
     pub formula: String,
-    /// For each kind of core, weights and the numbers of events.
+    /// For each kind of core, a sum of terms: a weight, and an event's number in the plan.
     pub sums: Vec<Vec<(u32, u32)>>,
     /// It counts on only one kind of core, and there are others.
     pub skips_cores: bool,
@@ -40,59 +46,63 @@ pub struct Counter {
 #[derive(Debug)]
 pub(crate) struct PlannedEvent {
     pub encoding: Encoding,
-    /// `None` if it is only counted.
-    pub pace: Option<Pace>,
+    /// `None` if the event is counted but not sampled.
+    pub interval: Option<Interval>,
 }
 
 /// What a run counts on this host.
 #[derive(Debug, Default)]
 pub struct CounterPlan {
-    /// In the order asked for, then the defaults.
+    /// The counters in the order that they were asked for, then the defaults.
     pub counters: Vec<Counter>,
     /// Members of sets that this host has to do without.
     pub left_out: Vec<CounterError>,
     pub(crate) events: Vec<PlannedEvent>,
+    /// Whether each thread's own hardware events always have a counter.
     pub(crate) is_pinned: bool,
 }
 
 impl CounterPlan {
-    /// Fails only for a name that is no event. `none` turns the defaults off.
+    /// Plans the counting of `names`, where `none` turns the defaults off. Fails only for a name
+    /// that is no event.
     pub fn new(
         catalogue: &Catalogue,
         machine: &Machine,
         names: &[String],
         frequency: u32,
     ) -> Result<Self, CounterError> {
-        let (mut plan, trial) = (Self::default(), Trial { catalogue, machine });
+        let mut plan = Self::default();
+        let trial = Trial { catalogue, machine };
         let is_none = |name: &&String| name.eq_ignore_ascii_case("none");
         names
             .iter()
             .filter(|name| !is_none(name))
             .try_for_each(|name| plan.add_typed(trial, name))?;
-        let asked = (plan.counters.len(), plan.events.len());
+        let (asked_counters, asked_events) = (plan.counters.len(), plan.events.len());
         for name in DEFAULTS.iter().filter(|_| !names.iter().any(|name| is_none(&name))) {
             let definition = trial.define(name).ok().filter(|one| !plan.has_events_of(one));
             definition.map(|definition| plan.add(name, Ok(definition), false)).transpose()?;
         }
-        let hardware = plan.events.iter_mut().filter_map(|event| match &mut event.pace {
-            Some(Pace::Frequency(rate)) => Some(rate),
+        let hardware = plan.events.iter_mut().filter_map(|event| match &mut event.interval {
+            Some(Interval::Frequency(rate)) => Some(rate),
             _ => None,
         });
         let rates: Vec<_> = hardware.collect();
         let share = frequency * SAMPLES_PER_TICK / rates.len().max(1) as u32;
-        let (rate, samples_hardware) =
-            (share.min(frequency).min(highest_rate()), !rates.is_empty());
+        let rate = share.min(frequency).min(highest_rate());
+        let samples_hardware = !rates.is_empty();
         rates.into_iter().for_each(|own| *own = rate.max(1));
         plan.is_pinned = samples_hardware && plan.fits();
         if samples_hardware && !plan.is_pinned {
-            plan.counters.truncate(asked.0);
-            plan.events.truncate(asked.1);
+            plan.counters.truncate(asked_counters);
+            plan.events.truncate(asked_events);
             plan.is_pinned = plan.fits();
         }
         Ok(plan)
     }
 
-    /// For a host whose names may differ from those of the host that checked them.
+    /// Like [`Self::new`], but an unknown name becomes a counter that this host lacks. The names
+    /// were checked on the host that started the job, whose events may differ.
     pub fn tolerant(machine: &Machine, names: &[String], frequency: u32) -> Self {
         let catalogue = Catalogue::of_this_host();
         let is_known = |name: &&String| {
@@ -128,21 +138,21 @@ impl CounterPlan {
 
     /// Samples a second that hardware events add to each thread.
     pub(crate) fn sample_rate(&self) -> u32 {
-        let rates = self.events.iter().filter_map(|event| match event.pace? {
-            Pace::Frequency(rate) => Some(rate),
-            Pace::Period(_) => None,
+        let rates = self.events.iter().filter_map(|event| match event.interval? {
+            Interval::Frequency(rate) => Some(rate),
+            Interval::Period(_) => None,
         });
         rates.sum()
     }
 
     /// The most descriptors that one followed thread takes on a host of this many CPUs.
     pub fn descriptors(&self, cpus: usize) -> usize {
-        let own = self.events.iter().map(|event| 1 + event.pace.map_or(1, |_| cpus));
+        let own = self.events.iter().map(|event| 1 + event.interval.map_or(1, |_| cpus));
         own.sum::<usize>() + if self.is_sampled() { cpus } else { 0 }
     }
 
     pub(crate) fn is_sampled(&self) -> bool {
-        self.events.iter().any(|event| event.pace.is_some())
+        self.events.iter().any(|event| event.interval.is_some())
     }
 
     /// The first name that this host cannot count.
@@ -177,6 +187,7 @@ impl CounterPlan {
         });
         let (counted, lacking): (Vec<_>, Vec<_>) = found.flatten().partition(|one| one.1.is_ok());
         let mut lacking = lacking.into_iter().filter_map(|(_, definition)| definition.err());
+        // Instructions are only what the other members are divided by, so alone they make no set.
         if counted.iter().all(|(name, _)| *name == "PAPI_TOT_INS") {
             return lacking.next().map_or(Ok(()), |lack| self.add(set, Err(lack), true));
         }
@@ -204,8 +215,10 @@ impl CounterPlan {
                     .into_iter()
                     .map(|sum| sum.into_iter().map(&mut number).collect())
                     .collect();
-                let is_sampled =
-                    sums.iter().flatten().all(|term| self.events[term.1 as usize].pace.is_some());
+                let is_sampled = sums
+                    .iter()
+                    .flatten()
+                    .all(|term| self.events[term.1 as usize].interval.is_some());
                 counter = Counter { canonical, formula, sums, skips_cores, is_sampled, ..counter };
             }
         }
@@ -213,21 +226,24 @@ impl CounterPlan {
         Ok(())
     }
 
+    /// The number of an event in the plan, to which it is added if it is new.
     fn number(&mut self, encoding: Encoding, wants_samples: bool) -> u32 {
         self.position(&encoding).unwrap_or_else(|| {
-            let pace = generic::fixed_period(&encoding).map_or(Pace::Frequency(1), Pace::Period);
-            let pace =
-                Some(pace).filter(|&pace| wants_samples && Event::can_sample(&encoding, pace));
-            self.events.push(PlannedEvent { encoding, pace });
+            let interval =
+                generic::fixed_period(&encoding).map_or(Interval::Frequency(1), Interval::Period);
+            let interval = Some(interval)
+                .filter(|&interval| wants_samples && Event::can_sample(&encoding, interval));
+            self.events.push(PlannedEvent { encoding, interval });
             self.events.len() - 1
         }) as u32
     }
 
-    /// Whether all totals can be pinned, and leave a counter on which each can be sampled.
+    /// Whether all hardware events can be pinned, with a counter left over to sample any one of
+    /// them.
     fn fits(&self) -> bool {
         let is_hardware = |event: &&PlannedEvent| !event.encoding.is_software();
         let hardware = self.events.iter().filter(is_hardware);
-        hardware.clone().filter(|event| event.pace.is_some()).all(|sampled| {
+        hardware.clone().filter(|event| event.interval.is_some()).all(|sampled| {
             on_its_core(&sampled.encoding, || {
                 let beside = hardware.clone().filter(|e| e.encoding.cpus == sampled.encoding.cpus);
                 let pinned = beside.map(|event| (&event.encoding, true));
@@ -242,12 +258,14 @@ impl CounterPlan {
     }
 }
 
-/// The kernel refuses more, and lowers this limit by itself where samples are slow.
+/// The most samples a second that the kernel allows. It lowers this by itself where samples are
+/// slow.
 fn highest_rate() -> u32 {
     crate::machine::kernel_setting("perf_event_max_sample_rate").unwrap_or(u32::MAX)
 }
 
-/// A kind of core that we may not run on, the job cannot run on either.
+/// Runs `trial` on a core that can count `encoding`. If this process may not run there, neither may
+/// the job, so the trial counts as passed.
 fn on_its_core(encoding: &Encoding, trial: impl FnOnce() -> bool + Send) -> bool {
     let Some(cpus) = &encoding.cpus else { return trial() };
     let moved = || {
@@ -261,6 +279,7 @@ fn on_its_core(encoding: &Encoding, trial: impl FnOnce() -> bool + Send) -> bool
     })
 }
 
+/// Defines names, and opens their events once to see that the kernel accepts them.
 #[derive(Clone, Copy)]
 struct Trial<'a> {
     catalogue: &'a Catalogue,
@@ -271,7 +290,7 @@ impl Trial<'_> {
     fn define(self, name: &str) -> Result<Definition, CounterError> {
         let definition = self.catalogue.define(name)?;
         for (_, encoding) in definition.sums.iter().flatten() {
-            Event::of_family(encoding, 0, Start::AtExec).map_err(|error| {
+            Event::with_descendants(encoding, 0, Start::AtExec).map_err(|error| {
                 CounterError::Lacking { name: name.into(), reason: self.explain(&error, encoding) }
             })?;
         }

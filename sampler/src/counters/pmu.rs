@@ -1,10 +1,10 @@
-//! The host's counting units, as sysfs describes them.
+//! The host's performance monitoring units (PMUs), as sysfs describes them.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Encoding;
+use crate::encoding::Encoding;
 use crate::machine::parse_cpu_list;
 
 const CONFIGS: [&str; 3] = ["config", "config1", "config2"];
@@ -13,7 +13,7 @@ const CONFIGS: [&str; 3] = ["config", "config1", "config2"];
 pub(super) struct Pmu {
     pub name: String,
     pub kind: u32,
-    /// Given for one kind of core, where there can be several.
+    /// The CPUs that the unit serves. sysfs lists them where there can be several kinds of core.
     pub cpus: Option<Vec<u32>>,
     path: PathBuf,
 }
@@ -29,7 +29,7 @@ pub(super) fn parse_number(text: &str) -> Option<u64> {
     }
 }
 
-/// By lower-case name.
+/// The entries of `directory`, by their names in lower case.
 fn files_in(directory: &Path) -> BTreeMap<String, PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries
@@ -52,7 +52,7 @@ impl Pmu {
         self.name == "cpu" || self.cpus.as_ref().is_some_and(|cpus| !cpus.is_empty())
     }
 
-    /// It counts for a whole socket or device, whoever runs.
+    /// Whether the unit counts for a whole socket or device, whichever thread runs.
     pub fn is_shared(&self) -> bool {
         !self.is_core() && self.path.join("cpumask").exists()
     }
@@ -103,7 +103,8 @@ fn scatter(mut value: u64, format: &str, configs: &mut [u64; 3]) -> Option<()> {
     (value == 0).then_some(())
 }
 
-/// `GenuineIntel-6-8F`, or `arm-0x41-0xd0c`: what the preset files are chosen by.
+/// The text that preset tables are matched against, such as `GenuineIntel-6-8F` or
+/// `arm-0x41-0xd0c`.
 pub(super) fn cpu_identity(root: &Path, pmu: &Pmu) -> Option<String> {
     let cpu = pmu.cpus.iter().flatten().next().unwrap_or(&0);
     let midr = root.join(format!("sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"));

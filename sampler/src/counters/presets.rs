@@ -1,4 +1,7 @@
 //! PAPI's presets for each CPU family, from the tables in `presets/`.
+//!
+//! A table gives the encodings of a family's events, and each preset as a weighted sum of those. It
+//! can extend another table, and then lists only what differs.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +12,7 @@ macro_rules! tables {
     ($($stem:literal)*) => { &[$(($stem, include_str!(concat!("../../presets/", $stem, ".toml")))),*] };
 }
 
-/// The first that matches a core is used, so those for one kind of core lead.
+/// The first table that matches a core is used, so those for one kind of core come first.
 pub(super) const TABLES: &[(&str, &str)] = tables!(
     "intel-alderlake-e" "intel-arrowlake-e" "intel-arrowlake-p" "intel-lunarlake-e"
     "intel-meteorlake-e" "a64fx" "amd-zen2" "amd-zen3" "amd-zen4" "amd-zen5" "intel-alderlake-n"
@@ -19,7 +22,6 @@ pub(super) const TABLES: &[(&str, &str)] = tables!(
 );
 
 #[derive(Debug, Deserialize)]
-
 pub(super) struct Event {
     pub config: u64,
     #[cfg(test)]
@@ -31,6 +33,7 @@ pub(super) struct Event {
 pub(super) struct Family {
     pub name: String,
     extends: Option<String>,
+    /// A pattern for the CPUs that the table serves.
     cpus: Option<String>,
     pmu: Option<String>,
     #[cfg(test)]
@@ -38,6 +41,7 @@ pub(super) struct Family {
     pub events: BTreeMap<String, Event>,
     pub presets: BTreeMap<String, String>,
     notes: BTreeMap<String, String>,
+    /// For each preset that the family cannot count, the reason.
     pub lacks: BTreeMap<String, String>,
     #[serde(skip)]
     pub is_arm: bool,
@@ -47,7 +51,7 @@ fn parse<T: for<'a> Deserialize<'a>>(text: &str) -> T {
     toml::from_str(text).expect("the tests read every table")
 }
 
-/// What each preset means, whoever can count it.
+/// What each preset means, on any CPU.
 pub(super) fn meanings() -> BTreeMap<String, String> {
     parse(include_str!("../../presets/meanings.toml"))
 }
@@ -61,7 +65,7 @@ pub(super) fn is_an_event_somewhere(name: &str) -> bool {
 impl Family {
     pub fn of(cpu: &str, pmu: &str) -> Self {
         let serves = |text: &str| {
-            // Only the head, since every run starts with this.
+            // Only the head of each table is parsed, since this runs at every start.
             let head: Self = parse(text.split("\n[").next().unwrap_or_default());
             let pattern = head.cpus.and_then(|cpus| Regex::new(&format!("(?i)^({cpus})$")).ok());
             head.pmu.is_none_or(|own| own == pmu) && pattern.is_some_and(|p| p.is_match(cpu))
@@ -85,7 +89,8 @@ impl Family {
         family
     }
 
-    /// A preset's formula for people, and its weights and events. Or why this family lacks it.
+    /// A preset's formula for people to read, and its weights and events. The error says why this
+    /// family lacks the preset.
     pub fn preset(
         &self,
         name: &str,

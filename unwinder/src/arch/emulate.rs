@@ -1,8 +1,12 @@
 //! A rule for code that has no unwind information, found by following it to its return.
 //!
 //! Hand-written kernels keep the old stack pointer wherever they like, but each must restore it
-//! before it returns. Tracking values as "what a register holds now, plus a constant" along any one
-//! path to a return shows where the return address and the saved registers are.
+//! before it returns. So the code is run symbolically from the sampled instruction, with each value
+//! tracked as "what a register or a word of memory holds now, plus a constant". Any one path to a
+//! return then shows where the return address and the saved registers are.
+//!
+//! Paths are tried depth first, and no instruction is run twice, so loops end. If no path returns,
+//! one that ends in an indirect jump is taken for a tail call.
 
 use rustc_hash::FxHashSet;
 
@@ -10,10 +14,10 @@ use crate::rule::{Cfa, Rule, Saved};
 
 /// OpenBLAS's longest way out is a few thousand instructions.
 const INSTRUCTION_LIMIT: usize = 50_000;
-/// Untried branches that are remembered.
+/// At most this many untried branches are remembered.
 const BRANCH_LIMIT: usize = 256;
 
-/// Something that exists at the sampled instruction.
+/// What a value is based on, as it is at the sampled instruction.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Zero,
@@ -80,7 +84,7 @@ impl Loads {
         Some(Value { origin: Origin::Word(self.0.len() - 1), offset: 0 })
     }
 
-    /// Where `value` is now, for a frame that ends at `frame`.
+    /// Where `value` is at the sampled instruction, if the canonical frame address is `frame`.
     pub fn place(&self, value: Option<Value>, frame: Value) -> Saved {
         match value {
             Some(Value { origin: Origin::Register(now), offset: 0 }) => Saved::InRegister(now),
@@ -120,13 +124,13 @@ impl Loads {
 }
 
 /// Where a path goes after an instruction.
-pub(super) enum Flow {
-    /// To its new address.
-    Onward,
-    /// There, or to this one.
+pub(super) enum Outcome {
+    /// The path goes on at its new address.
+    Continue,
+    /// The path goes on either at its new address or at this one.
     Fork(u64),
     Return(Option<Rule>),
-    /// Through a pointer. The rule holds if that is a tail call.
+    /// The path jumps through a pointer. The rule holds if that is a tail call.
     IndirectJump(Option<Rule>),
     DeadEnd,
 }
@@ -134,7 +138,7 @@ pub(super) enum Flow {
 /// Follows the code at `address` to a return. `step` runs one instruction of a path.
 pub(super) fn follow<const N: usize>(
     address: u64,
-    mut step: impl FnMut(&mut Path<N>, &mut Loads) -> Flow,
+    mut step: impl FnMut(&mut Path<N>, &mut Loads) -> Outcome,
 ) -> Option<Rule> {
     let start = |number| Some(Value { origin: Origin::Register(number as u16), offset: 0 });
     let mut untried = vec![Path { address, registers: std::array::from_fn(start), stores: vec![] }];
@@ -142,8 +146,8 @@ pub(super) fn follow<const N: usize>(
     while let Some(mut path) = untried.pop() {
         while seen.len() < INSTRUCTION_LIMIT && seen.insert(path.address) {
             match step(&mut path, &mut loads) {
-                Flow::Onward => {}
-                Flow::Fork(target) => {
+                Outcome::Continue => {}
+                Outcome::Fork(target) => {
                     if untried.len() == BRANCH_LIMIT {
                         untried.remove(0);
                     }
@@ -151,12 +155,12 @@ pub(super) fn follow<const N: usize>(
                     untried.push(Path { address: path.address.min(target), ..path.clone() });
                     path.address = path.address.max(target);
                 }
-                Flow::Return(Some(rule)) => return Some(rule),
-                Flow::IndirectJump(rule) => {
+                Outcome::Return(Some(rule)) => return Some(rule),
+                Outcome::IndirectJump(rule) => {
                     by_tail_call = by_tail_call.or(rule);
                     break;
                 }
-                Flow::Return(None) | Flow::DeadEnd => break,
+                Outcome::Return(None) | Outcome::DeadEnd => break,
             }
         }
     }

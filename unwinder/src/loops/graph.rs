@@ -1,13 +1,13 @@
-//! A function's flow of control, as blocks and the ways between them.
+//! A function's control-flow graph: its basic blocks and the edges between them.
 
 use std::ops::Range;
 
-use super::{Flow, Operation};
+use super::operation::{Flow, Operation};
 use crate::arch::Target;
 
 pub struct Graph<'a> {
     all: &'a [Operation],
-    /// Positions among the operations. The first is the entry.
+    /// Each block is a range of indices into the operations. The first block is the entry.
     pub blocks: Vec<Range<usize>>,
     pub successors: Vec<Vec<usize>>,
 }
@@ -25,6 +25,7 @@ impl<'a> Graph<'a> {
         let mut blocks = Vec::<Range<usize>>::new();
         // Whether the code before can run on into this instruction.
         let mut is_reached = true;
+        // For each block, whether the code before it can run on into it.
         let mut is_entered = Vec::new();
         for (index, operation) in all.iter().enumerate() {
             let before = index.checked_sub(1).map(|before| all[before].flow);
@@ -72,8 +73,8 @@ impl<'a> Graph<'a> {
         &self.all[self.blocks[block].clone()]
     }
 
-    /// Ends the flow at each call that `is_final`, if other ways lead to the code behind it, and
-    /// returns whether there was any.
+    /// Removes the edge after each call that `is_final`, if other edges lead to the code behind it.
+    /// Returns whether any was removed.
     pub fn cut_after_calls(&mut self, mut is_final: impl FnMut(usize, Target) -> bool) -> bool {
         let mut ways_in = vec![0; self.blocks.len()];
         self.successors.iter().flatten().for_each(|&block| ways_in[block] += 1);

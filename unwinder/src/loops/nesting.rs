@@ -1,17 +1,26 @@
 //! The loops of a graph, found in one depth-first search, also those with several entries.
 //!
-//! The method is from Wei, Mao, Zou and Chen, "A New Algorithm for Identifying Loops in
-//! Decompilation" (2007).
+//! An edge back to a block on the search's path makes that block the *header* of a loop. Each block
+//! keeps a link to the innermost header around it, and a block that can reach a loop whose header
+//! is still on the path joins that loop. The method is from Wei, Mao, Zou and Chen, "A New
+//! Algorithm for Identifying Loops in Decompilation" (2007).
+
+#[derive(Clone, Copy)]
+pub struct Loop {
+    /// The block through which the search entered the loop.
+    pub header: usize,
+    /// The index of the loop around this one, which is lower than its own.
+    pub parent: Option<usize>,
+}
 
 pub struct Nesting {
-    /// For each block, a position in `loops`.
+    /// For each block, the index of the innermost loop around it.
     pub innermost: Vec<Option<usize>>,
-    /// Each one's first block, and the loop around it, which comes earlier.
-    pub loops: Vec<(usize, Option<usize>)>,
+    pub loops: Vec<Loop>,
 }
 
 struct Search {
-    /// For each block, the first block of the innermost loop around it other than its own.
+    /// For each block, the header of the innermost loop around it, other than the block itself.
     header: Vec<Option<usize>>,
     /// For each block on the present path, its place there from 1, and otherwise 0.
     depth: Vec<usize>,
@@ -43,10 +52,11 @@ impl Nesting {
     pub fn of(successors: &[Vec<usize>]) -> Self {
         let count = successors.len();
         let mut search = Search { header: vec![None; count], depth: vec![0; count] };
-        let (mut order, mut is_seen, mut is_header) =
-            (Vec::new(), vec![false; count], vec![false; count]);
-        // Handlers of exceptions are roots of their own.
+        let mut order = Vec::new();
+        let (mut is_seen, mut is_header) = (vec![false; count], vec![false; count]);
+        // Each block on the path, with the next of its edges to try.
         let mut path = Vec::<(usize, usize)>::new();
+        // No edge leads to an exception handler, so any block can be a root.
         for root in 0..count {
             path.extend((!is_seen[root]).then_some((root, 0)));
             while let Some(&(block, edge)) = path.last() {
@@ -73,14 +83,21 @@ impl Nesting {
             let around = search.header[block].and_then(|header| nesting.innermost[header]);
             nesting.innermost[block] =
                 if is_header[block] { Some(nesting.loops.len()) } else { around };
-            nesting.loops.extend(is_header[block].then_some((block, around)));
+            nesting
+                .loops
+                .extend(is_header[block].then_some(Loop { header: block, parent: around }));
         }
         nesting
     }
 
+    /// The loop `innermost` and those around it, from the inside out.
+    pub fn around(&self, innermost: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(innermost, |&inner| self.loops[inner].parent)
+    }
+
+    /// Whether `block` is in the loop `outer`, at any depth.
     pub fn holds(&self, outer: usize, block: usize) -> bool {
-        std::iter::successors(self.innermost[block], |&inner| self.loops[inner].1)
-            .any(|one| one == outer)
+        self.around(self.innermost[block]).any(|one| one == outer)
     }
 }
 
@@ -117,7 +134,7 @@ mod tests {
             let nesting = Nesting::of(&graph);
             for block in 0..graph.len() {
                 prop_assert_eq!(nesting.innermost[block].is_some(), reaches(&graph, block, block, |_| true));
-                for (index, &(header, _)) in nesting.loops.iter().enumerate() {
+                for (index, &Loop { header, .. }) in nesting.loops.iter().enumerate() {
                     let within = |other| nesting.holds(index, other);
                     prop_assert!(!within(block) || reaches(&graph, block, header, within));
                     prop_assert!(!within(block) || reaches(&graph, header, block, within));

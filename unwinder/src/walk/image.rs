@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
 use crate::arch::native::{self, FastRegisters, FastRow, FastStepper, Instructions};
-use crate::arch::{Correction, Disassembly, InstructionSet, Target};
+use crate::arch::{Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
-use crate::rule::{Rule, Saved};
+use crate::rule::{Correction, Rule, Saved};
 use crate::{ElfFile, Indexer, Pending};
 
 /// Functions that wrap a system call are small, so no larger one is searched for a system call.

@@ -1,4 +1,4 @@
-//! Hosts that are only a tree of files.
+//! Tests on made-up hosts, each of which is a tree of files.
 
 use std::fs;
 

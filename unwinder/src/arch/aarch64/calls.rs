@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use super::decode::{Instruction, Transfer};
-use crate::arch::{Code, InstructionSet, ReadCode, Target};
+use crate::arch::code::{Code, ReadCode};
+use crate::arch::{InstructionSet, Target};
 
+/// The mnemonic of a system call.
+pub(crate) const SYSTEM_CALL: &str = "svc";
 /// Instructions in a PLT stub that has both `bti` and `autia1716`.
 pub(super) const LONGEST_STUB: u64 = 6;
 
@@ -21,7 +24,8 @@ impl InstructionSet for Instructions {
         }
     }
 
-    /// The ABI leaves x16 and x17 to the linker, so its stubs compute with those alone.
+    /// Runs the stub, tracking only x16 and x17: the ABI leaves those to the linker, so its stubs
+    /// use no others.
     fn stub_target(&self, start: u64, read: ReadCode) -> Option<Target> {
         let (mut code, mut held) = (Code::new(read), [Target::Unknown; 2]);
         let index = |register: u16| matches!(register, 16 | 17).then(|| usize::from(register - 16));
@@ -86,7 +90,7 @@ impl InstructionSet for Instructions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::aarch64::assembled;
+    use crate::arch::code::assembled;
 
     #[test]
     fn each_form_of_call_is_recognised_from_its_end() {

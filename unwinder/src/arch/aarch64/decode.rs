@@ -1,11 +1,12 @@
 //! What an A64 instruction does to the general registers and to the flow of control.
 //!
-//! Kernels are mostly vector code, often of extensions that no decoder crate knows. But the
-//! architecture sorts all instructions into a few groups, and only few vector ones write a general
-//! register.
+//! The walk has to know which general registers an instruction writes, for every instruction.
+//! Numerical kernels are mostly vector code, often of extensions that no decoder crate knows, and
+//! Capstone only prints them. But the architecture sorts all instructions into a few groups, and
+//! few vector instructions write a general register. So they are decoded here, by group.
 
-use super::{LR, SP};
-use crate::arch::Code;
+use super::registers::{LR, SP};
+use crate::arch::code::Code;
 
 /// A register by DWARF number, or `None` for the zero register.
 type Register = Option<u16>;
@@ -44,7 +45,7 @@ pub(super) enum Instruction {
     Jump(u64),
     ConditionalJump(u64),
     JumpTo(u16),
-    /// `None` through a register.
+    /// The target is `None` for a call through a register.
     Call(Option<u64>),
     Return(u16),
     Trap,
@@ -56,7 +57,7 @@ pub(super) struct Transfer {
     pub is_load: bool,
     /// The general registers that move, to or from consecutive places.
     pub registers: [Register; 2],
-    /// All their 64 bits move.
+    /// All 64 bits of each register move.
     pub is_whole: bool,
     pub base: u16,
     pub offset: i64,
@@ -261,7 +262,7 @@ impl Word {
                 }
                 register => overwrite(register.filter(|_| !self.is(0xff00_0000, 0xd800_0000))),
             },
-            // ld1, st1 and their kin
+            // ld1, st1 and the like
             _ if is_vector => overwrite(self.bit(23).then_some(base)),
             // Exclusive and ordered accesses, which set unused fields to 31.
             _ => {

@@ -1,9 +1,9 @@
 //! What instructions do to the values that [`follow`] tracks.
 
 use super::decode::{Instruction, Transfer};
-use super::{FP, GENERAL_COUNT, LR, SP};
-use crate::arch::emulate::{self, Flow, Loads, Value, follow};
-use crate::arch::{Code, ReadCode};
+use super::registers::{FP, GENERAL_COUNT, LR, SP};
+use crate::arch::code::{Code, ReadCode};
+use crate::arch::emulate::{self, Loads, Outcome, Value, follow};
 use crate::rule::Rule;
 
 const CALLEE_SAVED: [u16; 11] = [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, FP];
@@ -15,15 +15,15 @@ pub(crate) fn rule_from_code(address: u64, read: ReadCode) -> Option<Rule> {
     let mut code = Code::new(read);
     follow(address, |path, loads| match Instruction::at(&mut code, path.address) {
         Some(instruction) => step(instruction, path, loads),
-        None => Flow::DeadEnd,
+        None => Outcome::DeadEnd,
     })
 }
 
-fn step(instruction: Instruction, path: &mut Path, loads: &mut Loads) -> Flow {
+fn step(instruction: Instruction, path: &mut Path, loads: &mut Loads) -> Outcome {
     path.address = path.address.wrapping_add(4);
     let value = |number: u16| path.registers[usize::from(number)];
     let constant = |number| value(number)?.as_constant();
-    let way_out = |link| {
+    let exit_rule = |link| {
         let frame = value(SP)?;
         loads.rule(path, frame, loads.place(value(link), frame), &CALLEE_SAVED)
     };
@@ -48,12 +48,12 @@ fn step(instruction: Instruction, path: &mut Path, loads: &mut Loads) -> Flow {
         Instruction::Other => {}
         Instruction::Jump(to) => path.address = to,
         Instruction::Call(_) => path.call(SP, &CALLEE_SAVED),
-        Instruction::ConditionalJump(to) => return Flow::Fork(to),
-        Instruction::JumpTo(_) => return Flow::IndirectJump(way_out(LR)),
-        Instruction::Return(link) => return Flow::Return(way_out(link)),
-        Instruction::Trap => return Flow::DeadEnd,
+        Instruction::ConditionalJump(to) => return Outcome::Fork(to),
+        Instruction::JumpTo(_) => return Outcome::IndirectJump(exit_rule(LR)),
+        Instruction::Return(link) => return Outcome::Return(exit_rule(link)),
+        Instruction::Trap => return Outcome::DeadEnd,
     }
-    Flow::Onward
+    Outcome::Continue
 }
 
 fn move_words(transfer: Transfer, path: &mut Path, loads: &mut Loads) {
@@ -77,7 +77,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::arch::aarch64::assembled;
+    use crate::arch::code::assembled;
     use crate::rule::{Cfa, Saved};
 
     type Parts = (Cfa, Saved, Vec<(u16, Saved)>);

@@ -1,12 +1,21 @@
-//! Frames that unwind information leaves out or gets wrong.
+//! Frames that unwind information leaves out or gets wrong. Each is recognised by its code.
+//!
+//! - The trampoline that a signal handler returns to is left through the registers that the kernel
+//!   saved.
+//! - A PLT stub has no unwind information, and returns through x30.
+//! - glibc's lazy binding leaves the 16 bytes that the PLT pushed out of its unwind information.
+//!   The second trampoline, used under `LD_PROFILE` or `LD_AUDIT`, does so too, and is not
+//!   corrected.
+//! - Before version 15, clang's information is out of step in prologues and epilogues. There it is
+//!   dropped, and the machine code is followed instead.
 
 use super::calls::LONGEST_STUB;
 use super::decode::{Instruction, word_at};
-use super::{FP, LR, SP};
+use super::registers::{FP, LR, SP};
 use crate::ElfFile;
-use crate::arch::{Code, Correction, ReadCode};
+use crate::arch::code::{Code, ReadCode};
 use crate::cfi::Row;
-use crate::rule::{Cfa, Rule, Saved};
+use crate::rule::{Cfa, Correction, Rule, Saved};
 
 /// `mov x8, #139` and `svc #0`: the call of `rt_sigreturn` that a signal handler returns to.
 const SIGNAL_RETURN: [Option<u32>; 2] = [Some(0xd280_1168), Some(0xd400_0001)];
@@ -20,7 +29,7 @@ const RESOLVER_STARTS: [[Option<u32>; 2]; 2] =
 /// No prologue or epilogue is longer, in instructions.
 const LONGEST_PROLOGUE: u64 = 32;
 
-/// What the code at `address` says against `row`, or in its absence.
+/// The correction, if any, to the `row` at `address`, or to the lack of one.
 pub(crate) fn correction(elf: &ElfFile, address: u64, row: Option<&Row>) -> Option<Correction> {
     let is_stub = row.is_none() && elf.stub_section(address).is_some();
     correct(address, row, is_stub, &|address, buffer| elf.read_code(address, buffer))
@@ -28,7 +37,7 @@ pub(crate) fn correction(elf: &ElfFile, address: u64, row: Option<&Row>) -> Opti
 
 fn correct(address: u64, row: Option<&Row>, is_stub: bool, read: ReadCode) -> Option<Correction> {
     let mut code = Code::new(read);
-    // One read serves all that follows.
+    // This fills the cache for all the reads below.
     code.bytes_at(address.saturating_sub(4 * LONGEST_PROLOGUE), 1);
     // A caller's address is the last byte of its call, so only an interrupted one is aligned.
     let (is_interrupted, next) = (address.is_multiple_of(4), address.checked_next_multiple_of(4)?);
@@ -41,7 +50,7 @@ fn correct(address: u64, row: Option<&Row>, is_stub: bool, read: ReadCode) -> Op
     if is_stub {
         let mut words = before(LONGEST_STUB - 2).map(|at| word_at(&mut code, at));
         let pushed = if words.any(|word| word == Some(LAZY_BINDING_PUSH)) { 16 } else { 0 };
-        return Some(Correction::Known(way_out(pushed, Saved::InRegister(LR), Vec::new())));
+        return Some(Correction::Known(frame_rule(pushed, Saved::InRegister(LR), Vec::new())));
     }
     if let Some(rule) = row.and_then(|row| resolver_rule(address, &row.rule, &mut code)) {
         return Some(Correction::Known(rule));
@@ -70,10 +79,10 @@ fn resolver_rule(address: u64, described: &Rule, code: &mut Code) -> Option<Rule
         (Saved::InRegister(LR), 0) if is_first() => (16, Saved::InRegister(LR)),
         _ => return None,
     };
-    Some(way_out(frame_size, return_address, Vec::new()))
+    Some(frame_rule(frame_size, return_address, Vec::new()))
 }
 
-fn way_out(frame_size: i64, return_address: Saved, saved: Vec<(u16, Saved)>) -> Rule {
+fn frame_rule(frame_size: i64, return_address: Saved, saved: Vec<(u16, Saved)>) -> Rule {
     let cfa = Cfa::Register { number: SP, offset: frame_size };
     Rule { cfa, return_address, saved, is_signal_return: false }
 }
@@ -82,11 +91,11 @@ fn way_out(frame_size: i64, return_address: Saved, saved: Vec<(u16, Saved)>) -> 
 fn signal_rule() -> Rule {
     let slot = |index| Saved::AtCfa(SIGNAL_REGISTERS + 8 * i64::from(index));
     let saved = (0..=SP).map(|number| (number, slot(number))).collect();
-    Rule { is_signal_return: true, ..way_out(0, slot(SP + 1), saved) }
+    Rule { is_signal_return: true, ..frame_rule(0, slot(SP + 1), saved) }
 }
 
-/// The ways out of an unknown frame whose return address is in `slot`, or else still in x30.
-/// Neither tells where the frame ends.
+/// The possible rules for an unknown frame whose return address is in `slot`, or else still in x30.
+/// Neither tells where the frame ends, so there is one for each likely size.
 pub(crate) fn guesses(
     slot: Option<u64>,
     sp: u64,
@@ -104,7 +113,7 @@ pub(crate) fn guesses(
     let rule = |end: u64| {
         let at = |slot: u64| Saved::AtCfa(slot.wrapping_sub(end) as i64);
         let saved = record.map(|record| (FP, at(record))).into_iter().collect();
-        way_out(end.wrapping_sub(sp) as i64, slot.map_or(Saved::InRegister(LR), at), saved)
+        frame_rule(end.wrapping_sub(sp) as i64, slot.map_or(Saved::InRegister(LR), at), saved)
     };
     by_pointer.chain(by_trial).filter(|&end| end >= least).map(rule).collect()
 }
@@ -112,7 +121,7 @@ pub(crate) fn guesses(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::aarch64::assembled;
+    use crate::arch::code::assembled;
 
     #[test]
     fn the_signal_trampoline_is_known_from_its_code() {
@@ -132,7 +141,7 @@ mod tests {
         let nop = 0xd503_201f;
         let plt = assembled(0, &[&[LAZY_BINDING_PUSH], &stub[..], &[nop; 3], &stub].concat());
         for (index, size) in [(0, 0), (1, 16), (4, 16), (8, 0), (11, 0)] {
-            let expected = Correction::Known(way_out(size, Saved::InRegister(LR), Vec::new()));
+            let expected = Correction::Known(frame_rule(size, Saved::InRegister(LR), Vec::new()));
             assert_eq!(correct(4 * index, None, true, &plt), Some(expected), "{index}");
         }
     }
@@ -146,8 +155,8 @@ mod tests {
             0xa8c1_7bf1, // ldp x17, x30, [sp], #16
             0xd61f_0200, // br x16
         ];
-        let in_link = |size| way_out(size, Saved::InRegister(LR), Vec::new());
-        let stored = |size, slot| way_out(size, Saved::AtCfa(slot), Vec::new());
+        let in_link = |size| frame_rule(size, Saved::InRegister(LR), Vec::new());
+        let stored = |size, slot| frame_rule(size, Saved::AtCfa(slot), Vec::new());
         for (start, described, truth) in [
             (0, in_link(0), Some(in_link(16))),
             (4, stored(0, 8), Some(stored(16, -8))),
@@ -157,7 +166,7 @@ mod tests {
             // Rows that are right, or of other code, stay as they are.
             (8, stored(224, -8), None),
             (16, in_link(0), None),
-            (8, way_out(16, Saved::AtCfa(8), vec![(FP, Saved::AtCfa(0))]), None),
+            (8, frame_rule(16, Saved::AtCfa(8), vec![(FP, Saved::AtCfa(0))]), None),
         ] {
             let row = Row { start, rule: described, in_eh_frame: true };
             let found = correct(start, Some(&row), false, &assembled(0, &resolver));
@@ -180,7 +189,7 @@ mod tests {
         let is_stale = |index: &u64| {
             let (start, number) = if *index < 3 { (0, SP) } else { (12, FP) };
             let cfa = Cfa::Register { number, offset: 0 };
-            let rule = Rule { cfa, ..way_out(0, Saved::InRegister(LR), Vec::new()) };
+            let rule = Rule { cfa, ..frame_rule(0, Saved::InRegister(LR), Vec::new()) };
             let row = Row { start, rule, in_eh_frame: true };
             correct(4 * index, Some(&row), false, &assembled(0, &function)).is_some()
         };

@@ -4,13 +4,14 @@ use capstone::Capstone;
 use capstone::arch::BuildsCapstone;
 use capstone::arch::arm64::ArchMode;
 
+use super::calls::Instructions;
 use super::decode::{Instruction, Transfer};
-use super::{FP, Instructions, SP};
+use super::registers::{FP, SP};
 use crate::arch::{Disassembly, Target};
 use crate::loops::{Architecture, Flow, Marks, Operation, Width, Work};
 
 const NOP: u32 = 0xd503_201f;
-/// Scalar code uses these on whole registers too.
+/// Scalar code uses these on whole registers too, so they do not show that code is vectorised.
 const REARRANGING: [&str; 20] = [
     "mov", "mvn", "fmov", "dup", "ins", "umov", "smov", "orr", "and", "eor", "bi", "bsl", "ext",
     "zip", "uzp", "trn", "tb", "rev", "sel", "last",
@@ -32,7 +33,7 @@ fn text_of(address: u64, word: u32) -> Option<String> {
     })
 }
 
-/// For an instruction that uses vector or floating-point registers.
+/// Classifies an instruction that uses vector or floating-point registers, by its text.
 fn work_of(text: &str, is_scalable: bool) -> (Work, Marks) {
     let (name, operands) = text.split_once(' ').unwrap_or((text, ""));
     let (registers, address) = operands.split_once(", [").unwrap_or((operands, ""));

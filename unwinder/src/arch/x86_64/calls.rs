@@ -2,30 +2,22 @@
 
 use std::ops::Range;
 
-use iced_x86::{FlowControl, Instruction, Mnemonic};
+use iced_x86::{FlowControl, Mnemonic};
 
-use super::{decode, instruction_at};
-use crate::arch::{Code, InstructionSet, ReadCode, Target};
+use super::decode::{decode, instruction_at, target_of};
+use crate::arch::code::{Code, ReadCode};
+use crate::arch::{InstructionSet, Target};
 
-pub(super) fn target_of(instruction: &Instruction) -> Target {
-    match instruction.flow_control() {
-        FlowControl::IndirectCall | FlowControl::IndirectBranch => {
-            if instruction.is_ip_rel_memory_operand() {
-                Target::Slot(instruction.ip_rel_memory_address())
-            } else {
-                Target::Unknown
-            }
-        }
-        _ => Target::Direct(instruction.near_branch_target()),
-    }
-}
+/// The mnemonic of a system call.
+pub(crate) const SYSTEM_CALL: &str = "syscall";
 
 #[derive(Debug)]
 pub(crate) struct Instructions;
 
 impl InstructionSet for Instructions {
     fn call_before(&self, return_address: u64, read: ReadCode) -> Option<Target> {
-        // The longer, more telling encodings first: a direct call can end like `call *%rax`.
+        // Instructions vary in length, so each length of a call is tried. The encodings that chance
+        // is least likely to produce come first: a direct call can end like `call *%rax`.
         [5, 6, 2, 3, 4, 7].into_iter().find_map(|length| {
             let start = return_address.checked_sub(length as u64)?;
             let mut bytes = [0; 7];
@@ -82,7 +74,7 @@ fn stub_slot(mut address: u64, read: ReadCode) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::loaded_at;
+    use crate::arch::code::loaded_at;
 
     #[test]
     fn each_form_of_call_is_recognised_from_its_end() {

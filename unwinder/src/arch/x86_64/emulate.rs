@@ -4,9 +4,10 @@ use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::{FP, GENERAL_COUNT, SP, instruction_at};
-use crate::arch::emulate::{self, Flow, Loads, Value, follow};
-use crate::arch::{Code, ReadCode};
+use super::decode::instruction_at;
+use super::registers::{FP, GENERAL_COUNT, SP};
+use crate::arch::code::{Code, ReadCode};
+use crate::arch::emulate::{self, Loads, Outcome, Value, follow};
 use crate::rule::{Rule, Saved};
 
 const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
@@ -18,22 +19,24 @@ pub(crate) fn rule_from_code(address: u64, read: ReadCode) -> Option<Rule> {
     let (mut code, mut info) = (Code::new(read), InstructionInfoFactory::new());
     follow(address, |path: &mut Path, loads| {
         let Some(instruction) = instruction_at(&mut code, path.address) else {
-            return Flow::DeadEnd;
+            return Outcome::DeadEnd;
         };
         path.address = instruction.next_ip();
-        let way_out = || {
+        let exit_rule = || {
             let frame = path.registers[usize::from(SP)]?.plus(8);
             loads.rule(path, frame, Saved::AtCfa(-8), &CALLEE_SAVED)
         };
         match instruction.flow_control() {
-            FlowControl::Return => return Flow::Return(way_out()),
-            FlowControl::IndirectBranch => return Flow::IndirectJump(way_out()),
-            FlowControl::ConditionalBranch => return Flow::Fork(instruction.near_branch_target()),
-            FlowControl::Exception | FlowControl::Interrupt => return Flow::DeadEnd,
+            FlowControl::Return => return Outcome::Return(exit_rule()),
+            FlowControl::IndirectBranch => return Outcome::IndirectJump(exit_rule()),
+            FlowControl::ConditionalBranch => {
+                return Outcome::Fork(instruction.near_branch_target());
+            }
+            FlowControl::Exception | FlowControl::Interrupt => return Outcome::DeadEnd,
             FlowControl::UnconditionalBranch => path.address = instruction.near_branch_target(),
             _ => execute(&instruction, path, loads, &mut info),
         }
-        Flow::Onward
+        Outcome::Continue
     })
 }
 
@@ -117,7 +120,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::arch::loaded_at;
+    use crate::arch::code::loaded_at;
     use crate::rule::Cfa;
 
     const RBX: u16 = 3;
@@ -166,10 +169,10 @@ mod tests {
 
         #[test]
         fn bytes_without_a_way_out_give_no_rule(code in prop::collection::vec(any::<u8>(), 0..200)) {
-            let way_out = |byte: &u8| matches!(byte, 0xc2 | 0xc3 | 0xca | 0xcb | 0xcf | 0xff | 0x0f);
+            let is_way_out = |byte: &u8| matches!(byte, 0xc2 | 0xc3 | 0xca | 0xcb | 0xcf | 0xff | 0x0f);
             let rule = rule_from_code(0, &loaded_at(0, &code));
-            prop_assert!(rule.is_none() || code.iter().any(way_out));
-            let closed: Vec<u8> = code.into_iter().filter(|byte| !way_out(byte)).collect();
+            prop_assert!(rule.is_none() || code.iter().any(is_way_out));
+            let closed: Vec<u8> = code.into_iter().filter(|byte| !is_way_out(byte)).collect();
             prop_assert_eq!(rule_from_code(0, &loaded_at(0, &closed)), None);
         }
     }

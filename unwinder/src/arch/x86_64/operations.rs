@@ -7,13 +7,13 @@ use iced_x86::{
     Register,
 };
 
-use super::Instructions;
-use super::calls::target_of;
+use super::calls::Instructions;
+use super::decode::target_of;
 use crate::arch::{Disassembly, Target};
 use crate::loops::{Architecture, Flow, Marks, Operation, Width, Work};
 
 const COPIES: [&str; 7] = ["mov", "lddqu", "maskmov", "pmaskmov", "pmov", "compress", "expand"];
-/// Scalar code uses these on whole registers too.
+/// Scalar code uses these on whole registers too, so they do not show that code is vectorised.
 const REARRANGING: [&str; 17] = [
     "and",
     "xor",
@@ -39,12 +39,13 @@ const REARRANGING: [&str; 17] = [
 enum Kind {
     Copy,
     Rearranging,
-    /// On so many bits.
+    /// Arithmetic on one number of so many bits.
     Scalar(u32),
     Packed,
 }
 
-/// There are over a thousand mnemonics, but their names follow a few rules.
+/// Classifies a mnemonic by its name. There are over a thousand, but their names follow a few
+/// rules.
 fn meaning(mnemonic: Mnemonic) -> (Kind, Marks) {
     static KNOWN: [OnceLock<(Kind, Marks)>; 2048] = [const { OnceLock::new() }; 2048];
     *KNOWN[mnemonic as usize % KNOWN.len()].get_or_init(|| {

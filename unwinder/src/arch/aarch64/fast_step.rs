@@ -3,7 +3,7 @@
 //! framehop cannot read the unwind information of a function that signs its return address, and
 //! would guess there. So the rows that gimli has read are followed here.
 
-use super::{FP, LR, SP, without_signature};
+use super::registers::{FP, LR, SP, without_signature};
 use crate::ElfFile;
 use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Cfa, Saved};
@@ -12,7 +12,7 @@ use crate::rule::{Cfa, Saved};
 pub(crate) struct FastRegisters {
     sp: u64,
     fp: u64,
-    /// Only the innermost frame has it.
+    /// x30, which is known only in the innermost frame.
     link: Option<u64>,
     highest_code: u64,
 }

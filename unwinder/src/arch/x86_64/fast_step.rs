@@ -8,7 +8,7 @@ use std::sync::Arc;
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 
-use super::{FP, SP};
+use super::registers::{FP, SP};
 use crate::ElfFile;
 use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Cfa, Rule, Saved};
@@ -28,26 +28,27 @@ pub(crate) struct FastRow(u32);
 
 impl FastRow {
     pub fn new(row: &Row, cfi: &CallFrameInfo) -> Option<Self> {
-        let is_followed = row.in_eh_frame && !cfi.damaged && is_plain(&row.rule);
+        let is_followed = row.in_eh_frame && !cfi.damaged && is_ordinary(&row.rule);
         u32::try_from(row.start).ok().filter(|_| is_followed).map(Self)
     }
 }
 
-fn is_plain(rule: &Rule) -> bool {
-    let frame_is_plain = match (&rule.cfa, rule.place_of(FP)) {
+fn is_ordinary(rule: &Rule) -> bool {
+    let frame_is_ordinary = match (&rule.cfa, rule.place_of(FP)) {
         (Cfa::Register { number: SP, offset }, None | Some(Saved::AtCfa(-4096..0))) => {
             (8..1 << 17).contains(offset) && offset % 8 == 0
         }
         (Cfa::Register { number: FP, offset: 16 }, Some(Saved::AtCfa(-16))) => true,
         _ => false,
     };
-    frame_is_plain
+    frame_is_ordinary
         && rule.place_of(SP).is_none()
         && rule.return_address == Saved::AtCfa(-8)
         && !rule.is_signal_return
 }
 
-/// Works in one image's own addresses, so all processes share it and its cache never goes stale.
+/// Steps through the frames of one image. It works in the image's own addresses, so all processes
+/// share it and its cache never goes stale.
 pub(crate) struct FastStepper {
     unwinder: UnwinderX86_64<Arc<[u8]>>,
     cache: CacheX86_64,
