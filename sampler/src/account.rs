@@ -54,9 +54,9 @@ pub(crate) fn fill_shared(machine: &Machine) -> Vec<Ring> {
     }
 }
 
-/// Whether a ring on the shared account takes from what the job may lock. That depends on the kernel,
-/// on privilege, and on whether io_uring is allowed at all, so it is tried: with a ring that is
-/// larger than the limit, can one page still be registered?
+/// Whether a ring on the shared account takes from what the job may lock. That depends on the
+/// kernel, on privilege, and on whether io_uring is allowed at all, so it is tried: with a ring
+/// that is larger than the limit, can one page still be registered?
 pub(crate) fn rings_cost_the_job(machine: &Machine) -> bool {
     if machine.job_lock == libc::RLIM_INFINITY {
         return false;

@@ -10,7 +10,8 @@ const LARGEST_WINDOW: u64 = 65_528;
 const SMALLEST_WINDOW: u64 = 1 << 10;
 const LARGEST_RING: u64 = 4 << 20;
 const SMALLEST_RING: u64 = 16 << 10;
-/// The size of all rings together. They count as the collector's memory, so wide hosts get smaller ones.
+/// The size of all rings together. They count as the collector's memory, so wide hosts get smaller
+/// ones.
 const ALL_RINGS: u64 = 32 << 20;
 /// `ALL_RINGS` alone does not make a ring smaller than this.
 const COMFORTABLE_RING: u64 = 512 << 10;
@@ -39,8 +40,8 @@ impl RingPlan {
         Self::within(machine, allowed, frequency)
     }
 
-    /// The best plan that this process can lock by itself, beside `extra` bytes for each CPU. `None` if
-    /// its rings would be too small.
+    /// The best plan that this process can lock by itself, beside `extra` bytes for each CPU.
+    /// `None` if its rings would be too small.
     pub fn on_own_account(machine: &Machine, frequency: u32, extra: u64) -> Option<Self> {
         let allowed = (machine.own_lock / machine.cpus.len().max(1) as u64).saturating_sub(extra);
         Self::within(machine, allowed, frequency).next().filter(|plan| {

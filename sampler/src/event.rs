@@ -115,7 +115,8 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Samples, and wakes the reader, whenever `tid` or a later descendant reaches `address` on `cpu`.
+    /// Samples, and wakes the reader, whenever `tid` or a later descendant reaches `address` on
+    /// `cpu`.
     pub fn breakpoint(address: u64, tid: i32, cpu: u32) -> io::Result<Self> {
         let length = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
         let config = [0, address, length];

@@ -46,8 +46,8 @@ impl Machine {
     }
 }
 
-/// Raises this process's soft limit on descriptors. Where that is refused, the budget works from the
-/// limit as it is.
+/// Raises this process's soft limit on descriptors. Where that is refused, the budget works from
+/// the limit as it is.
 pub fn raise_descriptor_limit() {
     let resource = Resource::RLIMIT_NOFILE;
     getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)).ok();

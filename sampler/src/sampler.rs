@@ -301,7 +301,7 @@ impl Sampler {
     }
 
     /// Like [`Self::drain`], but also gives the bytes of each record, for a later
-    /// [`crate::replay`].
+    /// [`crate::replay()`].
     pub fn drain_with_bytes(&mut self, mut visit: impl FnMut(Record, &[u8])) {
         // These rings only wake the reader. The sample rings report new threads too.
         self.rings.births.iter_mut().for_each(|ring| ring.release(ring.unread_bytes()));

@@ -1,8 +1,8 @@
 //! The exact counts of the planned events.
 //!
 //! An inherited event gives only the sum over a thread and its descendants: many kernels do not
-//! report an ended thread's part, although `inherit_stat` asks for it. So each thread gets events of
-//! its own as soon as it is seen, and the sum tells what was missed before that.
+//! report an ended thread's part, although `inherit_stat` asks for it. So each thread gets events
+//! of its own as soon as it is seen, and the sum tells what was missed before that.
 
 use std::io;
 

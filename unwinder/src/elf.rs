@@ -98,7 +98,7 @@ impl ElfFile {
         Self::new(File::open(path)?)
     }
 
-    /// Opens an image that has no file of its own, such as the vdso.
+    /// Opens an image that is in memory, and has no file of its own.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ElfError> {
         let memory = memfd_create(c"image", MFdFlags::MFD_CLOEXEC).map_err(io::Error::from)?;
         let file = File::from(memory);

@@ -5,19 +5,13 @@
 //! so the walk is compiled for one, through [`native`]. `x86_64` and `aarch64` export the same
 //! items.
 
-#[cfg_attr(
-    not(target_arch = "aarch64"),
-    allow(unused, reason = "only the native walk uses all of it")
-)]
+#[cfg_attr(not(target_arch = "aarch64"), allow(unused, reason = "it walks no stacks there"))]
 mod aarch64;
 mod code;
 mod emulate;
 mod instruction_set;
 mod target;
-#[cfg_attr(
-    not(target_arch = "x86_64"),
-    allow(unused, reason = "only the native walk uses all of it")
-)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "it walks no stacks there"))]
 mod x86_64;
 
 use object::elf::{self, EM_AARCH64, EM_X86_64};

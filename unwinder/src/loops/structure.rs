@@ -104,7 +104,8 @@ fn tests_of(graph: &Graph, nesting: &Nesting, index: usize, own: &[usize]) -> Ve
     let last = |block: usize| graph.operations(block).last();
     let mut ends: Vec<_> = own.iter().copied().filter(is_end).filter_map(last).collect();
     if ends.is_empty() {
-        // A loop with two entries looks like two nested loops, and the outer has no test of its own.
+        // A loop with two entries looks like two nested loops, and the outer has no test of its
+        // own.
         let held = (0..graph.blocks.len()).filter(|&block| nesting.holds(index, block));
         ends.extend(held.filter(is_end).filter_map(last));
     }

@@ -1,7 +1,7 @@
 //! The stack of a thread that is inside the kernel: asleep, or running in a system call.
 //!
-//! Such a thread gives no samples, but its user stack does not change, so it can be read from
-//! outside. Few registers are known, so every frame has to pass the call check.
+//! Without privilege such a thread gives no samples, but its user stack does not change, so it can
+//! be read from outside. Few registers are known, so every frame has to pass the call check.
 //!
 //! For a sleeping thread, the kernel tells the stack pointer and the program counter, and the slow
 //! path starts from those. If a frame needs a frame pointer that no callee has saved, the stack is
