@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::ensure;
 
-use super::Numbered;
+use super::numbering::Numbering;
 use crate::analysis::{Category, Metric, Selected, inclusive, preorder};
 use crate::model::{CallTree, FunctionId, Id, NodeId, Origin, SourceLine, Thread, inert};
 use crate::store::shell_words;
@@ -20,14 +20,14 @@ enum Region {
     /// Cube's tools want one root.
     Job,
     Function(FunctionId),
-    /// It holds the own cost of a line, below its function.
+    /// A child of a function, which holds the own cost of one of its lines.
     Line(SourceLine),
 }
 
 /// A region, and the line that it is called from.
 type Call = (Region, Option<SourceLine>);
 
-/// A category is a child of wall time in the metric tree.
+/// One of Cube's metrics. With a category, it is a child of wall time in the metric tree.
 type Column = (Metric, Option<Category>);
 
 fn xml(text: &str) -> String {
@@ -66,21 +66,24 @@ fn write_metrics(out: &mut String, selected: &Selected, columns: &[Column]) -> f
             _ => (name, name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
         };
         let (kind, unit) = if metric.is_time() { ("DOUBLE", "sec") } else { ("UINT64", "occ") };
-        let (shown, open_children) = (xml(shown), metric == Metric::Wall && category.is_none());
+        let shown = xml(shown);
+        let has_children = metric == Metric::Wall && category.is_none();
         write!(
             out,
             r#"<metric id="{id}" type="EXCLUSIVE"><disp_name>{shown}</disp_name><uniq_name>{unique}</uniq_name>"#
         )?;
         writeln!(out, "<dtype>{kind}</dtype><uom>{unit}</uom><url></url><descr>{shown}</descr>")?;
+        // The last category also closes wall time.
         let ends =
-            usize::from(!open_children) + usize::from(category == Category::ALL.last().copied());
+            usize::from(!has_children) + usize::from(category == Category::ALL.last().copied());
         out.push_str(&"</metric>\n".repeat(ends));
     }
     Ok(())
 }
 
 fn write_program(out: &mut String, selected: &Selected, calls: &[(Call, usize)]) -> fmt::Result {
-    let (code, mut regions) = (selected.code, Numbered::<Region>::default());
+    let code = selected.code;
+    let mut regions = Numbering::<Region>::default();
     let place = |line: Option<SourceLine>| {
         line.map_or((-1, String::new()), |line| {
             (i64::from(line.number), xml(&code.file(line.file).path))
@@ -97,7 +100,8 @@ fn write_program(out: &mut String, selected: &Selected, calls: &[(Call, usize)])
     }
     let mut nodes = String::new();
     for (id, &((region, site), depth)) in calls.iter().enumerate() {
-        let ((line, file), callee) = (place(site), regions.of(region));
+        let (line, file) = place(site);
+        let callee = regions.of(region);
         writeln!(nodes, r#"<cnode id="{id}" line="{line}" mod="{file}" calleeId="{callee}">"#)?;
         nodes.push_str(
             &"</cnode>\n"
@@ -120,8 +124,9 @@ fn write_program(out: &mut String, selected: &Selected, calls: &[(Call, usize)])
             Some(Origin::OpenMp) => "openmp",
             _ => "sampling",
         };
-        let (name, (begin, file), end) =
-            (xml(&name), place(extent.map(|e| e.0)), extent.map_or(-1, |e| i64::from(e.1)));
+        let name = xml(&name);
+        let (begin, file) = place(extent.map(|(first, _)| first));
+        let end = extent.map_or(-1, |(_, last)| i64::from(last));
         write!(
             out,
             r#"<region id="{id}" mod="{file}" begin="{begin}" end="{end}"><name>{name}</name>"#
@@ -134,7 +139,7 @@ fn write_program(out: &mut String, selected: &Selected, calls: &[(Call, usize)])
     out.write_str(&nodes)
 }
 
-/// `threads` are by host, then rank.
+/// `threads` must be ordered by host, then by rank.
 fn write_system(out: &mut String, selected: &Selected, threads: &[&Thread]) -> fmt::Result {
     writeln!(out, r#"<systemtreenode Id="0"><name>job</name><class>machine</class>"#)?;
     let (mut groups, mut locations) = (0.., 0..);
@@ -148,8 +153,8 @@ fn write_system(out: &mut String, selected: &Selected, threads: &[&Thread]) -> f
                 r#"<locationgroup Id="{id}"><name>rank {rank}</name><rank>{rank}</rank><type>process</type>"#
             )?;
             for (thread, id) in of_rank.iter().zip(&mut locations) {
-                let (name, number) =
-                    (xml(&format!("{} {}", thread.label(), thread.name)), thread.number);
+                let name = xml(&format!("{} {}", thread.label(), thread.name));
+                let number = thread.number;
                 writeln!(
                     out,
                     r#"<location Id="{id}"><name>{name}</name><rank>{number}</rank><type>thread</type></location>"#
@@ -163,7 +168,8 @@ fn write_system(out: &mut String, selected: &Selected, threads: &[&Thread]) -> f
 }
 
 pub fn cubex(out: &mut dyn Write, selected: &Selected) -> anyhow::Result<()> {
-    let ((tree, own), mut threads) = (call_tree(selected), selected.threads.clone());
+    let (tree, own) = call_tree(selected);
+    let mut threads = selected.threads.clone();
     threads.sort_by_key(|thread| thread.host);
     let mut is_used = vec![0; tree.values().len()];
     for series in &selected.series {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::Numbered;
+use super::numbering::Numbering;
 use crate::analysis::{Moment, Selected};
 use crate::model::{
     FileId, FunctionId, Id, LocationId, ModuleId, Node, NodeId, Origin, Thread, inert,
@@ -13,7 +13,7 @@ use crate::model::{
 use crate::store::shell_words;
 
 const VERSION: u32 = 55;
-/// About as many as a browser takes. Past that the timeline is thinned, and weights keep the totals.
+/// About as many as a browser can load. A longer timeline is thinned, and weights keep the totals.
 const MOST_SAMPLES: u64 = 2_000_000;
 const VISIBLE_THREADS: usize = 32;
 /// In the order of [`Origin`], with the profiler's names for colours. Grey is its default category.
@@ -41,7 +41,8 @@ fn table<const N: usize>(columns: [&str; N], rows: impl Iterator<Item = [Value; 
 fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
     let (profile, code, metric) = (selected.profile, selected.code, selected.metric());
     let millis = |tick: u32| f64::from(tick) * profile.grid.tick_nanos as f64 / 1e6;
-    let (mut stacks, mut frames) = (Vec::new(), Numbered::<LocationId>::default());
+    let mut stacks = Vec::new();
+    let mut frames = Numbering::<LocationId>::default();
     let mut placed = FxHashMap::<NodeId, usize>::default();
     let samples = selected.exact_moments(metric, thread, stride).into_iter().map(
         |Moment { tick, node, amount }| {
@@ -63,16 +64,14 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
     let mut samples = table(["stack", "time", "weight"], samples);
     samples["weightType"] = if metric.is_time() { "tracing-ms" } else { "samples" }.into();
 
-    let (mut functions, mut modules) =
-        (Numbered::<(FunctionId, Option<FileId>)>::default(), Numbered::<ModuleId>::default());
-    let mut strings = Numbered::<String>::default();
+    let mut functions = Numbering::<(FunctionId, Option<FileId>)>::default();
+    let mut modules = Numbering::<ModuleId>::default();
+    let mut strings = Numbering::<String>::default();
     let frames = frames.values().iter().map(|&location| {
-        let (origin, location): (Origin, _) =
-            (code.function_at(location).origin, code.location(location));
-        let (function, line) = (
-            functions.of((location.function, location.line.map(|line| line.file))),
-            location.line.map(|line| line.number),
-        );
+        let origin: Origin = code.function_at(location).origin;
+        let location = code.location(location);
+        let (file, line) = location.line.map(|line| (line.file, line.number)).unzip();
+        let function = functions.of((location.function, file));
         [
             json!(-1),
             json!(0),
@@ -98,8 +97,8 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
     ];
     let frames = table(columns, frames);
     let functions = functions.values().iter().map(|&(function, file)| {
-        let (function, file) =
-            (code.function(function), file.map(|file| strings.of(inert(&code.file(file).path))));
+        let function = code.function(function);
+        let file = file.map(|file| strings.of(inert(&code.file(file).path)));
         let resource = function.module.map_or(-1, |module| modules.of(module) as i64);
         [
             json!(strings.of(inert(&function.name))),
@@ -124,10 +123,8 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
         ]
     });
     let resources = table(["lib", "name", "host", "type"], resources);
-    let [start, end] = [
-        thread.timeline.first().map(|span| span.start),
-        thread.timeline.last().map(|span| span.ticks().end),
-    ];
+    let start = thread.timeline.first().map(|span| span.start);
+    let end = thread.timeline.last().map(|span| span.ticks().end);
     json!({
         "name": inert(&format!("{} {}", thread.label(), thread.name)),
         "isMainThread": thread.number == 0,
@@ -185,7 +182,7 @@ pub fn firefox(out: &mut dyn Write, selected: &Selected) -> io::Result<()> {
         let (name, path) = (inert(module.name()), inert(&module.path));
         json!({"name": name, "path": path, "debugName": name, "debugPath": path, "breakpadId": "", "codeId": null, "arch": ""})
     });
-    // One thread at a time, since a `Value` takes many times the room of its text.
+    // The threads are written one at a time, since a `Value` takes many times the room of its text.
     write!(
         out,
         r#"{{"meta":{meta},"libs":{},"pages":[],"counters":[],"threads":["#,

@@ -7,7 +7,7 @@ use crate::analysis::{Order, Selected, Shape, calls};
 use crate::model::escaped;
 
 pub fn folded(out: &mut dyn Write, selected: &Selected) -> io::Result<()> {
-    // Overloads have one name, and a stack must have one line.
+    // Stacks are summed by their text, since overloads share a name and no line may repeat.
     let (mut path, mut stacks) = (Vec::new(), BTreeMap::<String, u64>::new());
     for branch in calls(selected, Shape::default(), Order::Name) {
         path.truncate(branch.depth);

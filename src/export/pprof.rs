@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::Numbered;
+use super::numbering::Numbering;
 use crate::analysis::Selected;
 use crate::model::{FileId, FunctionId, Id, LocationId, ModuleId, NodeId, Origin, inert};
 use crate::store::shell_words;
@@ -56,14 +56,16 @@ messages! {
 }
 
 pub fn pprof(selected: &Selected) -> Vec<u8> {
-    let (profile, code, mut strings) =
-        (selected.profile, selected.code, Numbered::<String>::default());
+    let (profile, code) = (selected.profile, selected.code);
+    let mut strings = Numbering::<String>::default();
     let mut text = |text: &str| strings.of(inert(text)) as u64;
+    // The format requires string 0 to be empty.
     text("");
     let metrics: Vec<_> = selected.measured().map(|series| series.metric).collect();
-    let (mut locations, mut sample) = (Numbered::<LocationId>::default(), Vec::new());
+    let mut locations = Numbering::<LocationId>::default();
+    let mut sample = Vec::new();
     for thread in &selected.threads {
-        // As text, since pprof drops a number that is 0.
+        // The labels are text, since pprof drops a numeric label that is 0.
         let host = profile.hosts[thread.host.index()].name.clone();
         let labels =
             [("rank", thread.rank.to_string()), ("thread", thread.label()), ("host", host)];
@@ -82,13 +84,13 @@ pub fn pprof(selected: &Selected) -> Vec<u8> {
         }));
     }
     // pprof takes the first mapping for the program.
-    let mut modules = Numbered::<ModuleId>::default();
+    let mut modules = Numbering::<ModuleId>::default();
     let programs = code.functions.iter().filter(|function| function.origin == Origin::Program);
     programs
         .filter_map(|function| function.module)
         .take(1)
         .for_each(|module| _ = modules.of(module));
-    let mut functions = Numbered::<(FunctionId, Option<FileId>)>::default();
+    let mut functions = Numbering::<(FunctionId, Option<FileId>)>::default();
     let location = (1..).zip(locations.values()).map(|(id, &location)| {
         let (function, line) = (code.location(location).function, code.location(location).line);
         let function_id = 1 + functions.of((function, line.map(|line| line.file))) as u64;
@@ -119,22 +121,17 @@ pub fn pprof(selected: &Selected) -> Vec<u8> {
         kind: text(metric.name(profile)),
         unit: text(if metric.is_time() { "nanoseconds" } else { "count" }),
     });
-    let sample_type = sample_type.collect();
-    let (comment, default_sample_type) =
-        (vec![text(&shell_words(&profile.run.command))], text(selected.metric().name(profile)));
-    let (time_nanos, duration_nanos) = (profile.run.started_unix_nanos, profile.run.wall_nanos);
-    let string_table = strings.values().to_vec();
     Profile {
-        sample_type,
+        sample_type: sample_type.collect(),
         sample,
         mapping,
         location,
         function,
-        string_table,
-        time_nanos,
-        duration_nanos,
-        comment,
-        default_sample_type,
+        time_nanos: profile.run.started_unix_nanos,
+        duration_nanos: profile.run.wall_nanos,
+        comment: vec![text(&shell_words(&profile.run.command))],
+        default_sample_type: text(selected.metric().name(profile)),
+        string_table: strings.values().to_vec(),
     }
     .encode_to_vec()
 }

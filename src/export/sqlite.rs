@@ -9,40 +9,40 @@ use crate::analysis::{By, Selected, shown_subjects};
 use crate::model::{Exit, Id, inert};
 use crate::store::shell_words;
 
-/// `hpcr`
-const APPLICATION: i32 = 0x6870_6372;
+/// The bytes `hpcr`, which mark a database as this program's.
+const APPLICATION_ID: i32 = 0x6870_6372;
 const VERSION: i32 = 1;
 
 fn prepare(database: &Transaction) -> anyhow::Result<()> {
     let number = |query: &str| database.query_row(query, [], |row| row.get::<_, i32>(0));
     if number("SELECT count(*) FROM sqlite_master")? == 0 {
         database.execute_batch(include_str!("schema.sql"))?;
-        database.pragma_update(None, "application_id", APPLICATION)?;
+        database.pragma_update(None, "application_id", APPLICATION_ID)?;
         database.pragma_update(None, "user_version", VERSION)?;
     }
-    ensure!(number("PRAGMA application_id")? == APPLICATION, "it is another program's database");
+    ensure!(number("PRAGMA application_id")? == APPLICATION_ID, "it is another program's database");
     ensure!(number("PRAGMA user_version")? == VERSION, "a newer hpcrun-rs made it");
     Ok(())
 }
 
 fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusqlite::Result<()> {
     let (profile, code, run) = (selected.profile, selected.code, &selected.profile.run);
-    let (command, started) = (shell_words(&run.command), run.started_unix_nanos as i64);
+    let started = run.started_unix_nanos as i64;
+    let command = shell_words(&run.command);
     let (command, directory) = (inert(&command), inert(directory));
     database.execute(
         "DELETE FROM runs WHERE command = ? AND started_unix_nanos = ? AND narrowed = ?",
         params![command, started, selected.is_narrowed],
     )?;
-    let (seconds, status) = (run.wall_nanos as f64 / 1e9, run.exit.map(Exit::status));
     let row = params![
         directory,
         command,
         started,
-        seconds,
+        run.wall_nanos as f64 / 1e9,
         run.frequency,
         run.easing.map(|easing| easing.after_nanos as f64 / 1e9),
         run.easing.map(|easing| 1e9 / easing.period_nanos as f64),
-        status,
+        run.exit.map(Exit::status),
         run.finished,
         selected.is_narrowed
     ];
@@ -54,12 +54,10 @@ fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusq
     let mut add = database.prepare("INSERT INTO nodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     let subjects = [By::Function, By::Line].map(|by| (by, shown_subjects(selected, by)));
     for (index, node) in selected.nodes.iter().enumerate() {
-        let (location, parent) =
-            (code.location(node.label), node.parent.map(|parent| first + i64::from(parent.0)));
-        let (function, module) = (
-            inert(&code.function(location.function).name),
-            code.module_of(location.function).map(|module| inert(module.name())),
-        );
+        let location = code.location(node.label);
+        let parent = node.parent.map(|parent| first + i64::from(parent.0));
+        let function = inert(&code.function(location.function).name);
+        let module = code.module_of(location.function).map(|module| inert(module.name()));
         let (file, line) =
             location.line.map(|line| (inert(&code.file(line.file).path), line.number)).unzip();
         let [function_row, line_row] = subjects.each_ref().map(|(by, subjects)| {

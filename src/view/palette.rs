@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use crate::analysis::Category;
 use crate::model::Origin;
 
-/// In the order of the variants.
+/// Each origin's name and colour, in the order of the variants of `Origin`.
 pub const ORIGINS: [(Origin, &str, [u8; 3]); 7] = [
     (Origin::Program, "program", [242, 166, 64]),
     (Origin::Library, "libraries", [238, 222, 100]),
@@ -36,7 +36,7 @@ pub fn of_category(category: Category) -> [u8; 3] {
     }
 }
 
-/// Neighbours differ a little, so that they can be told apart.
+/// Varies a colour a little by name, so that neighbouring frames can be told apart.
 pub fn shade(colour: [u8; 3], name: &str) -> [u8; 3] {
     let change = (FxBuildHasher.hash_one(name) % 21) as i8 - 10;
     colour.map(|channel| channel.saturating_add_signed(change))

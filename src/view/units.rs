@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use crate::analysis::{Metric, Selected, Series};
+use crate::analysis::{Metric, Named, Selected, Series};
 
 /// How the amounts of one series are written.
+#[derive(Clone, Copy)]
 pub struct Unit<'a> {
     metric: Metric,
     name: &'a str,
@@ -21,11 +22,17 @@ impl<'a> Unit<'a> {
         Self::of(selected, &selected.series[0])
     }
 
+    /// The unit of the run that has more of the main metric, so that both get the same decimals.
+    pub fn of_larger([before, after]: &'a [Named; 2]) -> Self {
+        let is_after = after.selected.total() > before.selected.total();
+        Self::main(if is_after { &after.selected } else { &before.selected })
+    }
+
     pub fn word(&self) -> &'static str {
         if self.metric.is_time() { "seconds" } else { "events" }
     }
 
-    /// For a sentence.
+    /// The metric's name in a sentence.
     pub fn title(&self) -> &'a str {
         match self.metric {
             Metric::Cpu => "CPU time",
@@ -45,16 +52,18 @@ impl<'a> Unit<'a> {
         }
     }
 
+    /// An amount for programs.
     pub fn number(&self, amount: u64) -> Value {
         if self.metric.is_time() { seconds(amount).into() } else { amount.into() }
     }
 
-    /// For a sentence.
+    /// An amount in a sentence, with its unit.
     pub fn amount(&self, amount: u64) -> String {
-        self.cell(Some(amount)) + if self.metric.is_time() { " s" } else { "" }
+        self.text(Some(amount)) + if self.metric.is_time() { " s" } else { "" }
     }
 
-    pub fn cell(&self, amount: Option<u64>) -> String {
+    /// An amount in a column, whose heading has the unit.
+    pub fn text(&self, amount: Option<u64>) -> String {
         match amount {
             None => "not counted".into(),
             Some(nanos) if self.metric.is_time() => seconds_of(nanos, self.total),
@@ -82,7 +91,7 @@ pub fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9
 }
 
-/// For a column: with as many decimals as the total makes worthwhile.
+/// Seconds, with as many decimals as the size of `total` makes worthwhile.
 pub fn seconds_of(nanos: u64, total: u64) -> String {
     let decimals = match seconds(total) {
         ..10.0 => 3,
@@ -96,6 +105,19 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+pub fn whole_percent(fraction: f64) -> String {
+    format!("{:.0}%", 100.0 * fraction)
+}
+
+pub fn ratio_text(value: f64, is_share: bool) -> String {
+    match value {
+        _ if is_share => format!("{:.2}%", 100.0 * value),
+        ..100.0 => format!("{value:.2}"),
+        _ => format!("{value:.0}"),
+    }
+}
+
+/// `1 rank`, `2 ranks`
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

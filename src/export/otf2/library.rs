@@ -1,5 +1,5 @@
-//! The OTF2 library, loaded at run time. The signatures follow the headers of version 3, whose only
-//! changes from version 2 here are last arguments, which that ignores.
+//! The OTF2 library, loaded at run time. The signatures follow the headers of version 3, which differ
+//! from version 2 only by added last arguments. Version 2 ignores those.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -13,7 +13,7 @@ use libloading::Library;
 use crate::model::inert;
 
 const VARIABLE: &str = "HPCRUN_RS_OTF2_LIBRARY";
-/// The least that it takes. It clears two for each thread.
+/// The smallest chunk that the library accepts. It zeroes two chunks for each thread.
 const CHUNK_BYTES: u64 = 256 << 10;
 const UINT64: u8 = 4;
 pub const UNDEFINED: u32 = u32::MAX;
@@ -40,7 +40,7 @@ extern "C" fn always_flush(_: Handle, _: u8, _: u64, _: Handle, _: bool) -> u8 {
 }
 
 type PreFlush = extern "C" fn(Handle, u8, u64, Handle, bool) -> u8;
-/// Before a flush, and after it.
+/// The callbacks for before a flush and after it.
 static FLUSH_CALLBACKS: [Option<PreFlush>; 2] = [Some(always_flush), None];
 
 /// Calls the library's function of this name, with arguments of these types.
@@ -93,12 +93,12 @@ pub fn load() -> anyhow::Result<Library> {
 }
 
 impl Archive {
-    /// Its anchor file is `traces.otf2` in `directory`.
+    /// The archive's anchor file is `traces.otf2` in `directory`.
     pub fn create(library: Library, directory: &Path) -> anyhow::Result<Self> {
         type Callback = extern "C" fn(Handle, *const c_char, u64, *const c_char, c_int) -> c_int;
         call!(library, "OTF2_Error_RegisterCallback"(note_error => Callback, null_mut() => Handle) -> Handle);
-        let (path, [writing, posix, uncompressed]) =
-            (CString::new(directory.as_os_str().as_encoded_bytes())?, [0, 1, 1]);
+        let path = CString::new(directory.as_os_str().as_encoded_bytes())?;
+        let [writing, posix, uncompressed] = [0, 1, 1];
         let handle = call!(library, "OTF2_Archive_Open"(
             path.as_ptr() => *const c_char, c"traces".as_ptr() => *const c_char, writing => u8,
             CHUNK_BYTES => u64, CHUNK_BYTES => u64, posix => u8, uncompressed => u8
@@ -155,7 +155,7 @@ impl Archive {
             })?;
         }
         self.check(call!(library, "OTF2_Archive_CloseEvtWriter"(*handle => Handle, writer => Handle) -> c_int))?;
-        // Readers want this file, though all definitions are global.
+        // Readers need a file of local definitions, though all definitions are global.
         let writer = self.valid(call!(library, "OTF2_Archive_GetDefWriter"(*handle => Handle, location => u64) -> Handle))?;
         self.check(call!(library, "OTF2_Archive_CloseDefWriter"(*handle => Handle, writer => Handle) -> c_int))
     }
@@ -165,7 +165,7 @@ impl Archive {
         self.check(call!(self.library, "OTF2_GlobalDefWriter_WriteString"(writer => Handle, id => u32, text.as_ptr() => *const c_char) -> c_int))
     }
 
-    /// A counter that is given as its sum since the start.
+    /// Defines a counter whose values are sums since the start.
     pub fn counter(&self, id: u32, name: u32, unit: u32) -> anyhow::Result<()> {
         let [other, accumulated, decimal, asynchronous, on_cpu] = [0, 0, 1, 2, 2];
         self.metric_member(id, name, name, other, accumulated, UINT64, decimal, 0, unit)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use library::{Archive, Event, UNDEFINED};
 
-use super::Numbered;
+use super::numbering::Numbering;
 use crate::analysis::{Metric, Selected};
 use crate::model::{FunctionId, Id, NodeId, Origin, SourceLine, Thread};
 
@@ -17,6 +17,7 @@ const CPU_THREAD: u8 = 1;
 const BY_TIME: u8 = 0;
 const DECIMAL: u8 = 1;
 
+/// OTF2's numbers for OpenMP, MPI and sampling.
 fn paradigm(origin: Origin) -> u8 {
     match origin {
         Origin::OpenMp => 3,
@@ -25,7 +26,8 @@ fn paradigm(origin: Origin) -> u8 {
     }
 }
 
-/// 1 more than the frames that `now` has entered since `before`. A new line is no new frame.
+/// OTF2's measure of how a stack changed: 1 more than the number of frames that `now` has entered
+/// since `before`. Moving to another line enters no frame.
 fn unwind_distance(selected: &Selected, before: Option<NodeId>, now: NodeId) -> u32 {
     if before == Some(now) {
         return 1;
@@ -43,8 +45,8 @@ fn unwind_distance(selected: &Selected, before: Option<NodeId>, now: NodeId) -> 
 }
 
 fn events_of(selected: &Selected, thread: &Thread, counters: &[Metric]) -> Vec<(u64, Event)> {
-    let (nanos, mut before) =
-        (|tick: u32| u64::from(tick) * selected.profile.grid.tick_nanos, None);
+    let nanos = |tick: u32| u64::from(tick) * selected.profile.grid.tick_nanos;
+    let mut before = None;
     let samples = selected.moments(Metric::Wall, thread, 1).into_iter().map(|moment| {
         let unwind_distance = unwind_distance(selected, before.replace(moment.node), moment.node);
         (nanos(moment.tick), Event::Sample { context: moment.node.0, unwind_distance })
@@ -71,53 +73,45 @@ fn events_of(selected: &Selected, thread: &Thread, counters: &[Metric]) -> Vec<(
     events
 }
 
-/// A string has to be defined before its first use.
-struct Strings<'a>(&'a Archive, Numbered<String>);
+/// Defines each string in the archive before its first use, as OTF2 requires.
+struct Strings<'a> {
+    archive: &'a Archive,
+    numbering: Numbering<String>,
+}
 
 impl Strings<'_> {
     fn of(&mut self, text: &str) -> anyhow::Result<u32> {
-        let (known, id) = (self.1.values().len(), self.1.of(text));
-        if id == known {
-            self.0.string(id as u32, text)?;
+        let (id, is_new) = self.numbering.insert(text);
+        if is_new {
+            self.archive.string(id, text)?;
         }
-        Ok(id as u32)
+        Ok(id)
     }
 }
 
 fn define_code(selected: &Selected, strings: &mut Strings) -> anyhow::Result<()> {
-    let (archive, code, nothing) = (strings.0, selected.code, strings.of("")?);
-    let (mut regions, mut lines) =
-        (Numbered::<FunctionId>::default(), Numbered::<SourceLine>::default());
+    let (archive, code) = (strings.archive, selected.code);
+    let empty = strings.of("")?;
+    let mut regions = Numbering::<FunctionId>::default();
+    let mut lines = Numbering::<SourceLine>::default();
     for (id, node) in (0..).zip(&selected.nodes) {
         let (location, function) = (code.location(node.label), code.function_at(node.label));
         let file =
-            location.line.map_or(Ok(nothing), |line| strings.of(&code.file(line.file).path))?;
-        let (known, region) = (regions.values().len(), regions.of(location.function));
-        if region == known {
-            let name = strings.of(&function.name)?;
-            archive.region(
-                region as u32,
-                name,
-                name,
-                nothing,
-                FUNCTION_ROLE,
-                paradigm(function.origin),
-                0,
-                file,
-                0,
-                0,
-            )?;
+            location.line.map_or(Ok(empty), |line| strings.of(&code.file(line.file).path))?;
+        let (region, is_new) = regions.insert(location.function);
+        if is_new {
+            let (name, paradigm) = (strings.of(&function.name)?, paradigm(function.origin));
+            archive.region(region, name, name, empty, FUNCTION_ROLE, paradigm, 0, file, 0, 0)?;
         }
-        let (known, line) =
-            (lines.values().len(), location.line.map(|line| (lines.of(line), line.number)));
-        if let Some((_, number)) = line.filter(|line| line.0 == known) {
-            archive.source_line(known as u32, file, number)?;
+        let mut line_id = UNDEFINED;
+        if let Some(line) = location.line {
+            let is_new;
+            (line_id, is_new) = lines.insert(line);
+            if is_new {
+                archive.source_line(line_id, file, line.number)?;
+            }
         }
-        let (line, parent) = (
-            line.map_or(UNDEFINED, |line| line.0 as u32),
-            node.parent.map_or(UNDEFINED, |parent| parent.0),
-        );
-        archive.context(id, region as u32, line, parent)?;
+        archive.context(id, region, line_id, node.parent.map_or(UNDEFINED, |parent| parent.0))?;
     }
     Ok(())
 }
@@ -129,8 +123,9 @@ pub fn otf2(selected: &Selected) -> anyhow::Result<impl FnOnce(&Path) -> anyhow:
 }
 
 fn write(archive: Archive, selected: &Selected) -> anyhow::Result<()> {
-    let (profile, grid, mut strings) =
-        (selected.profile, selected.profile.grid, Strings(&archive, Numbered::default()));
+    let profile = selected.profile;
+    let grid = profile.grid;
+    let mut strings = Strings { archive: &archive, numbering: Numbering::default() };
     archive.clock(
         1_000_000_000,
         0,
@@ -153,14 +148,12 @@ fn write(archive: Archive, selected: &Selected) -> anyhow::Result<()> {
     }
     let mut locations = 0..;
     for (group, threads) in (0..).zip(selected.threads.chunk_by(|a, b| a.rank == b.rank)) {
-        let (name, host) =
-            (strings.of(&format!("rank {}", threads[0].rank))?, threads[0].host.index() as u32);
+        let name = strings.of(&format!("rank {}", threads[0].rank))?;
+        let host = threads[0].host.index() as u32;
         archive.group(group, name, PROCESS, host + 1, UNDEFINED)?;
         for (thread, id) in threads.iter().zip(&mut locations) {
-            let (events, name) = (
-                events_of(selected, thread, &counters),
-                strings.of(&format!("{} {}", thread.label(), thread.name))?,
-            );
+            let events = events_of(selected, thread, &counters);
+            let name = strings.of(&format!("{} {}", thread.label(), thread.name))?;
             archive.write_location(id, &events)?;
             archive.location(id, name, CPU_THREAD, events.len() as u64, group)?;
         }

@@ -6,15 +6,17 @@ use hpcrun_unwinder::short_name;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::columns;
 use crate::analysis::{
     self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
 };
 use crate::model::{Extent, FunctionId, Id, Interner, LoopId, NodeId, Thread, inert, ranges};
-use crate::view::figures::{estimates, row_caveat};
+use crate::view::estimates::estimates;
+use crate::view::palette;
+use crate::view::text::{loops, summary};
 use crate::view::units::Unit;
-use crate::view::{loops, palette, summary};
 
-/// With these, a page stays under 20 MB. `docs/export.md` states them.
+/// With these limits, a page stays under 20 MB. `docs/export.md` states them.
 const LIMITS: Limits = Limits { lanes: 4096, costs: 1_000_000, cells: 4_000_000, bursts: 500_000 };
 const SOURCE_BYTES: usize = 8 << 20;
 const NONE: u32 = u32::MAX;
@@ -29,9 +31,11 @@ fn amounts(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
     numbers.flat_map(|number| (number as f64).to_le_bytes()).collect()
 }
 
-/// The shown nodes that have any cost, each before its children, and the rows that they belong to.
+/// Adds the nodes that have any cost to `parts`, each before its children. Returns the rows of the
+/// table of lines.
 fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value {
-    let (code, mut is_used) = (selected.code, vec![0; selected.nodes.len()]);
+    let code = selected.code;
+    let mut is_used = vec![0; selected.nodes.len()];
     for lane in &condensed.lanes {
         let costs = lane
             .costs
@@ -89,17 +93,15 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
     rows.into()
 }
 
-/// The nests, each before those inside it, and the rows of the table of loops.
+/// Adds the loop nests to `parts`, each before those inside it. Returns the rows of their table.
 fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<Value> {
     let nests = &condensed.nests;
     let order = analysis::preorder(nests, &vec![1; nests.len()], |_| {});
     let mut ids = vec![NONE; nests.len()];
     (0..).zip(&order).for_each(|(id, &(index, _))| ids[index] = id);
     let id = |nest: Option<NodeId>| nest.map_or(NONE, |nest| ids[nest.index()]);
-    let (nests, leaves) = (
-        || order.iter().map(|&(index, _)| nests[index]),
-        || condensed.leaves.iter().map(|leaf| leaf.nest.unzip()),
-    );
+    let nests = || order.iter().map(|&(index, _)| nests[index]);
+    let leaves = || condensed.leaves.iter().map(|leaf| leaf.nest.unzip());
     parts.push(("nestParent", whole_numbers(nests().map(|nest| id(nest.parent)))));
     parts.push(("loopRow", whole_numbers(nests().map(|nest| nest.label.of.0))));
     parts.push(("leafNest", whole_numbers(leaves().map(|leaf| id(leaf.0)))));
@@ -115,6 +117,8 @@ fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
     rows.collect()
 }
 
+/// Adds the costs and timelines of all lanes to `parts`. A lane is one thread, or in a large job
+/// a group of threads.
 fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<Value> {
     let Condensed { lanes, grouping: [ranks, numbers], .. } = condensed;
     // A lane is named after its whole group, though some of those ranks may lack its threads.
@@ -126,10 +130,8 @@ fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
             (all[0].rank.0 / ranks, ([all[0].rank, all[all.len() - 1].rank], count, highest))
         })
         .collect();
-    let (costs, bursts) = (
-        || lanes.iter().flat_map(|lane| lane.costs.iter().flatten()),
-        || lanes.iter().flat_map(|lane| lane.bursts.iter().flatten()),
-    );
+    let costs = || lanes.iter().flat_map(|lane| lane.costs.iter().flatten());
+    let bursts = || lanes.iter().flat_map(|lane| lane.bursts.iter().flatten());
     parts.push(("costLeaf", whole_numbers(costs().map(|cost| cost.0))));
     parts.push(("costAmount", amounts(costs().map(|cost| cost.1))));
     parts.push((
@@ -146,8 +148,8 @@ fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
     };
     let describe = |lane: &Lane| {
         let (first, last) = (lane.threads[0], lane.threads[lane.threads.len() - 1]);
-        let ((ranks, count, highest), number) =
-            (groups[&(first.rank.0 / ranks)], first.number / numbers * numbers);
+        let (ranks, count, highest) = groups[&(first.rank.0 / ranks)];
+        let number = first.number / numbers * numbers;
         let host = |thread: &Thread| inert(&selected.profile.hosts[thread.host.index()].name);
         json!({
             "ranks": ranks,
@@ -165,9 +167,11 @@ fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
     lanes.iter().map(describe).collect()
 }
 
-/// The hottest files get their text first. Returns the names of those that there was no room for.
+/// The hottest files get their text first. Also returns the names of those left without it.
 fn files(selected: &Selected) -> (Vec<Value>, Vec<String>) {
-    let (code, mut room, mut left_out) = (selected.code, SOURCE_BYTES, Vec::new());
+    let code = selected.code;
+    let mut room = SOURCE_BYTES;
+    let mut left_out = Vec::new();
     let mut files: Vec<_> =
         code.files.iter().map(|file| json!({"path": inert(&file.path), "lines": null})).collect();
     let ranked =
@@ -201,6 +205,7 @@ fn files(selected: &Selected) -> (Vec<Value>, Vec<String>) {
     (files, left_out)
 }
 
+/// Sentences on what was left out to keep the page small.
 fn reductions(condensed: &Condensed, tick_seconds: f64, without_text: &[String]) -> Vec<String> {
     let &Condensed { grouping: [ranks, threads], stride, burst_ticks, .. } = condensed;
     let step = tick_seconds * f64::from(stride);
@@ -229,7 +234,8 @@ fn reductions(condensed: &Condensed, tick_seconds: f64, without_text: &[String])
 }
 
 fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
-    let (code, summary) = (selected.code, analysis::summarise(selected));
+    let code = selected.code;
+    let summary = analysis::summarise(selected);
     let diagnosis = (!selected.is_narrowed).then(|| analysis::diagnose(selected, None));
     let (verdict, notes) =
         diagnosis.map(|diagnosis| (diagnosis.verdict, diagnosis.notes)).unwrap_or_default();
@@ -266,32 +272,32 @@ fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
 }
 
 pub fn parts(selected: &Selected) -> Parts {
-    let (profile, code, condensed, mut parts) =
-        (selected.profile, selected.code, analysis::condense(selected, LIMITS), Parts::new());
+    let (profile, code) = (selected.profile, selected.code);
+    let condensed = analysis::condense(selected, LIMITS);
+    let mut parts = Parts::new();
     let times = [Metric::Cpu, Metric::Wall]
         .map(|metric| selected.series.iter().position(|series| series.metric == metric));
     let shown: Vec<_> =
         times.into_iter().flatten().chain(condensed.counters.iter().copied()).collect();
     let metrics = shown.iter().map(|&index| {
-        let (series, unit) = (&selected.series[index], Unit::of(selected, &selected.series[index]));
-        let mark = if row_caveat(selected, series, Scope::Code).is_some() { "~" } else { "" };
-        json!({"name": inert(series.metric.name(profile)), "title": inert(unit.title()), "heading": inert(&format!("{mark}{}", unit.heading()))})
-    });
-    let ratios = selected.ratios(Scope::Code).into_iter().filter_map(|ratio| {
-        let part = |(series, least): (usize, f64)| Some(json!({"metric": shown.iter().position(|&index| index == series)?, "least": least}));
-        Some(json!({"heading": inert(&ratio.heading), "isShare": ratio.is_share, "factor": ratio.factor, "above": part(ratio.parts[0])?, "below": part(ratio.parts[1])?}))
+        let series = &selected.series[index];
+        json!({
+            "name": inert(series.metric.name(profile)),
+            "title": inert(Unit::of(selected, series).title()),
+            "columns": columns::figures(selected, &shown, index),
+        })
     });
     let functions = code.functions.iter().enumerate().map(|(index, function)| {
         let module = code.module_of(FunctionId::from_index(index)).map_or("", |module| module.name());
         json!({"name": inert(&function.name), "short": inert(&short_name(&function.name)), "module": inert(module), "origin": function.origin as u32})
     });
-    let ((files, without_text), tick_seconds) =
-        (files(selected), profile.grid.tick_nanos as f64 / 1e9);
-    let described = json!({
+    let (files, without_text) = files(selected);
+    let tick_seconds = profile.grid.tick_nanos as f64 / 1e9;
+    let metadata = json!({
         "overview": overview(selected, reductions(&condensed, tick_seconds, &without_text)),
         "metrics": metrics.collect::<Vec<_>>(),
         "firstMetric": shown.iter().position(|&index| index == 0).unwrap_or(0),
-        "ratios": ratios.collect::<Vec<_>>(),
+        "nameColumns": columns::names(),
         "origins": palette::ORIGINS.map(|(_, name, colour)| json!({"name": name, "colour": colour})),
         "categories": Category::ALL.map(|category| json!({"name": category.name(), "colour": palette::of_category(category)})),
         "functions": functions.collect::<Vec<_>>(),
@@ -303,6 +309,6 @@ pub fn parts(selected: &Selected) -> Parts {
         "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),
         "ticks": profile.grid.ticks.div_ceil(condensed.stride),
     });
-    parts.push(("described", described.to_string().into_bytes()));
+    parts.push(("metadata", metadata.to_string().into_bytes()));
     parts
 }

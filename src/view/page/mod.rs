@@ -1,5 +1,6 @@
 //! One self-contained page. `script/` has its modules, and `data` what they draw.
 
+mod columns;
 mod data;
 
 use std::io::{self, Write};
@@ -27,7 +28,7 @@ fn packed(bytes: &[u8]) -> io::Result<String> {
     Ok(BASE64.encode(packer.finish()?))
 }
 
-/// All that comes from the profile is in base64, so no name can be taken for markup.
+/// Everything from the profile is in base64, so no name can be taken for markup.
 pub fn page(selected: &Selected) -> io::Result<String> {
     let parts = data::parts(selected)
         .into_iter()

@@ -2,24 +2,24 @@
 
 use hpcrun_unwinder::short_name;
 use ratatui::style::Stylize;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::page::{Page, Target, key_of, table, text};
-use super::{Look, matches};
+use super::look::Look;
+use super::page::{Page, Target, key_of, matches, table_lines, text};
 use crate::analysis::{self, Branch, By, Order, Row, Scope, Selected, Shape};
 use crate::model::{FunctionId, SourceLine};
-use crate::view::figures::{Figures, estimates};
-use crate::view::table::Column;
+use crate::view::estimates::estimates;
+use crate::view::table::{Costs, Figure, Fit, Part, Table, main_amount, plain};
+use crate::view::text::{annotate, report, tree};
 use crate::view::units::{nothing_matches, percent};
-use crate::view::{annotate, report};
 
-/// The rest can be reached by a filter.
+/// Rows beyond these can be reached with a filter.
 const MOST_ROWS: usize = 300;
 /// From this width on, there is room for seconds beside the shares.
 const WIDE: usize = 110;
 /// Branches below one part in this many are left out.
 const THINNEST_BRANCH: u64 = 200;
-/// Full blocks would run into the row above.
+/// The height of a sparkline's tallest bar. A full block would run into the row above.
 const TALLEST: f64 = 0.74;
 const CALLERS_SHOWN: usize = 5;
 
@@ -33,30 +33,38 @@ fn sparkline(shares: &[Option<f64>], look: Look) -> String {
 }
 
 pub fn ranking(selected: &Selected, by: By, filter: &str, look: Look) -> Page {
-    let (figures, mut rows) = (report::figures(selected, by), analysis::rank_by(selected, by));
+    let mut costs = report::costs(selected, by, by != By::Line);
+    if look.width < WIDE && selected.metric().is_time() {
+        costs.remove(Figure::Amount(0));
+    }
+    let mut rows = analysis::rank_by(selected, by);
     rows.retain(|row| row.own > 0 || by != By::Line && row.total > 0);
     if !filter.is_empty() {
-        let mut cells = report::grid(selected, &figures, by, &rows, false).1.into_iter();
-        let names = 2 + figures.columns().count();
-        rows.retain(|_| {
-            cells.next().is_some_and(|row| row[names..].iter().any(|cell| matches(cell, filter)))
-        });
+        let passes: Vec<_> = {
+            let table = report::columns(&costs, by);
+            let facts = report::facts(selected, &rows).into_iter();
+            facts.map(|facts| table.any_word(&facts, |word| matches(word, filter))).collect()
+        };
+        rows = rows
+            .into_iter()
+            .zip(passes)
+            .filter_map(|(row, passes)| passes.then_some(row))
+            .collect();
     }
     rows.truncate(MOST_ROWS);
     if rows.is_empty() {
         let has_no_loops = by == By::Loop && filter.is_empty();
-        return Page::saying(
+        return Page::message(
             &if has_no_loops { report::NO_LOOPS.into() } else { nothing_matches(selected) },
             look.width,
         );
     }
-    let (mut columns, mut cells) = report::grid(selected, &figures, by, &rows, by != By::Line);
-    let amount = 1..if look.width < WIDE && selected.metric().is_time() { 2 } else { 1 };
-    columns.splice(amount.clone(), [Column::Extra("Trend")]);
-    for (cells, trend) in cells.iter_mut().zip(analysis::trends(selected, by, &rows)) {
-        cells.splice(amount.clone(), [sparkline(&trend, look)]);
-    }
-    let (heading, lines) = table(&columns, &cells, look.width);
+    let trends: FxHashMap<_, _> =
+        rows.iter().map(|row| row.subject).zip(analysis::trends(selected, by, &rows)).collect();
+    let mut table = report::columns(&costs, by);
+    table.text(Fit::Optional, "Trend", |facts| plain(sparkline(&trends[&facts.row.subject], look)));
+    table.show_last_second();
+    let (heading, lines) = table_lines(&table, &report::facts(selected, &rows), look.width);
     let mut page = Page { head: vec![heading], hint: "Enter source", ..Page::default() };
     for (line, &Row { subject, function, line: at, .. }) in lines.into_iter().zip(&rows) {
         let target = function.map_or(Target::Nothing, |function| Target::Code(function, at));
@@ -90,9 +98,8 @@ fn tree_of(
     let whole: u64 =
         branches.iter().filter(|branch| branch.depth == 0).map(|branch| branch.total).sum();
     branches.retain(|branch| branch.total >= whole / THINNEST_BRANCH);
-    let (figures, total) =
-        (Figures::new(selected, Scope::Code, |amount| amount.total), selected.total());
-    let (mut shown, mut rows, mut hidden_below) = (Vec::new(), Vec::new(), usize::MAX);
+    let mut rows = Vec::new();
+    let mut hidden_below = usize::MAX;
     let deepest = look.width / 3;
     for (index, (branch, key)) in branches.iter().zip(path_keys(&branches)).enumerate() {
         if branch.depth > hidden_below {
@@ -112,20 +119,24 @@ fn tree_of(
         } else {
             "  "
         };
-        let own = if branch.own > 0 { percent(branch.own, total) } else { String::new() };
         let name = indent + mark + &short_name(&branch.label.name(selected.code));
-        rows.push(
-            [vec![percent(branch.total, total), own], figures.cells(&branch.amounts), vec![name]]
-                .concat(),
-        );
-        shown.push((key, target_of(branch)));
+        rows.push((branch, key, name));
     }
-    let mut columns = Vec::from(["Total", "Self"].map(Column::Number));
-    columns.extend(figures.columns().chain([Column::Name("Function")]));
-    let (heading, lines) = table(&columns, &rows, look.width);
+    let mut costs = Costs::new(selected, Scope::Code, Part::Total);
+    costs.remove(Figure::Amount(0));
+    let mut table = Table::<(&Branch, u64, String)>::new();
+    costs.add_to(
+        &mut table,
+        |(branch, ..)| &branch.amounts,
+        |figure, (branch, ..)| tree::is_blank(figure, branch),
+    );
+    table.text(Fit::Name, "Function", |(.., name)| plain(name.as_str()));
+    let (heading, lines) = table_lines(&table, &rows, look.width);
     let mut page =
         Page { head: vec![heading], hint: "Enter source  Left/Right fold", ..Page::default() };
-    lines.into_iter().zip(shown).for_each(|(line, (key, target))| page.push_row(line, key, target));
+    for (line, (branch, key, _)) in lines.into_iter().zip(&rows) {
+        page.push_row(line, *key, target_of(branch));
+    }
     page
 }
 
@@ -151,33 +162,34 @@ pub fn source(
     at: Option<SourceLine>,
     look: Look,
 ) -> Page {
-    let (code, name) = (selected.code, short_name(&selected.code.function(function).name));
+    let code = selected.code;
+    let name = short_name(&code.function(function).name);
     let files = analysis::annotate(selected, Some(vec![function]), None).unwrap_or_default();
-    let figures = Figures::new(selected, Scope::Code, |amount| amount.own);
+    let costs = Costs::new(selected, Scope::Code, Part::Own);
     let holds_line = |file: &&analysis::AnnotatedFile| at.is_some_and(|at| at.file == file.file);
     let mut page = match files.iter().find(holds_line).or(files.first()) {
-        None => Page::saying(
+        None => Page::message(
             &format!("{name} has no source line with any cost in this selection."),
             look.width,
         ),
         Some(file) => {
-            let (source, rows) =
-                (code.file(file.file), annotate::rows_of(selected, &figures, file));
-            let (heading, lines) = table(&annotate::columns(&figures), &rows, look.width);
+            let source = code.file(file.file);
+            let rows = annotate::rows_of(selected, file);
+            let (heading, lines) = table_lines(&annotate::columns(&costs), &rows, look.width);
             let absence = if source.text.is_none() { ", which is not on this host" } else { "" };
             let title = text(&format!("{name} in {}{absence}", source.path)).bold();
             let mut page = Page { head: vec![title, heading], ..Page::default() };
             let hottest = file.lines.iter().max_by_key(|line| (line.own, line.total));
             let home = at.map(|at| at.number).or(hottest.map(|line| line.number));
-            for (line, cells) in lines.into_iter().zip(&rows) {
-                let Ok(number) = cells[cells.len() - 2].parse::<u32>() else {
+            for (line, row) in lines.into_iter().zip(&rows) {
+                let Some(number) = row.number else {
                     page.lines.push(line);
                     continue;
                 };
                 if Some(number) == home {
-                    page.home = page.spots.len();
+                    page.home = page.items.len();
                 }
-                let line = if cells[0].is_empty() { line } else { line.bold() };
+                let line = if main_amount(row.amounts).own > 0 { line.bold() } else { line };
                 page.push_row(line, number.into(), Target::Nothing);
             }
             page
@@ -190,8 +202,8 @@ pub fn source(
     let more = more.map(|more| format!(" (c shows {more} more)")).unwrap_or_default();
     page.foot.extend((!callers.is_empty()).then(|| text(&format!("Callers{more}")).bold()));
     page.foot.extend(callers.iter().take(shown).map(|caller| {
-        let (share, name) = (percent(caller.total, selected.total()), caller.label.name(code));
-        text(&format!("{share:>8}  {}", short_name(&name)))
+        let share = percent(caller.total, selected.total());
+        text(&format!("{share:>8}  {}", short_name(&caller.label.name(code))))
     }));
     Page { hint: "c callers  Esc back", ..page }
 }

@@ -5,19 +5,20 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 
+use super::look::Look;
 use super::page::{fitting, text};
-use super::{Look, Prompt, Screen, Tab, Top};
+use super::state::{Prompt, Screen, Tab, Top};
 
-/// With its title.
+/// The height of the pane of the program's output, with its title.
 const OUTPUT_ROWS: usize = 4;
 /// In a small window, the header and the output give way to this much of the page.
 const LEAST_PAGE_ROWS: usize = 6;
-/// Of a row under the cursor. Reversing all of it would turn its bars inside out.
+/// How much of the cursor's row is in reverse video. All of it would turn its bars inside out.
 const MARKED_COLUMNS: usize = 1;
-/// The tabs and the last line.
+/// The rows taken by the tabs and the last line.
 const BAR_ROWS: usize = 2;
 
-/// For a terminal without Unicode, which could show anything for other characters.
+/// A stand-in for a terminal without Unicode, which could show anything for other characters.
 fn in_ascii(symbol: &str) -> &str {
     match symbol {
         "…" => "~",
@@ -72,8 +73,8 @@ impl Top {
     }
 
     fn output_pane(&self, rows: usize, look: Look) -> impl Iterator<Item = Line<'static>> {
-        let (lines, rule) =
-            (self.output.as_deref().unwrap_or_default(), if look.has_unicode { "─" } else { "-" });
+        let lines = self.output.as_deref().unwrap_or_default();
+        let rule = if look.has_unicode { "─" } else { "-" };
         let title =
             Line::from(format!("{} Output {}", rule.repeat(2), rule.repeat(look.width))).dim();
         let last =
@@ -82,14 +83,16 @@ impl Top {
     }
 
     pub fn draw(&mut self, buffer: &mut Buffer, look: Look) {
-        let (cursor, height, page) = (self.cursor(), self.page_height(look.height), &self.page);
-        let spot = cursor.map(|at| &page.spots[at]);
-        let note = spot.filter(|spot| !spot.note.is_empty()).map(|spot| text(&spot.note).bold());
+        let page = &self.page;
+        let height = self.page_height(look.height);
+        let item = self.cursor().map(|at| &page.items[at]);
+        let note = item.filter(|item| !item.note.is_empty()).map(|item| text(&item.note).bold());
         let head = &page.head[page.head.len().saturating_sub(height / 2)..];
         let foot: Vec<_> = note.iter().chain(&page.foot).take(height / 2).collect();
         let room = height - head.len() - foot.len();
         // A few rows stay visible on each side of the cursor.
-        let (row, margin) = (spot.map_or(0, |spot| spot.row), (room.saturating_sub(1) / 2).min(3));
+        let margin = (room.saturating_sub(1) / 2).min(3);
+        let row = item.map_or(0, |item| item.row);
         let scroll = self
             .visit
             .scroll
@@ -109,19 +112,17 @@ impl Top {
         for (y, line) in (0..buffer.area.height).zip(lines) {
             buffer.set_line(0, y, line, buffer.area.width);
         }
-        if let Some(spot) = spot.filter(|spot| (scroll..scroll + room).contains(&spot.row)) {
-            let (y, columns) = (
-                above.len() + spot.row - scroll,
-                spot.columns.clone().unwrap_or(0..MARKED_COLUMNS),
-            );
+        if let Some(item) = item.filter(|item| (scroll..scroll + room).contains(&item.row)) {
+            let y = above.len() + item.row - scroll;
+            let columns = item.columns.clone().unwrap_or(0..MARKED_COLUMNS);
             let [row, marked] = [0..look.width, columns].map(|columns| {
                 Rect::new(columns.start as u16, y as u16, columns.len() as u16, 1)
                     .intersection(buffer.area)
             });
             buffer.set_style(marked, Style::reset().reversed());
             buffer
-                .set_style(if spot.columns.is_none() { row } else { marked }, Style::new().bold());
-            if let Some(cell) = buffer.cell_mut((0, y as u16)).filter(|_| spot.columns.is_none()) {
+                .set_style(if item.columns.is_none() { row } else { marked }, Style::new().bold());
+            if let Some(cell) = buffer.cell_mut((0, y as u16)).filter(|_| item.columns.is_none()) {
                 cell.set_char('>');
             }
         }
@@ -140,11 +141,11 @@ impl Top {
     /// The page, with at most `rows` of its rows, and the header if it is `with_header`.
     pub fn text(&self, rows: usize, with_header: bool, look: Look) -> String {
         let page = &self.page;
-        let is_table = page.spots.first().is_some_and(|spot| spot.columns.is_none());
+        let is_table = page.items.first().is_some_and(|item| item.columns.is_none());
         let end =
-            page.spots.get(rows).filter(|_| is_table).map_or(page.lines.len(), |spot| spot.row);
+            page.items.get(rows).filter(|_| is_table).map_or(page.lines.len(), |item| item.row);
         let more = (end < page.lines.len())
-            .then(|| text(&format!("  and {} more", page.spots.len() - rows)));
+            .then(|| text(&format!("  and {} more", page.items.len() - rows)));
         let warnings: Vec<_> =
             self.warnings.iter().map(|warning| text(&format!("Warning: {warning}"))).collect();
         let header = &self.header[..self.header.len() - warnings.len().min(1)];

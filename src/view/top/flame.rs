@@ -4,13 +4,13 @@ use hpcrun_unwinder::short_name;
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
-use super::Look;
 use super::code::{path_keys, target_of};
-use super::page::{Page, Spot, colour};
+use super::look::Look;
+use super::page::{Item, Page, colour};
 use crate::analysis::{self, Order, Selected, Shape};
 use crate::model::inert;
 use crate::view::palette;
-use crate::view::table::{Column, pad};
+use crate::view::table::{Fit, pad};
 use crate::view::units::percent;
 
 /// With `zoom`, the frame of that key gets the whole width.
@@ -43,9 +43,9 @@ pub fn flame(selected: &Selected, zoom: Option<u64>, look: Look) -> Page {
         let (row, name) = (branch.depth, short_name(&branch.label.name(selected.code)));
         page.lines.resize(page.lines.len().max(row + 1), Line::default());
         let shade = palette::shade(palette::of_origin(branch.label.origin(selected.code)), &name);
-        let label = pad(&format!("|{}", inert(&name)), Column::Detail(""), columns.len());
+        let label = pad(&format!("|{}", inert(&name)), Fit::Detail, columns.len());
         let label = if columns.len() < 3 { format!("{:1$}", "|", columns.len()) } else { label };
-        // Without colour, only this shows how far a frame reaches.
+        // Without colour, only underscores show how far a frame reaches.
         let label = if look.has_colour {
             label
         } else {
@@ -57,12 +57,12 @@ pub fn flame(selected: &Selected, zoom: Option<u64>, look: Look) -> Page {
         let [total, own] = [branch.total, branch.own].map(|cost| percent(cost, selected.total()));
         let note = format!("{total} in {name}, {own} in itself");
         if branch.own > widest {
-            (widest, page.home) = (branch.own, page.spots.len());
+            (widest, page.home) = (branch.own, page.items.len());
         }
-        page.spots.push(Spot { row, columns: Some(columns), key, target: target_of(branch), note });
+        page.items.push(Item { row, columns: Some(columns), key, target: target_of(branch), note });
     }
-    let home = page.spots.get(page.home).map(|spot| spot.key);
-    page.spots.sort_by_key(|spot| spot.row);
-    page.home = page.spots.iter().position(|spot| Some(spot.key) == home).unwrap_or(0);
+    let home = page.items.get(page.home).map(|item| item.key);
+    page.items.sort_by_key(|item| item.row);
+    page.home = page.items.iter().position(|item| Some(item.key) == home).unwrap_or(0);
     page
 }

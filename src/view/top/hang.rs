@@ -3,8 +3,8 @@
 use hpcrun_unwinder::short_name;
 use ratatui::style::Stylize;
 
-use super::page::{MARGIN, Page, Pick, Target, key_of, text, wrapped};
-use super::{Look, matches};
+use super::look::Look;
+use super::page::{MARGIN, Page, Pick, Target, key_of, matches, text, wrapped};
 use crate::analysis::{self, Doing, Group, LONGEST_STAY, Selected, Split, Stay};
 use crate::model::{Code, ranges};
 
@@ -27,12 +27,12 @@ fn members(group: &Group, across: Split) -> String {
 fn sentence(code: &Code, group: &Group, across: Split) -> String {
     let who = members(group, across);
     let Some((function, line)) = group.place else {
-        let news = if group.doing == Doing::Ended {
+        let state = if group.doing == Doing::Ended {
             "ended"
         } else {
             "not measured: not started, paused or gone"
         };
-        return format!("{who} {news}");
+        return format!("{who} {state}");
     };
     let at = line.map(|line| format!(" at {}", code.line_name(line))).unwrap_or_default();
     let doing = match group.doing {
@@ -67,7 +67,8 @@ fn path(code: &Code, group: &Group) -> String {
 }
 
 pub fn hang(selected: &Selected, silent: &[&str], filter: &str, look: Look) -> Page {
-    let (code, (across, groups)) = (selected.code, analysis::whereabouts(selected, silent));
+    let code = selected.code;
+    let (across, groups) = analysis::whereabouts(selected, silent);
     let who = match across {
         Split::Rank => "each rank".into(),
         Split::Thread => format!("each thread of rank {}", selected.threads[0].rank),

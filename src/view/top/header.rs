@@ -3,14 +3,14 @@
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::Look;
+use super::look::Look;
 use super::page::{colour, fitting, text};
 use crate::analysis::{self, Selected};
 use crate::model::{Profile, Stage, inert, ranges};
 use crate::store::shell_words;
 use crate::view::palette;
-use crate::view::summary::counters_line;
-use crate::view::table::{Column, pad};
+use crate::view::table::{Fit, pad};
+use crate::view::text::summary::counters_line;
 use crate::view::units::{counted, percent};
 
 const NAMED_HOSTS: usize = 3;
@@ -21,7 +21,8 @@ fn clock(seconds: u64) -> String {
 }
 
 pub fn title(profile: &Profile, stage: &Stage, is_paused: bool, look: Look) -> Line<'static> {
-    let (run, elapsed) = (&profile.run, clock(profile.run.wall_nanos / 1_000_000_000));
+    let run = &profile.run;
+    let elapsed = clock(run.wall_nanos / 1_000_000_000);
     let state = match stage {
         Stage::Absent | Stage::NotStarted => "not started".into(),
         Stage::Reading(share) => format!("reading, {:.0}%", 100.0 * share),
@@ -33,9 +34,10 @@ pub fn title(profile: &Profile, stage: &Stage, is_paused: bool, look: Look) -> L
         }
     };
     let state = if is_paused { format!("PAUSED  {state}") } else { state };
-    let (command, room) = (shell_words(&run.command), look.width.saturating_sub(state.len() + 2));
+    let room = look.width.saturating_sub(state.len() + 2);
+    let command = shell_words(&run.command);
     let command = if command.is_empty() { "hpcrun-rs top".into() } else { inert(&command) };
-    Line::from(format!("{}  {state}", pad(&command, Column::Detail(""), room.max(1)))).bold()
+    Line::from(format!("{}  {state}", pad(&command, Fit::Detail, room.max(1)))).bold()
 }
 
 pub fn job(profile: &Profile) -> Line<'static> {
@@ -72,7 +74,7 @@ pub fn figures(selected: &Selected, look: Look) -> Vec<Line<'static>> {
     [split].into_iter().chain(counters).collect()
 }
 
-/// The most pressing come first.
+/// The most pressing warnings come first.
 pub fn warnings(profile: &Profile, stage: &Stage, notices: &[String]) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Stage::Running { silent, is_all_silent } = stage
@@ -86,9 +88,8 @@ pub fn warnings(profile: &Profile, stage: &Stage, notices: &[String]) -> Vec<Str
         } else {
             "its samples are missing"
         };
-        let (names, time) =
-            (names.join(", ") + &more.unwrap_or_default(), clock(shortest.as_secs()));
-        warnings.push(format!("{names} silent for {time}: {cause}"));
+        let names = names.join(", ") + &more.unwrap_or_default();
+        warnings.push(format!("{names} silent for {}: {cause}", clock(shortest.as_secs())));
     }
     let missing = &profile.run.missing_ranks;
     warnings

@@ -3,18 +3,18 @@
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::Look;
-use super::page::{MARGIN, Page, Pick, Spot, Target, colour, key_of, text, wrapped};
+use super::look::Look;
+use super::page::{Item, MARGIN, Page, Pick, Target, colour, key_of, text, wrapped};
 use crate::analysis::{self, Heat, HeatMap, Scale, Selected, Split};
 use crate::model::{Id, inert};
-use crate::view::units::Unit;
+use crate::view::units::{Unit, whole_percent};
 
-/// From dark blue to yellow, which all readers can order.
+/// From dark blue to yellow, which colour-blind readers can order too.
 const RAMP: [[u8; 3]; 6] =
     [[0, 95, 175], [0, 135, 175], [95, 175, 175], [175, 175, 135], [215, 215, 95], [255, 215, 0]];
 const STRAGGLER: [u8; 3] = [215, 0, 0];
-const NAMED: usize = 4;
-/// The title, the legend, the outliers and the note.
+const NAMED_OUTLIERS: usize = 4;
+/// The rows taken by the title, the legend, the outliers and the note.
 const OTHER_ROWS: usize = 4;
 
 struct Map<'a> {
@@ -22,10 +22,6 @@ struct Map<'a> {
     across: Split,
     heat: HeatMap<'a>,
     look: Look,
-}
-
-fn whole_percent(value: f64) -> String {
-    format!("{:.0}%", 100.0 * value)
 }
 
 impl Map<'_> {
@@ -95,26 +91,25 @@ impl Map<'_> {
 
     /// A cell that stands for several shows the one furthest from the median.
     fn grid(&self, page: &mut Page) {
-        let (cells, rows) = (&self.heat.cells, self.look.height.saturating_sub(OTHER_ROWS).max(1));
+        let cells = &self.heat.cells;
+        let rows = self.look.height.saturating_sub(OTHER_ROWS).max(1);
         let labels = cells.last().map_or(0, |cell| self.label(cell).len());
-        // A power of two, since hosts and decompositions mostly come in those.
+        // A row holds a power of two, since the sizes of hosts and decompositions mostly are one.
         let room = 1 << self.look.width.saturating_sub(labels + 2).max(1).ilog2();
         let each = cells.len().div_ceil(room * rows).next_power_of_two();
         let fits = |width: &usize| cells.len() * width <= room * rows;
         let width = [4, 2].into_iter().filter(|&width| width <= room).find(fits).unwrap_or(1);
-        let oddness = |cell: &&Heat| {
+        let unusualness = |cell: &&Heat| {
             let gap = cell.value.map_or(0.0, |value| (value - self.heat.median).abs());
             (cell.excess.is_some(), cell.value.is_none(), (gap * 1e6) as u64)
         };
-        let mut oddest = Default::default();
+        let mut most_unusual = Default::default();
         for (row, cells) in cells.chunks(each * room / width).enumerate() {
             let mut line = Line::from(format!("{:>labels$} ", self.label(&cells[0])).dim());
             for (place, group) in cells.chunks(each).enumerate() {
-                let Some(cell) = group.iter().max_by_key(oddness) else { continue };
-                let (start, [first, last]) = (
-                    labels + 1 + place * width,
-                    [0, group.len() - 1].map(|at| self.label(&group[at])),
-                );
+                let Some(cell) = group.iter().max_by_key(unusualness) else { continue };
+                let start = labels + 1 + place * width;
+                let [first, last] = [0, group.len() - 1].map(|at| self.label(&group[at]));
                 let among = if each > 1 {
                     format!(", the most unusual of {first} to {last}")
                 } else {
@@ -128,12 +123,12 @@ impl Map<'_> {
                     self.label(cell),
                     Self::value(cell)
                 );
-                if cell.excess.is_some() && oddness(&cell) > oddest {
-                    (oddest, page.home) = (oddness(&cell), page.spots.len());
+                if cell.excess.is_some() && unusualness(&cell) > most_unusual {
+                    (most_unusual, page.home) = (unusualness(&cell), page.items.len());
                 }
                 line.push_span(self.glyph(cell, width));
                 let (columns, target) = (Some(start..start + width), self.target(cell));
-                page.spots.push(Spot { row, columns, key: key_of(first), target, note });
+                page.items.push(Item { row, columns, key: key_of(first), target, note });
             }
             page.lines.push(line);
         }
@@ -150,18 +145,22 @@ impl Map<'_> {
     }
 
     fn outliers(&self) -> String {
-        let mut odd: Vec<_> = self.heat.cells.iter().filter(|cell| cell.excess.is_some()).collect();
-        odd.sort_by_key(|cell| (-1e6 * cell.excess.unwrap_or(0.0).abs()) as i64);
-        let named = odd
+        let mut outliers: Vec<_> =
+            self.heat.cells.iter().filter(|cell| cell.excess.is_some()).collect();
+        outliers.sort_by_key(|cell| (-1e6 * cell.excess.unwrap_or(0.0).abs()) as i64);
+        let named = outliers
             .iter()
-            .take(NAMED)
+            .take(NAMED_OUTLIERS)
             .map(|cell| format!("{} ({})", self.label(cell), Self::value(cell)));
-        let more = odd.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1));
-        let odd = match named.collect::<Vec<_>>().join(", ") {
+        let more = outliers
+            .len()
+            .checked_sub(NAMED_OUTLIERS + 1)
+            .map(|more| format!(" and {} more", more + 1));
+        let sentence = match named.collect::<Vec<_>>().join(", ") {
             named if named.is_empty() => "None stands out".into(),
             named => format!("Stands out: {} {named}{}", self.noun(), more.unwrap_or_default()),
         };
-        format!("Median {}. {odd}.", whole_percent(self.heat.median))
+        format!("Median {}. {sentence}.", whole_percent(self.heat.median))
     }
 }
 

@@ -3,12 +3,12 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::page::{Pick, Target};
-use super::{Prompt, Screen, Tab, Top, Window};
+use super::state::{Prompt, Screen, Tab, Top, Window};
 use crate::analysis::{Metric, NumberSet};
 use crate::model::Profile;
 
 const PAGE_ROWS: isize = 10;
-const LONGEST_ANSWER: usize = 200;
+const LONGEST_INPUT: usize = 200;
 
 /// What the caller has to do next.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,15 +39,15 @@ impl Top {
             // Some terminals send this for Backspace.
             (true, KeyCode::Char('h')) => self.press(KeyCode::Backspace.into(), profile),
             (true, _) => Reaction::Draw,
-            // Esc and the next key, typed or sent in one go.
+            // A terminal reports Esc and a key that follows at once as that key with Alt.
             (_, code) if key.modifiers.contains(KeyModifiers::ALT) => {
                 self.press(KeyCode::Esc.into(), profile);
                 Some(self.press(code.into(), profile))
                     .filter(|&next| next != Reaction::Draw)
                     .unwrap_or(Reaction::Update)
             }
-            (_, code) if self.prompt.is_some() => self.answer(code, profile),
-            (_, code) if self.moves(code) => Reaction::Draw,
+            (_, code) if self.prompt.is_some() => self.edit_prompt(code, profile),
+            (_, code) if self.move_cursor(code) => Reaction::Draw,
             (_, KeyCode::Char('q' | 'Q')) => Reaction::Quit,
             (_, KeyCode::Char('s' | 'S')) => Reaction::Save,
             (_, code) => {
@@ -57,11 +57,11 @@ impl Top {
         }
     }
 
-    fn answer(&mut self, code: KeyCode, profile: &Profile) -> Reaction {
+    fn edit_prompt(&mut self, code: KeyCode, profile: &Profile) -> Reaction {
         let typed =
             if let Some(Prompt::Pick(typed)) = &mut self.prompt { typed } else { &mut self.filter };
         match code {
-            KeyCode::Char(character) if typed.len() < LONGEST_ANSWER => typed.push(character),
+            KeyCode::Char(character) if typed.len() < LONGEST_INPUT => typed.push(character),
             KeyCode::Backspace => drop(typed.pop()),
             KeyCode::Esc => {
                 typed.clear();
@@ -89,17 +89,17 @@ impl Top {
     }
 
     /// Returns whether the key is one that moves the cursor.
-    fn moves(&mut self, code: KeyCode) -> bool {
+    fn move_cursor(&mut self, code: KeyCode) -> bool {
         let Some(at) = self.cursor() else { return false };
-        let (page, last) = (&self.page, self.page.spots.len() - 1);
-        let is_grid = page.spots[at].columns.is_some();
+        let (page, last) = (&self.page, self.page.items.len() - 1);
+        let is_grid = page.items[at].columns.is_some();
         let beside =
-            |next: usize| Some(next).filter(|&next| page.spots[next].row == page.spots[at].row);
+            |next: usize| Some(next).filter(|&next| page.items[next].row == page.items[at].row);
         let to = match code {
-            KeyCode::Up | KeyCode::Char('k') => page.spot_across(at, -1),
-            KeyCode::Down | KeyCode::Char('j') => page.spot_across(at, 1),
-            KeyCode::PageUp => page.spot_across(at, -PAGE_ROWS),
-            KeyCode::PageDown => page.spot_across(at, PAGE_ROWS),
+            KeyCode::Up | KeyCode::Char('k') => page.item_across(at, -1),
+            KeyCode::Down | KeyCode::Char('j') => page.item_across(at, 1),
+            KeyCode::PageUp => page.item_across(at, -PAGE_ROWS),
+            KeyCode::PageDown => page.item_across(at, PAGE_ROWS),
             KeyCode::Left | KeyCode::Char('h') if is_grid => {
                 beside(at.saturating_sub(1)).unwrap_or(at)
             }
@@ -110,8 +110,8 @@ impl Top {
             KeyCode::End => last,
             _ => return false,
         };
-        // At the top of a table or the end of the output, it stays there as the rows change.
-        self.visit.cursor = (to != page.home || is_grid).then_some((page.spots[to].key, to));
+        // At the top of a table or the end of the output, the cursor stays as the rows change.
+        self.visit.cursor = (to != page.home || is_grid).then_some((page.items[to].key, to));
         true
     }
 
@@ -132,10 +132,10 @@ impl Top {
         match target {
             Target::Code(function, line) => self.enter(Screen::Source(function, line)),
             Target::Pick(pick) => {
-                // One rank has threads to choose from. After that, its code is what is left to see.
-                let is_final = pick.threads.is_some();
+                // Picking a rank shows its threads to choose from. Picking a thread shows its lines.
+                let is_thread = pick.threads.is_some();
                 self.pick(pick);
-                self.open(if is_final { Tab::Lines } else { self.tab });
+                self.open(if is_thread { Tab::Lines } else { self.tab });
             }
             Target::Nothing => {}
         }
@@ -157,9 +157,9 @@ impl Top {
     }
 
     fn command(&mut self, code: KeyCode, profile: &Profile) {
-        let spot = self.cursor().map(|at| &self.page.spots[at]);
+        let item = self.cursor().map(|at| &self.page.items[at]);
         let (key, target) =
-            spot.map_or((None, Target::Nothing), |spot| (Some(spot.key), spot.target.clone()));
+            item.map_or((None, Target::Nothing), |item| (Some(item.key), item.target.clone()));
         let (tabs, screen) = (Tab::ALL.len(), self.visit.screen);
         let folds = matches!(screen, Screen::Tab(Tab::Tree) | Screen::Callers(_));
         let code = if let KeyCode::Char(letter) = code {

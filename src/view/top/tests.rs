@@ -10,14 +10,15 @@ use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 
 use super::*;
+use crate::analysis::Selection;
 use crate::analysis::sketch::{Script, job};
-use crate::model::{Rank, is_active};
+use crate::model::{Profile, Rank, Stage, is_active};
 
 const PLAIN: Look = Look { width: 80, height: 24, has_colour: false, has_unicode: true };
 const SOURCE: &str = "void solve(void) {\n\tfor (i = 0; i < n; i++)\n\t\tx[i] = \x1b[2J(y[i]);\n\tz = exp(z); /* 漢 */\n}\n\
                       int main(void) {\n\tsolve();\n\tMPI_Barrier(world);\n\tread_input();\n}\nread(0, line, 80);\n";
 
-/// All compute for a while. Then `odd` waits for input, and the others for it.
+/// All ranks compute for a while. Then rank `odd` waits for input, and the others wait for it.
 fn stuck_job(ranks: usize, odd: usize) -> Profile {
     let (early, late) = (("_start main:7 solve:3", 2000), ("_start main:7 solve:4 c/exp", 1000));
     let waiting = [early, late, ("_start main:8 mpi/MPI_Barrier mpi/spin", 2000)];

@@ -3,8 +3,8 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::page::{MARGIN, Page, Target, text, wrapped};
-use super::{Look, matches};
+use super::look::Look;
+use super::page::{MARGIN, Page, Target, matches, text, wrapped};
 
 const KEYS: [(&str, &str); 14] = [
     ("1-8 Tab", "Go to a screen"),
@@ -23,7 +23,7 @@ const KEYS: [(&str, &str); 14] = [
     ("Ctrl-C", "Interrupt a job that was launched here"),
 ];
 
-/// The lines of `bytes` as a terminal would have left them, but with nothing acted on.
+/// The lines of `bytes` as a terminal would have left them, but with no escape sequence acted on.
 pub fn transcript(bytes: &[u8]) -> Vec<String> {
     let last_state = |line: &str| {
         line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default().replace('\t', "    ")
@@ -33,7 +33,7 @@ pub fn transcript(bytes: &[u8]) -> Vec<String> {
 
 pub fn output(lines: Option<&[String]>, filter: &str, look: Look) -> Page {
     let Some(lines) = lines else {
-        return Page::saying(
+        return Page::message(
             "The program's output goes where it was sent. It shows here if `top` launches the job on this terminal.",
             look.width,
         );
@@ -46,7 +46,7 @@ pub fn output(lines: Option<&[String]>, filter: &str, look: Look) -> Page {
             page.push_row(line, number << 20 | part, Target::Nothing);
         }
     }
-    page.home = page.spots.len().saturating_sub(1);
+    page.home = page.items.len().saturating_sub(1);
     page
 }
 

@@ -6,15 +6,16 @@ import { profile } from "page/load.js";
 import { sumBy, underNodes } from "page/query.js";
 import { pickLane, rangeText, state } from "page/state.js";
 
-/** @typedef {{name: string, lane: import("page/load.js").Lane, count: number, value: number}} Party */
+/** @typedef {{name: string, lane: import("page/load.js").Lane, count: number, value: number}} Bar */
 
+/** These sizes are in pixels. */
 const [HEIGHT, AXIS, LABELS, TOP] = [130, 16, 110, 8];
 const WORK = 0;
 const canvas = find("balance", HTMLCanvasElement);
-/** @type {Party[]} */
-let parties = [];
+/** @type {Bar[]} */
+let bars = [];
 let [cursor, ofThreads, mean] = [-1, false, 0];
-let written = (/** @type {number} */ value) => `${value}`;
+let formatted = (/** @type {number} */ value) => `${value}`;
 
 /**
  * What is compared, and whether a leaf belongs to it.
@@ -22,10 +23,8 @@ let written = (/** @type {number} */ value) => `${value}`;
  * @returns {[string, (leaf: number) => boolean]}
  */
 function subject({ main }) {
-  const [row, { lines, lineRow, leafNode, leafCategory }] = [
-    state.line ? Number(state.line) : -1,
-    profile,
-  ];
+  const { lines, lineRow, leafNode, leafCategory } = profile;
+  const row = state.line ? Number(state.line) : -1;
   if (!lines[row]) {
     if (state.focus) return ["The stacks with the picked function", () => true];
     return ["Work, without any waiting", (leaf) => leafCategory[leaf] === WORK];
@@ -38,42 +37,36 @@ function subject({ main }) {
 }
 
 function paint() {
-  const { pen, width, ink } = prepare(canvas, HEIGHT + AXIS);
-  const values = parties.map(({ value }) => value);
+  const { context, width, foreground } = prepare(canvas, HEIGHT + AXIS);
+  const values = bars.map(({ value }) => value);
   const [least, most] = [Math.min(...values), Math.max(...values)];
   if (!(most > 0)) return fill("balance-status");
-  const [step, yOf] = [
-    (width - LABELS) / parties.length,
-    (/** @type {number} */ value) => HEIGHT - ((HEIGHT - TOP) * value) / most,
-  ];
-  const [bar, labelEvery] = [
-    Math.max(1, Math.min(step * 0.8, 120)),
-    Math.ceil((pen.measureText(parties.at(-1)?.name ?? "").width + 16) / step),
-  ];
-  pen.textAlign = "center";
-  parties.forEach(({ name, value }, index) => {
+  const step = (width - LABELS) / bars.length;
+  const yOf = (/** @type {number} */ value) => HEIGHT - ((HEIGHT - TOP) * value) / most;
+  const barWidth = Math.max(1, Math.min(step * 0.8, 120));
+  const labelEvery = Math.ceil((context.measureText(bars.at(-1)?.name ?? "").width + 16) / step);
+  context.textAlign = "center";
+  bars.forEach(({ name, value }, index) => {
     const middle = LABELS + (index + 0.5) * step;
-    pen.fillStyle = index === cursor ? ink : rgb(profile.categories[WORK].colour);
-    pen.fillRect(middle - bar / 2, yOf(value), bar, HEIGHT - yOf(value));
-    pen.fillStyle = ink;
-    if (index % labelEvery === 0) pen.fillText(name, middle, HEIGHT + AXIS / 2);
+    context.fillStyle = index === cursor ? foreground : rgb(profile.categories[WORK].colour);
+    context.fillRect(middle - barWidth / 2, yOf(value), barWidth, HEIGHT - yOf(value));
+    context.fillStyle = foreground;
+    if (index % labelEvery === 0) context.fillText(name, middle, HEIGHT + AXIS / 2);
   });
-  pen.textAlign = "right";
+  context.textAlign = "right";
   let labelY = -Infinity;
   for (const [index, value] of [most, mean, least].entries()) {
-    pen.globalAlpha = index === 1 ? 0.9 : 0.35;
-    pen.fillRect(LABELS, Math.round(yOf(value)), width, 1);
-    [pen.globalAlpha, labelY] = [
-      1,
-      Math.min(Math.max(yOf(value), labelY + 13), HEIGHT - 13 * (2 - index)),
-    ];
-    pen.fillText(`${["max", "mean", "min"][index]} ${written(value)}`, LABELS - 6, labelY);
+    context.globalAlpha = index === 1 ? 0.9 : 0.35;
+    context.fillRect(LABELS, Math.round(yOf(value)), width, 1);
+    context.globalAlpha = 1;
+    labelY = Math.min(Math.max(yOf(value), labelY + 13), HEIGHT - 13 * (2 - index));
+    context.fillText(`${["max", "mean", "min"][index]} ${formatted(value)}`, LABELS - 6, labelY);
   }
-  const party = parties[cursor];
-  const each = party?.count > 1 ? " each, on average" : "";
+  const bar = bars[cursor];
+  const each = bar?.count > 1 ? " each, on average" : "";
   fill(
     "balance-status",
-    ...(party ? [`${party.name} on ${party.lane.host}: ${written(party.value)}${each}`] : []),
+    ...(bar ? [`${bar.name} on ${bar.lane.host}: ${formatted(bar.value)}${each}`] : []),
   );
 }
 
@@ -83,40 +76,41 @@ export function drawBalance(selected) {
   const slots = selected.slots(selected.metric, (leaf) => (holds(leaf) ? 0 : 1), 1);
   const byRank = [...Map.groupBy(selected.workers, ({ ranks }) => ranks[0]).values()];
   ofThreads = state.across === "threads" || byRank.length === 1;
-  parties = (ofThreads ? selected.workers.map((lane) => [lane]) : byRank).map((lanes) => {
-    const [sums, [lane]] = [new Float64Array(2), lanes];
+  bars = (ofThreads ? selected.workers.map((lane) => [lane]) : byRank).map((lanes) => {
+    const [lane] = lanes;
+    const sums = new Float64Array(2);
     for (const own of lanes) selected.add(own, selected.metric, slots, sums);
     const [name, count] = ofThreads
       ? [`thread ${laneName(lane)}`, lane.threadCount]
       : [`rank ${rangeText(lane.ranks)}`, lane.rankCount];
     return { name, lane, count, value: sums[0] / count };
   });
-  const sum = (/** @type {(party: Party) => number} */ part) =>
-    parties.reduce((all, party) => all + part(party), 0);
-  const ordered = parties.toSorted((a, b) => a.value - b.value);
+  const sum = (/** @type {(bar: Bar) => number} */ part) =>
+    bars.reduce((all, bar) => all + part(bar), 0);
+  const ordered = bars.toSorted((a, b) => a.value - b.value);
   const [least, most] = [ordered[0], ordered.at(-1)];
   mean = sum(({ value, count }) => value * count) / sum(({ count }) => count);
-  written = (value) => withUnit(selected.metric, value, most?.value);
+  formatted = (value) => withUnit(selected.metric, value, most?.value);
   const spread = most
-    ? `min ${written(least.value)} (${least.name}), mean ${written(mean)}, max ${written(most.value)} (${most.name})`
+    ? `min ${formatted(least.value)} (${least.name}), mean ${formatted(mean)}, max ${formatted(most.value)} (${most.name})`
     : "nothing";
   fill("spread", `${title}: ${spread}`);
   paint();
 }
 
 export function connectBalance() {
-  const choose = () => parties[cursor] && pickLane(parties[cursor].lane, ofThreads);
+  const choose = () => bars[cursor] && pickLane(bars[cursor].lane, ofThreads);
   const moveTo = (/** @type {number} */ index) => {
     cursor = index;
     paint();
   };
   canvas.onpointermove = canvas.onpointerdown = ({ offsetX }) =>
-    moveTo(Math.floor(((offsetX - LABELS) * parties.length) / (canvas.clientWidth - LABELS)));
+    moveTo(Math.floor(((offsetX - LABELS) * bars.length) / (canvas.clientWidth - LABELS)));
   canvas.onpointerleave = canvas.onblur = () => moveTo(-1);
   canvas.onclick = choose;
   canvas.onkeydown = (event) => {
     if (event.key === "Enter") choose();
     const step = Number(event.key === "ArrowRight") - Number(event.key === "ArrowLeft");
-    if (step) moveTo(Math.min(Math.max(0, cursor + step), parties.length - 1));
+    if (step) moveTo(Math.min(Math.max(0, cursor + step), bars.length - 1));
   };
 }

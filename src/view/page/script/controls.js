@@ -6,7 +6,7 @@ import { profile } from "page/load.js";
 import { change, NOTHING_PICKED, parseNumbers, parseTicks, state } from "page/state.js";
 
 /** @type {[string, keyof typeof state][]} */
-const TIES = [
+const BINDINGS = [
   ["metric", "metric"],
   ["ranks", "rank"],
   ["threads", "thread"],
@@ -25,7 +25,7 @@ function input(id) {
 }
 
 /**
- * Why the text cannot be taken, or nothing.
+ * What is wrong with the text, or "" if it is valid.
  * @param {string} key
  * @param {string} text
  */
@@ -42,7 +42,7 @@ export function connectControls() {
     "metric",
     ...profile.metrics.map(({ name, title }) => make("option", { value: name }, title)),
   );
-  for (const [id, key] of TIES) {
+  for (const [id, key] of BINDINGS) {
     const field = input(id);
     const isTyped = key === "search" || key === "depth";
     field.addEventListener(isTyped ? "input" : "change", () => {
@@ -60,7 +60,7 @@ export function connectControls() {
 
 /** @param {import("page/query.js").Selected} selected */
 export function drawControls({ metric, total, lanes }) {
-  for (const [id, key] of TIES) {
+  for (const [id, key] of BINDINGS) {
     input(id).value = state[key];
     input(id).setCustomValidity(fault(key, state[key]));
   }

@@ -84,14 +84,14 @@ export function makeChoosable(row, isStop, choose) {
  */
 export function prepare(canvas, height) {
   canvas.style.height = `${height}px`;
-  const [width, pen] = [canvas.clientWidth, canvas.getContext("2d")];
-  if (!pen) throw new Error("this browser cannot draw");
+  const [width, context] = [canvas.clientWidth, canvas.getContext("2d")];
+  if (!context) throw new Error("this browser cannot draw");
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  pen.font = "11px system-ui, sans-serif";
-  pen.textBaseline = "middle";
-  const { color: ink, backgroundColor: paper } = getComputedStyle(document.body);
-  pen.fillStyle = pen.strokeStyle = ink;
-  return { pen, width, ink, paper };
+  context.scale(devicePixelRatio, devicePixelRatio);
+  context.font = "11px system-ui, sans-serif";
+  context.textBaseline = "middle";
+  const { color: foreground, backgroundColor: background } = getComputedStyle(document.body);
+  context.fillStyle = context.strokeStyle = foreground;
+  return { context, width, foreground, background };
 }

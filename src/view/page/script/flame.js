@@ -12,12 +12,13 @@ import { change, state } from "page/state.js";
  */
 
 const { parent, frame, functions } = profile;
+/** These sizes are in pixels. */
 const [ROW, NARROWEST, LETTER] = [18, 0.5, 6.2];
 /** Browsers limit the height of a canvas. */
 const DEEPEST = 400;
 
 const canvas = find("flame", HTMLCanvasElement);
-/** @type {number[][]} The roots come first. */
+/** @type {number[][]} The roots, and then each node's children. */
 const children = Array.from({ length: parent.length + 1 }, () => []);
 parent.forEach((above, node) => {
   children[above + 1].push(node);
@@ -51,7 +52,8 @@ function frames(parts, start, ownOf) {
 }
 
 function layOut() {
-  const [{ own, total }, least] = [shown.main, (shown.total * NARROWEST) / canvas.clientWidth];
+  const { own, total } = shown.main;
+  const least = (shown.total * NARROWEST) / canvas.clientWidth;
   const isUpwards = state.direction === "bottom-up";
   /** @type {(nodes: number[], costs: Float64Array) => Part[]} */
   const partsOf = (nodes, costs) =>
@@ -86,23 +88,19 @@ function pointed() {
 }
 
 function paint() {
-  const { pen, width, ink } = prepare(canvas, Math.max(1, rows.length) * ROW);
+  const { context, width, foreground } = prepare(canvas, Math.max(1, rows.length) * ROW);
   const [scale, chosen] = [width / shown.total, pointed()];
   rows.forEach((row, depth) => {
     for (const { id, start, total } of row) {
-      const [x, y, length, { short, origin }] = [
-        start * scale,
-        depth * ROW,
-        total * scale,
-        functions[id],
-      ];
-      pen.globalAlpha = matches(id) ? 1 : 0.3;
-      pen.fillStyle = rgb(profile.origins[origin].colour);
-      pen.fillRect(x, y, Math.max(NARROWEST, length - 1), ROW - 1);
+      const { short, origin } = functions[id];
+      const [x, y, length] = [start * scale, depth * ROW, total * scale];
+      context.globalAlpha = matches(id) ? 1 : 0.3;
+      context.fillStyle = rgb(profile.origins[origin].colour);
+      context.fillRect(x, y, Math.max(NARROWEST, length - 1), ROW - 1);
       const room = Math.floor((length - 6) / LETTER);
-      pen.fillStyle = "#000";
+      context.fillStyle = "#000";
       if (room > 2)
-        pen.fillText(
+        context.fillText(
           short.length > room ? `${short.slice(0, room - 1)}…` : short,
           x + 3,
           y + ROW / 2,
@@ -111,8 +109,13 @@ function paint() {
     }
   });
   if (!chosen || !cursor) return fill("flame-status");
-  [pen.globalAlpha, pen.strokeStyle, pen.lineWidth] = [1, ink, 2];
-  pen.strokeRect(chosen.start * scale + 1, cursor.row * ROW + 1, chosen.total * scale - 2, ROW - 2);
+  [context.globalAlpha, context.strokeStyle, context.lineWidth] = [1, foreground, 2];
+  context.strokeRect(
+    chosen.start * scale + 1,
+    cursor.row * ROW + 1,
+    chosen.total * scale - 2,
+    ROW - 2,
+  );
   const { name, module } = functions[chosen.id];
   const own = chosen.own > 0 ? `, ${percent(chosen.own, shown.total)} in itself` : "";
   fill(

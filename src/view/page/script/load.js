@@ -1,4 +1,4 @@
-// Unpacks what `data.rs` wrote.
+// Unpacks what `data.rs` and `columns.rs` wrote.
 
 /**
  * @typedef {[number, number]} Extent The first position in a column, and the one after the last.
@@ -6,26 +6,27 @@
  * @typedef {{file: number | null, line: number | null, callee: number | null, function: number | null}} Place
  * @typedef {Place & {name: string}} Evidence
  * @typedef {{metric: number, least: number}} RatioPart
- * @typedef {{heading: string, isShare: boolean, factor: number, above: RatioPart, below: RatioPart}} Ratio
+ * @typedef {{kind: "ratio", isShare: boolean, factor: number, above: RatioPart, below: RatioPart}} Ratio
+ * @typedef {{heading: string} & (Ratio | {kind: "share", part: "own" | "total"} | {kind: "amount", metric: number})} Figure
  * @typedef {{findings: {text: string, evidence: Evidence[]}[], efficiency: number[], busyCores: number[]}} Verdict
  *
  * @typedef {object} Lane One thread, or in a large job several.
- * @property {[number, number]} ranks The first and the last.
- * @property {[number, number]} numbers
+ * @property {[number, number]} ranks The first and the last rank.
+ * @property {[number, number]} numbers The first and the last thread number.
  * @property {number} rankCount
  * @property {number} threadCount
  * @property {string} host
  * @property {boolean} isHelper
- * @property {Extent[]} costs Of time, and then of each counter.
+ * @property {Extent[]} costs The costs of time, and then those of each counter.
  * @property {number} firstTick
  * @property {Extent} cells
- * @property {Extent[]} bursts Of each counter.
+ * @property {Extent[]} bursts Each counter's amounts over time.
  *
- * @typedef {object} Described
+ * @typedef {object} Metadata
  * @property {{facts: [string, string][], notes: string[], verdict: Verdict | null}} overview
- * @property {{name: string, title: string, heading: string}[]} metrics CPU, wall, then counters.
+ * @property {{name: string, title: string, columns: Figure[]}[]} metrics CPU, wall, then counters.
  * @property {number} firstMetric
- * @property {Ratio[]} ratios
+ * @property {Record<string, {heading: string, field: string}[]>} nameColumns For each kind of row.
  * @property {Swatch[]} origins
  * @property {Swatch[]} categories
  * @property {{name: string, short: string, module: string, origin: number}[]} functions
@@ -41,10 +42,10 @@
  * @typedef {"leafNode" | "leafCategory" | "leafOnCpu"} OfLeaves A leaf is a node and a kind of time.
  * @typedef {"nestParent" | "loopRow" | "leafNest" | "leafIsLoops"} OfNests A nest is a path of loops.
  * @typedef {Record<OfNodes | OfLeaves | OfNests | "costLeaf" | "cells" | "burstTick" | "burstLeaf", Int32Array>} Indexes
- * @typedef {Described & Indexes & Record<"costAmount" | "burstAmount", Float64Array>} Profile
+ * @typedef {Metadata & Indexes & Record<"costAmount" | "burstAmount", Float64Array>} Profile
  */
 
-/** In a column of indexes. */
+/** Marks a missing value in a column of indexes. */
 export const NONE = -1;
 export const CPU = 0;
 export const WALL = 1;
@@ -65,7 +66,7 @@ async function load() {
   const parts = JSON.parse(document.getElementById("data")?.textContent ?? "").parts;
   const pieces = Object.entries(parts).map(async ([name, text]) => {
     const bytes = await unpacked(text);
-    if (name === "described") return JSON.parse(new TextDecoder().decode(bytes));
+    if (name === "metadata") return JSON.parse(new TextDecoder().decode(bytes));
     return { [name]: name.endsWith("Amount") ? new Float64Array(bytes) : new Int32Array(bytes) };
   });
   return Object.assign({}, ...(await Promise.all(pieces)));

@@ -57,21 +57,22 @@ export function writeOverview() {
 
 export function drawCores() {
   if (!verdict) return;
-  const { pen, width, ink } = prepare(find("cores", HTMLCanvasElement), 96);
+  const { context, width, foreground } = prepare(find("cores", HTMLCanvasElement), 96);
   const each = Math.ceil(verdict.busyCores.length / MOST_BARS);
   const bars = new Float64Array(Math.ceil(verdict.busyCores.length / each));
   verdict.busyCores.forEach((seconds, cores) => {
     bars[Math.floor(cores / each)] += seconds;
   });
   const [step, highest] = [width / bars.length, Math.max(...bars)];
-  pen.textAlign = "center";
+  context.textAlign = "center";
   bars.forEach((seconds, bar) => {
     const [middle, height] = [(bar + 0.5) * step, (64 * seconds) / highest];
-    pen.fillStyle = rgb(profile.categories[0].colour);
-    pen.fillRect(middle - 0.4 * step, 80 - height, 0.8 * step, height);
-    pen.fillStyle = ink;
-    if (step > 32 || bar % 2 === 0) pen.fillText(`${bar * each}${each > 1 ? "+" : ""}`, middle, 89);
+    context.fillStyle = rgb(profile.categories[0].colour);
+    context.fillRect(middle - 0.4 * step, 80 - height, 0.8 * step, height);
+    context.fillStyle = foreground;
+    if (step > 32 || bar % 2 === 0)
+      context.fillText(`${bar * each}${each > 1 ? "+" : ""}`, middle, 89);
     if (step > 32 || seconds === highest)
-      pen.fillText(seconds.toFixed(highest < 100 ? 2 : 0), middle, 73 - height);
+      context.fillText(seconds.toFixed(highest < 100 ? 2 : 0), middle, 73 - height);
   });
 }

@@ -32,7 +32,7 @@ export function underNodes(isWanted) {
 }
 
 /**
- * Likewise by function.
+ * For each node, whether a wanted function is on its stack.
  * @param {(id: number) => boolean} isWanted
  */
 export function under(isWanted) {
@@ -60,7 +60,7 @@ export class Selected {
     const others = this.lanes.filter((lane) => !this.hasHelpers && lane.isHelper);
     const [wall, ofHelpers] = [this.workers, others].map((lanes) => this.byLeaf(lanes, CPU));
     const cpu = wall.map((nanos, leaf) => nanos + ofHelpers[leaf]);
-    /** These two are for each metric. */
+    // `leaves` and `sums` have one entry for each metric.
     this.leaves = profile.metrics.map(
       (_, index) => [cpu, wall][index] ?? this.byLeaf(this.lanes, index),
     );
@@ -70,8 +70,8 @@ export class Selected {
   }
 
   /**
-   * Adds a lane's costs to `sums`, each leaf's in the slot that `slots` gives it. For both
-   * kinds of time, that is all of its wall time.
+   * Adds a lane's costs to `sums`, each leaf's in the slot that `slots` gives it. For CPU
+   * time as for wall time, this adds all of the lane's wall time.
    * @param {Lane} lane
    * @param {number} metric
    * @param {Int32Array} slots

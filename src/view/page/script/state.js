@@ -44,7 +44,7 @@ export function onChange(listener) {
 
 /**
  * @param {Partial<State>} changes
- * @param {boolean} isSmall It is no step for the Back button.
+ * @param {boolean} isSmall A small change is no step for the Back button.
  */
 export function change(changes, isSmall = false) {
   Object.assign(state, changes);
@@ -55,7 +55,7 @@ export function change(changes, isSmall = false) {
 }
 
 /**
- * Reads `0,4-7,12-`, or gives `null`. Nothing is all.
+ * Reads `0,4-7,12-`, or gives `null`. Empty text means all numbers.
  * @param {string} text
  * @returns {number[][] | null}
  */
@@ -84,7 +84,7 @@ export function parseTicks(text) {
 }
 
 /**
- * The shortest text that `parseTicks` reads as these.
+ * The shortest text that `parseTicks` reads as these ticks.
  * @param {number[]} ticks
  */
 export function ticksText(ticks) {

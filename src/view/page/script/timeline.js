@@ -1,4 +1,5 @@
-// What each thread did when. Each column of a row is split as its instants are.
+// What each thread did when. A column of pixels covers many instants, so it is divided among
+// their colours in proportion.
 
 import { fill, fillLegend, find, prepare } from "page/dom.js";
 import { laneName, secondsAt } from "page/format.js";
@@ -6,8 +7,9 @@ import { NONE, profile } from "page/load.js";
 import { change, parseTicks, pickLane, state, ticksText } from "page/state.js";
 
 const { parent, frame, functionRow, leafNode, cells } = profile;
+/** These sizes are in pixels. */
 const [LABELS, AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT] = [72, 18, 288, 26, 13];
-/** Okabe and Ito's, for the functions that take the most room. Grey is for the rest. */
+/** Okabe and Ito's colours, for the functions that take the most room. Grey is for the rest. */
 const FUNCTION_COLOURS = [
   [230, 159, 0],
   [86, 180, 233],
@@ -84,22 +86,21 @@ function leafAt(lane, tick) {
 /** @param {import("page/query.js").Selected} selected */
 function paint(selected) {
   const { swatches, ofLeaf } = colouring(selected);
-  // Those out of focus follow in the same order, and then comes no colour at all.
-  const inks = Uint32Array.from(
+  // Each colour comes twice: solid, and then faint for the stacks that are out of focus.
+  const colours = Uint32Array.from(
     [255, 40].flatMap((alpha) =>
       swatches.map(({ colour: [r, g, b] }) => (alpha << 24) | (b << 16) | (g << 8) | r),
     ),
   );
-  const inkOf = ofLeaf.map(
+  const colourOf = ofLeaf.map(
     (swatch, leaf) => swatch + (selected.inFocus[leaf] ? 0 : swatches.length),
   );
   const image = new ImageData(width, height);
-  const [pixels, counts, isUsed] = [
-    new Uint32Array(image.data.buffer),
-    new Int32Array(inks.length),
-    new Uint8Array(inks.length),
-  ];
-  const [[start, end], bands] = [view(), Math.min(lanes.length, height)];
+  const pixels = new Uint32Array(image.data.buffer);
+  const counts = new Int32Array(colours.length);
+  const isUsed = new Uint8Array(colours.length);
+  const [start, end] = view();
+  const bands = Math.min(lanes.length, height);
   const perColumn = (end - start) / width;
   for (let band = 0; band < bands; band++) {
     const [top, bottom] = [band, band + 1].map((edge) => Math.floor((edge * height) / bands));
@@ -114,10 +115,10 @@ function paint(selected) {
           own[x % own.length],
           Math.floor(start + (x + (draw + 0.5) / draws) * perColumn),
         );
-        if (leaf !== NONE) counts[inkOf[leaf]]++;
+        if (leaf !== NONE) counts[colourOf[leaf]]++;
       }
-      for (let ink = 0, y = top + draws - 1; ink < inks.length; ink++) {
-        for (; counts[ink] > 0; counts[ink]--, isUsed[ink] = 1) pixels[y-- * width + x] = inks[ink];
+      for (let at = 0, y = top + draws - 1; at < colours.length; at++) {
+        for (; counts[at] > 0; counts[at]--, isUsed[at] = 1) pixels[y-- * width + x] = colours[at];
       }
     }
   }
@@ -125,16 +126,16 @@ function paint(selected) {
   picture.getContext("2d")?.putImageData(image, 0, 0);
   fillLegend(
     "timeline-legend",
-    swatches.filter((_, ink) => isUsed[ink]),
+    swatches.filter((_, at) => isUsed[at]),
   );
 }
 
-/** @param {CanvasRenderingContext2D} pen */
-function drawLabels(pen) {
+/** @param {CanvasRenderingContext2D} context */
+function drawLabels(context) {
   const rowHeight = height / lanes.length;
-  pen.textAlign = "right";
+  context.textAlign = "right";
   for (let row = 0; row < lanes.length; row += Math.ceil(LABEL_HEIGHT / rowHeight)) {
-    pen.fillText(
+    context.fillText(
       laneName(lanes[row]),
       LABELS - 6,
       row * rowHeight + Math.max(rowHeight, LABEL_HEIGHT) / 2,
@@ -145,11 +146,11 @@ function drawLabels(pen) {
   const rough = ((end - start) * 110) / width;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * (rough > 5 * power ? 5 : rough > 2 * power ? 2 : 1);
-  pen.textAlign = "left";
+  context.textAlign = "left";
   for (let mark = Math.ceil(start / step); mark * step < end; mark++) {
     const x = LABELS + ((mark * step - start) * width) / (end - start);
-    pen.fillRect(x, height, 1, 5);
-    pen.fillText(`${Number((mark * step).toPrecision(9))} s`, x + 3, height + 11);
+    context.fillRect(x, height, 1, 5);
+    context.fillText(`${Number((mark * step).toPrecision(9))} s`, x + 3, height + 11);
   }
 }
 
@@ -160,24 +161,24 @@ function dragged() {
 }
 
 function compose() {
-  const { pen, ink, paper } = prepare(canvas, height + AXIS);
+  const { context, foreground, background } = prepare(canvas, height + AXIS);
   if (lanes.length === 0 || profile.ticks === 0) return;
-  pen.imageSmoothingEnabled = false;
-  pen.drawImage(picture, LABELS, 0);
-  drawLabels(pen);
+  context.imageSmoothingEnabled = false;
+  context.drawImage(picture, LABELS, 0);
+  drawLabels(context);
   const picked = (dragged() ?? parseTicks(state.time))?.map((tick) =>
     Math.min(Math.max(xOf(tick), LABELS), LABELS + width),
   );
   if (picked) {
-    [pen.fillStyle, pen.globalAlpha] = [paper, 0.7];
-    pen.fillRect(LABELS, 0, picked[0] - LABELS, height);
-    pen.fillRect(picked[1], 0, width, height);
-    [pen.fillStyle, pen.globalAlpha] = [ink, 1];
-    for (const x of picked) pen.fillRect(x - 1, 0, 2, height);
+    [context.fillStyle, context.globalAlpha] = [background, 0.7];
+    context.fillRect(LABELS, 0, picked[0] - LABELS, height);
+    context.fillRect(picked[1], 0, width, height);
+    [context.fillStyle, context.globalAlpha] = [foreground, 1];
+    for (const x of picked) context.fillRect(x - 1, 0, 2, height);
   }
   if (!cursor || !lanes[cursor.row]) return fill("timeline-status");
   const [lane, rowHeight] = [lanes[cursor.row], height / lanes.length];
-  pen.strokeRect(xOf(cursor.tick) - 2, cursor.row * rowHeight, 4, Math.max(rowHeight, 2));
+  context.strokeRect(xOf(cursor.tick) - 2, cursor.row * rowHeight, 4, Math.max(rowHeight, 2));
   const leaf = leafAt(lane, cursor.tick);
   const stack = [];
   for (let node = leafNode[leaf] ?? NONE; node !== NONE && stack.length < 8; node = parent[node]) {
@@ -201,7 +202,7 @@ export function drawTimeline(selected) {
   find("depth-label", HTMLElement).hidden = state.colouring !== "function";
   find("depth", HTMLInputElement).placeholder = "leaf";
   const { rank, thread, focus, colouring, depth, view, time } = state;
-  const reasons = JSON.stringify([
+  const inputs = JSON.stringify([
     width,
     rank,
     thread,
@@ -211,8 +212,8 @@ export function drawTimeline(selected) {
     view,
     colouring === "function" && time,
   ]);
-  if (reasons !== paintedFor) paint(selected);
-  paintedFor = reasons;
+  if (inputs !== paintedFor) paint(selected);
+  paintedFor = inputs;
   compose();
 }
 

@@ -2,10 +2,11 @@
 
 use quick_xml::escape::escape;
 
-use super::scaling::{layout, title};
 use crate::analysis::{Scaling, Step};
 use crate::model::inert;
+use crate::view::text::scaling::{layout, title};
 
+/// These sizes are in pixels, across and down.
 const PANEL: [f64; 2] = [360.0, 260.0];
 const MARGIN: [f64; 2] = [64.0, 76.0];
 const STYLE: &str = "text{font:13px sans-serif;fill:#222;text-anchor:middle}.left{text-anchor:end}\
@@ -67,12 +68,12 @@ fn panel(
         let y = y(*value);
         parts.push(format!(r#"<path d="M{left} {y:.1}h{width}"/><text class="left" x="{}" y="{:.1}">{label}</text>"#, left - 6.0, y + 4.0));
     }
-    let mut taken = f64::MIN;
+    let mut last_label = f64::MIN;
     for step in steps {
-        if x(step) >= taken + LABEL_WIDTH {
-            taken = x(step);
+        if x(step) >= last_label + LABEL_WIDTH {
+            last_label = x(step);
             parts.push(format!(
-                r#"<text x="{taken:.1}" y="{}">{}</text>"#,
+                r#"<text x="{last_label:.1}" y="{}">{}</text>"#,
                 bottom + 20.0,
                 step.workers
             ));

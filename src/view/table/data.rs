@@ -1,35 +1,24 @@
-//! JSON and CSV, for programs.
+//! Writing JSON and CSV that are safe to print and to open in a spreadsheet.
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use crate::model::{inert, is_active};
 
 const SCHEMA: u32 = 1;
 
-/// Leaves out the keys that do not apply.
-pub fn record(mut fields: Value) -> Value {
-    fields
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    fields
-}
-
 /// Appends the keys of `more`.
-pub fn extend(record: &mut Value, mut more: Value) {
-    record
-        .as_object_mut()
-        .zip(more.as_object_mut())
-        .into_iter()
-        .for_each(|(all, more)| all.append(more));
+pub fn extend(record: &mut Value, more: Value) {
+    if let (Value::Object(record), Value::Object(more)) = (record, more) {
+        record.extend(more);
+    }
 }
 
 pub fn write_json(out: &mut dyn Write, fields: Value) -> io::Result<()> {
-    let mut object = Map::from_iter([("schema".to_owned(), SCHEMA.into())]);
-    object.extend(fields.as_object().cloned().unwrap_or_default());
-    // JSON lets these through, and it is often printed to a terminal.
+    let mut object = json!({"schema": SCHEMA});
+    extend(&mut object, fields);
+    // JSON allows some characters that a terminal acts on, and it is often printed to one.
     let mut text = String::new();
     for character in serde_json::to_string_pretty(&object)?.chars() {
         if is_active(character) && character != '\n' {
@@ -52,19 +41,16 @@ fn cell(value: &Value) -> String {
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
-pub fn write_csv(out: &mut dyn Write, columns: &[&str], rows: &[Value]) -> io::Result<()> {
+pub fn write_csv(out: &mut dyn Write, rows: impl Iterator<Item = Vec<Value>>) -> io::Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|&column| cell(&column.into())))?;
     for row in rows {
-        writer.write_record(columns.iter().map(|&column| cell(&row[column])))?;
+        writer.write_record(row.iter().map(cell))?;
     }
     out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -4,14 +4,15 @@ use std::io;
 
 use serde_json::json;
 
-use super::data::{record, write_csv, write_json};
-use super::{Format, Sink};
+use crate::model::inert;
+use crate::view::output::{Format, Sink};
+use crate::view::table::{Table, optional, plain};
 
 pub struct EventRow {
     pub name: String,
     pub kind: &'static str,
     pub meaning: String,
-    /// Or why it cannot be counted.
+    /// How the event is counted, or why it cannot be.
     pub definition: Result<String, String>,
 }
 
@@ -29,28 +30,17 @@ pub fn events(
     rows: &[EventRow],
 ) -> io::Result<()> {
     if sink.format != Format::Table {
-        let rows = rows.iter().map(|row| {
-            record(json!({
-                "name": row.name,
-                "kind": row.kind,
-                "available": row.definition.is_ok(),
-                "meaning": row.meaning,
-                "definition": row.definition.as_ref().ok(),
-                "reason": row.definition.as_ref().err(),
-            }))
-        });
-        let rows: Vec<_> = rows.collect();
-        return match sink.format {
-            Format::Json => write_json(sink.out, json!({"hardware": hardware, "rows": rows})),
-            _ => write_csv(
-                sink.out,
-                &["name", "kind", "available", "meaning", "definition", "reason"],
-                &rows,
-            ),
-        };
+        let mut table = Table::<EventRow>::new();
+        table.data("name", |row| plain(&*row.name));
+        table.data("kind", |row| plain(row.kind));
+        table.data("available", |row| plain(row.definition.is_ok()));
+        table.data("meaning", |row| plain(&*row.meaning));
+        table.data("definition", |row| optional(row.definition.clone().ok()));
+        table.data("reason", |row| optional(row.definition.clone().err()));
+        return table.write_data(sink, json!({"hardware": hardware}), rows);
     }
-    sink.screen.paragraph(sink.out, "Hardware ", hardware)?;
-    sink.screen.paragraph(sink.out, "libpfm   ", natives)?;
+    sink.paragraph("Hardware ", hardware)?;
+    sink.paragraph("libpfm   ", natives)?;
     if rows.is_empty() {
         writeln!(sink.out, "\nNo event matches. --all adds those that this host lacks.")?;
     }
@@ -64,8 +54,8 @@ pub fn events(
                 Ok(definition) => format!("{}: {definition}", row.meaning),
                 Err(reason) => format!("NOT HERE: {reason}"),
             };
-            let label = format!("  {:width$}  ", crate::model::inert(&row.name));
-            sink.screen.paragraph(sink.out, &label, &text)?;
+            let label = format!("  {:width$}  ", inert(&row.name));
+            sink.paragraph(&label, &text)?;
         }
     }
     Ok(())

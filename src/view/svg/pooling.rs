@@ -1,21 +1,31 @@
-//! Keeping a flame graph to what can be seen. What is left out goes into a box that says so, and every
-//! box that stays keeps its exact width.
+//! Keeping a flame graph to what can be seen. What is left out goes into a box that says so, and
+//! every box that stays keeps its exact width.
 
-use super::Frame;
 use crate::model::Origin;
 use crate::view::palette;
 
 /// A frame below this share of the whole would be 0.1 pixels wide.
 const NARROWEST: u64 = 10_000;
-/// Where not all fit, two pixels. The few hairs that would be left make a graph tall and empty.
-const NARROWEST_IN_A_CROWD: u64 = 600;
-/// Beside those that pool others. Each takes about 250 bytes of the file.
+/// If there are too many frames, none under two pixels is kept. The few thin ones that would fit
+/// make a graph tall and empty.
+const NARROWEST_IF_CROWDED: u64 = 600;
+/// The most boxes, apart from those that pool others. Each takes about 250 bytes of the file.
 const BOX_LIMIT: usize = 8000;
 /// inferno keeps each box's whole path, so a box counts once more for each this many bytes of that.
 const PATH_BYTES_PER_BOX: usize = 4 << 10;
 /// A deeper stack keeps this many rows at its root and at its tip.
 const ROOT_ROWS: usize = 250;
 const TIP_ROWS: usize = 50;
+/// The bytes that each name adds to a path: a separator, and six private characters for its colour.
+const MARK_BYTES: usize = 19;
+
+/// One box, listed before those on top of it.
+pub struct Frame {
+    pub depth: usize,
+    pub name: String,
+    pub total: u64,
+    pub colour: [u8; 3],
+}
 
 fn pool(name: &str, depth: usize, total: u64) -> Frame {
     Frame { depth, name: name.into(), total, colour: palette::of_origin(Origin::Marker) }
@@ -23,10 +33,11 @@ fn pool(name: &str, depth: usize, total: u64) -> Frame {
 
 /// `frames` are listed before those on top of them, and so is the result.
 pub fn visible(frames: Vec<Frame>, total: u64) -> Vec<Frame> {
-    let (frames, narrowest) = (without_long_middles(frames), (total / NARROWEST).max(1));
+    let frames = without_long_middles(frames);
+    let narrowest = (total / NARROWEST).max(1);
     let least = match least_that_fits(&frames) {
         least if least <= narrowest => narrowest,
-        least => least.max(total / NARROWEST_IN_A_CROWD),
+        least => least.max(total / NARROWEST_IF_CROWDED),
     };
     // For each row up to the latest box, the time of the frames that are too narrow there.
     let (mut kept, mut narrow) = (Vec::new(), vec![0]);
@@ -50,12 +61,12 @@ pub fn visible(frames: Vec<Frame>, total: u64) -> Vec<Frame> {
     kept
 }
 
-/// The smallest total at which the frames that have it are within the limit.
+/// The smallest total such that the frames with at least that much are within `BOX_LIMIT`.
 fn least_that_fits(frames: &[Frame]) -> u64 {
     let mut path_bytes = vec![0];
     let weights = frames.iter().map(|frame| {
         path_bytes.truncate(frame.depth + 1);
-        let bytes = path_bytes[frame.depth] + frame.name.len() + super::MARK_BYTES;
+        let bytes = path_bytes[frame.depth] + frame.name.len() + MARK_BYTES;
         path_bytes.push(bytes);
         (frame.total, 1 + bytes / PATH_BYTES_PER_BOX)
     });

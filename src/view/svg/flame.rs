@@ -2,9 +2,7 @@
 //!
 //! inferno reads `a;b;c 12` lines, and colours frames by name. So each frame ends in private
 //! characters that give its colour, and keep a name such as `loop 7` from being read as a count.
-//! Another stands in for `;`. Both are taken out of the finished SVG.
-
-mod pooling;
+//! Another private character stands in for `;`. All of them are taken out of the finished SVG.
 
 use std::io;
 
@@ -12,33 +10,25 @@ use hpcrun_unwinder::short_name;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{self, Direction, Options};
 
-use super::figures::row_caveat;
-use super::palette::{self, ORIGINS};
-use super::units::Unit;
+use super::pooling::{self, Frame};
 use crate::analysis::{Branch, Scope, Selected};
 use crate::model::{Origin, escaped};
 use crate::store::shell_words;
+use crate::view::estimates::row_caveat;
+use crate::view::palette::{self, ORIGINS};
+use crate::view::units::Unit;
 
 const WHITE: Color = Color { r: 255, g: 255, b: 255 };
 /// inferno all but hides its search button, and its outlines cover narrow frames.
 const STYLE: &str = "#search { opacity:0.7; } #frames > g > rect { stroke-width:0.4; }</style>";
+/// Sixteen private characters from here on are the hexadecimal digits of a frame's colour.
 const FIRST_DIGIT: u32 = 0xe000;
 const SEMICOLON: char = '\u{e010}';
 const LEGEND_SLOT: &str = "\u{e011}";
-/// The separator and the six private characters that each name takes on a line.
-const MARK_BYTES: usize = 19;
 const LONGEST_TITLE: usize = 100;
 
 fn is_reserved(character: char) -> bool {
     ('\u{e000}'..='\u{e011}').contains(&character)
-}
-
-/// One box, listed before those on top of it.
-pub struct Frame {
-    pub depth: usize,
-    pub name: String,
-    pub total: u64,
-    pub colour: [u8; 3],
 }
 
 /// All that is on the page besides the frames.
@@ -46,8 +36,9 @@ pub struct Caption<'a> {
     pub title: String,
     pub legend: Vec<(&'a str, [u8; 3])>,
     pub is_time: bool,
-    pub hangs: bool,
-    /// They follow each name, and are cut before it is.
+    /// The graph hangs from its root.
+    pub is_inverted: bool,
+    /// Each name is followed by figures, so a narrow frame cuts its text at the right.
     pub has_figures: bool,
 }
 
@@ -58,11 +49,11 @@ pub fn shortened(command: &[String]) -> String {
     title
 }
 
-/// `branches` must be in the order of their names. `None` if there is no time to show.
+/// `branches` must be in the order of their names. Returns `None` if there is nothing to draw.
 pub fn flame_graph(
     selected: &Selected,
     branches: &[Branch],
-    hangs: bool,
+    is_inverted: bool,
 ) -> io::Result<Option<String>> {
     let caveat = row_caveat(selected, &selected.series[0], Scope::Code);
     let title = format!(
@@ -89,7 +80,13 @@ pub fn flame_graph(
     draw(
         frames,
         selected.total(),
-        Caption { title, legend, is_time: selected.metric().is_time(), hangs, has_figures: false },
+        Caption {
+            title,
+            legend,
+            is_time: selected.metric().is_time(),
+            is_inverted,
+            has_figures: false,
+        },
     )
 }
 
@@ -121,7 +118,7 @@ pub fn draw(
         options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     }
     options.min_width = 0.0;
-    options.direction = if caption.hangs { Direction::Inverted } else { Direction::Straight };
+    options.direction = if caption.is_inverted { Direction::Inverted } else { Direction::Straight };
     options.stroke_color = StrokeColor::Color(WHITE);
     // This keeps our order, reversed. Sorting by bytes would split `f` around `f [omp ...]`.
     options.flame_chart = true;
@@ -136,7 +133,9 @@ pub fn draw(
 
 fn folded_lines(frames: Vec<Frame>, per_unit: u64, palette: &mut PaletteMap) -> Vec<String> {
     // Each frame on the way to a branch: where its name ends, and its time less its drawn children's.
-    let (mut path, mut open, mut lines) = (String::new(), Vec::<(usize, u64)>::new(), Vec::new());
+    let mut open = Vec::<(usize, u64)>::new();
+    let mut path = String::new();
+    let mut lines = Vec::new();
     // Rounding the running sum keeps errors from adding up.
     let mut drawn = 0;
     let mut close_to = |depth: usize, path: &mut String, open: &mut Vec<(usize, u64)>| {

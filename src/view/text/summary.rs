@@ -5,20 +5,21 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::data::{extend, write_csv, write_json};
 use super::diagnosis::{finding_records, write_findings};
-use super::figures::{caveat, described, ratio_text};
 use super::list::experiment;
-use super::units::{Unit, counted, percent, seconds, seconds_of};
-use super::{Format, Sink, report};
-use crate::analysis::{By, Part, Ratio, Row, Scope, Selected, Series, Summary};
+use super::report;
+use crate::analysis::{By, Metric, Part, Ratio, Row, Scope, Selected, Series, Summary};
 use crate::model::{Easing, Exit, FORBIDDEN_PROGRAM, Origin, Remark, Run};
 use crate::store::shell_words;
+use crate::view::estimates::{caveat, description};
+use crate::view::output::{Format, Sink, path_text};
+use crate::view::table::{Table, extend, plain, write_json};
+use crate::view::units::{Unit, counted, percent, ratio_text, seconds, seconds_of};
 
 /// CPU time that is worth a line even if it gave no sample.
 const NOTABLE_NANOS: u64 = 50_000_000;
 
-/// The JSON key, then the words.
+/// A part's key in JSON, and its name in text.
 fn part_names(part: Part) -> (&'static str, &'static str) {
     match part {
         Part::Code(Origin::Program) => ("program", "program"),
@@ -40,29 +41,30 @@ pub fn summary(
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     match sink.format {
-        Format::Table => for_people(sink, selected, (summary, findings), top_lines, flame_graph),
+        Format::Table => write_text(sink, selected, summary, findings, top_lines, flame_graph),
         Format::Json => {
             let mut fields = fields(selected, summary);
-            fields["top_lines"] = report::records(selected, By::Line, top_lines).into();
+            fields["top_lines"] = report::records(selected, By::Line, top_lines);
             fields["findings"] = finding_records(findings).into();
             write_json(sink.out, fields)
         }
         Format::Csv => {
-            let (fields, mut rows) = (fields(selected, summary), Vec::new());
+            let fields = fields(selected, summary);
+            let mut rows = Vec::new();
             for (key, value) in fields.as_object().into_iter().flatten() {
                 match value {
-                    Value::Object(parts) => {
-                        rows.extend(parts.iter().map(
-                            |(part, value)| json!({"key": format!("{key}.{part}"), "value": value}),
-                        ));
-                    }
+                    Value::Object(parts) => rows
+                        .extend(parts.iter().map(|(part, value)| (format!("{key}.{part}"), value))),
                     Value::Array(items) => {
-                        rows.extend(items.iter().map(|item| json!({"key": key, "value": item})))
+                        rows.extend(items.iter().map(|item| (key.clone(), item)))
                     }
-                    _ => rows.push(json!({"key": key, "value": value})),
+                    _ => rows.push((key.clone(), value)),
                 }
             }
-            write_csv(sink.out, &["key", "value"], &rows)
+            let mut table = Table::<(String, &Value)>::new();
+            table.data("key", |row| plain(&*row.0));
+            table.data("value", |row| plain(row.1.clone()));
+            table.write_csv(sink.out, &rows)
         }
     }
 }
@@ -77,7 +79,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
     let hosts = || summary.hosts.iter();
     let each_counter = |pick: fn(Value) -> Value| -> Map<_, _> {
         counters(selected)
-            .map(|(name, series)| (name.into(), pick(described(selected, series))))
+            .map(|(name, series)| (name.into(), pick(description(selected, series))))
             .collect()
     };
     let derived = ratios(selected).map(|(ratio, value)| (ratio.key, value.into()));
@@ -110,8 +112,8 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
             "cpu_seconds": seconds(hosts().map(|host| host.collector_cpu_nanos).sum()),
             "peak_bytes": hosts().map(|host| host.collector_peak_bytes).max(),
         },
-        "counters": each_counter(|described| described["total"].clone()),
-        "counter_details": each_counter(|described| described),
+        "counters": each_counter(|details| details["total"].clone()),
+        "counter_details": each_counter(|details| details),
         "derived": derived.collect::<Map<_, _>>(),
         "warnings": summary.warnings,
     });
@@ -121,7 +123,8 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
 
 /// The lines above the table, each with its label.
 pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, String)> {
-    let (run, has_samples) = (&selected.profile.run, summary.stacks.samples() > 0);
+    let run = &selected.profile.run;
+    let has_samples = summary.stacks.samples() > 0;
     let mut facts =
         vec![("Command", shell_words(&run.command)), ("Run", run_line(selected, summary))];
     facts.extend((!run.notes.tags.is_empty()).then(|| ("Tags", run.notes.tag_list())));
@@ -154,32 +157,29 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
     facts
 }
 
-fn for_people(
+fn write_text(
     sink: &mut Sink,
     selected: &Selected,
-    (summary, findings): (&Summary, &[Remark]),
+    summary: &Summary,
+    findings: &[Remark],
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
-    let screen = sink.screen;
     for (label, text) in facts(selected, summary) {
-        screen.paragraph(sink.out, &format!("{label:9}"), &text)?;
+        sink.paragraph(&format!("{label:9}"), &text)?;
     }
     if summary.stacks.samples() > 0 {
         writeln!(sink.out)?;
-        report::table(sink, selected, By::Line, top_lines, false)?;
+        report::write_text(sink, &report::costs(selected, By::Line, false), By::Line, top_lines)?;
         if flame_graph.is_some() || !summary.warnings.is_empty() || !findings.is_empty() {
             writeln!(sink.out)?;
         }
     }
-    write_findings(sink.out, screen, findings)?;
-    summary
-        .warnings
-        .iter()
-        .try_for_each(|warning| screen.paragraph(sink.out, "Warning  ", warning))?;
-    // Never wrapped, so that it can be copied.
+    write_findings(sink, findings)?;
+    summary.warnings.iter().try_for_each(|warning| sink.paragraph("Warning  ", warning))?;
+    // The path is never wrapped, so that it can be copied.
     flame_graph.map_or(Ok(()), |path| {
-        writeln!(sink.out, "{}{}", screen.bold("Flame graph: "), super::path_text(path))
+        writeln!(sink.out, "{}{}", sink.screen.bold("Flame graph: "), path_text(path))
     })
 }
 
@@ -205,12 +205,14 @@ fn ratios(selected: &Selected) -> impl Iterator<Item = (Ratio, f64)> {
 
 pub fn counters_line(selected: &Selected) -> String {
     let ratios = ratios(selected).map(|(ratio, value)| {
-        let scope = if ratio.heading.ends_with("FLOP/s") { " for each busy core" } else { "" };
-        format!("{} {}{scope}", ratio.heading, ratio_text(&ratio, value))
+        // A rate is per second of CPU time, and so is not that of the whole job.
+        let is_rate = selected.series[ratio.parts[1].0].metric == Metric::Cpu;
+        let scope = if is_rate { " for each busy core" } else { "" };
+        format!("{} {}{scope}", ratio.heading, ratio_text(value, ratio.is_share))
     });
     let counts = counters(selected).map(|(name, series)| {
         let total = (series.coverage.counted_threads > 0).then_some(series.total);
-        let total = Unit::of(selected, series).cell(total);
+        let total = Unit::of(selected, series).text(total);
         match caveat(selected, series) {
             Some(caveat) => format!("{name} ~{total} ({caveat})"),
             None => format!("{name} {total}"),
@@ -267,12 +269,12 @@ fn run_line(selected: &Selected, summary: &Summary) -> String {
 
 fn samples_line(run: &Run, summary: &Summary) -> String {
     let stacks = summary.stacks;
-    let doubts = [
+    let inexact = [
         (stacks.recovered, "recovered"),
         (stacks.uncertain, "uncertain"),
         (stacks.broken, "broken"),
     ];
-    let doubts = doubts
+    let inexact = inexact
         .iter()
         .filter(|(count, _)| *count > 0)
         .map(|(count, kind)| format!(", {count} {kind}"));
@@ -291,6 +293,6 @@ fn samples_line(run: &Run, summary: &Summary) -> String {
         throttled.map(|count| format!(", {count} throttled")).unwrap_or_default(),
         percent(whole, 1000),
         stacks.exact,
-        doubts.collect::<String>(),
+        inexact.collect::<String>(),
     )
 }

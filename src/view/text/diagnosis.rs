@@ -1,0 +1,196 @@
+//! The diagnosis: findings, efficiencies, causes and the use of the cores.
+
+use std::io;
+
+use hpcrun_unwinder::short_name;
+use serde_json::{Map, Value, json};
+
+use crate::analysis::{Cause, Diagnosis, Efficiency, Finding, Selected, Verdict};
+use crate::model::{Code, Remark};
+use crate::view::output::{Format, Sink};
+use crate::view::table::Fit::{Detail, Name, Number};
+use crate::view::table::{Cell, Table, optional, plain, write_json};
+use crate::view::units::counted;
+
+const HISTOGRAM_ROWS: usize = 9;
+const BAR_WIDTH: f64 = 40.0;
+/// Text leaves out a cause that is below this share of the largest.
+const LEAST_CAUSE: f64 = 0.01;
+
+fn remarks(verdict: &Verdict) -> Vec<Remark> {
+    verdict.findings.iter().map(Finding::remark).collect()
+}
+
+pub fn finding_records(findings: &[Remark]) -> Vec<Value> {
+    findings
+        .iter()
+        .map(|one| json!({"kind": one.kind, "seconds": one.seconds, "text": one.text}))
+        .collect()
+}
+
+pub fn write_findings(sink: &mut Sink, findings: &[Remark]) -> io::Result<()> {
+    (1..).zip(findings).try_for_each(|(number, finding)| {
+        sink.paragraph(&format!("{:9}", format!("Slow {number}")), &finding.text)
+    })
+}
+
+fn cause_columns(code: &Code) -> Table<'_, Cause> {
+    let name = move |id| code.function(id).name.as_str();
+    let mut table = Table::<Cause>::new();
+    table.data("function", move |cause| plain(name(cause.site.function)));
+    table.data("file", |cause| plain(cause.site.line.map(|line| &*code.file(line.file).path)));
+    table.data("line", |cause| plain(cause.site.line.map(|line| line.number)));
+    table.data("callee", move |cause| plain(cause.site.callee.map(name)));
+    table.column("seconds", Number, "Wait s", |cause| Cell::Decimal(cause.seconds, 2));
+    table.text(Name, "Line", move |Cause { site, .. }| {
+        let Some(line) = site.line else { return Cell::Symbol(name(site.function).into()) };
+        let callee = site.callee.map(|callee| format!(" > {}", short_name(name(callee))));
+        plain(code.line_name(line) + &callee.unwrap_or_default())
+    });
+    table.text(Detail, "Function", move |Cause { site, .. }| {
+        optional(site.line.map(|_| short_name(name(site.function))))
+    });
+    table.column("ranks", Detail, "Ranks", |cause| {
+        Cell::Numbers(cause.ranks.iter().map(|rank| rank.0).collect())
+    });
+    table
+}
+
+/// A row is a part of the job, and its efficiency unless the job could not be judged.
+fn efficiency_columns() -> Table<'static, (&'static str, Option<Efficiency>)> {
+    let percent = |share: Option<f64>| share.map_or(Cell::Plain(Value::Null), Cell::Percent);
+    let mut table = Table::<(&str, Option<Efficiency>)>::new();
+    table.text(Name, "Efficiency", |row| plain(row.0));
+    table.column("parallel", Number, "Parallel", move |row| percent(row.1.map(|e| e.parallel)));
+    table.column("load_balance", Number, "Load balance", move |row| {
+        percent(row.1.map(|e| e.load_balance))
+    });
+    table.column("communication", Number, "Communication", move |row| {
+        percent(row.1.map(|e| e.communication))
+    });
+    table
+}
+
+fn efficiency_record(efficiency: Option<Efficiency>) -> Value {
+    efficiency_columns().records(&[("", efficiency)])[0].take()
+}
+
+/// Text shows at most `limit` causes in each table.
+pub fn diagnosis(
+    sink: &mut Sink,
+    selected: &Selected,
+    diagnosis: &Diagnosis,
+    limit: usize,
+) -> io::Result<()> {
+    let verdict = diagnosis.verdict.as_ref();
+    let table = cause_columns(selected.code);
+    let causes = verdict.map_or(&[][..], |verdict| &verdict.causes);
+    let serial = verdict.map_or(&[][..], |verdict| &verdict.serial);
+    match sink.format {
+        Format::Csv => table.write_csv(sink.out, causes),
+        Format::Json => {
+            let mut efficiency = efficiency_record(verdict.map(|verdict| verdict.efficiency));
+            for (key, part) in ["mpi", "openmp"]
+                .into_iter()
+                .zip(verdict.and_then(|v| v.parts).into_iter().flatten())
+            {
+                efficiency[key] = efficiency_record(Some(part));
+            }
+            let waiting = verdict
+                .into_iter()
+                .flat_map(|v| &v.waiting)
+                .map(|&(kind, seconds)| (kind.into(), seconds.into()));
+            let fields = json!({
+                "judged": verdict.is_some(),
+                "elapsed_seconds": verdict.map(|verdict| verdict.elapsed),
+                "workers": verdict.map(|verdict| verdict.workers),
+                "efficiency": efficiency,
+                "findings": finding_records(&verdict.map(remarks).unwrap_or_default()),
+                "causes": table.records(causes),
+                "serial": table.records(serial),
+                "waiting_seconds": waiting.collect::<Map<_, _>>(),
+                "seconds_by_busy_cores": verdict.map_or(&[][..], |verdict| &verdict.busy_cores),
+                "warnings": diagnosis.notes,
+            });
+            write_json(sink.out, fields)
+        }
+        Format::Table => {
+            verdict.map(|verdict| overview(sink, verdict)).transpose()?;
+            diagnosis.notes.iter().try_for_each(|note| sink.paragraph("Note     ", note))?;
+            let Some(verdict) = verdict else { return Ok(()) };
+            efficiencies(sink, verdict)?;
+            write_causes(sink, &table, "Waiting, by the line that caused it", causes, limit)?;
+            write_causes(sink, &table, "Of that, serial stretches", serial, limit)?;
+            histogram(sink, verdict)
+        }
+    }
+}
+
+fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+    let all = verdict.elapsed * verdict.workers as f64;
+    let job = format!(
+        "{} in {} for {:.2} s. Times below are wall time summed over workers: {all:.2} s in all.",
+        counted(verdict.workers, "worker"),
+        counted(verdict.ranks, "rank"),
+        verdict.elapsed
+    );
+    sink.paragraph("Job      ", &job)?;
+    let notable = verdict.waiting.iter().filter(|(_, seconds)| *seconds > all / 1000.0);
+    let words = notable.map(|(kind, seconds)| {
+        let kind =
+            kind.replace("start_up", "MPI start-up").replace("openmp", "OpenMP").replace('_', " ");
+        format!("{kind} {seconds:.2} s")
+    });
+    let waiting = Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty());
+    sink.paragraph("Waiting  ", waiting.as_deref().unwrap_or("no worker waits for another"))?;
+    if verdict.findings.is_empty() {
+        sink.paragraph(
+            "Findings ",
+            "none: no kind of waiting, and no badly compiled code, takes a notable share.",
+        )?;
+    }
+    write_findings(sink, &remarks(verdict))
+}
+
+fn efficiencies(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+    let parts =
+        ["  MPI part", "  OpenMP part"].into_iter().zip(verdict.parts.into_iter().flatten());
+    let rows = [("Whole job", verdict.efficiency)].into_iter().chain(parts);
+    let rows: Vec<_> = rows.map(|(name, efficiency)| (name, Some(efficiency))).collect();
+    writeln!(sink.out)?;
+    efficiency_columns().write_text(sink, &rows)
+}
+
+fn write_causes(
+    sink: &mut Sink,
+    table: &Table<Cause>,
+    title: &str,
+    causes: &[Cause],
+    limit: usize,
+) -> io::Result<()> {
+    let Some(largest) = causes.first() else { return Ok(()) };
+    let is_notable = |cause: &&Cause| cause.seconds >= LEAST_CAUSE * largest.seconds;
+    // The causes are ordered from the largest down.
+    let shown = causes.iter().take(limit).take_while(is_notable).count();
+    writeln!(sink.out, "\n{title}")?;
+    table.write_text(sink, &causes[..shown])
+}
+
+fn histogram(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+    let step = verdict.workers.div_ceil(HISTOGRAM_ROWS - 1).max(1);
+    let all: f64 = verdict.busy_cores.iter().sum();
+    // The time in which no core works has a row of its own.
+    let bins = [&verdict.busy_cores[..1]].into_iter().chain(verdict.busy_cores[1..].chunks(step));
+    let rows = bins.scan(0, |next, bin| {
+        let first = std::mem::replace(next, *next + bin.len() as u32);
+        Some(((first..*next).collect(), bin.iter().sum()))
+    });
+    let mut table = Table::<(Vec<u32>, f64)>::new();
+    table.text(Number, "Cores", |(cores, _)| Cell::Numbers(cores.clone()));
+    table.text(Number, "Elapsed s", |&(_, seconds)| Cell::Decimal(seconds, 2));
+    table.text(Detail, "", |(_, seconds)| {
+        plain("#".repeat((BAR_WIDTH * seconds / all).round() as usize))
+    });
+    writeln!(sink.out, "\nCores doing useful work at once")?;
+    table.write_text(sink, &rows.collect::<Vec<_>>())
+}
