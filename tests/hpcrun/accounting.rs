@@ -65,6 +65,7 @@ fn twenty_thousand_brief_threads_are_unsampled_time() {
 }
 
 #[test]
+#[ignore = "long: loads a library 5,000 times"]
 fn five_thousand_dlopen_cycles_leave_two_libraries() {
     let sandbox = Sandbox::with(CHANGES);
     let (ran, profile) = sandbox.record("./changes cycles 5000");

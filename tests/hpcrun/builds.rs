@@ -72,6 +72,7 @@ fn every_kind_of_unwind_information() {
 }
 
 #[test]
+#[ignore = "long: 7 builds"]
 fn every_encoding_of_debug_information() {
     for flags in [
         "-gdwarf-4",

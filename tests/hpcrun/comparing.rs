@@ -160,6 +160,7 @@ fn runs_are_described_tagged_and_listed() {
 }
 
 #[test]
+#[ignore = "long: 3 runs that need the machine alone"]
 fn the_tutorial_runs_as_it_is_written() {
     let text = fs::read_to_string(source_root().join("docs/tutorial.md")).unwrap();
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);

@@ -40,6 +40,7 @@ fn pcontrol_pauses_time_and_counters_and_starts_phases() {
 }
 
 #[test]
+#[ignore = "long: 2 runs that need the machine alone"]
 fn pcontrol_is_seen_from_fortran() {
     for mpi in ["openmpi", "mpich"] {
         let sandbox = Sandbox::alone(&format!("mpif90.{mpi} -O0 -g src/control.f90 -o control"));

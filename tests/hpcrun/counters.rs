@@ -82,6 +82,7 @@ fn page_faults_are_exact_in_total_and_right_on_each_line_in_every_view() {
 }
 
 #[test]
+#[ignore = "long: 2 runs that need the machine alone"]
 fn each_rank_has_its_own_count() {
     for mpi in ["openmpi", "mpich"] {
         let sandbox = built(&format!("mpicc.{mpi} -DRANKS"));

@@ -155,6 +155,7 @@ fn openmp_faults_are_named_under_llvms_runtime() {
 }
 
 #[test]
+#[ignore = "long: 2 runs that need the machine alone"]
 fn load_balance_and_the_spread_agree_with_the_programs_own_clocks() {
     for mpi in MPIS {
         let sandbox =

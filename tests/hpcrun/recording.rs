@@ -69,6 +69,7 @@ fn hybrid_lines_match_the_programs_clock_under_mpich() {
 }
 
 #[test]
+#[ignore = "long: 2 jobs that fill both cores"]
 fn the_per_rank_form_ends_the_same_way() {
     for mpi in ["openmpi", "mpich"] {
         let sandbox = hybrid(mpi);

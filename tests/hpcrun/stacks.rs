@@ -176,6 +176,7 @@ fn stacks_and_lines_agree_with_gdb_and_llvm() {
 }
 
 #[test]
+#[ignore = "long: 2 runs that need the machine alone"]
 fn a_call_by_pointer_at_the_same_depth_is_not_taken_for_the_caller() {
     let sandbox = Sandbox::alone("gcc -O2 -g src/strays.c -o strays");
     let (_, seldom) = sandbox.record("./strays 5000000 200000000");

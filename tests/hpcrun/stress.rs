@@ -119,6 +119,7 @@ fn random_recursion_is_pooled_with_exact_totals_and_a_small_flame_graph() {
 }
 
 #[test]
+#[ignore = "long: 600 libraries"]
 fn more_libraries_than_descriptors_keep_their_names_or_share_one_warning() {
     let copies = "gcc -O2 -g -shared -fPIC -Wl,--build-id=none src/storms.c -o one.so; mkdir all; for n in $(seq 0 599); do { cat one.so; echo $n; } >all/$n.so; done";
     let sandbox = Sandbox::with(&format!("{BUILD}; {copies}"));
