@@ -8,6 +8,9 @@
 mod collect {
     pub mod aggregator;
 }
+#[allow(dead_code, unused_imports)]
+#[path = "../src/classify/mod.rs"]
+mod classify;
 mod figures;
 #[allow(dead_code, unused_imports)]
 #[path = "../src/model/mod.rs"]
@@ -25,7 +28,7 @@ use hpcrun_sampler::{Cause, EASING};
 use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
 use model::{Id, NodeId, Rank};
 use nix::sys::resource::{UsageWho, getrusage};
-use store::{Batch, Directory, Journal, RankKey, Step, ThreadRecord};
+use store::{Batch, Directory, Journal, RankKey, RawFrame, ThreadRecord};
 
 const THREADS: u32 = 128;
 const PERIOD: u64 = 1_000_000_000 / 499;
@@ -37,7 +40,7 @@ const EASED_FLUSH: u64 = 300 * 1_000_000_000 / FLUSH;
 fn frames(real: &Journal, node: NodeId) -> Vec<Frame> {
     let nodes = std::iter::successors(Some(node), |node| real.nodes[node.index()].1.parent);
     let frame = |node: NodeId| match real.nodes[node.index()].1.label {
-        Step::Code { image, address } => {
+        RawFrame::Code { image, address } => {
             Some(Frame { image: ImageId(image), address: ImageAddress(address) })
         }
         _ => None,
@@ -143,13 +146,7 @@ fn main() -> ExitCode {
 
     let ([seconds, merging], read) =
         (cost_of("merge", &day), Journal::read(&day.join("day.0.journal")).expect("it is whole"));
-    assert!(
-        (0..).zip(&truth).all(|(thread, &nanos)| read.tallies.threads[&thread]
-            .times
-            .on_cpu
-            .total()
-            == nanos)
-    );
+    assert!((0..).zip(&truth).all(|(thread, &nanos)| read.sums.sampled(thread) == nanos));
     let number = summary_of(&day);
     assert_eq!(
         [number("/samples"), number("/cpu_seconds")],

@@ -22,9 +22,9 @@ use figures::{
     PROFILER, bytes_in, cost_of, is_wanted, median, report, seconds_of, stdout_of, summary_of,
 };
 use hpcrun_sampler::EASING;
-use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Symbolizer};
+use hpcrun_unwinder::{DebugSearch, ElfFile, ElfSymbols, ImageAddress, SymbolSource};
 use inferno::collapse::Collapse;
-use store::{Directory, Journal, Step};
+use store::{Directory, Journal, RawFrame};
 use workloads::{MPIEXEC, lammps, shell};
 
 /// Without `--user-callchains`, recent kernels refuse it stacks.
@@ -48,7 +48,7 @@ fn eased_collector(directory: &Path, cores: f64) -> f64 {
         let name = &Directory::at(directory.join("eased")).journals().expect("it is there")[0].name;
         Journal::read(&directory.join("eased").join(name))
             .ok()
-            .and_then(|journal| journal.host)
+            .map(|journal| journal.host)
             .expect("it is there")
     });
     assert!(before.eased.is_some() && job.wait().expect("it ends").success());
@@ -142,26 +142,26 @@ fn loop_seconds(profile: &Path) -> f64 {
     let sampled: BTreeSet<_> = journal.sampled.iter().map(|(node, _)| node).collect();
     let each = own.map(|image| {
         let addresses = journal.nodes.iter().filter_map(|(node, own)| match own.label {
-            Step::Code { image: id, address } if id == image.id => {
+            RawFrame::Code { image: id, address } if id == image.id => {
                 Some((address, sampled.contains(node)))
             }
             _ => None,
         });
-        let mut symbolizer = Symbolizer::new(
+        let mut symbols = ElfSymbols::new(
             image.path(),
             None,
             ElfFile::open(image.path()).ok(),
             &DebugSearch::default(),
         );
         let addresses: BTreeSet<_> = addresses.collect();
-        addresses.iter().for_each(|&(address, _)| _ = symbolizer.place(ImageAddress(address)));
+        addresses.iter().for_each(|&(address, _)| _ = symbols.place(ImageAddress(address)));
         seconds_of(|| {
             // Without lines, a function that only calls others gets no listing.
             let listed = addresses.iter().filter_map(|&(address, is_sampled)| {
-                Some(symbolizer.spot(ImageAddress(address)).filter(|_| is_sampled)?.routine)
+                Some(symbols.surroundings(ImageAddress(address)).filter(|_| is_sampled)?.routine)
             });
             let listed: BTreeSet<_> = listed.collect();
-            listed.into_iter().for_each(|start| _ = symbolizer.listing(start));
+            listed.into_iter().for_each(|start| _ = symbols.listing(start));
         })
     });
     each.sum()

@@ -17,6 +17,9 @@ mod collect {
     pub mod tasks;
     pub mod window;
 }
+#[allow(dead_code, unused_imports)]
+#[path = "../src/classify/mod.rs"]
+mod classify;
 mod figures;
 #[allow(dead_code, unused_imports)]
 #[path = "../src/link/mod.rs"]
@@ -59,7 +62,7 @@ fn capture(pid: i32, window: u32) -> Vec<Vec<u8>> {
     let rate = (499..).find(fits).expect("some rate does");
     let mut sampler =
         Sampler::new(machine, rate, CounterPlan::default()).expect("this user may sample");
-    sampler.follow(pid, (Start::Now, true), |_| true).expect("it runs");
+    sampler.follow(pid, Start::Now, true, |_| true).expect("it runs");
     while samples.len() < 1000 {
         std::thread::sleep(Duration::from_millis(10));
         sampler.drain_with_bytes(|record, bytes| {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use hpcrun_sampler::{Body, Catalogue, CounterPlan, Machine};
 use hpcrun_unwinder::{
-    AddressSpace, DebugSearch, ElfFile, ImageAddress, Process, Symbolizer, ThreadState, Unwinder,
+    AddressSpace, DebugSearch, ElfFile, ElfSymbols, ImageAddress, Process, SymbolSource,
+    ThreadState, Unwinder,
 };
 use indicatif::ProgressBar;
 
@@ -45,17 +46,17 @@ fn show(profile: &Profile) {
             continue;
         };
         let screen = view::Screen { width: Some(80), has_colour: false };
-        let sink =
-            &mut view::Sink { out: &mut std::io::sink(), format: view::Format::Table, screen };
-        _ = view::summary(sink, &selected, (&analysis::summarise(&selected), &[]), &[], None);
-        _ = view::diagnosis(sink, &selected, &analysis::diagnose(&selected, None), 10);
+        let output =
+            &mut view::Output { out: &mut std::io::sink(), format: view::Format::Table, screen };
+        _ = view::summary(output, &selected, &analysis::summarise(&selected), &[], &[], None);
+        _ = view::diagnosis(output, &selected, &analysis::diagnose(&selected, None), 10);
         for by in [By::Line, By::Loop, By::Thread] {
-            _ = view::report(sink, &selected, by, &analysis::rank_by(&selected, by));
+            _ = view::report(output, &selected, by, &analysis::rank_by(&selected, by));
         }
         _ = analysis::annotate(&selected, None, None)
-            .map(|files| view::annotate(sink, &selected, &files));
+            .map(|files| view::annotate(output, &selected, &files));
         _ = analysis::annotate_assembly(&selected, None, None)
-            .map(|code| view::assembly(sink, &selected, &code));
+            .map(|code| view::assembly(output, &selected, &code));
         _ = view::flame_graph(
             &selected,
             &analysis::calls(&selected, Shape::default(), Order::Name),
@@ -125,15 +126,16 @@ fn image(bytes: &[u8]) {
         (Unwinder::default(), AddressSpace::default(), bytes.len() as u64);
     let image = unwinder.add_image(Some(Arc::new(elf)));
     let bias = unwinder.map(&mut space, 0..length, 0, image);
-    let mut symbolizer = Symbolizer::new(Path::new(""), None, Some(again), &DebugSearch::default());
+    let mut symbols = ElfSymbols::new(Path::new(""), None, Some(again), &DebugSearch::default());
     let words = bytes.as_chunks().0.iter().take(512).map(|word| u64::from_le_bytes(*word) % length);
     let stack: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
     for pc in (0..PLACES).map(|place| place * length / PLACES) {
         let thread = ThreadState { pc, general: &std::array::from_fn(|_| STACK), stack: &stack };
         unwinder.walk(Process { space: &space, memory: None }, thread, &mut Vec::new());
-        symbolizer.place(ImageAddress(pc.wrapping_sub(bias)));
-        let spot = symbolizer.spot(ImageAddress(pc.wrapping_sub(bias)));
-        spot.and_then(|spot| symbolizer.listing(spot.routine))
+        symbols.place(ImageAddress(pc.wrapping_sub(bias)));
+        let around = symbols.surroundings(ImageAddress(pc.wrapping_sub(bias)));
+        around
+            .and_then(|around| symbols.listing(around.routine))
             .inspect(|listing| _ = listing.disassemble());
     }
 }

@@ -2,6 +2,7 @@
 //! and has no interface for other programs. See `docs/architecture.md` for the layout.
 
 mod analysis;
+mod classify;
 mod cli;
 mod collect;
 mod export;

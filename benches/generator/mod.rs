@@ -4,9 +4,9 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::model::{CallTree, Exit, Id, NodeId, Rank, StackCounts};
+use crate::model::{CallTree, Exit, Id, NodeId, Rank, Span, StackCounts, Thinning};
 use crate::store::{
-    Batch, Directory, Journal, Manifest, Outcome, RankKey, RankRecord, Step, Stretch, ThreadRecord,
+    Batch, Directory, Journal, Manifest, Outcome, RankKey, RankRecord, RawFrame, ThreadRecord,
     Times, Track,
 };
 use crate::workloads::draw;
@@ -39,7 +39,7 @@ fn chance<const N: usize>(seed: [u32; N]) -> f64 {
 /// A host's own numbering of the real paths, in the order in which it meets them.
 struct Paths<'a> {
     real: &'a Journal,
-    tree: CallTree<Step>,
+    tree: CallTree<RawFrame>,
     known: Vec<Option<NodeId>>,
 }
 
@@ -61,21 +61,17 @@ impl Generator {
             Journal::read(&profile.join(&directory.journals().expect("it is there")[0].name))
                 .expect("it is whole");
         let model = |thread: &ThreadRecord| {
-            let own = real
-                .tallies
-                .threads
-                .get(&thread.id)
-                .filter(|own| own.times.stacks.samples() > 1000)?;
+            let own =
+                real.sums.threads.get(&thread.id).filter(|own| own.stacks.samples() > 1000)?;
             let shares = own
-                .times
                 .on_cpu
                 .iter()
-                .map(|(node, nanos)| (node, nanos as f64 / own.times.on_cpu.total() as f64));
+                .map(|(node, nanos)| (node, nanos as f64 / own.on_cpu.total() as f64));
             let paths = own
                 .tracks
                 .iter()
-                .flat_map(Track::stretches)
-                .flat_map(|stretch| stretch.ticks.map(move |_| stretch.node));
+                .flat_map(|track| track.timeline.unpack())
+                .flat_map(|span| span.ticks().map(move |_| span.node));
             Some(Model { shares: shares.collect(), paths: paths.collect() })
         };
         let ranks = real.ranks.iter().map(|rank| {
@@ -111,10 +107,8 @@ impl Generator {
     }
 
     fn batch(&self, host: u32, hosts: u32, threads_per_rank: u32) -> Batch {
-        let (real, mut batch) = (
-            &self.real,
-            Batch { host: self.real.host.clone().expect("it is there"), ..Batch::default() },
-        );
+        let (real, mut batch) =
+            (&self.real, Batch { host: self.real.host.clone(), ..Batch::default() });
         // The collector's rule: twice this host's share of a profile's ticks, or fewer.
         let stride = (TICKS * u64::from(hosts * THREADS_PER_HOST))
             .div_ceil(2 * crate::model::JOB_INSTANTS)
@@ -150,16 +144,17 @@ impl Generator {
                 (paths.of(node), (share * weight(node) * TICKS as f64).ceil() as u64 * PERIOD)
             });
             let on_cpu: crate::model::Costs = counts.collect();
-            let stretches = (0..TICKS / stride).map(|instant| {
-                let at = draw([instant as u32]) as usize % model.paths.len()
-                    + draw([rank]) as usize % 16;
-                let (ticks, node) = (
-                    first + instant * stride..first + (instant + 1) * stride,
-                    model.paths[at % model.paths.len()],
-                );
-                Stretch { ticks, node: paths.of(node), phase: 1, in_kernel: false }
+            let spans = (0..(TICKS / stride) as u32).map(|start| {
+                let at = draw([start]) as usize % model.paths.len() + draw([rank]) as usize % 16;
+                let node = paths.of(model.paths[at % model.paths.len()]);
+                Span { start, length: 1, node, phase: 1, in_kernel: false }
             });
-            batch.tracks.push(Track::new(id, stride as u32, stretches.collect(), Vec::new()));
+            batch.tracks.push(Track::new(
+                id,
+                Thinning { first, stride },
+                spans.collect(),
+                [].into(),
+            ));
             let (cpu_nanos, stacks) = (
                 on_cpu.total() / 100 * 101,
                 StackCounts { exact: on_cpu.total() / PERIOD, ..Default::default() },

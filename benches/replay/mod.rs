@@ -4,10 +4,8 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{NodeId, Rank};
-use crate::store::{
-    Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey, Stretch, Track,
-};
+use crate::model::{NodeId, Rank, Span, Thinning};
+use crate::store::{Batch, Directory, Journal, JournalTail, Manifest, Owner, RankKey, Track};
 use crate::workloads::draw;
 
 const FLUSH_NANOS: u64 = 400_000_000;
@@ -18,9 +16,9 @@ const ID_SPACE: u32 = 64;
 
 pub struct Replay {
     manifest: Manifest,
-    /// With their timelines.
+    /// The real batches, with their timelines.
     batches: Vec<Batch>,
-    /// For each thread, the path of each of its stretches.
+    /// For each thread, the path of each of its spans.
     paths: FxHashMap<u32, Vec<NodeId>>,
     real_ranks: u32,
     pub hosts: u32,
@@ -36,12 +34,13 @@ impl Replay {
         let journal = Journal::read(&path).expect("it is whole");
         let period = 1_000_000_000 / u64::from(batches[0].host.frequency);
         let mut paths = FxHashMap::<u32, Vec<_>>::default();
-        for track in journal.tallies.threads.into_values().flat_map(|own| own.tracks) {
+        for track in journal.sums.threads.into_values().flat_map(|own| own.tracks) {
             paths
                 .entry(track.thread)
                 .or_default()
-                .extend(track.stretches().map(|stretch| stretch.node));
-            let at = batches.partition_point(|batch| batch.host.now <= track.ticks.start * period);
+                .extend(track.timeline.iter().map(|span| span.node));
+            let at =
+                batches.partition_point(|batch| batch.host.now <= track.ticks().start * period);
             batches.get_mut(at).into_iter().for_each(|batch| batch.tracks.push(track.clone()));
         }
         batches.truncate(batches.len() - UNSTEADY);
@@ -97,14 +96,13 @@ impl Replay {
             // Drawn anew, since copies would compress far better than real ranks do.
             for track in &mut own.tracks {
                 let paths = &self.paths[&track.thread];
-                let stretches = (0..).zip(track.stretches()).map(|(index, stretch)| {
-                    let ticks = stretch.ticks.start + later_ticks..stretch.ticks.end + later_ticks;
-                    let node = paths
-                        [draw([first, track.thread, flush as u32, index]) as usize % paths.len()];
-                    Stretch { ticks, node, ..stretch }
+                let spans = (0..).zip(track.timeline.unpack()).map(|(index, span)| {
+                    let drawn = draw([first, track.thread, flush as u32, index]) as usize;
+                    Span { node: paths[drawn % paths.len()], ..span }
                 });
-                *track =
-                    Track::new(track.thread + shift, track.stride, stretches.collect(), Vec::new());
+                let later =
+                    Thinning { first: track.thinning.first + later_ticks, ..track.thinning };
+                *track = Track::new(track.thread + shift, later, spans.collect(), [].into());
             }
             for rank in &mut own.ranks {
                 (rank.key, rank.world_size) =

@@ -162,7 +162,8 @@ impl Sampler {
     pub fn follow(
         &mut self,
         tid: i32,
-        (start, counts): (Start, bool),
+        start: Start,
+        counts: bool,
         on_cpu: impl Fn(u32) -> bool,
     ) -> Result<(TargetId, ThreadCounts), Error> {
         let target = TargetId(self.targets());

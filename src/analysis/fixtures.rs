@@ -41,12 +41,11 @@ impl Builder {
             "kernel" => Origin::Kernel,
             _ => marker.map_or(Origin::Program, Marker::origin),
         };
-        let (name, module) =
-            marker.map_or((name, Some(ModuleId(origin as u32))), |marker| (marker.name(), None));
-        let function =
-            self.functions.id(Function { name: name.into(), variant: 0, module, origin });
+        let (kind, module) = (FrameKind::Native(Naming::Symbol), Some(ModuleId(origin as u32)));
+        let code = Function { name: name.into(), variant: 0, kind, module, origin };
+        let function = self.functions.id(marker.map_or(code, Function::of_marker));
         let line = line.map(|number| SourceLine { file: FileId(0), number });
-        self.locations.id(Location { function, line, is_inlined: false, spot: None })
+        self.locations.id(Location { function, line, is_inlined: false, instruction: None })
     }
 
     fn node(&mut self, stack: &str) -> NodeId {
@@ -67,7 +66,7 @@ impl Builder {
                 functions: self.functions.into_values(),
                 files: vec![SourceFile { path: "a.c".into(), text: None, is_newer: false }],
                 locations: self.locations.into_values(),
-                machine: Machine::default(),
+                machine: MachineCode::default(),
             },
             nodes: self.tree.into_values(),
             ..Profile::default()
@@ -94,14 +93,11 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
                 let (node, length) = (builder.node(stack), ticks as u32);
                 let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
                 if is_wait { &mut thread.waits } else { &mut thread.costs }
-                    .add(&[(node, ticks * TICK)]);
-                extend_timeline(
-                    &mut spans,
-                    Span { start, length, node, phase: 1, in_kernel: false },
-                );
+                    .add(&[(node, ticks * TICK)].into_iter().collect());
+                spans.push(Span { start, length, node, phase: 1, in_kernel: false });
                 start += length;
             }
-            threads.push(Thread { timeline: spans[..].into(), ..thread });
+            threads.push(Thread { timeline: Timeline::new(spans), ..thread });
         }
     }
     builder.finish(threads)

@@ -10,23 +10,23 @@ mod query;
 
 #[cfg(test)]
 pub mod fixtures;
-#[cfg(test)]
-pub use fixtures as sketch;
 
 pub use compare::{
-    Change, ChangedBranch, FALSE_ALARMS, Growth, Key, Load, Named, Scaling, Step, caveats,
+    Change, ChangedBranch, FALSE_ALARMS, Growth, Key, Load, NamedRun, Scaling, ScalingRun, caveats,
     changed_calls, diff, growth, scaling,
 };
-pub use diagnose::{Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent, remarks};
+pub use diagnose::{
+    Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent, summary_findings,
+};
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};
-pub use query::assembly::{AnnotatedRoutine, Instruction, annotate_assembly};
+pub use query::assembly::{AnnotatedInstruction, AnnotatedRoutine, annotate_assembly};
 pub use query::balance::{Balance, balance};
 pub use query::call_tree::{Branch, Order, Shape, callers, calls};
-pub use query::category::{Category, Detail};
+pub use query::category::Category;
 pub use query::condense::{Condensed, Lane, Limits, condense};
-pub use query::hang::{Doing, Group, LONGEST_STAY, Stay, whereabouts};
-pub use query::heat_map::{Heat, HeatMap, Scale, heat_map};
+pub use query::hang::{HangGroup, LONGEST_STAY, Occupation, Stay, hang_groups};
+pub use query::heat_map::{HeatCell, HeatMap, Scale, heat_map};
 pub use query::lookup::{find_files, find_functions};
 pub use query::loops::{LoopFacts, loop_facts};
 pub use query::metrics::{Metric, Series};
@@ -37,6 +37,6 @@ pub use query::selected::{Selected, Split};
 pub use query::selection::{Selection, check_exist};
 pub use query::setup::setup;
 pub use query::summary::{Part, Summary, summarise, wall_by_category};
-pub use query::thread_costs::Moment;
+pub use query::thread_costs::TimedSample;
 pub use query::tree_sums::{inclusive, preorder};
 pub use query::trend::trends;

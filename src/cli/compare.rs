@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use super::arguments::{DiffArguments, ScalingArguments};
 use super::staging::is_stdout;
 use super::{console, files, read};
-use crate::analysis::{self, By, Load, Named, Scope, Selection};
+use crate::analysis::{self, By, Load, NamedRun, Scope, Selection};
 use crate::model::{Profile, Readers};
 use crate::store::Directory;
 use crate::view::{self, Format};
@@ -28,7 +28,7 @@ fn select<'a>(
     path: &Path,
     profile: &'a Profile,
     selection: &Selection,
-) -> anyhow::Result<Named<'a>> {
+) -> anyhow::Result<NamedRun<'a>> {
     let name = name_of(path);
     let selected = selection.apply(profile).with_context(|| format!("in {name}"))?;
     read::check_one_metric(&selected)?;
@@ -40,7 +40,7 @@ fn select<'a>(
         );
         read::note_estimates(&selected, Scope::Code);
     }
-    Ok(Named { name, selected })
+    Ok(NamedRun { name, selected })
 }
 
 /// A table shows the caveats under its heading. For any other output they go to standard error.
@@ -73,7 +73,7 @@ pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyh
     }
     let mut changes = analysis::diff(both, rows.by);
     changes.truncate(rows.limit);
-    read::to_stdout(rows.format, |sink| view::diff(sink, &runs, rows.by, &changes, &caveats))
+    read::to_stdout(rows.format, |output| view::diff(output, &runs, rows.by, &changes, &caveats))
 }
 
 pub fn scaling(
@@ -108,7 +108,7 @@ pub fn scaling(
     let kinds = [rows.by].into_iter().chain((rows.by != By::Line).then_some(By::Line));
     let tables =
         kinds.map(|by| (by, analysis::growth(&scaling, by).into_iter().take(rows.limit).collect()));
-    read::to_stdout(rows.format, |sink| {
-        view::scaling(sink, &scaling, &tables.collect::<Vec<_>>(), &caveats)
+    read::to_stdout(rows.format, |output| {
+        view::scaling(output, &scaling, &tables.collect::<Vec<_>>(), &caveats)
     })
 }

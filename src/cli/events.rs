@@ -24,5 +24,5 @@ pub fn events(EventsArguments { words, all, format }: EventsArguments) -> anyhow
         true => "installed, so its native names work too",
         false => "not installed. With libpfm.so.4, the vendor's native names work too.",
     };
-    to_stdout(format, |sink| view::events(sink, [&catalogue.hardware(), natives], &rows))
+    to_stdout(format, |output| view::events(output, &catalogue.hardware(), natives, &rows))
 }

@@ -8,10 +8,10 @@ use anyhow::{Context, ensure};
 use super::arguments::{ListArguments, TagArguments};
 use super::compare::name_of;
 use super::{console, read};
-use crate::analysis::{Named, Selection};
+use crate::analysis::{NamedRun, Selection};
 use crate::model::{Notes, inert};
 use crate::store::{Directory, Manifest};
-use crate::view::{self, Entry};
+use crate::view::{self, ListedRun};
 
 fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
     let entries =
@@ -47,9 +47,11 @@ pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyh
         let name = name_of(directory.path());
         let entry =
             directory.edited_notes().and_then(|_| read::load(directory)).and_then(|profile| {
-                let run =
-                    Named { name: name.clone(), selected: Selection::default().apply(&profile)? };
-                Ok(is_wanted(&profile.run.notes).then(|| Entry::of(&run)))
+                let run = NamedRun {
+                    name: name.clone(),
+                    selected: Selection::default().apply(&profile)?,
+                };
+                Ok(is_wanted(&profile.run.notes).then(|| ListedRun::of(&run)))
             });
         match entry {
             Ok(entry) => entries.extend(entry),
@@ -57,7 +59,7 @@ pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyh
         }
     }
     entries.sort_by_key(|entry| entry.started);
-    read::to_stdout(format, |sink| view::list(sink, &entries, &damaged, long))?;
+    read::to_stdout(format, |output| view::list(output, &entries, &damaged, long))?;
     damaged
         .iter()
         .for_each(|(name, error)| console::complain(&format!("{name} is left out: {error}")));
@@ -96,7 +98,7 @@ pub fn tag(TagArguments { profile, tags, remove, comment }: TagArguments) -> any
     }
     let tags = notes.tags.iter().map(|(key, value)| format!("{key}={value}"));
     let mut lines = tags.chain(notes.comment.iter().map(|comment| format!("# {comment}")));
-    read::to_stdout(view::Format::Table, |sink| {
-        lines.try_for_each(|line| writeln!(sink.out, "{}", inert(&line)))
+    read::to_stdout(view::Format::Table, |output| {
+        lines.try_for_each(|line| writeln!(output.out, "{}", inert(&line)))
     })
 }

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use super::arguments::MergeArguments;
+use super::top::LastFrame;
 use super::{console, read};
-use crate::analysis::{Order, Selected, Selection, Shape, calls, remarks};
+use crate::analysis::{Order, Selected, Selection, Shape, calls, summary_findings};
 use crate::launch::Identity;
-use crate::merge::{self, Crew};
+use crate::merge::{self, MergeGroup};
 use crate::model::{Profile, Run, Thread};
 use crate::store::{Directory, Merged, NameSettings, RunEnd, write_atomically};
-use crate::view::{self, Format, Sink};
+use crate::view::{self, Format, Output};
 
 /// A summary of more ticks than this, on all threads together, would wait for its findings.
 const QUICK_INSTANTS: usize = 1 << 21;
@@ -22,12 +23,17 @@ fn with_findings(mut merged: Merged) -> Merged {
     let profile = &mut merged.profile;
     if profile.threads.len() * profile.grid.ticks as usize > QUICK_INSTANTS {
         profile.findings =
-            Selection::default().apply(profile).ok().map(|selected| remarks(&selected));
+            Selection::default().apply(profile).ok().map(|selected| summary_findings(&selected));
     }
     merged
 }
 
-pub fn summarise_run(directory: &Directory, end: &RunEnd, quiet: bool) -> anyhow::Result<()> {
+pub fn summarise_run(
+    directory: &Directory,
+    end: &RunEnd,
+    quiet: bool,
+    last_frame: Option<&LastFrame>,
+) -> anyhow::Result<()> {
     let notices = &end.warnings;
     let merged = console::merging(None, |progress| {
         let mut merged =
@@ -41,6 +47,8 @@ pub fn summarise_run(directory: &Directory, end: &RunEnd, quiet: bool) -> anyhow
     });
     let (stored, profile) =
         merged.inspect_err(|_| notices.iter().for_each(|n| console::complain(n)))?;
+    // A closed pipe must not cost the flame graph and the summary.
+    _ = last_frame.map(|frame| frame.print(&profile, directory));
     conclude(directory, &profile, stored, quiet)
 }
 
@@ -80,12 +88,16 @@ fn conclude(
     let drawn = store_flame_graph(directory, &selected);
     if !quiet {
         let mut text = b"\n".to_vec();
-        let mut sink = Sink {
+        let mut output = Output {
             out: &mut text,
             format: Format::Table,
             screen: console::screen_of(io::stderr()),
         };
-        read::write_summary(&mut sink, &selected, drawn.as_ref().ok().and_then(Option::as_deref))?;
+        read::write_summary(
+            &mut output,
+            &selected,
+            drawn.as_ref().ok().and_then(Option::as_deref),
+        )?;
         console::say(&String::from_utf8_lossy(&text));
     }
     stored.map_err(Into::into).and(drawn).map(drop).with_context(|| {
@@ -107,19 +119,22 @@ fn store_flame_graph(
     Ok(Some(directory.flame_graph()))
 }
 
-/// Whole stacks count first. But a journal's end can hold none, and still the exact totals and how
-/// the ranks ended.
+/// Orders merges by how much they hold. Whole stacks count most, but the end of a journal can have no
+/// stack, and still hold the exact totals and how the ranks ended.
 fn completeness(threads: &[Thread], run: &Run) -> (u64, bool, bool) {
     let whole = threads.iter().map(|thread| thread.stacks.samples() - thread.stacks.broken);
     (whole.sum(), run.finished, !run.is_damaged)
 }
 
-/// `None` unless a launcher has started several of us.
-fn crew() -> Option<Crew> {
+/// The ranks of this merge. `None` unless a launcher has started it on several.
+fn group() -> Option<MergeGroup> {
     let Identity { key, world_size, job, .. } = Identity::of_this_process(None)?;
-    let crew =
-        Crew { job: job.unwrap_or_default(), rank: key.rank.0, size: world_size.unwrap_or(1) };
-    (crew.rank > 0 || crew.size > 1).then_some(crew)
+    let group = MergeGroup {
+        job: job.unwrap_or_default(),
+        rank: key.rank.0,
+        size: world_size.unwrap_or(1),
+    };
+    (group.rank > 0 || group.size > 1).then_some(group)
 }
 
 pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
@@ -130,16 +145,16 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
         "{shown} has no journals to merge. Copy them there, or read its merged profile as it is."
     );
     let (settings, jobs) = (arguments.names.into(), arguments.jobs);
-    let profile = match crew() {
-        Some(crew) if crew.rank > 0 => {
+    let profile = match group() {
+        Some(group) if group.rank > 0 => {
             let helped = console::pool_of(jobs.unwrap_or(0).into())?
-                .install(|| merge::help(&directory, &crew, &settings));
+                .install(|| merge::help(&directory, &group, &settings));
             return helped.with_context(|| format!(
                 "cannot merge {shown} without rank 0. Merge one directory on all ranks, or run the merge outside the launcher"
             ));
         }
-        Some(crew) => {
-            crew.gather(&directory, || merge_again(&directory, &settings, Some(&crew), jobs))?
+        Some(group) => {
+            group.gather(&directory, || merge_again(&directory, &settings, Some(&group), jobs))?
         }
         None => {
             directory.clear_exchanges();
@@ -152,7 +167,7 @@ pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
 fn merge_again(
     directory: &Directory,
     settings: &NameSettings,
-    crew: Option<&Crew>,
+    group: Option<&MergeGroup>,
     jobs: Option<u16>,
 ) -> anyhow::Result<Profile> {
     let shown = directory.path().display();
@@ -162,7 +177,7 @@ fn merge_again(
             .as_mut()
             .map(|earlier| completeness(&take(&mut earlier.profile.threads), &earlier.profile.run));
         let led =
-            crew.map(|crew| merge::lead(directory, crew, settings, earlier.as_ref(), progress));
+            group.map(|group| merge::lead(directory, group, settings, earlier.as_ref(), progress));
         let merged = match led {
             Some(Ok(merged)) => merged,
             failed => {

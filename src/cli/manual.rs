@@ -19,7 +19,7 @@ pub fn completions(mut command: Command, arguments: CompletionsArguments) -> any
     // For bash, `clap_complete` spells a name with a hyphen in two ways, and the script then finds
     // no subcommand.
     let script = String::from_utf8_lossy(&script).replace("hpcrun__subcmd__rs", "hpcrun__rs");
-    read::to_stdout(Format::Table, |sink| sink.out.write_all(script.as_bytes()))
+    read::to_stdout(Format::Table, |output| output.out.write_all(script.as_bytes()))
 }
 
 pub fn write_pages(command: Command, directory: Option<&OsString>) -> anyhow::Result<()> {

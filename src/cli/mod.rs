@@ -28,7 +28,7 @@ use exit::{USAGE_ERROR, exit_of};
 
 use crate::collect;
 use crate::launch::{self, LaunchError};
-use crate::link::{self, Ticket};
+use crate::link::{self, RunSettings};
 use crate::model::Exit;
 
 /// Does what the command line says, and exits.
@@ -37,7 +37,7 @@ pub fn main() -> ! {
     let first = words.get(1).map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
     let is_command = first == "help" || Cli::command().find_subcommand(&first).is_some();
     launch::exit_like(match first.as_str() {
-        launch::RANK_ROLE => record::conclude(launch::run_launched_rank(&words[2..]), true),
+        launch::RANK_ROLE => record::conclude(launch::run_launched_rank(&words[2..]), true, None),
         link::COLLECTOR_ROLE => exit_of(run_collector(words.get(2))),
         manual::ROLE => exit_of(manual::write_pages(help(), words.get(2))),
         "-h" | "--help" => exit_of(help().print_help().map_err(Into::into)),
@@ -103,7 +103,7 @@ fn run(words: &[OsString]) -> Exit {
 }
 
 fn run_collector(argument: Option<&OsString>) -> anyhow::Result<()> {
-    let settings: Ticket =
+    let settings: RunSettings =
         link::decode_argument(argument.map_or("".as_ref(), OsString::as_os_str))?;
     collect::serve(collect::detach()?, &settings);
     Ok(())

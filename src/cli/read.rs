@@ -12,7 +12,7 @@ use crate::analysis::{self, By, Order, Row, Scope, Selected, Shape};
 use crate::merge;
 use crate::model::Profile;
 use crate::store::Directory;
-use crate::view::{self, Format, Sink};
+use crate::view::{self, Format, Output};
 
 const SUMMARY_LINES: usize = 10;
 const SUMMARY_FINDINGS: usize = 3;
@@ -58,10 +58,10 @@ pub fn with_selected(
 
 pub fn to_stdout(
     format: Format,
-    write: impl FnOnce(&mut Sink) -> io::Result<()>,
+    write: impl FnOnce(&mut Output) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    write(&mut Sink { out: &mut out, format, screen: console::screen_of(io::stdout()) })?;
+    write(&mut Output { out: &mut out, format, screen: console::screen_of(io::stdout()) })?;
     Ok(out.flush()?)
 }
 
@@ -76,7 +76,7 @@ fn to_rows(
     selected: &Selected,
     format: Format,
     scope: Scope,
-    write: impl FnOnce(&mut Sink) -> io::Result<()>,
+    write: impl FnOnce(&mut Output) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     if format == Format::Csv {
         note_estimates(selected, scope);
@@ -94,13 +94,13 @@ pub fn check_one_metric(selected: &Selected) -> anyhow::Result<()> {
 }
 
 pub fn write_summary(
-    sink: &mut Sink,
+    output: &mut Output,
     selected: &Selected,
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     let mut lines = analysis::rank_by(selected, By::Line);
     // A line with over a tenth of a counter's total is shown even if it takes little time.
-    let beside = selected.beside(Scope::Code);
+    let beside = selected.extra_series(Scope::Code);
     let leads_a_counter = |row: &Row| {
         beside.iter().any(|&index| {
             row.amounts[index].is_some_and(|amount| amount.own > selected.series[index].total / 10)
@@ -111,15 +111,15 @@ pub fn write_summary(
     lines.retain(|row| {
         places.next().is_some() && row.own > selected.total() / 2000 || leads_a_counter(row)
     });
-    let mut findings = analysis::remarks(selected);
+    let mut findings = analysis::summary_findings(selected);
     findings.truncate(SUMMARY_FINDINGS);
-    view::summary(sink, selected, (&analysis::summarise(selected), &findings), &lines, flame_graph)
+    view::summary(output, selected, &analysis::summarise(selected), &findings, &lines, flame_graph)
 }
 
 pub fn summary(SummaryArguments { format, source }: SummaryArguments) -> anyhow::Result<()> {
     with_selected(source, false, |directory, selected| {
         let flame_graph = Some(directory.flame_graph()).filter(|path| path.exists());
-        to_stdout(format, |sink| write_summary(sink, selected, flame_graph.as_deref()))
+        to_stdout(format, |output| write_summary(output, selected, flame_graph.as_deref()))
     })
 }
 
@@ -127,7 +127,9 @@ pub fn report(ReportArguments { by, limit, table }: ReportArguments) -> anyhow::
     with_selected(table.source, true, |_, selected| {
         let mut rows = analysis::rank_by(selected, by);
         rows.truncate(limit);
-        to_rows(selected, table.format, by.scope(), |sink| view::report(sink, selected, by, &rows))
+        to_rows(selected, table.format, by.scope(), |output| {
+            view::report(output, selected, by, &rows)
+        })
     })
 }
 
@@ -140,7 +142,7 @@ pub fn balance(BalanceArguments { across, rows }: BalanceArguments) -> anyhow::R
         }
         let mut balance = analysis::balance(selected, by, across)?;
         balance.rows.truncate(limit);
-        to_stdout(table.format, |sink| view::balance(sink, selected, by, &balance))
+        to_stdout(table.format, |output| view::balance(output, selected, by, &balance))
     })
 }
 
@@ -160,7 +162,7 @@ pub fn diagnose(
             "--coordinators leaves no rank to judge"
         );
         let diagnosis = analysis::diagnose(selected, coordinators.as_ref());
-        to_stdout(table.format, |sink| view::diagnosis(sink, selected, &diagnosis, limit))
+        to_stdout(table.format, |output| view::diagnosis(output, selected, &diagnosis, limit))
     })
 }
 
@@ -178,7 +180,9 @@ pub fn tree(TreeArguments { callers, min_percent, table }: TreeArguments) -> any
         branches.retain(|branch| {
             100.0 * branch.total as f64 >= min_percent.unwrap_or(default) * shown as f64
         });
-        to_rows(selected, table.format, Scope::Code, |sink| view::tree(sink, selected, &branches))
+        to_rows(selected, table.format, Scope::Code, |output| {
+            view::tree(output, selected, &branches)
+        })
     })
 }
 
@@ -191,13 +195,13 @@ pub fn annotate(
         let files = file.map(|name| analysis::find_files(selected.code, &name)).transpose()?;
         if asm {
             let annotated = analysis::annotate_assembly(selected, functions, files)?;
-            return to_rows(selected, table.format, Scope::Code, |sink| {
-                view::assembly(sink, selected, &annotated)
+            return to_rows(selected, table.format, Scope::Code, |output| {
+                view::assembly(output, selected, &annotated)
             });
         }
         let annotated = analysis::annotate(selected, functions, files)?;
-        to_rows(selected, table.format, Scope::Code, |sink| {
-            view::annotate(sink, selected, &annotated)
+        to_rows(selected, table.format, Scope::Code, |output| {
+            view::annotate(output, selected, &annotated)
         })
     })
 }

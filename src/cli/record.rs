@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::arguments::{RecordArguments, RunArguments};
-use super::top::Viewer;
+use super::top::{LastFrame, Viewer};
 use super::values::nanos;
 use super::{console, finish};
 use crate::launch::{self, Announcement, Finished, LaunchError, NextStep, RecordOptions};
@@ -36,7 +36,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
         Ok(events) => events,
-        Err(cause) => return conclude(Err(anyhow::anyhow!(cause).into()), quiet),
+        Err(cause) => return conclude(Err(anyhow::anyhow!(cause).into()), quiet, None),
     };
     let settings = RecordOptions {
         output,
@@ -87,13 +87,20 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
             &announce,
         )
     };
-    live_view.take().into_iter().for_each(launch::LiveView::finish);
-    conclude(result, quiet)
+    let last_frame = live_view.take().and_then(|(view, last_frame)| {
+        view.finish();
+        last_frame
+    });
+    conclude(result, quiet, last_frame.as_ref())
 }
 
 /// Prints the notices, and summarises if that falls to this process. The merge runs in a child, so
 /// that no failure of it changes the exit status.
-pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
+pub fn conclude(
+    result: Result<Finished, LaunchError>,
+    quiet: bool,
+    last_frame: Option<&LastFrame>,
+) -> Exit {
     let Finished { exit, next_step, notices, hold } = match result {
         Ok(finished) => finished,
         Err(LaunchError { status, cause }) => {
@@ -124,7 +131,7 @@ pub fn conclude(result: Result<Finished, LaunchError>, quiet: bool) -> Exit {
     match &next_step {
         NextStep::None => {}
         NextStep::Summarise(directory, end) => {
-            summarise(directory, &|| finish::summarise_run(directory, end, quiet))
+            summarise(directory, &|| finish::summarise_run(directory, end, quiet, last_frame))
         }
         NextStep::SummariseIfLast(directory) => {
             summarise(directory, &|| finish::summarise_if_last(directory, quiet))

@@ -34,7 +34,7 @@ use output::{Flush, Output};
 use ranks::{Event, Ranks};
 use recorder::Recorder;
 
-use crate::link::{Listener, Ticket, host_name};
+use crate::link::{Listener, RunSettings, host_name};
 use crate::model::Cpu;
 use crate::store::{HostRecord, Log};
 
@@ -55,8 +55,8 @@ struct Collector {
 }
 
 /// Serves the host's wrappers until the last has gone.
-pub fn serve(listener: Listener, ticket: &Ticket) {
-    let mut collector = Collector::new(listener, ticket);
+pub fn serve(listener: Listener, settings: &RunSettings) {
+    let mut collector = Collector::new(listener, settings);
     let mut next_flush = Instant::now() + FLUSH_INTERVAL;
     let mut pause = IDLE_PAUSE;
     while !collector.ranks.are_done() {
@@ -85,13 +85,13 @@ pub fn serve(listener: Listener, ticket: &Ticket) {
 }
 
 impl Collector {
-    fn new(listener: Listener, ticket: &Ticket) -> Self {
+    fn new(listener: Listener, settings: &RunSettings) -> Self {
         let clock = Clock::new();
-        let directory = ticket.directory();
+        let directory = settings.directory();
         let name = host_name();
         let started = clock::compare_with_file_system(|| directory.create_journal(&name));
         let mut recorder = match &started {
-            Ok(_) => Recorder::new(&ticket.measure, &clock).map_err(|error| error.to_string()),
+            Ok(_) => Recorder::new(&settings.measure, &clock).map_err(|error| error.to_string()),
             Err(error) => Err(format!(
                 "cannot write a journal in {}: {error}. Choose another directory with -o.",
                 directory.path().display()
@@ -102,9 +102,9 @@ impl Collector {
         let host = HostRecord {
             cores,
             has_other_cores,
-            run: ticket.run.clone(),
+            run: settings.run.clone(),
             name,
-            frequency: ticket.measure.frequency,
+            frequency: settings.measure.frequency,
             clock: clock_record.unwrap_or_default(),
             ..HostRecord::default()
         };
@@ -112,7 +112,7 @@ impl Collector {
             let mut log = Log::beside(journal.path());
             log.take_standard_error();
             let (version, kernel) = (env!("CARGO_PKG_VERSION"), host::kernel_release());
-            log.note(&format!("hpcrun-rs {version} on Linux {kernel}, {:?}", ticket.measure));
+            log.note(&format!("hpcrun-rs {version} on Linux {kernel}, {:?}", settings.measure));
             log.note(&recorder.as_ref().map_or_else(Clone::clone, Recorder::setup));
             let refuse =
                 |error| recorder = Err(format!("the collector cannot start a thread: {error}"));
@@ -149,8 +149,8 @@ impl Collector {
                 (Event::Memory(pid, memory), Ok(recorder)) => {
                     recorder.tasks().set_memory(pid, memory)
                 }
-                (Event::Located(asked, sleepers), Ok(recorder)) => {
-                    recorder.handle_located(asked, sleepers, &self.clock)
+                (Event::Located(asked, blocked), Ok(recorder)) => {
+                    recorder.handle_located(asked, blocked, &self.clock)
                 }
                 (Event::Memory(..) | Event::Located(..), Err(_)) => {}
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::link::{Farewell, Link, Listener, Registration, Reply, Request, Sleeper};
+use crate::link::{BlockedThread, Link, Listener, Registration, Reply, Request, ShutdownReply};
 use crate::model::Exit;
 use crate::store::{Outcome, RankRecord};
 
@@ -30,7 +30,7 @@ pub enum Event {
     /// A wrapper has opened the memory of this process.
     Memory(i32, File),
     /// A wrapper says where threads sleep. The number is the time of the request.
-    Located(u64, Vec<Sleeper>),
+    Located(u64, Vec<BlockedThread>),
 }
 
 struct Wrapper {
@@ -107,8 +107,8 @@ impl Ranks {
                 Some(Ok((Request::Memory { pid }, Some(memory)))) => {
                     events.push(Event::Memory(pid, memory.into()));
                 }
-                Some(Ok((Request::Located { asked, sleepers }, _))) => {
-                    events.push(Event::Located(asked, sleepers))
+                Some(Ok((Request::Located { asked, blocked }, _))) => {
+                    events.push(Event::Located(asked, blocked))
                 }
                 Some(Ok((Request::Ended(outcome), _))) => wrapper.end(now, Some(outcome)),
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
@@ -167,7 +167,8 @@ impl Ranks {
             }
             let is_first = endangers_summary && !self.has_reported_failure;
             self.has_reported_failure |= is_first;
-            let reply = if is_first { Farewell::FailedEarly } else { Farewell::OthersRunning };
+            let reply =
+                if is_first { ShutdownReply::FailedEarly } else { ShutdownReply::OthersRunning };
             wrapper.send(&Reply::Done(reply));
             wrapper.link = None;
         }
@@ -245,7 +246,7 @@ impl Ranks {
     pub fn release(mut self, failure: Option<String>) {
         self.wrappers.retain(|wrapper| wrapper.link.is_some());
         let Some(last) = self.wrappers.pop() else { return };
-        last.send(&Reply::Done(Farewell::Last { failure }));
+        last.send(&Reply::Done(ShutdownReply::Last { failure }));
         for _ in 0..if last.summarises { SUMMARY_SECONDS } else { 0 } {
             let received =
                 last.link.as_ref().map(|link| link.receive::<Request>(Duration::from_secs(1)));
@@ -254,6 +255,8 @@ impl Ranks {
             }
             self.send_heartbeat();
         }
-        self.wrappers.iter().for_each(|other| other.send(&Reply::Done(Farewell::OthersRunning)));
+        self.wrappers
+            .iter()
+            .for_each(|other| other.send(&Reply::Done(ShutdownReply::OthersRunning)));
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hpcrun_sampler::{
     CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
 };
-use hpcrun_unwinder::Pace;
+use hpcrun_unwinder::ReadPace;
 use nix::sched::sched_getaffinity;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
@@ -23,7 +23,7 @@ use super::sources::cpu::CpuSource;
 use super::sources::off_cpu::{Context, OffCpuSampler};
 use super::tasks::{State, Tasks};
 use super::window::MeasurementWindow;
-use crate::link::{Registration, Sleeper};
+use crate::link::{BlockedThread, Registration};
 use crate::model::COUNT_LIMIT;
 use crate::store::Measure;
 
@@ -158,7 +158,7 @@ impl Recorder {
             self.sampler.forgo_easing();
         }
         let counts = self.cpu_source.window.mode(slot).is_measuring;
-        let (target, own) = self.sampler.follow(tid, (start, counts), on_cpu)?;
+        let (target, own) = self.sampler.follow(tid, start, counts, on_cpu)?;
         self.counters.follow(tid, own);
         self.cpu_source.targets.insert(target, (slot, rank.key.clone()));
         Ok(target)
@@ -197,10 +197,10 @@ impl Recorder {
         self.counters.open_for_new_threads(&mut cpu_source.tasks, &self.sampler);
         cpu_source.advance_window(drain_start);
         let is_reading_symbols = self.update_events(clock);
-        let CpuSource { tasks: Tasks { processes, threads, .. }, seams, unwinder, .. } =
+        let CpuSource { tasks: Tasks { processes, threads, .. }, truncated, unwinder, .. } =
             &mut self.cpu_source;
         unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        let pace = seams.read(
+        let pace = truncated.read(
             unwinder,
             |pid| processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk()),
             |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
@@ -208,9 +208,9 @@ impl Recorder {
         unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
         let for_stacks = match pace {
-            Pace::Idle => Duration::MAX,
-            Pace::Steady => STEADY_PAUSE,
-            Pace::Hurried => HURRIED_PAUSE,
+            ReadPace::Idle => Duration::MAX,
+            ReadPace::Steady => STEADY_PAUSE,
+            ReadPace::Hurried => HURRIED_PAUSE,
         };
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_reading_symbols
@@ -278,10 +278,10 @@ impl Recorder {
         self.off_cpu.locate_requests.drain()
     }
 
-    pub fn handle_located(&mut self, asked: u64, sleepers: Vec<Sleeper>, clock: &Clock) {
+    pub fn handle_located(&mut self, asked: u64, blocked: Vec<BlockedThread>, clock: &Clock) {
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         let mut context = off_cpu_context(&mut self.cpu_source, clock);
-        self.off_cpu.handle_reply(asked, sleepers, &mut context);
+        self.off_cpu.handle_reply(asked, blocked, &mut context);
     }
 
     pub fn is_eased(&self) -> bool {
@@ -317,7 +317,7 @@ impl Recorder {
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
-        cpu_source.seams.settle(last, |pending, frames, ending| {
+        cpu_source.truncated.settle(last, |pending, frames, ending| {
             frames.iter().for_each(|frame| cpu_source.images.mark_sampled(frame.image));
             cpu_source.aggregator.add(&pending, frames, ending);
         });
@@ -336,7 +336,7 @@ impl Recorder {
         batch.warnings.extend(cpu_source.images.take_damage(&cpu_source.unwinder));
         batch.settings.append(&mut cpu_source.tasks.settings.new);
         self.warnings.append(&mut cpu_source.privileged.warnings);
-        if let Some(launcher) = cpu_source.inner_launcher {
+        if let Some(launcher) = &cpu_source.inner_launcher {
             self.warnings.push(format!(
                 "the command started `{launcher}` itself, so its ranks are not told apart, and \
                  those on other hosts are missing. Where it does so, write \

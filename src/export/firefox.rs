@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::numbering::Numbering;
-use crate::analysis::{Moment, Selected};
+use crate::analysis::{Selected, TimedSample};
 use crate::model::{
     FileId, FunctionId, Id, LocationId, ModuleId, Node, NodeId, Origin, Thread, inert,
 };
@@ -44,8 +44,8 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
     let mut stacks = Vec::new();
     let mut frames = Numbering::<LocationId>::default();
     let mut placed = FxHashMap::<NodeId, usize>::default();
-    let samples = selected.exact_moments(metric, thread, stride).into_iter().map(
-        |Moment { tick, node, amount }| {
+    let samples = selected.scaled_samples(metric, thread, stride).into_iter().map(
+        |TimedSample { tick, node, amount }| {
             let new: Vec<_> =
                 selected.upwards(node).take_while(|node| !placed.contains_key(node)).collect();
             for node in new.into_iter().rev() {

@@ -19,7 +19,7 @@ use super::options::{RecordOptions, stored_command};
 use super::output::Output;
 use super::preflight::check_this_host;
 use super::process::signals::Signals;
-use crate::link::{Farewell, Registration};
+use crate::link::{Registration, ShutdownReply};
 use crate::model::{Exit, Rank};
 use crate::store::{Outcome, RankKey};
 
@@ -125,7 +125,7 @@ pub fn attach(
     // The collector replies to the last connection first, and to the others only after that, so
     // they are read in reverse.
     for mut connection in connections.into_iter().rev() {
-        if let Some(Farewell::Last { failure }) = connection.await_shutdown_reply() {
+        if let Some(ShutdownReply::Last { failure }) = connection.await_shutdown_reply() {
             notices.extend(
                 failure.map(|failure| format!("the journal could not be written: {failure}")),
             );

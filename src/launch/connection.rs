@@ -15,8 +15,8 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use crate::link::{
-    COLLECTOR_ROLE, Farewell, Link, Registration, Reply, Request, Ticket, encode_argument,
-    rendezvous, where_asleep,
+    COLLECTOR_ROLE, Link, Registration, Reply, Request, RunSettings, ShutdownReply,
+    encode_argument, locate_blocked_thread, rendezvous,
 };
 use crate::store::Outcome;
 
@@ -37,7 +37,7 @@ pub struct Connection {
 
 impl Connection {
     /// Finds or starts the host's collector, and registers a rank with it.
-    pub fn open(run_settings: &Ticket, rank: Registration) -> Self {
+    pub fn open(run_settings: &RunSettings, rank: Registration) -> Self {
         let request = Request::Register(rank);
         let mut attempt = Self::try_open(run_settings, &request);
         for _ in 0..RETRIES {
@@ -54,7 +54,7 @@ impl Connection {
         })
     }
 
-    fn try_open(run_settings: &Ticket, request: &Request) -> io::Result<Self> {
+    fn try_open(run_settings: &RunSettings, request: &Request) -> io::Result<Self> {
         let rendezvous = rendezvous(&run_settings.run)?;
         if let Some(listener) = rendezvous.listener {
             // This path works even if our executable has been replaced since we started.
@@ -90,9 +90,10 @@ impl Connection {
                 link.send_with(&Request::Memory { pid }, memory.as_ref().map(File::as_fd)).ok();
             }
             Ok((Reply::Locate { asked, threads }, _)) => {
-                let sleepers =
-                    threads.into_iter().filter_map(|(pid, tid)| where_asleep(pid, tid).ok()?);
-                link.send(&Request::Located { asked, sleepers: sleepers.collect() }).ok();
+                let blocked = threads
+                    .into_iter()
+                    .filter_map(|(pid, tid)| locate_blocked_thread(pid, tid).ok()?);
+                link.send(&Request::Located { asked, blocked: blocked.collect() }).ok();
             }
             Err(error) if error.kind() != ErrorKind::WouldBlock => self.link = None,
             _ => {}
@@ -105,7 +106,7 @@ impl Connection {
 
     /// Waits until the collector lets the wrapper exit. Returns `None` if the collector has died,
     /// or has stalled and been killed.
-    pub fn await_shutdown_reply(&mut self) -> Option<Farewell> {
+    pub fn await_shutdown_reply(&mut self) -> Option<ShutdownReply> {
         loop {
             match self.link.as_ref()?.receive(SILENCE_LIMIT) {
                 Ok((Reply::Done(shutdown_reply), _)) => return Some(shutdown_reply),

@@ -65,7 +65,7 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
     let paranoid = machine.paranoid;
     let cpus = machine.cpus.len();
     let mut sampler = Sampler::new(machine, frequency, CounterPlan::default())?;
-    sampler.follow(0, (Start::Now, true), |_| true)?;
+    sampler.follow(0, Start::Now, true, |_| true)?;
     let cpu_time =
         || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::MAX, Duration::from);
     let until =

@@ -18,7 +18,7 @@ use anyhow::{Context, bail};
 use super::finished::NextStep;
 use super::identity::Identity;
 use super::options::{RecordOptions, stored_command};
-use crate::link::{Ticket, host_name};
+use crate::link::{RunSettings, host_name};
 use crate::model::Exit;
 use crate::store::{Directory, Journal, Manifest, Merged, RunEnd, RunId, own_destination};
 
@@ -30,7 +30,7 @@ const REUSE_LIMIT: u32 = 1000;
 /// An output directory that belongs to this run.
 pub struct Output {
     pub directory: Directory,
-    pub run_settings: Ticket,
+    pub run_settings: RunSettings,
     manifest: Manifest,
     existed_before: bool,
 }
@@ -103,7 +103,7 @@ impl Output {
         let absolute = std::path::absolute(path).map_err(unusable)?.into();
         // The first rank's options hold for all.
         let run_settings =
-            Ticket { directory: absolute, run: own.run, measure: manifest.measure.clone() };
+            RunSettings { directory: absolute, run: own.run, measure: manifest.measure.clone() };
         Ok((manifest.run == run_settings.run && directory.is_own()).then_some(Self {
             directory,
             run_settings,

@@ -30,7 +30,7 @@ use super::preflight::{check_this_host, first_missing_counter};
 use super::process::child::{EnvironmentChange, HeldChild};
 use super::process::program::{self, Search};
 use super::process::signals::Signals;
-use crate::link::{Farewell, Registration, Ticket, decode_argument, host_name};
+use crate::link::{Registration, RunSettings, ShutdownReply, decode_argument, host_name};
 use crate::model::Exit;
 use crate::store::{Log, Outcome};
 
@@ -40,13 +40,13 @@ pub const RANK_ROLE: &str = "__rank";
 /// What a front end tells its wrappers.
 #[derive(Serialize, Deserialize)]
 pub struct WrapperArguments {
-    pub run_settings: Ticket,
+    pub run_settings: RunSettings,
     pub family: Family,
 }
 
 struct WrappedRank<'a> {
     identity: &'a Identity,
-    run_settings: &'a Ticket,
+    run_settings: &'a RunSettings,
     path: &'a Path,
     command: &'a [OsString],
     environment: &'a [EnvironmentChange],
@@ -60,7 +60,7 @@ struct Ended {
     exit: Exit,
     elapsed: Duration,
     connection: Connection,
-    shutdown_reply: Option<Farewell>,
+    shutdown_reply: Option<ShutdownReply>,
     notices: Vec<String>,
 }
 
@@ -131,9 +131,9 @@ pub fn run_rank(
         needs_profile: false,
     };
     let Ended { exit, connection, shutdown_reply, mut notices, .. } = rank.run()?;
-    let is_last = matches!(shutdown_reply, Some(Farewell::Last { .. }));
+    let is_last = matches!(shutdown_reply, Some(ShutdownReply::Last { .. }));
     let has_lost_collector = shutdown_reply.is_none() && identity.reports_for_host();
-    if has_lost_collector || matches!(shutdown_reply, Some(Farewell::FailedEarly)) {
+    if has_lost_collector || matches!(shutdown_reply, Some(ShutdownReply::FailedEarly)) {
         let rank = identity.key.rank;
         let directory = output.directory.quoted();
         notices.push(format!(
@@ -184,7 +184,7 @@ pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError
         needs_profile: false,
     };
     let Ended { exit, connection, shutdown_reply, notices, .. } = rank.run()?;
-    if let Some(Farewell::Last { .. }) = shutdown_reply {
+    if let Some(ShutdownReply::Last { .. }) = shutdown_reply {
         connection.await_collector_exit();
     }
     Ok(Finished { exit, next_step: NextStep::None, notices, hold: None })
@@ -236,11 +236,15 @@ impl WrappedRank<'_> {
 
     /// A failure that the collector could not record in its journal, so the wrapper has to print
     /// it.
-    fn notice(&self, connection: &Connection, shutdown_reply: Option<&Farewell>) -> Option<String> {
+    fn notice(
+        &self,
+        connection: &Connection,
+        shutdown_reply: Option<&ShutdownReply>,
+    ) -> Option<String> {
         let host = host_name();
         let reports_for_host = self.identity.reports_for_host();
         match (shutdown_reply, &connection.refusal) {
-            (Some(Farewell::Last { failure: Some(failure) }), _) => Some(format!(
+            (Some(ShutdownReply::Last { failure: Some(failure) }), _) => Some(format!(
                 "the journal of {host} could not be written ({failure}), so its last samples are lost"
             )),
             (_, Some(refusal)) if reports_for_host => {

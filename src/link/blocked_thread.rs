@@ -8,7 +8,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sleeper {
+pub struct BlockedThread {
     pub pid: i32,
     pub tid: i32,
     pub sp: u64,
@@ -16,9 +16,9 @@ pub struct Sleeper {
 }
 
 /// Returns the thread's stack pointer and program counter, or `None` if it is running again.
-pub fn where_asleep(pid: i32, tid: i32) -> io::Result<Option<Sleeper>> {
+pub fn locate_blocked_thread(pid: i32, tid: i32) -> io::Result<Option<BlockedThread>> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?;
     let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
     let mut last = text.split_whitespace().rev().map_while(number);
-    Ok(last.next().zip(last.next()).map(|(pc, sp)| Sleeper { pid, tid, sp, pc }))
+    Ok(last.next().zip(last.next()).map(|(pc, sp)| BlockedThread { pid, tid, sp, pc }))
 }

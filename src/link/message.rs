@@ -6,11 +6,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blocked_thread::Sleeper;
+use super::blocked_thread::BlockedThread;
+use crate::store::wire::with_serde::encoded;
 use crate::store::{Outcome, RankKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Registration {
+    #[serde(with = "encoded")]
     pub key: RankKey,
     pub world_size: Option<u32>,
     /// How many ranks of the same `MPI_COMM_WORLD` run on this host.
@@ -37,9 +39,9 @@ pub enum Request {
     /// The answer to [`Reply::Locate`].
     Located {
         asked: u64,
-        sleepers: Vec<Sleeper>,
+        blocked: Vec<BlockedThread>,
     },
-    Ended(Outcome),
+    Ended(#[serde(with = "encoded")] Outcome),
 }
 
 /// A message from the collector to a wrapper.
@@ -62,12 +64,12 @@ pub enum Reply {
     },
     /// The collector is still working, so the wrapper must not give up on it.
     Busy,
-    Done(Farewell),
+    Done(ShutdownReply),
 }
 
 /// The shutdown reply: the collector's last message to a wrapper, which may then exit.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Farewell {
+pub enum ShutdownReply {
     /// Another wrapper is, or will be, the host's last.
     OthersRunning,
     /// The rank failed while others run, so the launcher may kill whoever would summarise.

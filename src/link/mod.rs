@@ -9,9 +9,9 @@ mod run_settings;
 mod socket;
 
 pub use address::rendezvous;
-pub use blocked_thread::{Sleeper, where_asleep};
+pub use blocked_thread::{BlockedThread, locate_blocked_thread};
 pub use host::host_name;
 pub use inherited::close_where;
-pub use message::{Farewell, Registration, Reply, Request};
-pub use run_settings::{COLLECTOR_ROLE, Ticket, decode_argument, encode_argument};
+pub use message::{Registration, Reply, Request, ShutdownReply};
+pub use run_settings::{COLLECTOR_ROLE, RunSettings, decode_argument, encode_argument};
 pub use socket::{Link, Listener};

@@ -16,14 +16,14 @@ pub const COLLECTOR_ROLE: &str = "__collect";
 
 /// What every wrapper and collector of a run has to know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct RunSettings {
     /// The output directory as an absolute path, since ranks may have other working directories.
     pub directory: OsString,
     pub run: RunId,
     pub measure: Measure,
 }
 
-impl Ticket {
+impl RunSettings {
     pub fn directory(&self) -> Directory {
         Directory::at(&self.directory)
     }

@@ -1,12 +1,9 @@
 //! Putting the hosts' clocks on one time axis.
 
-use serde::{Deserialize, Serialize};
-
-use super::HostJournal;
-use crate::store::HostRecord;
+use crate::store::{HostRecord, Journal};
 
 /// What the job's time axis is.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Axis {
     /// There is only one host's clock.
     Single,
@@ -17,7 +14,7 @@ pub enum Axis {
 }
 
 impl Axis {
-    pub fn of(journals: &[HostJournal]) -> Self {
+    pub fn of(journals: &[&Journal]) -> Self {
         Self::of_hosts(&journals.iter().map(|journal| &journal.host).collect::<Vec<_>>())
     }
 
@@ -35,17 +32,15 @@ impl Axis {
         }
     }
 
+    /// How far the axis is ahead of the clock of `host`. An offset within its own error is noise.
+    pub fn offset(&self, host: &HostRecord) -> i64 {
+        let reference = host.clock.reference.as_ref().filter(|_| *self == Self::Reference);
+        reference.filter(|own| own.offset.unsigned_abs() > own.error).map_or(0, |own| own.offset)
+    }
+
     /// Moves a time from the clock of `host` to the axis.
     pub fn place(&self, host: &HostRecord, time: u64) -> u64 {
-        match (self, &host.clock.reference) {
-            // An offset within its own error is noise.
-            (Self::Reference, Some(reference))
-                if reference.offset.unsigned_abs() > reference.error =>
-            {
-                time.saturating_add_signed(reference.offset)
-            }
-            _ => time,
-        }
+        time.saturating_add_signed(self.offset(host))
     }
 
     /// How far off the axis a placed time can be, if anything bounds that.

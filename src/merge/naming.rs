@@ -1,62 +1,75 @@
-//! Naming each distinct address once for the whole job, one image per task.
+//! Naming each distinct address once for the whole job, one image on each core.
 
 use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
-use hpcrun_unwinder::{DebugSearch, ElfFile, ImageAddress, Listing, Symbolizer};
+use hpcrun_unwinder::{DebugSearch, ElfFile, ElfSymbols, ImageAddress, Listing, SymbolSource};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{HostJournal, origin, stage};
-use crate::model::Readers;
+use super::progress::start_stage;
+use crate::classify;
+use crate::model::{Node, NodeId, Origin, Readers};
 use crate::store::{
-    Content, Directory, ImageRecord, Journal, NameSettings, NamedFrame, NamedImage, NamedPlace,
-    Step, readers_of_open,
+    Content, Directory, ImageRecord, Journal, NameSettings, NamedImage, NamedPlace, RawFrame,
+    readers_of_open,
 };
 
 /// A function without lines keeps its machine code only if it has one sample in this many.
 const RAREST_LISTED: u64 = 5000;
 
+/// What has been found out about one build of a binary.
 pub struct ImageNames {
     pub named: NamedImage,
-    /// By their start.
+    /// The machine code of its sampled functions, by their start.
     pub listings: BTreeMap<u64, Listing>,
     pub problem: Option<String>,
-    /// Who may read the files that these are from.
+    /// Who may read the files that the names come from.
     pub readers: Readers,
+    /// It stays open while the job runs, and more addresses are to come.
+    source: Option<Box<dyn SymbolSource + Send>>,
+    /// The build was nowhere to be found.
+    is_gone: bool,
+    /// The collector had not saved a copy of it then, but may yet.
+    may_turn_up: bool,
 }
 
-/// Where the job's call tree gets its names from.
-pub trait Names {
-    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<&NamedPlace>;
+#[derive(Default)]
+pub struct Names {
+    pub images: BTreeMap<Content, ImageNames>,
 }
 
-impl Names for &[ImageNames] {
-    fn place(&mut self, image: &ImageRecord, address: u64) -> Option<&NamedPlace> {
-        let index = self
-            .binary_search_by_key(&image.content.as_ref()?, |names| &names.named.content)
-            .ok()?;
-        self[index].named.place(address)
-    }
+/// Where names are looked for.
+pub struct Search<'a> {
+    pub directory: &'a Directory,
+    pub settings: &'a NameSettings,
+    /// The images of an earlier merge, whose names stay where they are better than what is found now.
+    pub earlier: &'a [NamedImage],
+    /// No more addresses will come, so each image gets its listings, and is closed.
+    pub is_final: bool,
 }
 
-/// One build, wherever the hosts had it.
+/// Some of a journal's call paths.
+pub type Paths<'a> = (&'a Journal, &'a [(NodeId, Node<RawFrame>)]);
+
+/// The addresses of one build that need names.
 #[derive(Default)]
 struct Wanted<'a> {
+    /// One for each path at which the hosts had the build.
     records: Vec<&'a ImageRecord>,
-    /// With the nanoseconds that were sampled right there.
+    /// Each with the nanoseconds that were sampled right there.
     addresses: FxHashMap<u64, u64>,
 }
 
-/// Each image and address once, by image, with the nanoseconds that were sampled right there.
-fn addresses_of(journal: &Journal) -> Vec<((u32, u64), u64)> {
-    let (mut sums, mut sampled) =
-        (FxHashMap::<_, u64>::default(), journal.sampled.iter().peekable());
-    for (id, node) in &journal.nodes {
+/// Each image and address once, sorted by image, with the nanoseconds that were sampled right there.
+fn addresses_of(&(journal, nodes): &Paths) -> Vec<((u32, u64), u64)> {
+    let mut sums = FxHashMap::<_, u64>::default();
+    let mut sampled = journal.sampled.iter().peekable();
+    for (id, node) in nodes {
         let own = std::iter::from_fn(|| sampled.next_if(|cost| cost.0 <= *id)).last();
-        if let Step::Code { image, address } = node.label {
+        if let RawFrame::Code { image, address } = node.label {
             let sum = sums.entry((image, address)).or_default();
             *sum = sum.saturating_add(own.filter(|cost| cost.0 == *id).map_or(0, |cost| cost.1));
         }
@@ -66,17 +79,10 @@ fn addresses_of(journal: &Journal) -> Vec<((u32, u64), u64)> {
     sums
 }
 
-/// Sorted by content.
-pub fn name_all(
-    directory: &Directory,
-    journals: &[HostJournal],
-    settings: &NameSettings,
-    earlier: &[NamedImage],
-    progress: &ProgressBar,
-) -> Vec<ImageNames> {
+fn wanted_by<'a>(paths: &[Paths<'a>]) -> BTreeMap<&'a Content, Wanted<'a>> {
     let mut wanted = BTreeMap::<&Content, Wanted>::new();
-    let each: Vec<_> = journals.par_iter().map(|own| addresses_of(&own.journal)).collect();
-    for (HostJournal { journal, .. }, addresses) in journals.iter().zip(each) {
+    let each: Vec<_> = paths.par_iter().map(addresses_of).collect();
+    for ((journal, _), addresses) in paths.iter().zip(each) {
         for own in addresses.chunk_by(|a, b| a.0.0 == b.0.0) {
             let Some(record) = journal.images.get(&own[0].0.0) else { continue };
             let Some(content) = &record.content else { continue };
@@ -90,22 +96,132 @@ pub fn name_all(
             }
         }
     }
-    let search = debug_search(settings);
-    let least_listed = wanted
-        .values()
-        .flat_map(|image| image.addresses.values())
-        .map(|nanos| nanos / RAREST_LISTED)
-        .sum::<u64>();
-    stage(progress, "naming addresses", wanted.len());
-    let wanted: Vec<_> = wanted.into_iter().collect();
-    let named = wanted.into_par_iter().with_max_len(1).map(|(content, wanted)| {
-        let earlier = earlier.iter().find(|image| image.content == *content);
-        name_one(directory, content, &wanted, &search, earlier, least_listed)
-    });
-    named.inspect(|_| progress.inc(1)).collect()
+    wanted
 }
 
-pub fn debug_search(settings: &NameSettings) -> DebugSearch {
+impl Names {
+    /// Names the addresses on these `paths`.
+    pub fn add(&mut self, paths: &[Paths], search: &Search, progress: &ProgressBar) {
+        let wanted = wanted_by(paths);
+        let nanos = wanted.values().flat_map(|image| image.addresses.values());
+        let least_listed = nanos.map(|nanos| nanos / RAREST_LISTED).sum::<u64>();
+        start_stage(progress, "naming addresses", wanted.len());
+        let tasks =
+            wanted.into_iter().map(|(content, own)| (content, own, self.images.remove(content)));
+        let tasks: Vec<_> = tasks.collect();
+        let named = tasks.into_par_iter().with_max_len(1).map(|(content, wanted, known)| {
+            let mut image =
+                known.unwrap_or_else(|| ImageNames::open(content, &wanted.records, search));
+            image.add(&wanted, search.earlier.iter().find(|own| own.content == *content));
+            if search.is_final {
+                image.close(&wanted, least_listed);
+            }
+            progress.inc(1);
+            (content.clone(), image)
+        });
+        self.images.par_extend(named);
+    }
+
+    pub fn place(&self, image: &ImageRecord, address: u64) -> Option<&NamedPlace> {
+        self.images.get(image.content.as_ref()?)?.named.places.get(&address)
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        self.images.values().filter_map(|image| image.problem.clone())
+    }
+
+    /// A collector saves an image that others cannot reach just after it has first used it.
+    pub fn have_improved(&self, directory: &Directory) -> bool {
+        let mut awaited = self.images.iter().filter(|(_, image)| image.may_turn_up);
+        awaited.any(|(content, _)| directory.saved_image(content).exists())
+    }
+}
+
+impl ImageNames {
+    fn open(content: &Content, records: &[&ImageRecord], search: &Search) -> Self {
+        let (path, saved) = (records[0].path(), search.directory.saved_image(content));
+        let was_saved = saved.exists();
+        let file_name = path.file_name().unwrap_or_default();
+        let mut places = (records.iter().map(|record| record.path().to_owned()))
+            .chain([saved])
+            .chain(search.settings.debug_dirs.iter().map(|directory| directory.join(file_name)));
+        let is_this_build =
+            |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
+        let elf = match &records[0].embedded {
+            Some(bytes) => ElfFile::from_bytes(bytes).ok(),
+            None => places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build)),
+        };
+        let build_id = match content {
+            Content::BuildId(id) => Some(id.as_slice()),
+            Content::Hash(_) => None,
+        };
+        let is_gone = elf.is_none();
+        let source = ElfSymbols::new(path, build_id, elf, &debug_search(search.settings));
+        Self {
+            named: NamedImage { content: content.clone(), places: BTreeMap::new() },
+            listings: BTreeMap::new(),
+            problem: None,
+            readers: Readers::Nobody,
+            source: Some(Box::new(source)),
+            is_gone,
+            may_turn_up: is_gone && !was_saved,
+        }
+    }
+
+    fn add(&mut self, wanted: &Wanted, earlier: Option<&NamedImage>) {
+        let Self { named, source: Some(source), is_gone, .. } = self else { return };
+        // Nobody tunes the loops of MPI or libc.
+        let has_loops = !origin_of(wanted.records[0]).is_runtime();
+        let mut addresses: Vec<_> = wanted.addresses.keys().copied().collect();
+        addresses.retain(|address| !named.places.contains_key(address));
+        addresses.sort_unstable();
+        let (mut is_nameless, mut is_all_kept) = (false, true);
+        for address in addresses {
+            let found = NamedPlace {
+                place: source.place(ImageAddress(address)),
+                surroundings: has_loops
+                    .then(|| source.surroundings(ImageAddress(address)))
+                    .flatten(),
+            };
+            let kept = earlier.and_then(|earlier| earlier.places.get(&address)).filter(|kept| {
+                quality(kept) > quality(&found) || *is_gone && quality(kept) == quality(&found)
+            });
+            is_all_kept &= kept.is_some();
+            is_nameless |= *is_gone && kept.is_none() && !found.place.is_named();
+            named.places.insert(address, kept.cloned().unwrap_or(found));
+        }
+        let gone = is_nameless.then(|| {
+            format!(
+                "{} was deleted or rebuilt after it ran, so it has no names. If you have that build, \
+                 give its directory to `hpcrun-rs merge --debug-dir`.",
+                wanted.records[0].path().display()
+            )
+        });
+        let damage = source.problem().filter(|_| !is_all_kept).map(Into::into);
+        self.problem = gone.or(self.problem.take()).or(damage);
+    }
+
+    /// Lists the functions that have lines, or more than `least_listed` nanoseconds of their own.
+    fn close(&mut self, wanted: &Wanted, least_listed: u64) {
+        let Some(source) = self.source.take() else { return };
+        let mut routines = BTreeMap::<u64, u64>::new();
+        for (address, named) in &self.named.places {
+            let Some(surroundings) = &named.surroundings else { continue };
+            let worth = if has_lines(named) { u64::MAX } else { wanted.addresses[address] };
+            let sum = routines.entry(surroundings.routine).or_default();
+            *sum = sum.saturating_add(worth);
+        }
+        let listed = routines.into_iter().filter(|&(_, worth)| worth > least_listed);
+        self.listings =
+            listed.filter_map(|(start, _)| Some((start, source.listing(start)?))).collect();
+        let files = source.files().into_iter().filter(|_| wanted.records[0].embedded.is_none());
+        self.readers = Readers::of_all(
+            files.map(|elf| elf.file().map(|file| readers_of_open(&file)).unwrap_or_default()),
+        );
+    }
+}
+
+fn debug_search(settings: &NameSettings) -> DebugSearch {
     let under = |variable, name| env::var_os(variable).map(|path| PathBuf::from(path).join(name));
     let places = [
         under("DEBUGINFOD_CACHE_PATH", ""),
@@ -119,99 +235,20 @@ pub fn debug_search(settings: &NameSettings) -> DebugSearch {
     }
 }
 
-/// `records` are the places at which the hosts had this build.
-pub fn open(
-    directory: &Directory,
-    content: &Content,
-    records: &[&ImageRecord],
-    search: &DebugSearch,
-) -> Symbolizer {
-    let path = records[0].path();
-    let file_name = path.file_name().unwrap_or_default();
-    let mut places = (records.iter().map(|record| record.path().to_owned()))
-        .chain([directory.saved_image(content)])
-        .chain(search.directories.iter().map(|directory| directory.join(file_name)));
-    let is_this_build =
-        |elf: &ElfFile| elf.content_id().is_ok_and(|id| Content::from(id) == *content);
-    let elf = match &records[0].embedded {
-        Some(bytes) => ElfFile::from_bytes(bytes).ok(),
-        None => places.find_map(|place| ElfFile::open(&place).ok().filter(is_this_build)),
-    };
-    let build_id = match content {
-        Content::BuildId(id) => Some(id.as_slice()),
-        Content::Hash(_) => None,
-    };
-    Symbolizer::new(path, build_id, elf, search)
+fn has_lines(named: &NamedPlace) -> bool {
+    named.place.frames.iter().any(|frame| frame.line.is_some())
 }
 
-fn name_one(
-    directory: &Directory,
-    content: &Content,
-    wanted: &Wanted,
-    search: &DebugSearch,
-    earlier: Option<&NamedImage>,
-    least_listed: u64,
-) -> ImageNames {
-    let mut symbolizer = open(directory, content, &wanted.records, search);
-    let (is_gone, mut is_nameless, mut is_all_kept) = (symbolizer.image().is_none(), false, true);
-    let (has_loops, mut routines) = (is_users(wanted.records[0]), BTreeMap::<u64, u64>::new());
-    let places = BTreeMap::from_iter(&wanted.addresses).into_iter().map(|(&address, &nanos)| {
-        let place = name(&mut symbolizer, address, has_loops);
-        if let Some(spot) = &place.spot {
-            let worth = if detail(&place).1 { u64::MAX } else { nanos };
-            routines
-                .entry(spot.routine)
-                .and_modify(|sum| *sum = sum.saturating_add(worth))
-                .or_insert(worth);
-        }
-        let kept = earlier.and_then(|earlier| earlier.place(address)).filter(|kept| {
-            detail(kept) > detail(&place) || is_gone && detail(kept) == detail(&place)
-        });
-        is_all_kept &= kept.is_some();
-        let place = kept.cloned().unwrap_or(place);
-        is_nameless |= is_gone && kept.is_none() && !place.is_named;
-        (address, place)
-    });
-    let named = NamedImage { content: content.clone(), places: places.collect() };
-    let gone = || {
-        format!(
-            "{} was deleted or rebuilt after it ran, so it has no names. If you have that build, \
-             give its directory to `hpcrun-rs merge --debug-dir`.",
-            wanted.records[0].path().display()
-        )
-    };
-    let problem = symbolizer.problem().filter(|_| !is_all_kept).map(Into::into);
-    let listed = routines.into_iter().filter(|&(_, worth)| worth > least_listed);
-    let listings =
-        listed.filter_map(|(start, _)| Some((start, symbolizer.listing(start)?))).collect();
-    let files = symbolizer.files().filter(|_| wanted.records[0].embedded.is_none());
-    let readers =
-        files.map(|elf| elf.file().map(|file| readers_of_open(&file)).unwrap_or_default());
-    let readers = Readers::of_all(readers);
-    ImageNames { named, listings, problem: is_nameless.then(gone).or(problem), readers }
+/// Orders what is known of an address: a name counts most, then lines, then inlined frames.
+fn quality(named: &NamedPlace) -> (bool, bool, usize) {
+    (named.place.is_named(), has_lines(named), named.place.frames.len())
 }
 
-fn detail(place: &NamedPlace) -> (bool, bool, usize) {
-    (place.is_named, place.frames.iter().any(|frame| frame.line.is_some()), place.frames.len())
-}
-
-/// Nobody tunes the loops of MPI or libc.
-pub fn is_users(image: &ImageRecord) -> bool {
-    let name = image.path().file_name().unwrap_or_default().to_string_lossy();
-    !origin::of_module(&name, image.is_program).is_runtime()
-}
-
-pub fn name(symbolizer: &mut Symbolizer, address: u64, has_loops: bool) -> NamedPlace {
-    let place = symbolizer.place(ImageAddress(address));
-    let frames = place.frames.into_iter().map(|frame| NamedFrame {
-        function: frame.function,
-        variant: frame.variant,
-        line: frame.line,
-    });
-    NamedPlace {
-        frames: frames.collect(),
-        is_named: place.is_named,
-        imported_callee: place.imported_callee,
-        spot: has_loops.then(|| symbolizer.spot(ImageAddress(address))).flatten(),
+pub fn origin_of(image: &ImageRecord) -> Origin {
+    match image.is_program {
+        true => Origin::Program,
+        false => classify::library_origin(
+            &image.path().file_name().unwrap_or_default().to_string_lossy(),
+        ),
     }
 }

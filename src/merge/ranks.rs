@@ -2,32 +2,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::HostJournal;
 use super::clocks::Axis;
+use super::warnings::some_of;
+use crate::classify::{self, Property};
 use crate::model::{COUNT_LIMIT, Code, Easing, Exit, Rank, Run, ranges};
-use crate::store::{Manifest, RankKey, RankRecord};
+use crate::store::{HostRecord, Journal, Manifest, RankKey, RankRecord};
 
 /// Spawned worlds start again at rank 0, so each is numbered after the one before.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Numbering {
     /// Each world's first rank, and the size that its launcher stated.
-    worlds: BTreeMap<String, (u32, u32)>,
+    pub worlds: BTreeMap<String, (u32, u32)>,
 }
 
-fn records(journals: &[HostJournal]) -> impl Iterator<Item = (&HostJournal, &RankRecord)> + Clone {
-    journals.iter().flat_map(|host| host.journal.ranks.iter().map(move |rank| (host, rank)))
+fn records<'a>(
+    journals: &[&'a Journal],
+) -> impl Iterator<Item = (&'a HostRecord, &'a RankRecord)> + Clone {
+    journals.iter().flat_map(|journal| journal.ranks.iter().map(|rank| (&journal.host, rank)))
 }
 
 impl Numbering {
-    pub fn of(journals: &[HostJournal], axis: &Axis) -> Self {
+    pub fn of(journals: &[&Journal], axis: &Axis) -> Self {
         // When each world started, its stated size, and how far its ranks reach.
         let mut worlds = BTreeMap::<&str, (u64, u32, u32)>::new();
         let started = records(journals).map(|(host, rank)| {
-            (&rank.key, axis.place(&host.host, rank.started), rank.world_size.unwrap_or(0))
+            (&rank.key, axis.place(host, rank.started), rank.world_size.unwrap_or(0))
         });
-        let threads = journals.iter().flat_map(|host| host.journal.threads.values());
+        let threads = journals.iter().flat_map(|journal| journal.threads.values());
         for (key, time, size) in started.chain(threads.map(|thread| (&thread.rank, u64::MAX, 0))) {
             let (first, stated, reach) = worlds.entry(&key.world).or_insert((u64::MAX, 0, 0));
             (*first, *stated) = (time.min(*first), size.max(*stated));
@@ -46,8 +47,10 @@ impl Numbering {
 
     /// Only Open MPI's hook reaches the ranks that a program starts.
     pub fn missed_spawn(&self, code: &Code) -> Option<String> {
-        let spawns =
-            code.functions.iter().any(|function| function.name.starts_with("MPI_Comm_spawn"));
+        let spawns = code
+            .functions
+            .iter()
+            .any(|function| classify::function_is(function, Property::MpiSpawn));
         (spawns && self.worlds.len() == 1).then(|| {
             "the program called MPI_Comm_spawn, and the spawned ranks are not in the profile. Only \
 `hpcrun-rs mpiexec ...` with Open MPI follows them."
@@ -61,7 +64,7 @@ impl Numbering {
 
     pub fn describe_run(
         &self,
-        journals: &[HostJournal],
+        journals: &[&Journal],
         axis: &Axis,
         manifest: Option<&Manifest>,
         warnings: &mut Vec<String>,
@@ -74,7 +77,7 @@ impl Numbering {
                 .collect()
         };
         let mut ranks = select(&|rank| rank.refusal.is_none());
-        let threads = journals.iter().flat_map(|host| host.journal.threads.values());
+        let threads = journals.iter().flat_map(|journal| journal.threads.values());
         ranks.extend(threads.map(|thread| self.rank(&thread.rank)));
         let stated =
             self.worlds.values().flat_map(|&(first, size)| first..first.saturating_add(size));
@@ -94,10 +97,8 @@ impl Numbering {
         let unfinished =
             select(&|rank| !(ended_by_itself(rank) || have_all_ended && rank.ended.is_none()));
 
-        let starts = all.clone().map(|(host, rank)| axis.place(&host.host, rank.started));
-        let ends = all
-            .clone()
-            .map(|(host, rank)| axis.place(&host.host, rank.ended.unwrap_or(host.host.now)));
+        let starts = all.clone().map(|(host, rank)| axis.place(host, rank.started));
+        let ends = all.clone().map(|(host, rank)| axis.place(host, rank.ended.unwrap_or(host.now)));
         let started = starts.min().unwrap_or(0);
         let first = all.clone().min_by_key(|(_, rank)| self.rank(&rank.key)).map(|(_, rank)| rank);
         let exit = match end {
@@ -114,11 +115,11 @@ impl Numbering {
         if !repeated.is_empty() {
             warnings.push(format!("more than one command was recorded as rank {}, so runs are mixed here. Give each its own -o.", ranges(repeated)));
         }
-        let eased = journals.iter().filter_map(|HostJournal { host, .. }| {
+        let eased = journals.iter().filter_map(|Journal { host, .. }| {
             host.eased.map(|(time, period)| (axis.place(host, time), period))
         });
         let is_whole =
-            |host: &HostJournal| host.journal.is_closed && host.journal.damaged_bytes == 0;
+            |journal: &&Journal| journal.file.is_closed && journal.file.damaged_bytes == 0;
         Run {
             command: manifest
                 .map(|m| &m.command)
@@ -147,23 +148,23 @@ impl Numbering {
             absent_ranks: (missing.len() - refused) as u32,
             paused_nanos: journals
                 .iter()
-                .flat_map(|host| host.journal.threads.values())
+                .flat_map(|journal| journal.threads.values())
                 .map(|thread| thread.paused_nanos)
                 .sum(),
             has_inner_launcher: journals.iter().any(|journal| journal.host.has_inner_launcher),
-            is_damaged: journals.iter().any(|host| host.journal.damaged_bytes > 0),
+            is_damaged: journals.iter().any(|journal| journal.file.damaged_bytes > 0),
             ranks: ranks.into_iter().collect(),
             missing_ranks: missing.into_iter().collect(),
             unfinished_ranks: unfinished.into_iter().collect(),
         }
     }
 
-    fn refusals(&self, journals: &[HostJournal]) -> Vec<String> {
+    fn refusals(&self, journals: &[&Journal]) -> Vec<String> {
         let mut by_reason = BTreeMap::<&str, (BTreeSet<&str>, BTreeSet<u32>)>::new();
         for (host, rank) in records(journals) {
             if let Some(reason) = &rank.refusal {
                 let (hosts, ranks) = by_reason.entry(reason).or_default();
-                hosts.insert(&host.host.name);
+                hosts.insert(&host.name);
                 ranks.insert(self.rank(&rank.key).0);
             }
         }
@@ -180,10 +181,10 @@ fn exit_of<'a>(ranks: impl Iterator<Item = &'a RankRecord> + Clone) -> Option<Ex
         .or_else(|| ranks.map(RankRecord::exit).reduce(Option::and).flatten())
 }
 
-pub fn nothing_measured(journals: &[HostJournal], manifest: Option<&Manifest>) -> Option<String> {
+pub fn nothing_measured(journals: &[&Journal], manifest: Option<&Manifest>) -> Option<String> {
     const NO_CALL: &str = "the run started paused, and no call of MPI_Pcontrol(1) was seen. The \
                            program must make one, with an MPI whose MPI_Pcontrol has a symbol";
-    let mut threads = journals.iter().flat_map(|host| host.journal.threads.values()).peekable();
+    let mut threads = journals.iter().flat_map(|journal| journal.threads.values()).peekable();
     threads.peek()?;
     let starts_paused = manifest.is_some_and(|manifest| manifest.measure.starts_paused);
     let cause = if starts_paused { NO_CALL } else { "the run ended before --delay had passed" };
@@ -191,7 +192,7 @@ pub fn nothing_measured(journals: &[HostJournal], manifest: Option<&Manifest>) -
     is_all_paused.then(|| format!("nothing was measured: {cause}."))
 }
 
-/// Whether one of them was over before the other began.
+/// Whether one of two runs was over before the other began.
 pub fn are_apart(one: &Run, other: &Run) -> bool {
     let is_before =
         |a: &Run, b: &Run| a.started_unix_nanos.saturating_add(a.wall_nanos) < b.started_unix_nanos;
@@ -200,17 +201,18 @@ pub fn are_apart(one: &Run, other: &Run) -> bool {
         && (is_before(one, other) || is_before(other, one))
 }
 
-/// One warning for each cause. `failure` says why the journal at a position could not be written.
+/// Warns of the journals that are not closed, once for each cause. `failure` says why a journal could not be written.
 pub fn open_journals(
-    journals: &[HostJournal],
-    (axis, started): (&Axis, u64),
-    failure: impl Fn(usize) -> Option<String>,
+    journals: &[&Journal],
+    axis: &Axis,
+    started: u64,
+    failure: impl Fn(&Journal) -> Option<String>,
 ) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, (u64, BTreeSet<&str>)>::new();
-    for (index, HostJournal { host, journal }) in journals.iter().enumerate() {
-        if !journal.is_closed {
+    for journal @ Journal { host, file, .. } in journals {
+        if !file.is_closed {
             let (until, hosts) =
-                by_cause.entry(failure(index)).or_insert((u64::MAX, BTreeSet::new()));
+                by_cause.entry(failure(journal)).or_insert((u64::MAX, BTreeSet::new()));
             *until = axis.place(host, host.now).min(*until);
             hosts.insert(&host.name);
         }
@@ -226,13 +228,4 @@ pub fn open_journals(
         )
     };
     by_cause.into_iter().map(describe).collect()
-}
-
-pub fn some_of(hosts: BTreeSet<&str>) -> String {
-    const NAMED: usize = 8;
-    let named = hosts.iter().copied().take(NAMED).collect::<Vec<_>>().join(", ");
-    match hosts.len().checked_sub(NAMED) {
-        Some(more @ 1..) => format!("{named} and {more} more"),
-        _ => named,
-    }
 }

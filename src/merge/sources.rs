@@ -1,7 +1,7 @@
 //! Copying the sampled source files into the profile.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
@@ -18,7 +18,7 @@ const TIME_SLACK: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Build {
     pub program: PathBuf,
-    /// When it was written. `None` if the sources have been moved, which resets their times.
+    /// When the binary was written. `None` if the sources have been moved, which resets their times.
     pub modified: Option<u64>,
 }
 
@@ -74,4 +74,24 @@ fn existing(path: &Path) -> Option<PathBuf> {
     let entries = fs::read_dir(folder).ok()?.flatten();
     let mut fitting = entries.filter(|entry| entry.file_name().to_string_lossy() == name);
     fitting.next().filter(|_| fitting.next().is_none()).map(|entry| entry.path())
+}
+
+/// One spelling for a header that source files reach by different routes, such as `src/../include`.
+pub fn normalised(path: &Path) -> PathBuf {
+    // Only the file system knows where `..` leads from behind a symbolic link.
+    if path.is_absolute()
+        && let Some(back) = path.ancestors().find(|part| part.ends_with(".."))
+        && let (Ok(real), Ok(rest)) = (back.canonicalize(), path.strip_prefix(back))
+    {
+        return real.join(rest).components().collect();
+    }
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
+            _ => clean.push(component),
+        }
+    }
+    clean
 }

@@ -1,25 +1,40 @@
-//! Each journal's threads, with their costs on the job's call tree.
+//! From one journal's sums to its threads, with their costs on the job's call tree.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::HostJournal;
 use super::accounting::{Account, Measured};
-use super::counts::Counts;
-use super::plan::{Assignment, Plan};
-use crate::model::{Id, NodeId, PathSums, StackCounts, Thread};
-use crate::store::{RankKey, ThreadRecord, Times};
+use super::code::{JournalIds, Markers};
+use super::counts::{Counts, Sampled};
+use super::reported::{Reported, ThreadReported};
+use crate::model::{
+    Counter, Id, LabelledSamples, NodeId, PathSums, Span, StackCounts, Thinning, Thread, Timeline,
+};
+use crate::store::{Journal, Pile, RankKey, Sums, ThreadRecord, ThreadSums};
+
+/// A stretch of one journal: the whole run, or one second of a job that is still running.
+pub struct Interval<'a> {
+    /// The journal up to the end of the interval.
+    pub journal: &'a Journal,
+    /// The samples of the interval alone.
+    pub sums: &'a Sums,
+    pub ids: &'a JournalIds,
+    /// Which of the journal's ticks the profile keeps.
+    pub thinning: Thinning,
+    /// What the intervals before have shown. `None` if this is the whole of a finished run.
+    pub reported: Option<&'a mut Reported>,
+}
 
 /// Each rank's threads in order: those of its main process, then the rest, as created.
-pub fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
+pub fn ranks_of(journal: &Journal) -> Vec<Vec<&ThreadRecord>> {
     let mut by_rank = FxHashMap::<&RankKey, Vec<_>>::default();
-    for thread in host.journal.threads.values() {
+    for thread in journal.threads.values() {
         by_rank.entry(&thread.rank).or_default().push(thread);
     }
     let mut ranks: Vec<_> = by_rank.into_values().collect();
     for threads in &mut ranks {
         // A rank can be a script, whose shell is not what people mean by its main thread.
         let loads_mpi = |thread: &&&ThreadRecord| {
-            host.journal.processes.get(&thread.process).is_some_and(|process| process.loads_mpi)
+            journal.processes.get(&thread.process).is_some_and(|process| process.loads_mpi)
         };
         let main = threads.iter().find(loads_mpi).map(|thread| thread.process);
         threads.sort_by_key(|thread| Some(thread.process) != main);
@@ -28,13 +43,23 @@ pub fn ranks_of(host: &HostJournal) -> Vec<Vec<&ThreadRecord>> {
     ranks
 }
 
-fn account(host: &HostJournal, threads: &[&ThreadRecord]) -> Account {
-    let journal = &host.journal;
+/// For each rank that has ended, its user and system time. A rank can be recorded more than once.
+fn usages(journal: &Journal) -> FxHashMap<&RankKey, Option<(u64, u64)>> {
+    let mut usages = FxHashMap::default();
+    for rank in &journal.ranks {
+        let sum = usages.entry(&rank.key).or_insert(Some((0, 0)));
+        let more = rank.outcome.and_then(|outcome| outcome.cpu);
+        *sum = sum.zip(more).map(|(a, b)| (b.0.saturating_add(a.0), b.1.saturating_add(a.1)));
+    }
+    usages
+}
+
+/// Sets the samples of one rank's `threads` against its CPU time.
+fn account(journal: &Journal, threads: &[&ThreadRecord], usage: Option<(u64, u64)>) -> Account {
     // The CPU clocks cannot tell the measured part of a run from the rest.
     let has_paused = threads.iter().any(|thread| thread.paused_nanos > 0);
     let measured = threads.iter().map(|thread| {
-        let own = journal.tallies.threads.get(&thread.id);
-        let sampled = own.map_or(0, |own| own.times.on_cpu.total());
+        let sampled = journal.sums.sampled(thread.id);
         let cpu = match has_paused {
             true => measured_cpu(
                 [thread.measured_nanos, thread.paused_nanos],
@@ -49,13 +74,12 @@ fn account(host: &HostJournal, threads: &[&ThreadRecord]) -> Account {
     if has_paused {
         return Account::of(&measured, measured.iter().map(|thread| thread.cpu).sum(), None);
     }
-    let processes: FxHashSet<_> = threads.iter().map(|thread| thread.process).collect();
+    let mut processes: Vec<_> = threads.iter().map(|thread| thread.process).collect();
+    processes.sort_unstable();
+    processes.dedup();
     let corrections = processes.iter().filter_map(|id| journal.processes.get(id));
     let followed = threads.iter().map(|thread| thread.cpu_nanos).sum::<u64>();
     let followed = followed.saturating_add_signed(corrections.map(|p| p.cpu_correction).sum());
-    let own = journal.ranks.iter().filter(|rank| rank.key == threads[0].rank);
-    let usage =
-        own.map(|rank| rank.outcome?.cpu).reduce(|a, b| Some((a?.0 + b?.0, a?.1 + b?.1))).flatten();
     let clock = match usage {
         Some((user, system)) if processes.len() == 1 => user + system,
         // The usage lacks any child that was not waited for.
@@ -64,6 +88,22 @@ fn account(host: &HostJournal, threads: &[&ThreadRecord]) -> Account {
     };
     let system = usage.map(|(user, system)| system + clock.saturating_sub(user + system));
     Account::of(&measured, clock, system)
+}
+
+/// One account for each of the `ranks`. Time without samples is the kernel's only if nothing else
+/// explains it.
+fn accounts(journal: &Journal, ranks: &[Vec<&ThreadRecord>]) -> Vec<Account> {
+    let usages = usages(journal);
+    let usage = |threads: &[&ThreadRecord]| *usages.get(&threads[0].rank)?;
+    let mut accounts: Vec<_> = ranks.iter().map(|own| account(journal, own, usage(own))).collect();
+    let doubt = if journal.host.samples_kernel || journal.file.damaged_bytes > 0 {
+        1.0
+    } else {
+        journal.host.missed_nanos as f64
+            / accounts.iter().map(Account::kernel).sum::<f64>().max(1.0)
+    };
+    accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
+    accounts
 }
 
 /// `nanos` times `scale`, such that samples of one `period` still weigh the same, which packs well.
@@ -106,75 +146,81 @@ fn measured_cpu([measured, paused]: [u64; 2], cpu_nanos: u64, sampled: u64) -> u
     measured - (share as u64).min(measured.saturating_sub(sampled))
 }
 
-/// Each rank's together, and not numbered yet.
-pub fn threads_of(own: &HostJournal, assignment: &Assignment, plan: &Plan) -> Vec<Thread> {
-    let (HostJournal { host, journal }, ranks) = (own, ranks_of(own));
-    let mut accounts: Vec<_> = ranks.iter().map(|threads| account(own, threads)).collect();
-    let doubt = if host.samples_kernel || journal.damaged_bytes > 0 {
-        1.0
-    } else {
-        host.missed_nanos as f64 / accounts.iter().map(Account::kernel).sum::<f64>().max(1.0)
-    };
-    accounts.iter_mut().for_each(|account| account.doubt_kernel(doubt));
-
-    let (counts, markers, nothing) = (Counts::of(journal), plan.markers, Times::default());
-    let find = |node: NodeId| *assignment.paths.get(node.index())?;
+/// The threads of each rank together, each with its record. Their ranks, numbers and hosts are
+/// left for the caller, who knows the whole job.
+pub fn threads_of<'a>(
+    interval: Interval<'a>,
+    counters: &[Counter],
+    markers: Markers,
+) -> Vec<(&'a ThreadRecord, Thread)> {
+    let Interval { journal, sums, ids, thinning, mut reported } = interval;
+    let (ranks, counts) = (ranks_of(journal), Counts::of(journal));
+    let find = |node: NodeId| *ids.paths.get(node.index())?;
     let place = |node: Option<NodeId>| {
         node.map_or(markers.unsampled, |node| find(node).unwrap_or(markers.damaged))
     };
-    let tick = |tick| plan.thinning.tick(host, tick) as u32;
-    let (period, mut sums) =
-        ((1_000_000_000 / u64::from(host.frequency.max(1))).max(1), PathSums::default());
+    let placed = |pile: &Pile| pile.iter().map(|(node, cost)| (place(Some(node)), cost)).collect();
+    let is_complete = journal.host.lost_samples == 0 && journal.file.damaged_bytes == 0;
+    let (period, is_running) = (journal.host.first_period(), reported.is_some());
+    let (mut scratch, no_samples) = (PathSums::default(), ThreadSums::default());
     let mut threads = Vec::with_capacity(journal.threads.len());
-    for (records, account) in ranks.iter().zip(&accounts) {
-        for (record, unseen) in records.iter().zip(&account.threads) {
-            let times = journal.tallies.threads.get(&record.id).map_or(&nothing, |own| &own.times);
+    for (records, account) in ranks.iter().zip(accounts(journal, &ranks)) {
+        for (&record, unseen) in records.iter().zip(&account.threads) {
+            let own = sums.threads.get(&record.id).unwrap_or(&no_samples);
+            let mut nothing = ThreadReported::default();
+            let reported = match &mut reported {
+                Some(all) => all.entry(record.id).or_default(),
+                None => &mut nothing,
+            };
+
             let mut lost = 0.0;
-            for (node, nanos) in times.on_cpu.iter() {
+            own.on_cpu.iter().for_each(|(node, nanos)| {
                 let node = find(node).unwrap_or_else(|| {
-                    lost += nanos as f64 / times.on_cpu.total() as f64;
+                    lost += nanos as f64 / own.on_cpu.total() as f64;
                     markers.damaged
                 });
-                sums.add(node, scaled(nanos, period, account.sample_scale));
-            }
-            sums.add_all([
-                (markers.kernel, unseen.kernel as u64),
-                (markers.unsampled, unseen.unsampled as u64),
-            ]);
-            let costs = sums.take();
-            let is_complete = host.lost_samples == 0 && journal.damaged_bytes == 0;
-            let stolen = is_complete
-                .then(|| (markers.runnable, stolen(record.measured_nanos, costs.total())));
-            let counts = plan
-                .counters
-                .iter()
-                .map(|counter| counts.count(record.id, &counter.name, place, tick));
-            threads.push(Thread {
-                rank: plan.numbering.rank(&record.rank),
-                host: assignment.host,
+                scratch.add(node, scaled(nanos, period, account.sample_scale));
+            });
+            let (kernel, unsampled) = (unseen.kernel as u64, unseen.unsampled as u64);
+            let unseen = reported.unseen.rise_to(kernel.saturating_add(unsampled));
+            let unsampled = reported.unsampled.rise_to(unsampled).min(unseen);
+            scratch.add_all([(markers.kernel, unseen - unsampled), (markers.unsampled, unsampled)]);
+            let costs = scratch.take();
+            reported.on_cpu = reported.on_cpu.saturating_add(costs.total());
+
+            // Without its path, a wait's state is unknown too, so it is left out.
+            scratch
+                .add_all(own.off_cpu.iter().filter_map(|(node, nanos)| Some((find(node)?, nanos))));
+            let stolen = reported.stolen.rise_to(stolen(record.measured_nanos, reported.on_cpu));
+            scratch.add(markers.runnable, if is_complete { stolen } else { 0 });
+
+            let spans =
+                own.tracks.iter().filter(|_| !is_running).flat_map(|track| track.spans(thinning));
+            let spans = spans.map(|span| Span { node: place(Some(span.node)), ..span });
+            let sampled = Sampled { thread: record.id, sums: own, place, thinning, is_running };
+            let labelled = own.labelled.iter().filter_map(|(id, samples)| {
+                let (counts, amounts) = (placed(&samples.counts), placed(&samples.amounts));
+                Some(LabelledSamples { measurement: *ids.measurements.get(id)?, counts, amounts })
+            });
+            let mut thread = Thread {
                 pid: record.pid,
                 tid: record.tid,
-                creator: record
-                    .creator
-                    .and_then(|id| journal.threads.get(&id))
-                    .map(|creator| creator.tid),
+                creator: record.creator.and_then(|id| Some(journal.threads.get(&id)?.tid)),
                 name: record.name.clone(),
                 cpus: record.cpus.clone(),
-                stacks: with_lost_paths(times.stacks, lost),
+                stacks: with_lost_paths(own.stacks, lost),
                 costs,
-                // Without its path, a wait's state is unknown too.
-                waits: times
-                    .off_cpu
+                waits: scratch.take(),
+                timeline: Timeline::new(spans.collect()),
+                counts: counters
                     .iter()
-                    .filter_map(|(node, nanos)| Some((find(node)?, nanos)))
-                    .chain(stolen)
+                    .map(|own| counts.count(&own.name, &sampled, reported))
                     .collect(),
-                timeline: plan
-                    .thinning
-                    .spans(host, journal.tallies.tracks(record.id), |node| place(Some(node))),
-                counts: counts.collect(),
+                labelled: labelled.collect(),
                 ..Thread::default()
-            });
+            };
+            thread.labelled.sort_by_key(|samples| samples.measurement);
+            threads.push((record, thread));
         }
     }
     threads

@@ -12,9 +12,9 @@ pub type Readings = Vec<Vec<Reading>>;
 pub struct Member {
     /// `None` if it never had counters of its own.
     pub own: Option<Readings>,
-    /// Its CPU time without them.
+    /// The CPU time in which it had no counters of its own.
     pub uncounted_nanos: u64,
-    /// For each event, what its samples stand for. Those cover that time too.
+    /// For each event, what its samples stand for. The samples cover the uncounted time too.
     pub sampled: Vec<u64>,
 }
 
@@ -30,7 +30,7 @@ pub struct Total {
 
 impl Total {
     pub fn of(readings: &Readings, skips_cores: bool) -> Option<Self> {
-        let Turns { enabled, running, scales } = Turns::of(readings, skips_cores)?;
+        let Multiplexing { enabled, running, scales } = Multiplexing::of(readings, skips_cores)?;
         let scaled = |(reading, scale): (&Reading, f64)| {
             (if scale == 1.0 { reading.count } else { (reading.count as f64 * scale) as u64 }, 0)
         };
@@ -102,16 +102,16 @@ pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
     })
 }
 
-/// How the events of one counter took turns.
+/// How the events of one counter took turns on the hardware.
 #[derive(Debug, PartialEq)]
-struct Turns {
+struct Multiplexing {
     enabled: u64,
     running: u64,
-    /// For each event.
+    /// What to multiply each event's count by.
     scales: Vec<f64>,
 }
 
-impl Turns {
+impl Multiplexing {
     /// An event is enabled on every kind of core, but runs on only one. So the time on each kind
     /// is taken from how long its events ran.
     fn of(kinds: &[Vec<Reading>], skips_cores: bool) -> Option<Self> {

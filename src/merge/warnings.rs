@@ -1,6 +1,10 @@
 //! Pooling warnings that differ only in the file that they are about.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::store::Journal;
 
 /// The most files that a pooled warning names beside its first.
 const NAMED: usize = 2;
@@ -41,6 +45,24 @@ pub fn pool(warnings: &[String], files: impl Iterator<Item = String>) -> Vec<Str
         }
     };
     kinds.into_iter().map(describe).collect()
+}
+
+/// What a warning can be about: the `journals` and their images.
+pub fn subjects(journals: &[&Journal]) -> impl Iterator<Item = String> {
+    journals.iter().flat_map(|journal| {
+        let images = journal.images.values().map(|image| image.path().display().to_string());
+        images.chain([journal.name.clone()])
+    })
+}
+
+/// Lists the first few `names`, and counts the rest.
+pub fn some_of(names: BTreeSet<&str>) -> String {
+    const NAMED: usize = 8;
+    let named = names.iter().copied().take(NAMED).collect::<Vec<_>>().join(", ");
+    match names.len().checked_sub(NAMED) {
+        Some(more @ 1..) => format!("{named} and {more} more"),
+        _ => named,
+    }
 }
 
 #[cfg(test)]

@@ -1,143 +1,54 @@
 //! The program's modules, functions, files and lines.
 
-use serde::{Deserialize, Serialize};
-
-use super::{FileId, FunctionId, Id, LocationId, Machine, ModuleId, Spot, bounded};
-
-/// Whose code a function is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Origin {
-    Program,
-    Library,
-    Mpi,
-    OpenMp,
-    Libc,
-    Kernel,
-    /// Not code: see [`Marker`].
-    Marker,
-}
-
-impl Origin {
-    /// Whether its insides are of no interest unless asked for.
-    pub fn is_runtime(self) -> bool {
-        matches!(self, Self::Mpi | Self::OpenMp | Self::Libc)
-    }
-}
-
-/// A frame that says something about a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Marker {
-    Kernel,
-    Unsampled,
-    UncertainCaller,
-    Hidden,
-    BrokenStack,
-    OutsideCode,
-    NoUnwindInfo,
-    BadUnwindInfo,
-    TooDeep,
-    LiveReadForbidden,
-    StackGone,
-    NoRegisters,
-    DamagedJournal,
-    Blocked,
-    Runnable,
-    OpenMpIdle,
-    UnknownCaller,
-    TooManyPaths,
-    NoTime,
-    PooledRecursion,
-}
-
-impl Marker {
-    pub fn origin(self) -> Origin {
-        match self {
-            Self::Kernel => Origin::Kernel,
-            Self::OpenMpIdle | Self::UnknownCaller => Origin::OpenMp,
-            _ => Origin::Marker,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kernel => "[kernel]",
-            Self::Unsampled => "[unsampled]",
-            Self::UncertainCaller => "[uncertain caller]",
-            Self::Hidden => "[hidden]",
-            Self::BrokenStack => "[broken stack]",
-            Self::OutsideCode => "[address outside any code]",
-            Self::NoUnwindInfo => "[no unwind information]",
-            Self::BadUnwindInfo => "[unusable unwind information]",
-            Self::TooDeep => "[past the depth limit]",
-            Self::LiveReadForbidden => "[live stack not readable]",
-            Self::StackGone => "[outer frames already gone]",
-            Self::NoRegisters => "[not a 64-bit program]",
-            Self::DamagedJournal => "[damaged journal]",
-            Self::TooManyPaths => "[too many call paths]",
-            Self::NoTime => "[no time to unwind]",
-            Self::PooledRecursion => "[pooled recursion]",
-            Self::Blocked => "[blocked]",
-            Self::Runnable => "[runnable]",
-            Self::OpenMpIdle => "[OpenMP idle]",
-            Self::UnknownCaller => "[unknown OpenMP caller]",
-        }
-    }
-}
+use super::frame::{FrameKind, Marker, Naming, Origin, Region};
+use super::ids::{FileId, FunctionId, Id, LocationId, ModuleId, SourceLine};
+use super::machine_code::{Instruction, MachineCode};
 
 /// The path of the module that stands for all code without a file.
 pub const GENERATED_CODE: &str = "generated code";
 
 /// An executable or a library.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     pub path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: String,
     /// Tells apart overloads, and statics of different files.
     pub variant: u32,
+    pub kind: FrameKind,
     pub module: Option<ModuleId>,
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SourceFile {
     pub path: String,
     /// The file as it was at the merge, if it was there.
     pub text: Option<String>,
-    /// That was changed after the build, so it may not match the lines.
+    /// The file was changed after the build, so its text may not match the lines.
     pub is_newer: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct SourceLine {
-    pub file: FileId,
-    pub number: u32,
-}
-
 /// One frame of a stack, real or inlined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     pub function: FunctionId,
     pub line: Option<SourceLine>,
     pub is_inlined: bool,
-    /// Only the innermost frame at an address has one.
-    pub spot: Option<Spot>,
+    /// Only the innermost frame at an address in the user's code has an instruction.
+    pub instruction: Option<Instruction>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Code {
-    #[serde(deserialize_with = "bounded")]
     pub modules: Vec<Module>,
-    #[serde(deserialize_with = "bounded")]
     pub functions: Vec<Function>,
-    #[serde(deserialize_with = "bounded")]
     pub files: Vec<SourceFile>,
-    #[serde(deserialize_with = "bounded")]
     pub locations: Vec<Location>,
-    pub machine: Machine,
+    pub machine: MachineCode,
 }
 
 fn last_component(path: &str) -> &str {
@@ -157,13 +68,37 @@ impl SourceFile {
 }
 
 impl Function {
-    /// It ends a path off the CPU, and is no place in the code.
-    pub fn is_state(&self) -> bool {
-        self.is(Marker::Blocked) || self.is(Marker::Runnable)
+    pub fn of_marker(marker: Marker) -> Self {
+        let (name, kind) = (marker.name().into(), FrameKind::Marker(marker));
+        Self { name, variant: 0, kind, module: None, origin: marker.origin() }
+    }
+
+    pub fn marker(&self) -> Option<Marker> {
+        if let FrameKind::Marker(marker) = self.kind { Some(marker) } else { None }
     }
 
     pub fn is(&self, marker: Marker) -> bool {
-        self.module.is_none() && self.name == marker.name()
+        self.marker() == Some(marker)
+    }
+
+    /// Whether this is the marker that ends a path off the CPU.
+    pub fn is_state(&self) -> bool {
+        matches!(self.marker(), Some(Marker::Blocked | Marker::Runnable))
+    }
+
+    pub fn region(&self) -> Option<&Region> {
+        if let FrameKind::Region(region) = &self.kind { Some(region) } else { None }
+    }
+
+    /// The name of the function in the source. For an OpenMP region, that is the one around it.
+    pub fn host_name(&self) -> &str {
+        let host = self.region().map(|region| region.host.as_str());
+        host.filter(|host| !host.is_empty()).unwrap_or(&self.name)
+    }
+
+    /// Whether the name is one that a programmer gave, and not a stub's or an address.
+    pub fn has_source_name(&self) -> bool {
+        !matches!(self.kind, FrameKind::Native(Naming::Stub | Naming::Address | Naming::Image))
     }
 }
 
@@ -174,7 +109,7 @@ impl Code {
 
     /// The location that all instructions of its line share.
     pub fn plain(&self, id: LocationId) -> LocationId {
-        self.location(id).spot.map_or(id, |spot| spot.plain)
+        self.location(id).instruction.map_or(id, |instruction| instruction.plain)
     }
 
     pub fn function(&self, id: FunctionId) -> &Function {
@@ -193,7 +128,7 @@ impl Code {
         self.function(id).module.map(|module| &self.modules[module.index()])
     }
 
-    /// `solve.c:12`
+    /// A line as users see it, such as `solve.c:12`.
     pub fn line_name(&self, line: SourceLine) -> String {
         format!("{}:{}", self.file(line.file).name(), line.number)
     }
@@ -201,16 +136,5 @@ impl Code {
     pub fn marker(&self, marker: Marker) -> Option<LocationId> {
         let is_marker = |location: &Location| self.function(location.function).is(marker);
         self.locations.iter().position(is_marker).map(LocationId::from_index)
-    }
-
-    /// Whether every id points into its table.
-    pub fn is_consistent(&self) -> bool {
-        let module_exists = |module: ModuleId| module.index() < self.modules.len();
-        self.functions.iter().all(|function| function.module.is_none_or(module_exists))
-            && self.machine.is_consistent(self)
-            && self.locations.iter().all(|location| {
-                location.function.index() < self.functions.len()
-                    && location.line.is_none_or(|line| line.file.index() < self.files.len())
-            })
     }
 }

@@ -1,24 +1,26 @@
 //! Nanoseconds or events by call path. A large job has a hundred million such pairs, so they are packed.
+//!
+//! Most costs are a number of samples that weigh the same, so the packed form starts with that
+//! weight, the unit. Then each path has two varints: the step from the id before, and the cost as a
+//! multiple of the unit. A multiple of 0 means that the cost itself follows.
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use super::{Id, NodeId, varint};
+use super::ids::{Id, NodeId};
+use super::varint;
 
 /// A smaller unit would save little.
 const LEAST_UNIT: u64 = 1000;
-/// In place of a multiple of the unit: the cost itself follows.
+/// Stands in place of a multiple when the unit does not divide a cost.
 const IRREGULAR: u64 = 0;
 
-/// Ascending by path, without zeros.
+/// A cost for each of some paths, in ascending order of path and without zeros.
 #[derive(Clone, Debug, Default)]
 pub struct Costs {
-    /// A unit, and then for each path the step from the one before and its multiple of the unit.
     packed: Box<[u8]>,
-    /// Of those.
+    /// The sum of the packed costs.
     total: u64,
+    /// One past the highest packed id.
     end: u32,
-    /// In place of those, while they are being added to.
+    /// Costs that are being added to are kept here, unpacked, and `packed` is empty.
     open: Vec<(NodeId, u64)>,
 }
 
@@ -34,10 +36,13 @@ pub struct CostIter<'a> {
 #[derive(Debug, Default)]
 pub struct PathSums {
     by_path: Vec<u64>,
+    /// The paths whose sums are not 0.
     touched: Vec<NodeId>,
+    /// A buffer that `take` reuses.
+    taken: Vec<(NodeId, u64)>,
 }
 
-/// Most costs are a number of samples that weigh the same.
+/// The greatest divisor that most of a few of the `costs` share.
 fn unit_of(costs: &[(NodeId, u64)]) -> u64 {
     let divisor = |mut a: u64, mut b: u64| {
         while b > 0 {
@@ -102,16 +107,30 @@ impl Costs {
         self.packed.len()
     }
 
-    /// Unpacks them for good. It is quickest if `more` ascends too.
-    pub fn add(&mut self, more: &[(NodeId, u64)]) {
+    pub fn to_packed(&self) -> Vec<u8> {
+        match self.open.is_empty() {
+            true => self.packed.to_vec(),
+            false => Self::of_ascending(&self.open).packed.into(),
+        }
+    }
+
+    /// `None` if the sum or an id is too large.
+    pub fn from_packed(bytes: Vec<u8>) -> Option<Self> {
+        let costs = Self { packed: bytes.into(), ..Self::default() };
+        let add = |(total, _): (u64, u32), (node, cost): (NodeId, u64)| {
+            Some((total.checked_add(cost)?, node.0.checked_add(1)?))
+        };
+        let (total, end) = costs.iter().try_fold((0, 0), add)?;
+        Some(Self { total, end, ..costs })
+    }
+
+    /// Adds `more`, and leaves the sums unpacked, ready for the next call.
+    pub fn add(&mut self, more: &Self) {
         if !self.packed.is_empty() {
             *self = Self { open: self.iter().collect(), ..Self::default() };
         }
         let (totals, mut at) = (&mut self.open, 0);
-        for &(node, cost) in more.iter().filter(|cost| cost.1 > 0) {
-            if at > 0 && totals[at - 1].0 >= node {
-                at = totals.partition_point(|total| total.0 < node);
-            }
+        for (node, cost) in more.iter() {
             at += totals[at..].iter().take_while(|total| total.0 < node).count();
             match totals.get_mut(at).filter(|total| total.0 == node) {
                 Some(total) => total.1 = total.1.saturating_add(cost),
@@ -136,7 +155,7 @@ impl Iterator for CostIter<'_> {
     }
 }
 
-/// In any order. Those of one path are added up.
+/// The pairs can come in any order, and those of one path are added up.
 impl FromIterator<(NodeId, u64)> for Costs {
     fn from_iter<I: IntoIterator<Item = (NodeId, u64)>>(costs: I) -> Self {
         let mut costs: Vec<_> = costs.into_iter().filter(|cost| cost.1 > 0).collect();
@@ -152,27 +171,6 @@ impl FromIterator<(NodeId, u64)> for Costs {
 impl PartialEq for Costs {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())
-    }
-}
-
-impl Serialize for Costs {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self.open.is_empty() {
-            true => to.serialize_bytes(&self.packed),
-            false => to.serialize_bytes(&Self::of_ascending(&self.open).packed),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Costs {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let costs = Self { packed: <&[u8]>::deserialize(from)?.into(), ..Self::default() };
-        let add = |(total, _): (u64, u32), (node, cost): (NodeId, u64)| {
-            Some((total.checked_add(cost)?, node.0.checked_add(1)?))
-        };
-        let (total, end) =
-            costs.iter().try_fold((0, 0), add).ok_or_else(|| Error::custom("too large"))?;
-        Ok(Self { total, end, ..costs })
     }
 }
 
@@ -193,21 +191,13 @@ impl PathSums {
         costs.into_iter().for_each(|(node, cost)| self.add(node, cost));
     }
 
-    /// Moves them to the end of `costs`, by path, and returns where they end.
-    pub fn move_to(&mut self, costs: &mut Vec<(NodeId, u64)>) -> usize {
-        self.touched.sort_unstable();
-        costs.extend(
-            self.touched
-                .drain(..)
-                .map(|node| (node, std::mem::take(&mut self.by_path[node.index()]))),
-        );
-        costs.len()
-    }
-
+    /// Returns the sums, and starts again from nothing.
     pub fn take(&mut self) -> Costs {
-        let mut costs = Vec::new();
-        self.move_to(&mut costs);
-        Costs::of_ascending(&costs)
+        self.touched.sort_unstable();
+        let sum_of = |node: NodeId| (node, std::mem::take(&mut self.by_path[node.index()]));
+        self.taken.clear();
+        self.taken.extend(self.touched.drain(..).map(sum_of));
+        Costs::of_ascending(&self.taken)
     }
 }
 
@@ -232,8 +222,8 @@ mod tests {
             pairs.iter().filter(|pair| pair.1 > 0).for_each(|&(node, cost)| *sums.entry(node).or_default() += cost);
             let (first, rest) = pairs.split_at(pairs.len() / 2);
             let mut open: Costs = first.iter().copied().collect();
-            open.add(rest);
-            let stored = postcard::from_bytes(&postcard::to_stdvec(&open).unwrap()).unwrap();
+            open.add(&rest.iter().copied().collect());
+            let stored = Costs::from_packed(open.to_packed()).unwrap();
             for costs in [pairs.iter().copied().collect(), open, stored] {
                 prop_assert_eq!(costs.iter().collect::<Vec<_>>(), Vec::from_iter(sums.clone()));
                 prop_assert_eq!(costs.total(), sums.values().sum::<u64>());

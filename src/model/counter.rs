@@ -1,16 +1,15 @@
 //! Events that were counted beside CPU time.
 
-use serde::{Deserialize, Serialize};
+use super::costs::Costs;
+use super::timeline::Burst;
 
-use super::{Burst, Costs};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counter {
-    /// As typed.
+    /// The name as the user typed it.
     pub name: String,
-    /// Its usual spelling.
+    /// The usual spelling of that name.
     pub canonical: String,
-    /// What it is made of, which can differ between hosts.
+    /// The events that it is made of, which can differ between hosts.
     pub formulas: Vec<String>,
     /// It has call paths, and not only totals.
     pub is_sampled: bool,
@@ -19,13 +18,13 @@ pub struct Counter {
 }
 
 /// One counter on one thread.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Count {
-    /// Nanoseconds of CPU time during which it was to count.
+    /// The nanoseconds of CPU time during which the counter was switched on.
     pub enabled: u64,
-    /// The part of that in which it did. The costs are scaled up to the whole.
+    /// The part of `enabled` in which it had the hardware. The costs are scaled up to the whole.
     pub running: u64,
-    /// The part in which it could give samples.
+    /// The part of `enabled` in which it could give samples.
     pub sampling: u64,
     pub samples: u64,
     /// The events that are an estimate, for the time before the thread had counters of its own.
@@ -37,7 +36,7 @@ pub struct Count {
 }
 
 impl Count {
-    /// Otherwise its 0 means nothing.
+    /// If the counter never had the hardware, a count of 0 means nothing.
     pub fn has_run(&self) -> bool {
         self.running > 0 || self.enabled == 0
     }

@@ -2,18 +2,16 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cpu {
     pub model: String,
-    /// Of its widest vectors.
+    /// The width of its widest vectors.
     pub vector_bits: u32,
 }
 
-/// Each run's first and last number, ascending.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Cpus(Vec<(u16, u16)>);
+/// A set of CPUs, as the first and last number of each range, ascending.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cpus(pub Vec<(u16, u16)>);
 
 impl Cpus {
     pub fn iter(&self) -> impl Iterator<Item = u32> {
@@ -39,6 +37,6 @@ impl FromIterator<u32> for Cpus {
 
 impl fmt::Display for Cpus {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        super::ranges(self.iter()).fmt(formatter)
+        super::ids::ranges(self.iter()).fmt(formatter)
     }
 }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 /// A position in one of the profile's tables.
 pub trait Id: Copy {
     fn from_index(index: usize) -> Self;
@@ -12,7 +10,7 @@ pub trait Id: Copy {
 
 macro_rules! ids {
     ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub struct $name(pub u32);
 
         impl Id for $name {
@@ -27,12 +25,16 @@ macro_rules! ids {
     )*};
 }
 
-ids!(HostId, ModuleId, FileId, FunctionId, LocationId, NodeId, LoopId, RoutineId);
+ids!(HostId, ModuleId, FileId, FunctionId, LocationId, NodeId, LoopId, RoutineId, MeasurementId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SourceLine {
+    pub file: FileId,
+    pub number: u32,
+}
 
 /// A process's number in its job. A plain command is rank 0.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Rank(pub u32);
 
 impl fmt::Display for Rank {

@@ -4,14 +4,13 @@ use std::hash::{BuildHasher, Hash};
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Id;
+use super::ids::Id;
 
 /// Numbers values in the order in which they are first seen.
 #[derive(Debug)]
 pub struct Interner<T, I> {
-    /// Hashed by their values, which are so kept only once.
+    /// The table holds ids but hashes their values, so that each value is kept only once.
     ids: HashTable<I>,
     values: Vec<T>,
 }
@@ -53,16 +52,11 @@ impl<T: Eq + Hash, I: Id> Interner<T, I> {
     }
 }
 
-impl<T: Serialize, I> Serialize for Interner<T, I> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.values.serialize(to)
-    }
-}
-
-impl<'de, T: Deserialize<'de> + Eq + Hash, I: Id> Deserialize<'de> for Interner<T, I> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+/// The values must be distinct.
+impl<T: Eq + Hash, I: Id> FromIterator<T> for Interner<T, I> {
+    fn from_iter<V: IntoIterator<Item = T>>(values: V) -> Self {
         let mut interner = Self::default();
-        Vec::deserialize(from)?.into_iter().for_each(|value| _ = interner.push(value));
-        Ok(interner)
+        values.into_iter().for_each(|value| _ = interner.push(value));
+        interner
     }
 }

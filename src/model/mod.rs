@@ -1,44 +1,47 @@
-//! What a profile is: the run, its threads, the code and the call tree. No I/O.
+//! What a profile is: the run, its threads, the code and the call tree. Nothing here knows a file.
 
 mod code;
+mod consistency;
 mod costs;
 mod counter;
 mod cpus;
+mod frame;
 mod ids;
 mod interner;
 mod limits;
-mod machine;
+mod machine_code;
+mod measurement;
 mod notes;
-mod packed_spans;
 mod profile;
 mod readers;
 mod recent;
 mod run;
-mod spans;
 mod text;
+mod thinning;
 mod timeline;
 mod tree;
-mod varint;
+pub mod varint;
 
-pub use code::{
-    Code, Function, GENERATED_CODE, Location, Marker, Module, Origin, SourceFile, SourceLine,
-};
+pub use code::{Code, Function, GENERATED_CODE, Location, Module, SourceFile};
 pub use costs::{Costs, PathSums};
 pub use counter::{Count, Counter};
 pub use cpus::{Cpu, Cpus};
+pub use frame::{FrameKind, Marker, Naming, Origin, Region};
 pub use ids::{
-    FileId, FunctionId, HostId, Id, LocationId, LoopId, ModuleId, NodeId, Rank, RoutineId, ranges,
+    FileId, FunctionId, HostId, Id, LocationId, LoopId, MeasurementId, ModuleId, NodeId, Rank,
+    RoutineId, SourceLine, ranges,
 };
 pub use interner::Interner;
-pub use limits::{COUNT_LIMIT, PATH_DEPTH_LIMIT, TICK_LIMIT, bounded, is_too_deep};
-pub use machine::{Extent, Loop, Machine, Marks, Optimisation, Routine, Spot, Turn, Width};
+pub use limits::{COUNT_LIMIT, PATH_DEPTH_LIMIT, TICK_LIMIT};
+pub use machine_code::{
+    Extent, Instruction, Loop, LoopCopy, MachineCode, Marks, Optimisation, Routine, Width,
+};
+pub use measurement::{Gauge, LabelledSamples, Measurement, Points};
 pub use notes::Notes;
-pub use packed_spans::PackedSpans;
-pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, Remark, StackCounts, Thread};
+pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, StackCounts, StoredFinding, Thread};
 pub use readers::Readers;
-pub use recent::{Block, Recent};
 pub use run::{Easing, Exit, Run, Stage};
-pub use spans::Spans;
 pub use text::{escaped, inert, is_active};
-pub use timeline::{Burst, FEWEST_TICKS, Grid, JOB_INSTANTS, Span, extend_timeline};
+pub use thinning::{FEWEST_TICKS, JOB_INSTANTS, Thinning};
+pub use timeline::{Burst, Grid, Span, Timeline, extend_timeline};
 pub use tree::{CallTree, Node};

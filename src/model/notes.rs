@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Notes {
     /// Keys are in lower case.
     pub tags: BTreeMap<String, String>,
@@ -12,7 +10,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// `size=100, solver=cg`
+    /// The tags as users see them, such as `size=100, solver=cg`.
     pub fn tag_list(&self) -> String {
         self.tags.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ")
     }

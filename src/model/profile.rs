@@ -3,19 +3,24 @@
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
-use serde::{Deserialize, Serialize};
-
-use super::{
-    Code, Costs, Count, Counter, Cpu, Cpus, Grid, HostId, Id, LocationId, Node, Rank, Readers,
-    Recent, Run, Spans, bounded,
-};
+use super::code::Code;
+use super::costs::Costs;
+use super::counter::{Count, Counter};
+use super::cpus::{Cpu, Cpus};
+use super::ids::{HostId, LocationId, Rank};
+use super::measurement::{Gauge, LabelledSamples, Measurement};
+use super::readers::Readers;
+use super::recent::Recent;
+use super::run::Run;
+use super::timeline::{Grid, Timeline};
+use super::tree::Node;
 
 /// How the warning about a program that cannot be sampled ends.
 pub const FORBIDDEN_PROGRAM: &str =
     "so the kernel does not let us sample it. Profile an ordinary copy of it.";
 
 /// Samples by how far their stacks can be trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StackCounts {
     pub exact: u64,
     pub recovered: u64,
@@ -38,15 +43,15 @@ impl AddAssign for StackCounts {
     }
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Host {
     pub name: String,
     /// The physical cores that the job could use.
     pub cores: u32,
-    /// Those are only part of the host.
+    /// The host has more cores than those.
     pub has_other_cores: bool,
     pub cpu: Cpu,
-    /// Those of the ranks' variables that steer OpenMP and binding, each with all of its values.
+    /// The ranks' variables that steer OpenMP and binding, each with all of its values.
     pub settings: BTreeSet<(String, String)>,
     pub lost_samples: u64,
     pub throttled_samples: u64,
@@ -56,7 +61,7 @@ pub struct Host {
     pub collector_peak_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Thread {
     pub rank: Rank,
     /// 0 is the rank's main thread.
@@ -69,60 +74,71 @@ pub struct Thread {
     pub name: String,
     /// It serves MPI or a runtime, or only waits for a child, and does none of the job's work.
     pub is_helper: bool,
-    /// Those that it is bound to. Empty if that is not known.
+    /// The CPUs that it is bound to. Empty if they are not known.
     pub cpus: Cpus,
     pub stacks: StackCounts,
     /// CPU nanoseconds by call path.
     pub costs: Costs,
     /// Nanoseconds off the CPU, by paths that end in `[blocked]` or `[runnable]`.
     pub waits: Costs,
-    pub timeline: Spans,
-    /// In place of that while the job is followed.
-    #[serde(skip)]
+    pub timeline: Timeline,
+    /// A snapshot of a running job has this in place of a timeline.
     pub recent: Recent,
-    /// For each of the profile's counters. `None` where its host lacks that.
+    /// One for each of the profile's counters, or `None` if the thread's host lacks the counter.
     pub counts: Vec<Option<Count>>,
+    /// Sorted by measurement.
+    pub labelled: Vec<LabelledSamples>,
 }
 
 impl Thread {
-    /// `3.1`
+    /// The thread as users see it, such as `3.1` for thread 1 of rank 3.
     pub fn label(&self) -> String {
         format!("{}.{}", self.rank, self.number)
     }
+
+    /// Everything that the thread has by call path.
+    pub fn all_costs(&self) -> impl Iterator<Item = &Costs> {
+        let counts = self.counts.iter().flatten().map(|count| &count.costs);
+        let labelled = self.labelled.iter().flat_map(|own| [&own.counts, &own.amounts]);
+        [&self.costs, &self.waits].into_iter().chain(counts).chain(labelled)
+    }
+
+    pub fn all_costs_mut(&mut self) -> impl Iterator<Item = &mut Costs> {
+        let counts = self.counts.iter_mut().flatten().map(|count| &mut count.costs);
+        let labelled = self.labelled.iter_mut().flat_map(|own| [&mut own.counts, &mut own.amounts]);
+        [&mut self.costs, &mut self.waits].into_iter().chain(counts).chain(labelled)
+    }
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Profile {
     pub run: Run,
-    #[serde(deserialize_with = "bounded")]
     pub hosts: Vec<Host>,
     pub counters: Vec<Counter>,
+    pub measurements: Vec<Measurement>,
+    pub gauges: Vec<Gauge>,
     pub grid: Grid,
-    /// By rank, then number. They are stored apart.
-    #[serde(skip)]
+    /// Sorted by rank, then by number.
     pub threads: Vec<Thread>,
     pub code: Code,
-    #[serde(deserialize_with = "bounded")]
     pub nodes: Vec<Node<LocationId>>,
     /// What went wrong while recording or merging.
     pub warnings: Vec<String>,
     /// Who may read all the programs and sources that it quotes. A stored profile has that as the
     /// permissions of its file.
-    #[serde(skip)]
     pub readers: Readers,
-    /// It is of a job that is being followed, and has only the last ticks of the grid.
-    #[serde(skip)]
+    /// This is a snapshot of a running job, whose threads have only the last ticks of the grid.
     pub is_live: bool,
     /// The time of all workers as one thread, and of all helpers as another, without timelines.
     /// Empty where there are few threads.
     pub pooled: Vec<Thread>,
-    /// The summary's, in a profile so large that they take seconds to work out.
-    pub findings: Option<Vec<Remark>>,
+    /// The summary's findings, in a profile so large that they take seconds to work out.
+    pub findings: Option<Vec<StoredFinding>>,
 }
 
 /// A finding, without its evidence.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Remark {
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredFinding {
     pub kind: String,
     pub seconds: f64,
     pub text: String,
@@ -133,32 +149,5 @@ impl Profile {
     pub fn longest_period_nanos(&self) -> u64 {
         let first = 1_000_000_000 / u64::from(self.run.frequency.max(1));
         self.run.easing.map_or(first, |easing| easing.period_nanos)
-    }
-
-    /// Whether every id points into its table, so that queries can index freely. Threads aside.
-    pub fn is_consistent(&self) -> bool {
-        let node_is_sound = |(index, node): (usize, &Node<LocationId>)| {
-            node.parent.is_none_or(|parent| parent.index() < index)
-                && node.label.index() < self.code.locations.len()
-        };
-        self.code.is_consistent()
-            && self.nodes.iter().enumerate().all(node_is_sound)
-            && self.pooled.iter().all(|pooled| self.has_paths_of(pooled))
-    }
-
-    pub fn is_consistent_with(&self, thread: &Thread) -> bool {
-        thread.host.index() < self.hosts.len()
-            && thread.counts.len() == self.counters.len()
-            && self.has_paths_of(thread)
-    }
-
-    fn has_paths_of(&self, thread: &Thread) -> bool {
-        let (counts, paths) = (thread.counts.iter().flatten(), self.nodes.len());
-        let mut costs =
-            counts.clone().map(|count| &count.costs).chain([&thread.costs, &thread.waits]);
-        costs.all(|costs| costs.end() <= paths)
-            && counts.flat_map(|count| &count.bursts).all(|burst| burst.node.index() < paths)
-            && thread.timeline.end <= paths
-            && thread.timeline.ticks.end <= self.grid.ticks
     }
 }

@@ -1,6 +1,6 @@
 //! Who may read something, so that a copy of it is no more readable than it is.
 
-/// Those who may read a file, beside whoever has just read it.
+/// Who may read a file, apart from this user.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Readers {
     #[default]

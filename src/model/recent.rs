@@ -1,30 +1,25 @@
 //! What a thread of a running job did in its last few ticks.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::NodeId;
-
-/// The costs of many threads. One allocation for each would cost more than all else in a refresh.
-pub type Block = Arc<Vec<(NodeId, u64)>>;
+use super::costs::Costs;
 
 /// Nanoseconds by call path, on the CPU and off it, in pieces that each have a tick.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recent(Vec<(u32, Block, Range<usize>)>);
+pub struct Recent(Vec<(u32, Costs)>);
 
 impl Recent {
     pub fn last_tick(&self) -> Option<u32> {
         self.0.iter().map(|piece| piece.0).max()
     }
 
-    /// A path can come more than once.
-    pub fn between(&self, ticks: Range<u32>) -> impl Iterator<Item = &[(NodeId, u64)]> {
-        let pieces = self.0.iter().filter(move |piece| ticks.contains(&piece.0));
-        pieces.map(|(_, block, part)| &block[part.clone()])
+    /// The pieces that fall in `ticks`. A path can be in several of them.
+    pub fn between(&self, ticks: Range<u32>) -> impl Iterator<Item = &Costs> {
+        self.0.iter().filter(move |piece| ticks.contains(&piece.0)).map(|piece| &piece.1)
     }
 
-    pub fn add(&mut self, tick: u32, block: &Block, part: Range<usize>) {
-        self.0.extend((!part.is_empty()).then(|| (tick, block.clone(), part)));
+    pub fn add(&mut self, tick: u32, costs: Costs) {
+        self.0.extend((!costs.is_empty()).then_some((tick, costs)));
     }
 
     pub fn forget_before(&mut self, tick: u32) {

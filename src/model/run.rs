@@ -3,13 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Notes, Rank};
+use super::ids::Rank;
+use super::notes::Notes;
 
 /// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Code(u8),
     Signal(u8),
@@ -18,7 +16,7 @@ pub enum Exit {
 impl Exit {
     pub const SUCCESS: Self = Self::Code(0);
 
-    /// As a shell reports it.
+    /// The status as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Code(code) => code,
@@ -44,7 +42,7 @@ pub enum Stage {
     NotStarted,
     /// This share of its journals has been read.
     Reading(f64),
-    /// `silent` has the hosts that have stopped writing, and since how long.
+    /// `silent` has the hosts that have stopped writing, and for how long they have.
     Running {
         silent: Vec<(String, Duration)>,
         is_all_silent: bool,
@@ -53,13 +51,13 @@ pub enum Stage {
 }
 
 /// When a long run's rate dropped, and to what.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Easing {
     pub after_nanos: u64,
     pub period_nanos: u64,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Run {
     pub command: Vec<String>,
     pub notes: Notes,
@@ -72,7 +70,7 @@ pub struct Run {
     pub ranks: Vec<Rank>,
     /// Ranks of the job for which nothing was recorded.
     pub missing_ranks: Vec<Rank>,
-    /// How many of those have not even been heard of.
+    /// How many of the missing ranks are in no journal at all.
     pub absent_ranks: u32,
     /// Ranks that were killed, were cut off with the profiler, or are still running.
     pub unfinished_ranks: Vec<Rank>,

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-/// Whether a terminal, an XML parser or a text renderer would act on it, or reject it.
+/// Whether a terminal, an XML parser or a text renderer would act on a character, or reject it.
 pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Writes such characters, and those that `also` accepts, as `\x1b` or `\u{202e}`.
+/// Writes active characters, and those that `also` accepts, as `\x1b` or `\u{202e}`.
 pub fn escaped(text: &str, also: impl Fn(char) -> bool) -> Cow<'_, str> {
     let needs_escape = |character| is_active(character) || also(character);
     if !text.contains(needs_escape) {

@@ -1,32 +1,62 @@
-//! What each thread did when: at instants one tick apart, on one axis for the whole job.
+//! What a thread did when: its call path at instants that are one tick apart.
+//!
+//! A timeline is packed as varints, and most spans need only one, for their path. The number
+//! `FIRST_NODE + n` is a span of one tick on path `n`, right after the span before. `LENGTH` and
+//! `CHANGE` come before a span that differs in more than its path.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::OnceLock;
 
-use serde::{Deserialize, Serialize};
+use super::ids::{Id, NodeId};
+use super::varint;
 
-use super::NodeId;
+/// Three numbers follow: the ticks of a gap, and the phase and `in_kernel` from here on.
+const CHANGE: u64 = 0;
+/// The next span's length follows.
+const LENGTH: u64 = 1;
+const FIRST_NODE: u64 = 2;
+/// What the first span is compared with.
+const START: Span = Span { start: 0, length: 0, node: NodeId(0), phase: 1, in_kernel: false };
 
-/// A profile keeps about this many ticks on all its threads together...
-pub const JOB_INSTANTS: u64 = 1 << 24;
-/// ...but is not thinned below this many on each, which a diagnosis needs.
-pub const FEWEST_TICKS: u64 = 128;
-
-/// Tick 0 is the start of the run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The ticks of a profile. Tick 0 is the start of the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Grid {
     pub tick_nanos: u64,
     pub ticks: u32,
 }
 
 /// Ticks in a row at which a thread did the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
     pub start: u32,
     pub length: u32,
     pub node: NodeId,
     pub phase: u32,
-    /// It ran in the kernel without samples. `node` is the best guess at where it went in.
+    /// The thread ran in the kernel without samples. `node` is the best guess at where it went in.
     pub in_kernel: bool,
+}
+
+/// Events of a counter, at the tick of their sample.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Burst {
+    pub tick: u64,
+    pub node: NodeId,
+    pub phase: u32,
+    pub events: u64,
+}
+
+/// One thread's spans, ascending, with gaps where the thread was not measured.
+#[derive(Clone, Debug, Default)]
+pub struct Timeline {
+    packed: Box<[u8]>,
+    /// The spans as a slice, once a query has needed that.
+    list: OnceLock<Vec<Span>>,
+    /// From the start of the first span to the end of the last.
+    pub ticks: Range<u32>,
+    /// One past the highest id of a path.
+    pub end: usize,
+    /// If all spans have one phase: that phase, and the sum of their lengths.
+    pub phase: Option<(u32, u32)>,
 }
 
 impl Span {
@@ -46,11 +76,130 @@ pub fn extend_timeline(spans: &mut Vec<Span>, span: Span) {
     }
 }
 
-/// Events of a counter, at the tick of their sample.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Burst {
-    pub tick: u32,
-    pub node: NodeId,
-    pub phase: u32,
-    pub events: u64,
+impl Timeline {
+    /// The spans can come in any order. Where two overlap, the one that starts first counts.
+    pub fn new(mut spans: Vec<Span>) -> Self {
+        spans.sort_by_key(|span| span.start);
+        let mut joined = Vec::<Span>::with_capacity(spans.len());
+        for span in spans {
+            let start = span.start.max(joined.last().map_or(0, |last| last.ticks().end));
+            let length = span.ticks().end.saturating_sub(start);
+            extend_timeline(&mut joined, Span { start, length, ..span });
+        }
+        Self { packed: pack(&joined), ..Self::outline(joined.into_iter()).unwrap_or_default() }
+    }
+
+    /// `None` if a span is empty, or ends past the last tick that there can be.
+    pub fn from_packed(bytes: Vec<u8>) -> Option<Self> {
+        let outline = Self::outline(unpack(&bytes))?;
+        Some(Self { packed: bytes.into(), ..outline })
+    }
+
+    /// Everything but the spans themselves.
+    fn outline(spans: impl Iterator<Item = Span>) -> Option<Self> {
+        let mut spans = spans.peekable();
+        let first = spans.peek().copied().unwrap_or_default();
+        let (mut ticks, mut end, mut phase) = (first.start..first.start, 0, Some((first.phase, 0)));
+        for span in spans {
+            ticks.end = span.start.checked_add(span.length).filter(|_| span.length > 0)?;
+            end = end.max(span.node.index() + 1);
+            phase = phase.filter(|own| own.0 == span.phase).map(|own| (own.0, own.1 + span.length));
+        }
+        Some(Self { ticks, end, phase, ..Self::default() })
+    }
+
+    pub fn packed(&self) -> &[u8] {
+        &self.packed
+    }
+
+    /// Goes through the spans without keeping them, unlike the slice that `deref` gives.
+    pub fn unpack(&self) -> impl Iterator<Item = Span> {
+        unpack(&self.packed)
+    }
+}
+
+impl Deref for Timeline {
+    type Target = [Span];
+
+    fn deref(&self) -> &[Span] {
+        self.list.get_or_init(|| self.unpack().collect())
+    }
+}
+
+impl PartialEq for Timeline {
+    fn eq(&self, other: &Self) -> bool {
+        self.packed == other.packed
+    }
+}
+
+fn pack(spans: &[Span]) -> Box<[u8]> {
+    let (mut bytes, mut last) = (Vec::with_capacity(3 * spans.len()), START);
+    let mut push =
+        |numbers: &[u64]| numbers.iter().for_each(|&number| varint::push(&mut bytes, number));
+    for &span in spans {
+        let gap = span.start - last.ticks().end;
+        if (gap, span.phase, span.in_kernel) != (0, last.phase, last.in_kernel) {
+            push(&[CHANGE, gap.into(), span.phase.into(), span.in_kernel.into()]);
+        }
+        if span.length != 1 {
+            push(&[LENGTH, span.length.into()]);
+        }
+        push(&[FIRST_NODE + u64::from(span.node.0)]);
+        last = span;
+    }
+    bytes.as_slice().into()
+}
+
+fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = Span> {
+    let mut span = START;
+    std::iter::from_fn(move || {
+        (span.start, span.length) = (span.ticks().end, 1);
+        loop {
+            let code = varint::take(&mut bytes)?;
+            let mut next = || varint::take(&mut bytes).map(|number| number as u32);
+            match code {
+                CHANGE => {
+                    span.start = span.start.saturating_add(next()?);
+                    (span.phase, span.in_kernel) = (next()?, next()? > 0);
+                }
+                LENGTH => span.length = next()?,
+                _ => {
+                    span.node = NodeId((code - FIRST_NODE) as u32);
+                    return Some(span);
+                }
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_tick_keeps_the_span_that_started_first(
+            shapes in prop::collection::vec((0..60u32, 0..5u32, 0..40_000u32, 1..3u32, any::<bool>()), 0..50),
+        ) {
+            let spans = shapes.into_iter().map(|(start, length, node, phase, in_kernel)| {
+                Span { start, length, node: NodeId(node), phase, in_kernel }
+            });
+            let spans: Vec<_> = spans.collect();
+            let timeline = Timeline::new(spans.clone());
+            let stored = Timeline::from_packed(timeline.packed().into()).unwrap();
+            prop_assert_eq!((&stored.ticks, stored.end), (&timeline.ticks, timeline.end));
+            let at = |spans: &[Span], tick| {
+                let covering = spans.iter().filter(|span| span.ticks().contains(&tick));
+                covering.min_by_key(|span| span.start).map(|span| (span.node, span.phase, span.in_kernel))
+            };
+            for tick in 0..70 {
+                prop_assert_eq!(at(&stored, tick), at(&spans, tick));
+            }
+        }
+    }
 }

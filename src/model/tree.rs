@@ -2,12 +2,11 @@
 
 use std::hash::Hash;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Interner, NodeId};
+use super::ids::NodeId;
+use super::interner::Interner;
 
 /// A call path: a shorter one, and one more frame. A parent's id is below its children's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node<L> {
     pub parent: Option<NodeId>,
     pub label: L,

@@ -1,4 +1,4 @@
-//! Storing a path as text. One that is not UTF-8 becomes a NUL, which no path has, and its bytes in hex.
+//! Writing a path in JSON. One that is not UTF-8 becomes a NUL, which no path has, and its bytes in hex.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -1,20 +1,22 @@
-//! The fewest chunks that say what a journal's many do: totals once, and a thinned timeline.
+//! Checkpoints, which replace many chunks of a journal by a few: each total once, and thinned timelines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem::take;
 use std::path::Path;
 
-use super::journal::Header;
-use super::{Batch, Journal, Owner, Times, Track};
-use crate::model::Cpu;
+use super::journal::Journal;
+use super::journal_file::Header;
+use super::records::{Batch, Owner, Samples, Times};
+use super::sums::SampleSums;
+use super::track::Track;
 
 /// Damage costs a whole chunk, so one has about this many bytes of totals or of timelines, or this many paths.
 const CHUNK_BYTES: usize = 32 << 10;
 const CHUNK_PATHS: usize = 1 << 13;
 const THREAD_BYTES: usize = 64;
 
-/// Chunks that wait are added up once they have this much, and twice what that left the last time.
+/// Waiting chunks are added up once they have this many bytes, and twice as many as the last sum had.
 const WORTH_ADDING_UP: usize = 256 << 10;
 
 /// Chunks that wait for a slow or full disk, in no more memory than their totals need.
@@ -40,55 +42,54 @@ impl Unwritten {
     }
 }
 
+fn samples_of(thread: u32, sums: &BTreeMap<u32, SampleSums>) -> impl Iterator<Item = Samples> {
+    sums.iter().map(move |(&of, own)| Samples {
+        thread,
+        of,
+        counts: own.counts.to_costs(),
+        amounts: own.amounts.to_costs(),
+    })
+}
+
 /// `bytes` are a journal's header and some whole chunks of it. The result adds the same to a journal
-/// as those do.
+/// as those chunks do.
 pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
     let mut journal = Journal::parse(&bytes, Path::new("the journal"))?;
     drop(bytes);
-    let (host, mut chunks) = (journal.host.take().unwrap_or_default(), Vec::new());
-    let empty = Batch { host, checkpoint: Some(0), ..Batch::default() };
-    let (tallies, threads) = (&mut journal.tallies, &mut journal.threads);
+    let empty = Batch { host: journal.host.clone(), checkpoint: Some(0), ..Batch::default() };
+    let mut threads = take(&mut journal.threads);
     let first = Batch {
-        ranks: journal.ranks,
-        processes: journal.processes.into_values().collect(),
-        images: journal.images.into_values().collect(),
-        kernel_names: journal.kernel_names.into_iter().collect(),
-        counters: journal.counters,
-        readings: tallies.readings.split_off(&(Owner::Target(0), 0)).into_iter().collect(),
-        warnings: journal.warnings,
-        cpu: Some(journal.cpu).filter(|cpu| *cpu != Cpu::default()),
-        settings: journal.settings,
-        checkpoint: Some(journal.damaged_bytes),
-        ..empty.clone()
+        readings: journal.readings.split_off(&(Owner::Target(0), 0)).into_iter().collect(),
+        checkpoint: Some(journal.file.damaged_bytes),
+        ..journal.description()
     };
-    chunks.extend(first.to_chunk()?);
+    let mut chunks = first.to_chunk()?;
     let runs = journal.nodes.chunk_by(|a, b| a.0.0 + 1 == b.0.0);
     for run in runs.flat_map(|run| run.chunks(CHUNK_PATHS)) {
         let nodes = run.iter().map(|node| node.1).collect();
         chunks.extend(Batch { first_node: run[0].0.0, nodes, ..empty.clone() }.to_chunk()?);
     }
 
-    let mut overflows: Vec<_> = take(&mut tallies.overflows).into_values().collect();
-    overflows.sort_unstable_by_key(|own| (own.thread, own.event, own.node));
-    let measured = tallies.threads.keys().copied().chain(overflows.iter().map(|own| own.thread));
-    let all: BTreeSet<_> = measured.chain(threads.keys().copied()).collect();
-    let (mut batch, mut size, mut overflows) = (empty.clone(), 0, overflows.into_iter().peekable());
-    let mut tracks = Vec::new();
-    // A thread's clock is in one chunk with its samples, since a live view sets the two against each other.
+    let all: BTreeSet<_> = journal.sums.threads.keys().chain(threads.keys()).copied().collect();
+    let (mut batch, mut size, mut tracks) = (empty.clone(), 0, Vec::new());
+    // A thread's clock is in one chunk with its samples, so that damage does not set one against the other.
     for thread in all {
-        let own = tallies.threads.remove(&thread).unwrap_or_default();
-        let (track, known) =
-            (Track::joined(thread, empty.host.stride, &own.tracks), batch.overflows.len());
-        let readings =
-            tallies.readings.range((Owner::Thread(thread), 0)..=(Owner::Thread(thread), u32::MAX));
+        let own = journal.sums.threads.remove(&thread).unwrap_or_default();
+        let owner = Owner::Thread(thread);
+        let readings = journal.readings.range((owner, 0)..=(owner, u32::MAX));
         batch.threads.extend(threads.remove(&thread));
         batch.readings.extend(readings.map(|(&key, &reading)| (key, reading)));
-        batch
-            .overflows
-            .extend(std::iter::from_fn(|| overflows.next_if(|own| own.thread == thread)));
-        size +=
-            THREAD_BYTES + own.times.on_cpu.packed_bytes() + 8 * (batch.overflows.len() - known);
-        batch.times.push(Times { thread, ..own.times });
+        let (on_cpu, off_cpu) = (own.on_cpu.to_costs(), own.off_cpu.to_costs());
+        size += THREAD_BYTES + on_cpu.packed_bytes();
+        batch.times.push(Times { thread, stacks: own.stacks, on_cpu, off_cpu });
+        for (list, sums) in
+            [(&mut batch.overflows, &own.overflows), (&mut batch.labelled, &own.labelled)]
+        {
+            list.extend(
+                samples_of(thread, sums).inspect(|own| size += 2 * own.amounts.packed_bytes()),
+            );
+        }
+        let track = Track::joined(thread, empty.host.stride, &own.tracks);
         tracks.extend((track.packed_bytes() > 0).then_some(track));
         if size >= CHUNK_BYTES {
             chunks.extend(std::mem::replace(&mut batch, empty.clone()).to_chunk()?);
@@ -96,7 +97,7 @@ pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
         }
     }
     chunks.extend(batch.to_chunk()?);
-    // Last, so that a copy that is cut short keeps its totals.
+    // The timelines come last, so that a copy that is cut short keeps its totals.
     let mut tracks = tracks.into_iter().peekable();
     while tracks.peek().is_some() {
         let mut size = 0;

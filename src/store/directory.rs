@@ -7,21 +7,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Serialize};
 
-use super::ownership::is_ours;
-use super::privacy::{reaching, staged};
-use super::{Content, Journal, JournalWriter, is_own_entry, log, own_destination, shell_path};
+use super::journal::Journal;
+use super::log;
+use super::merged::JournalFile;
+use super::ownership::{is_ours, is_own_entry, own_destination};
+use super::privacy::{reaching, readers_of, staged, write_atomically};
+use super::quoting::shell_path;
+use super::records::Content;
+use super::writer::JournalWriter;
 use crate::model::Readers;
 
 const JOURNAL_SUFFIX: &str = ".journal";
 const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JournalFile {
-    pub name: String,
-    pub bytes: u64,
-}
 
 /// An output directory.
 #[derive(Clone, Debug)]
@@ -124,8 +122,7 @@ impl Directory {
             (self.merged(), |number: u32| self.0.join(format!("profile.{number}")));
         let free =
             (1..).map(name).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
-        staged(&free, File::open(&merged)?, super::readers_of(&merged))?
-            .persist_noclobber(&free)?;
+        staged(&free, File::open(&merged)?, readers_of(&merged))?.persist_noclobber(&free)?;
         Ok(free)
     }
 
@@ -159,16 +156,16 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
             claimed => claimed?,
         };
-        let saved = super::write_atomically(&target, image, readers);
+        let saved = write_atomically(&target, image, readers);
         fs::remove_file(&claim).and(saved)
     }
 
-    /// By name.
+    /// The journals that count, sorted by name.
     pub fn journals(&self) -> io::Result<Vec<JournalFile>> {
         Ok(self.all_journals()?.into_iter().filter(|found| found.1).map(|found| found.0).collect())
     }
 
-    /// The names of those that are left out, since some other user has put them here.
+    /// The names of the journals that are left out, since some other user has put them here.
     pub fn planted_journals(&self) -> Vec<String> {
         let all = self.all_journals().unwrap_or_default();
         all.into_iter().filter(|found| !found.1).map(|found| found.0.name).collect()
@@ -183,7 +180,7 @@ impl Directory {
             && self.journals().is_ok_and(|journals| !journals.is_empty())
     }
 
-    /// Who can reach the files in it.
+    /// Who can reach the files in the directory.
     pub fn readers(&self) -> Readers {
         self.0.canonicalize().map(|path| reaching(&path.join("any"))).unwrap_or_default()
     }
@@ -194,7 +191,7 @@ impl Directory {
         owners.map(|metadata| metadata.uid()).chain([0, nix::unistd::geteuid().as_raw()]).collect()
     }
 
-    /// Each with whether its owner is trusted.
+    /// Every journal, with whether its owner is trusted.
     fn all_journals(&self) -> io::Result<Vec<(JournalFile, bool)>> {
         let trusted = self.trusted_owners();
         let mut journals = Vec::new();
@@ -249,21 +246,4 @@ pub fn is_record(path: &Path) -> bool {
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"HPCRS"
-}
-
-/// Whether other hosts may see this file too.
-pub fn is_on_network(file: &File) -> bool {
-    // NFS, Lustre, GPFS, BeeGFS, Ceph, PanFS, SMB2 and WekaFS, by `statfs` magic.
-    const NETWORKED: [u32; 8] = [
-        0x6969,
-        0x0bd0_0bd0,
-        0x4750_4653,
-        0x1983_0326,
-        0x00c3_6400,
-        0xaad7_aaea,
-        0xfe53_4d42,
-        0x1803_1977,
-    ];
-    let kind = nix::sys::statfs::fstatfs(file).map(|status| status.filesystem_type().0 as u32);
-    kind.is_ok_and(|kind| NETWORKED.contains(&kind))
 }

@@ -9,10 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use rayon::prelude::*;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::{Directory, RunId, chunk, is_own_entry, staging_file};
+use super::chunk;
+use super::directory::Directory;
+use super::format::pack;
+use super::ownership::is_own_entry;
+use super::privacy::staging_file;
+use super::settings::RunId;
+use super::wire::{self, Record};
 use crate::model::Readers;
 
 const PREFIX: &str = ".merge-";
@@ -65,14 +69,12 @@ impl Exchange {
         })
     }
 
-    pub fn post<T: Serialize + Sync>(&self, name: &str, values: &[T]) -> anyhow::Result<()> {
+    pub fn post<T: Record + Sync>(&self, name: &str, values: &[T]) -> anyhow::Result<()> {
         ensure!(self.is_open(), "{} is missing, or is another user's", self.path.display());
-        let (path, chunks) = (
-            self.path.join(name),
-            values.par_iter().map(|value| chunk::frame(&chunk::pack(value)?)),
-        );
-        let (chunks, mut file) =
-            (chunks.collect::<io::Result<Vec<_>>>()?, staging_file(&path, Readers::Nobody)?);
+        let chunks = values.par_iter().map(|value| chunk::frame(&pack(value)?));
+        let chunks = chunks.collect::<io::Result<Vec<_>>>()?;
+        let path = self.path.join(name);
+        let mut file = staging_file(&path, Readers::Nobody)?;
         chunks.iter().try_for_each(|chunk| file.write_all(chunk))?;
         file.as_file().sync_data()?;
         file.persist(path)?;
@@ -80,16 +82,12 @@ impl Exchange {
     }
 
     /// Waits for what `sender` posts, for as long as that lives.
-    pub fn fetch<T: DeserializeOwned + Send>(
-        &self,
-        name: &str,
-        sender: u32,
-    ) -> anyhow::Result<Vec<T>> {
+    pub fn fetch<T: Record + Send>(&self, name: &str, sender: u32) -> anyhow::Result<Vec<T>> {
         self.fetch_unless(name, sender, || false)
     }
 
-    /// Likewise, but gives nothing once that `is_needless`.
-    pub fn fetch_unless<T: DeserializeOwned + Send>(
+    /// Like `fetch`, but stops waiting and gives nothing once `is_needless` says so.
+    pub fn fetch_unless<T: Record + Send>(
         &self,
         name: &str,
         sender: u32,
@@ -123,6 +121,10 @@ impl Exchange {
             pause = LONGEST_PAUSE.min(pause + pause / 4);
         };
         let payloads = chunk::payloads(&bytes).with_context(|| format!("{name} is damaged"))?;
-        payloads.into_par_iter().map(|payload| Ok(chunk::unpack(payload)?.0)).collect()
+        let decode = |payload| {
+            wire::decode(&chunk::decompress(payload)?.0)
+                .with_context(|| format!("{name} is malformed"))
+        };
+        payloads.into_par_iter().map(decode).collect()
     }
 }

@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::reserve;
+use super::file_system::reserve;
 use crate::model::inert;
 
 const SIZE_LIMIT: usize = 16 << 10;
-/// The end of that is kept for news of the journal.
+/// This much of the limit is kept for notes on the journal's failures.
 const KEPT_FOR_JOURNAL: usize = 4 << 10;
 const FAILURE: &str = "cannot write the journal: ";
 const RECOVERY: &str = "the journal is written again";
@@ -32,7 +32,7 @@ impl Log {
         Self { file, bytes: 0, is_journal_failing: false }
     }
 
-    /// So that it gets the message of a crash.
+    /// Sends standard error here, so that the log gets the message of a crash.
     pub fn take_standard_error(&self) {
         self.file.iter().for_each(|file| _ = nix::unistd::dup2_stderr(file));
     }

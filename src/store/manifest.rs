@@ -1,78 +1,25 @@
 //! `run.json`: what makes a directory belong to one run.
 
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::privacy::staged;
-use super::{Directory, FORMAT_VERSION, any_path, check_version, reserve};
+use super::directory::Directory;
+use super::file_system::reserve;
+use super::format::Format;
+use super::privacy::{staged, write_atomically};
+use super::settings::{Measure, NameSettings, RunId};
+use super::wire::with_serde;
 use crate::model::{Exit, Notes, Readers};
 
 /// Bytes for how the run ended, so that a full disk does not lose that.
 const ROOM_FOR_END: usize = 1 << 10;
 
-/// Names one run on all of its hosts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RunId(pub String);
-
-impl RunId {
-    pub fn from_key(key: &str) -> Self {
-        Self(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(key.as_bytes())))
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(formatter)
-    }
-}
-
-/// What every host of a run is to measure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Measure {
-    pub frequency: u32,
-    /// `None` keeps that rate.
-    pub ease_after_nanos: Option<u64>,
-    /// As typed.
-    pub events: Vec<String>,
-    pub delay_nanos: u64,
-    pub duration_nanos: Option<u64>,
-    pub starts_paused: bool,
-}
-
-/// Sources that were under `from` at build time are under `to` now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SourceMap {
-    pub from: PathBuf,
-    #[serde(with = "any_path")]
-    pub to: PathBuf,
-}
-
-/// Where the merge looks for debug information and sources.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct NameSettings {
-    #[serde(with = "any_path::list")]
-    pub debug_dirs: Vec<PathBuf>,
-    pub source_maps: Vec<SourceMap>,
-}
-
-impl NameSettings {
-    /// These first, then what `earlier` adds to them.
-    pub fn over(&self, earlier: Option<&Self>) -> Self {
-        let (mut all, earlier) = (self.clone(), earlier.cloned().unwrap_or_default());
-        all.debug_dirs
-            .extend(earlier.debug_dirs.into_iter().filter(|d| !self.debug_dirs.contains(d)));
-        all.source_maps
-            .extend(earlier.source_maps.into_iter().filter(|m| !self.source_maps.contains(m)));
-        all
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunEnd {
+    #[serde(with = "with_serde::optional_exit")]
     pub exit: Option<Exit>,
     pub wall_nanos: u64,
     /// What the front end knows to have gone wrong.
@@ -86,8 +33,9 @@ pub struct Manifest {
     pub command: Vec<String>,
     pub measure: Measure,
     pub names: NameSettings,
+    #[serde(with = "with_serde::Notes")]
     pub notes: Notes,
-    /// Only a front end knows this.
+    /// Only a front end knows how the run ended.
     pub end: Option<RunEnd>,
 }
 
@@ -99,7 +47,7 @@ impl Manifest {
         names: NameSettings,
         notes: Notes,
     ) -> Self {
-        Self { format: FORMAT_VERSION, run, command, measure, names, notes, end: None }
+        Self { format: Format::CURRENT as u32, run, command, measure, names, notes, end: None }
     }
 
     pub fn read(directory: &Directory) -> anyhow::Result<Option<Self>> {
@@ -116,7 +64,7 @@ impl Manifest {
             let path = path.display();
             anyhow::anyhow!("{path} is damaged ({error}). Delete it to read the rest.")
         };
-        check_version(serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.format, &path)?;
+        Format::of(serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.format, &path)?;
         serde_json::from_slice(&bytes).map(Some).map_err(damaged)
     }
 
@@ -131,7 +79,7 @@ impl Manifest {
 
     pub fn replace(&self, directory: &Directory) -> io::Result<()> {
         let (path, json) = (directory.manifest(), self.to_json()?);
-        super::write_atomically(&path, json.as_bytes(), Readers::Everyone).or_else(|_| {
+        write_atomically(&path, json.as_bytes(), Readers::Everyone).or_else(|_| {
             // A full disk has no room for a second file. Spaces lengthen this one without harm.
             let file = fs::File::options().write(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
             let length = file.metadata()?.len() as usize;

@@ -23,7 +23,7 @@ fn granted(path: &Path, metadata: &Metadata, permission: u32) -> Readers {
     }
 }
 
-/// With one, the group's bits say only the most that any entry of it grants.
+/// With an access list, the group's bits say only the most that any entry of it grants.
 fn has_access_list(path: &Path) -> bool {
     ["system.posix_acl_access", "system.nfs4_acl"]
         .into_iter()
@@ -49,7 +49,7 @@ pub fn readers_of(path: &Path) -> Readers {
         .unwrap_or_default()
 }
 
-/// Likewise for a file that may have been deleted. If its folder has gone too, it counts as private.
+/// Who may read a file that may have been deleted. If its folder has gone too, it counts as private.
 pub fn readers_of_open(file: &File) -> Readers {
     let link = Path::new("/proc/self/fd").join(file.as_raw_fd().to_string());
     let found = link.read_link().and_then(|path| Ok((file.metadata()?, path)));

@@ -1,4 +1,4 @@
-//! What a journal says. Field and variant order is the format: see `docs/format.md`.
+//! The records of a journal. All times in them are nanoseconds since 1970, by the host's clock.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -6,56 +6,53 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use hpcrun_unwinder::ContentId;
-use serde::{Deserialize, Serialize};
 
-use super::{RunId, Track};
-use crate::model::{Costs, Cpu, Cpus, Exit, Marker, Node, NodeId, Rank, StackCounts, bounded};
+use super::settings::RunId;
+use super::track::Track;
+use crate::model::{
+    Costs, Cpu, Cpus, Exit, GENERATED_CODE, Marker, Measurement, Node, Points, Rank, StackCounts,
+};
 
-/// One chunk: all that changed since the one before. Records with an id replace earlier ones, and
-/// hold running totals, so a damaged chunk costs little more than its own samples.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// One chunk of a journal: all that changed since the chunk before.
+///
+/// Samples are added to the earlier ones. A record with an id replaces the earlier one, and holds
+/// running totals, so a damaged chunk costs little more than its own samples.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     pub host: HostRecord,
-    #[serde(deserialize_with = "bounded")]
     pub ranks: Vec<RankRecord>,
-    #[serde(deserialize_with = "bounded")]
     pub processes: Vec<ProcessRecord>,
-    #[serde(deserialize_with = "bounded")]
     pub threads: Vec<ThreadRecord>,
-    #[serde(deserialize_with = "bounded")]
     pub images: Vec<ImageRecord>,
-    #[serde(deserialize_with = "bounded")]
     pub kernel_names: Vec<(u64, String)>,
     /// The id of the first of `nodes`.
     pub first_node: u32,
-    #[serde(deserialize_with = "bounded")]
-    pub nodes: Vec<Node<Step>>,
-    /// To be added up.
-    #[serde(deserialize_with = "bounded")]
+    /// The call paths that are new.
+    pub nodes: Vec<Node<RawFrame>>,
     pub times: Vec<Times>,
-    #[serde(deserialize_with = "bounded")]
-    pub overflows: Vec<Overflows>,
-    /// Packed apart, so that a live view can skip them.
-    #[serde(skip)]
+    /// The samples of counters, by event.
+    pub overflows: Vec<Samples>,
+    /// These are packed apart from the rest, so that `top` can skip them.
     pub tracks: Vec<Track>,
-    /// In the first chunk and the last.
-    #[serde(deserialize_with = "bounded")]
+    /// The first chunk and the last have the counters.
     pub counters: Vec<CounterRecord>,
-    /// By owner and event.
-    #[serde(deserialize_with = "bounded")]
+    /// The latest reading for each owner and event.
     pub readings: Vec<((Owner, u32), Reading)>,
-    #[serde(deserialize_with = "bounded")]
+    /// The measurements that are new, each with the id that this journal gives it.
+    pub measurements: Vec<(u32, Measurement)>,
+    /// The samples of those measurements.
+    pub labelled: Vec<Samples>,
+    pub gauges: Vec<GaugeRecord>,
     pub warnings: Vec<String>,
-    /// In the first chunk.
+    /// Only the first chunk has the CPU.
     pub cpu: Option<Cpu>,
     /// Variables that steer OpenMP and binding, as they are first seen.
-    #[serde(deserialize_with = "bounded")]
     pub settings: Vec<(String, String)>,
-    /// It stands for earlier chunks, of which this many bytes were damaged.
+    /// Set if the chunk is part of a checkpoint, to the bytes that were damaged in the replaced chunks.
     pub checkpoint: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostRecord {
     pub run: RunId,
     pub name: String,
@@ -70,25 +67,25 @@ pub struct HostRecord {
     /// The timeline now has one instant in this many ticks.
     pub stride: u32,
     pub clock: ClockRecord,
-    /// This and all other times are nanoseconds since 1970 by this host's clock.
+    /// When the chunk was written.
     pub now: u64,
     pub lost_samples: u64,
     pub throttled_samples: u64,
-    /// What those two stand for.
+    /// The time that the lost and the throttled samples stand for.
     pub missed_nanos: u64,
     pub collector_cpu_nanos: u64,
     pub collector_peak_bytes: u64,
 }
 
 impl HostRecord {
-    /// The nanoseconds that a sample now stands for.
-    pub fn period(&self) -> u64 {
-        self.eased.map_or(1_000_000_000 / u64::from(self.frequency.max(1)), |eased| eased.1)
+    /// The nanoseconds between samples at the start of the run, which is also the length of a tick.
+    pub fn first_period(&self) -> u64 {
+        (1_000_000_000 / u64::from(self.frequency.max(1))).max(1)
     }
 }
 
 /// How this host's clock relates to others.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClockRecord {
     /// The bound that NTP or PTP states, if the clock is synchronised.
     pub synchronised_within: Option<u64>,
@@ -96,29 +93,29 @@ pub struct ClockRecord {
 }
 
 /// The clock that stamps files in the output directory.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReferenceClock {
     /// Equal on hosts that see the same clock.
     pub name: String,
-    /// That clock less this host's.
+    /// How far that clock is ahead of this host's.
     pub offset: i64,
     pub error: u64,
 }
 
 /// Which process of which launch. `MPI_Comm_spawn` starts a new world, again from rank 0.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RankKey {
     pub world: String,
     pub rank: Rank,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RankRecord {
     pub key: RankKey,
     pub world_size: Option<u32>,
     pub command: Vec<String>,
     pub started: u64,
-    /// Why it runs unprofiled.
+    /// Why the rank runs unprofiled, if it does.
     pub refusal: Option<String>,
     /// When it was last known to run.
     pub ended: Option<u64>,
@@ -141,7 +138,7 @@ impl RankRecord {
 }
 
 /// What the wrapper learnt when its rank ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Outcome {
     /// `None` for a process that was attached to.
     pub exit: Option<Exit>,
@@ -149,7 +146,7 @@ pub struct Outcome {
     pub cpu: Option<(u64, u64)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProcessRecord {
     pub id: u32,
     pub loads_mpi: bool,
@@ -157,9 +154,9 @@ pub struct ProcessRecord {
     pub cpu_correction: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ThreadRecord {
-    /// In order of creation.
+    /// Ids follow the order in which the threads were created.
     pub id: u32,
     pub rank: RankKey,
     pub process: u32,
@@ -169,7 +166,7 @@ pub struct ThreadRecord {
     pub tid: i32,
     pub name: String,
     pub cpu_nanos: u64,
-    /// The part of that in sampling periods that never ran out.
+    /// The part of `cpu_nanos` in sampling periods that never ran out, and so gave no sample.
     pub leftover_nanos: u64,
     /// Its time on a CPU by its context switches, while measuring and while that was paused.
     pub measured_nanos: u64,
@@ -177,11 +174,11 @@ pub struct ThreadRecord {
     /// It had counters of its own from its first instruction.
     pub is_counted_from_start: bool,
     pub creator: Option<u32>,
-    /// Those that it is bound to. Empty if it ended too soon to tell.
+    /// The CPUs that it is bound to. Empty if it ended too soon to tell.
     pub cpus: Cpus,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Content {
     BuildId(Vec<u8>),
     Hash(u128),
@@ -205,7 +202,7 @@ impl From<ContentId> for Content {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ImageRecord {
     pub id: u32,
     pub path: Vec<u8>,
@@ -221,44 +218,59 @@ impl ImageRecord {
     pub fn path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.path))
     }
+
+    /// Whether this is the image that stands for all code without a file.
+    pub fn is_generated(&self) -> bool {
+        self.content.is_none() && self.path == GENERATED_CODE.as_bytes()
+    }
 }
 
-/// One machine frame of a call path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Step {
+/// One frame of a call path as it was sampled, before it has a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RawFrame {
     Code { image: u32, address: u64 },
     Kernel(u64),
     Marker(Marker),
 }
 
 /// A thread's nanoseconds by call path.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Times {
     pub thread: u32,
-    /// The samples that gave those on the CPU.
+    /// The samples from which `on_cpu` comes.
     pub stacks: StackCounts,
     pub on_cpu: Costs,
     /// These paths end in the marker for their state.
     pub off_cpu: Costs,
 }
 
-/// A thread's samples of one event on one call path.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Overflows {
+/// A thread's samples of one event or measurement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Samples {
     pub thread: u32,
-    pub event: u32,
-    pub node: NodeId,
-    pub samples: u64,
-    /// The events that they stand for.
-    pub weight: u64,
+    /// The id of the event or measurement.
+    pub of: u32,
+    /// The number of samples on each call path.
+    pub counts: Costs,
+    /// What those samples stand for, such as events or bytes.
+    pub amounts: Costs,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// New points of a gauge.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GaugeRecord {
+    pub measurement: u32,
+    /// `None` for a gauge of the whole host.
+    pub rank: Option<RankKey>,
+    pub points: Points,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct CounterRecord {
     pub name: String,
     pub canonical: String,
     pub formula: String,
-    /// For each kind of core, weights and events.
+    /// For each kind of core, the terms of a weighted sum. Each has a weight and an event.
     pub sums: Vec<Vec<(u32, u32)>>,
     pub skips_cores: bool,
     pub is_sampled: bool,
@@ -266,15 +278,15 @@ pub struct CounterRecord {
     pub lack: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     Thread(u32),
-    /// All of its threads together, at the end.
+    /// A followed thread and all that descend from it, together, at the end.
     Target(u32),
 }
 
-/// A count, with the nanoseconds for which it was to run, and did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A count, with the nanoseconds for which its event was switched on, and had the hardware.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub count: u64,
     pub enabled: u64,

@@ -8,29 +8,28 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 
-use super::journal::{CLOSED, Header};
-use super::{Batch, chunk};
+use super::chunk;
+use super::journal::FileState;
+use super::journal_file::{CLOSED, Header};
+use super::records::Batch;
 
 pub struct JournalTail {
     path: PathBuf,
     inode: Option<u64>,
     header: Header,
-    /// All before this has been handed out.
+    /// The batches before this offset have been returned.
     pub offset: u64,
-    pub length: u64,
+    pub file: FileState,
     pub modified: SystemTime,
-    pub damaged_bytes: u64,
-    pub is_closed: bool,
     /// The last read stopped at its limit.
     pub is_behind: bool,
-    /// It is another file now, or a shorter one, so nothing more is read.
+    /// The path has another file now, or a shorter one, so nothing more is read.
     pub is_replaced: bool,
 }
 
 /// The bytes from the next chunk that is intact, or from the closing mark.
 fn after_damage(bytes: &[u8]) -> Option<&[u8]> {
-    let starts = std::iter::successors(Some(bytes), |rest| Some(chunk::resynchronise(rest)));
-    let mut later = starts.skip(1).take_while(|rest| !rest.is_empty());
+    let mut later = chunk::starts(bytes).skip(1);
     later.find(|rest| chunk::split(rest).is_some()).or(bytes.ends_with(CLOSED).then_some(CLOSED))
 }
 
@@ -41,10 +40,8 @@ impl JournalTail {
             inode: None,
             header: Header::FRESH,
             offset: 0,
-            length: 0,
+            file: FileState::default(),
             modified: SystemTime::now(),
-            damaged_bytes: 0,
-            is_closed: false,
             is_behind: false,
             is_replaced: false,
         }
@@ -69,11 +66,12 @@ impl JournalTail {
     fn next_bytes(&mut self, limit: u64) -> io::Result<Vec<u8>> {
         let mut file = File::open(&self.path)?;
         let metadata = file.metadata()?;
-        (self.length, self.modified) = (metadata.len(), metadata.modified()?);
+        (self.file.bytes, self.modified) = (metadata.len(), metadata.modified()?);
         self.follow_checkpoint(Header::of(&file).unwrap_or(self.header));
+        self.file.written = self.header.written(self.file.bytes);
         self.is_replaced |= *self.inode.get_or_insert(metadata.ino()) != metadata.ino()
-            || self.length < self.offset;
-        let wanted = if self.is_replaced { 0 } else { limit.min(self.length - self.offset) };
+            || self.file.bytes < self.offset;
+        let wanted = if self.is_replaced { 0 } else { limit.min(self.file.bytes - self.offset) };
         let mut bytes = Vec::with_capacity(wanted as usize);
         file.seek(SeekFrom::Start(self.offset))?;
         file.take(wanted).read_to_end(&mut bytes)?;
@@ -94,27 +92,26 @@ impl JournalTail {
     fn take(&mut self, bytes: &[u8]) -> anyhow::Result<Vec<Batch>> {
         let (mut rest, mut batches) = (bytes, Vec::new());
         if self.offset == 0 {
-            rest = Header::split(bytes, &self.path)?.1;
+            (self.header, rest) = Header::split(bytes, &self.path)?;
         }
         while rest != CLOSED {
             match chunk::split(rest) {
                 Some((payload, next)) => {
-                    let batch = Batch::without_tracks(payload)
+                    let batch = Batch::without_tracks(payload, self.header.format)
                         .with_context(|| chunk::refusal(&self.path))?
                         .0;
-                    self.damaged_bytes =
-                        self.damaged_bytes.saturating_add(batch.checkpoint.unwrap_or(0));
+                    self.file.add_damage(batch.checkpoint.unwrap_or(0));
                     batches.push(batch);
                     rest = next;
                 }
                 None => {
                     let Some(next) = after_damage(rest) else { break };
-                    self.damaged_bytes += (rest.len() - next.len()) as u64;
+                    self.file.add_damage((rest.len() - next.len()) as u64);
                     rest = next;
                 }
             }
         }
-        self.is_closed = rest == CLOSED;
+        self.file.is_closed = rest == CLOSED;
         self.offset += (bytes.len() - rest.len()) as u64;
         Ok(batches)
     }
@@ -125,7 +122,7 @@ mod tests {
     use std::fs;
     use std::io::Write;
 
-    use super::super::journal::tests::journal_of;
+    use super::super::journal_file::tests::journal_of;
     use super::*;
 
     fn chunks_read(tail: &mut JournalTail, limit: u64) -> u64 {
@@ -137,7 +134,7 @@ mod tests {
         let ((bytes, ends), mut file) = (journal_of(4), tempfile::NamedTempFile::new().unwrap());
         let mut tail = JournalTail::new(file.path().into());
         for (written, byte) in (1..).zip([&bytes[..], CLOSED].concat()) {
-            assert!(!tail.is_closed);
+            assert!(!tail.file.is_closed);
             file.write_all(&[byte]).unwrap();
             let expected = ends.iter().position(|&end| end == written).map_or(0, |n| 1 << n);
             let mut read = chunks_read(&mut tail, 16);
@@ -146,7 +143,7 @@ mod tests {
             }
             assert_eq!(read, expected, "at byte {written}");
         }
-        assert!(tail.is_closed && tail.damaged_bytes == 0);
+        assert!(tail.file.is_closed && tail.file.damaged_bytes == 0);
     }
 
     #[test]
@@ -159,7 +156,7 @@ mod tests {
         bytes[ends[2] - 1] ^= 1;
         fs::write(&file, &bytes).unwrap();
         assert_eq!(chunks_read(&mut tail, 1 << 20), 0b1000);
-        assert_eq!(tail.damaged_bytes as usize, ends[2] - ends[1]);
+        assert_eq!(tail.file.damaged_bytes as usize, ends[2] - ends[1]);
         fs::write(&file, &bytes[..ends[0]]).unwrap();
         assert!(chunks_read(&mut tail, 1 << 20) == 0 && tail.is_replaced);
     }

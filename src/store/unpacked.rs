@@ -1,7 +1,7 @@
 //! A stored file without checksums and compression, so that a fuzzer can change what it says.
 
 use super::chunk;
-use super::journal::{CLOSED, Header};
+use super::journal_file::{CLOSED, Header};
 
 /// Comes before each part of a payload.
 const PART: &[u8] = b"\xf1part";

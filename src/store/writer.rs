@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
 use super::checkpoint::checkpoint;
-use super::journal::{CLOSED, Header};
+use super::file_system::is_on_network;
+use super::journal_file::{CLOSED, Header};
 use super::privacy::staged;
 use crate::model::Readers;
 
 /// A checkpoint is due when the journal has this much, and twice the last one's size.
 const GROWTH: u64 = 8 << 20;
-/// One at the end spares the merge from adding up, which for a smaller journal takes no time.
+/// A journal of this size gets a checkpoint when it closes, which spares the merge from adding up.
 const WORTH_CLOSING: u64 = 128 << 10;
 /// These last chunks stay as they are, so that a live view reads on without starting again.
 const KEPT_CHUNKS: usize = 40;
@@ -24,10 +25,11 @@ pub struct JournalWriter {
     file: File,
     path: PathBuf,
     header: Header,
-    /// Of all that has been written whole.
+    /// The offset at which the last complete write ended.
     end: u64,
-    /// Of the last chunks.
+    /// The offsets at which the last few chunks end.
     ends: VecDeque<u64>,
+    /// The size at which the next checkpoint is made.
     due: u64,
     /// Where the checkpoint that is being made cuts the journal.
     making: Option<(u64, JoinHandle<anyhow::Result<Vec<u8>>>)>,
@@ -86,10 +88,10 @@ impl JournalWriter {
         self.file.set_len(self.end).ok();
     }
 
-    /// Synced, because a network file system otherwise keeps it on this host for a long time.
+    /// A write is synced on a network file system, which otherwise keeps it on this host for a long time.
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, self.end)?;
-        if super::is_on_network(&self.file) {
+        if is_on_network(&self.file) {
             self.file.sync_data()?;
         }
         self.end += bytes.len() as u64;
@@ -122,6 +124,7 @@ impl JournalWriter {
         let header = Header {
             end: (Header::BYTES + chunks.len()) as u64,
             covered: self.header.written(cut),
+            ..self.header
         };
         let (start, later) = (header.to_bytes(), read(&self.file, cut..self.end)?);
         let file = staged(
@@ -144,10 +147,8 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::model::{Node, NodeId, StackCounts};
-    use crate::store::{
-        Batch, Journal, JournalTail, Pulse, Step, Stretch, Times, Track, Unwritten,
-    };
+    use crate::model::{Burst, Node, NodeId, Span, StackCounts, Thinning};
+    use crate::store::{Batch, Journal, JournalTail, RawFrame, Times, Track, Unwritten};
 
     /// Flush `number` of three threads, which are on path `tick / 8 % 5` at each of its 16 ticks.
     fn flush(number: u64) -> Batch {
@@ -155,7 +156,7 @@ mod tests {
         let node = |tick: u64| NodeId((tick / 8 % 5) as u32);
         batch.host.stride = if number < 50 { 1 } else { 4 };
         batch.first_node = number as u32;
-        batch.nodes.push(Node { parent: None, label: Step::Kernel(number) });
+        batch.nodes.push(Node { parent: None, label: RawFrame::Kernel(number) });
         for thread in 0..3 {
             let (stacks, on_cpu) = (
                 StackCounts { exact: 16, ..Default::default() },
@@ -167,26 +168,13 @@ mod tests {
                 on_cpu: on_cpu.collect(),
                 ..Times::default()
             });
-            let stretch = |tick| Stretch {
-                ticks: tick..tick + 1,
-                node: node(tick),
-                phase: 1,
-                in_kernel: false,
-            };
             let stride = u64::from(batch.host.stride);
-            let pulses = ticks.clone().step_by(stride as usize).map(|tick| Pulse {
-                tick,
-                event: 0,
-                node: node(tick),
-                phase: 1,
-                weight: stride,
-            });
-            batch.tracks.push(Track::new(
-                thread,
-                batch.host.stride,
-                ticks.clone().map(stretch).collect(),
-                pulses.collect(),
-            ));
+            let thinning = Thinning::from_multiple(0, stride);
+            let span = |tick| Span { node: node(tick), phase: 1, ..Span::default() };
+            let spans = ticks.clone().filter_map(|tick| thinning.span(tick..tick + 1, span(tick)));
+            let burst = |tick| Burst { tick, node: node(tick), phase: 1, events: stride };
+            let bursts = ticks.clone().step_by(stride as usize).map(burst).collect();
+            batch.tracks.push(Track::new(thread, thinning, spans.collect(), [(0, bursts)].into()));
         }
         batch
     }
@@ -205,10 +193,7 @@ mod tests {
         writer.file.write_all_at(&chunk[..9], writer.end).unwrap();
         writer.abandon();
         let journal = Journal::read(&path).unwrap();
-        assert_eq!(
-            (journal.tallies.threads[&0].times.stacks.exact, journal.damaged_bytes),
-            (16, 0)
-        );
+        assert_eq!((journal.sums.threads[&0].stacks.exact, journal.file.damaged_bytes), (16, 0));
     }
 
     #[test]
@@ -226,7 +211,7 @@ mod tests {
         assert!(separate > 1 << 20 && later.len() < 300 << 10, "{separate} to {}", later.len());
         let bytes = [Header::FRESH.to_bytes(), first, later].concat();
         let journal = Journal::parse(&bytes, Path::new("a")).unwrap();
-        let times = &journal.tallies.threads[&1].times;
+        let times = &journal.sums.threads[&1];
         assert_eq!(times.stacks.exact, 16 * FLUSHES);
         assert_eq!(times.on_cpu.total(), (0..16 * FLUSHES).map(|tick| 1000 + tick).sum::<u64>());
     }
@@ -262,27 +247,22 @@ mod tests {
 
         let (journal, nanos) =
             (Journal::read(&path).unwrap(), (0..16 * FLUSHES).map(|tick| 1000 + tick).sum());
-        assert!(tail.read(1 << 20).unwrap().is_empty() && tail.is_closed && !tail.is_replaced);
+        assert!(tail.read(1 << 20).unwrap().is_empty() && tail.file.is_closed && !tail.is_replaced);
         assert_eq!(
-            (shrinks, followed, journal.nodes.len(), journal.damaged_bytes),
+            (shrinks, followed, journal.nodes.len(), journal.file.damaged_bytes),
             (3, nanos, FLUSHES as usize, 0)
         );
-        let own = &journal.tallies.threads[&2];
-        assert_eq!((own.times.on_cpu.total(), own.times.stacks.exact), (nanos, 16 * FLUSHES));
-        let shape = own
-            .tracks
-            .iter()
-            .flat_map(Track::stretches)
-            .map(|stretch| (stretch.ticks, stretch.node.0));
-        assert!(shape.eq((0..2 * FLUSHES).map(|run| (8 * run..8 * run + 8, (run % 5) as u32))));
-        assert_eq!(
-            own.tracks.iter().flat_map(Track::pulses).map(|pulse| pulse.weight).sum::<u64>(),
-            16 * FLUSHES
-        );
+        let own = &journal.sums.threads[&2];
+        assert_eq!((own.on_cpu.total(), own.stacks.exact), (nanos, 16 * FLUSHES));
+        let spans = own.tracks.iter().flat_map(|track| track.spans(Thinning::from_multiple(0, 1)));
+        let shape = spans.map(|span| (span.ticks(), span.node.0));
+        assert!(shape.eq((0..2 * FLUSHES as u32).map(|run| (8 * run..8 * run + 8, run % 5))));
+        let bursts = own.tracks.iter().flat_map(|track| &track.bursts[&0]);
+        assert_eq!(bursts.map(|burst| burst.events).sum::<u64>(), 16 * FLUSHES);
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 
         let bytes = fs::read(&path).unwrap();
         let cut = Journal::parse(&bytes[..bytes.len() - 20], &path).unwrap();
-        assert!(cut.damaged_bytes > 0 && cut.sampled == journal.sampled && cut.ticks == 0);
+        assert!(cut.file.damaged_bytes > 0 && cut.sampled == journal.sampled && cut.ticks == 0);
     }
 }

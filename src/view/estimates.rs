@@ -43,7 +43,8 @@ pub fn row_caveat(selected: &Selected, series: &Series, scope: Scope) -> Option<
 
 /// A sentence for each of the shown series whose rows are estimates.
 pub fn estimates(selected: &Selected, scope: Scope) -> Vec<String> {
-    let shown = [0].into_iter().chain(selected.beside(scope)).map(|index| &selected.series[index]);
+    let shown =
+        [0].into_iter().chain(selected.extra_series(scope)).map(|index| &selected.series[index]);
     let note = |series: &Series| {
         Some(format!(
             "{}: {}.",

@@ -14,7 +14,7 @@ pub mod top;
 mod units;
 
 pub use estimates::estimates;
-pub use output::{Format, Screen, Sink, path_text};
+pub use output::{Format, Output, Screen, path_text};
 pub use page::page;
 pub use svg::differential::differential_flame_graph;
 pub use svg::flame::flame_graph;
@@ -25,7 +25,7 @@ pub use text::balance::balance;
 pub use text::diagnosis::diagnosis;
 pub use text::diff::diff;
 pub use text::events::{EventRow, events};
-pub use text::list::{Entry, list};
+pub use text::list::{ListedRun, list};
 pub use text::report::report;
 pub use text::scaling::scaling;
 pub use text::summary::summary;

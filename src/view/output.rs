@@ -41,13 +41,13 @@ impl Screen {
     }
 }
 
-pub struct Sink<'a> {
+pub struct Output<'a> {
     pub out: &'a mut dyn Write,
     pub format: Format,
     pub screen: Screen,
 }
 
-impl Sink<'_> {
+impl Output<'_> {
     pub fn paragraph(&mut self, label: &str, text: &str) -> io::Result<()> {
         self.screen.paragraph(self.out, label, text)
     }

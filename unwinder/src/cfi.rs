@@ -13,7 +13,7 @@ use gimli::{
 };
 
 use crate::ElfFile;
-use crate::arch::native::{GENERAL_COUNT, LINK};
+use crate::registers::native::{GENERAL_COUNT, LINK};
 use crate::rule::{Cfa, Rule, Saved};
 
 /// This adds only the operation that marks a return address as signed. x86-64 never uses it, so the

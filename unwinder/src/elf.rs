@@ -20,7 +20,6 @@ use object::{
 };
 
 use crate::ImageAddress;
-use crate::arch::{self, InstructionSet};
 use crate::file::{FileCursor, ImageFile};
 
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -85,7 +84,7 @@ pub struct ElfFile {
     has_fixed_address: bool,
     has_data: bool,
     is_program: OnceLock<bool>,
-    instruction_set: Option<&'static dyn InstructionSet>,
+    pub(crate) machine: object::elf::Machine,
 }
 
 impl ElfFile {
@@ -147,7 +146,7 @@ impl ElfFile {
             sections = sections_from_segments(segments, endian, &cache);
         }
         let has_data = segments.iter().any(|segment| segment.p_flags(endian).contains(PF_W));
-        let instruction_set = arch::of_elf_header(header.e_machine(endian));
+        let machine = header.e_machine(endian);
         Ok(Self {
             file: ImageFile::new(file),
             length,
@@ -158,7 +157,7 @@ impl ElfFile {
             has_fixed_address: header.e_type(endian) == ET_EXEC,
             has_data,
             is_program: OnceLock::new(),
-            instruction_set,
+            machine,
         })
     }
 
@@ -230,11 +229,6 @@ impl ElfFile {
         address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
             && extent.contains(&self.entry)
             && (self.is_program() || self.has_data && !self.has_dynamic_entry(DT_NEEDED))
-    }
-
-    /// `None` for an architecture that is not supported.
-    pub(crate) fn instruction_set(&self) -> Option<&'static dyn InstructionSet> {
-        self.instruction_set
     }
 
     /// The addresses of the PLT that holds `address`.

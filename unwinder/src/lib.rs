@@ -9,18 +9,21 @@ mod elf;
 mod file;
 mod indexer;
 mod loops;
+mod registers;
 mod rule;
 mod symbols;
 mod walk;
 
 pub use address::{Frame, ImageAddress, ImageId};
+pub use arch::{Architecture, Marks, Optimisation, Width};
 pub use elf::{ContentId, ElfError, ElfFile};
 pub use indexer::{Indexer, Pending};
-pub use loops::{Architecture, Disassembled, Listing, Marks, Optimisation, Width};
+pub use loops::{Disassembled, Listing};
 pub use symbols::{
-    DebugSearch, Place, SourceFrame, SourceLoop, Spot, Symbolizer, Turn, short_name,
+    CompiledLoop, DebugSearch, ElfSymbols, FunctionName, KernelNames, Naming, Place, Region,
+    SourceFrame, SourceLoop, Surroundings, SymbolSource, short_name,
 };
 pub use walk::{
-    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, Pace, Process, Seam, Seams,
-    ThreadState, Trust, Unwinder, Walk,
+    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, Process, ReadPace, ThreadState,
+    TruncatedStacks, Truncation, Trust, Unwinder, Walk,
 };

@@ -7,7 +7,7 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian};
 
-use crate::arch::native::{GENERAL_COUNT, LINK, PC, SP, VECTOR_LENGTH};
+use crate::registers::native::{GENERAL_COUNT, LINK, PC, SP, VECTOR_LENGTH};
 
 /// Real expressions take a dozen operations. A damaged one could loop.
 const EXPRESSION_STEPS: u32 = 256;
@@ -231,7 +231,7 @@ fn evaluate(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::native::FP;
+    use crate::registers::native::FP;
 
     fn registers(sp: u64, fp: u64) -> Registers {
         let mut general = [0; GENERAL_COUNT];

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::matching::{Matcher, has_text_of_build};
-use super::named::Named;
+use super::named::NamedRun;
 use crate::analysis::query::selected::Selected;
-use crate::model::{Exit, FileId, Origin};
+use crate::model::{Exit, FileId, Function, Origin};
 
 /// Nearly all programs have these functions, so sharing them does not make two programs the same.
 const COMMON_FUNCTIONS: [&str; 3] = ["_start", "main", "MAIN__"];
@@ -32,16 +32,12 @@ fn program(selected: &Selected) -> String {
 
 fn own_functions<'a>(selected: &Selected<'a>) -> BTreeSet<&'a str> {
     let own = selected.code.functions.iter().filter(|function| function.origin == Origin::Program);
-    let names = own.filter_map(|function| function.name.split(" [omp ").next());
-    names
-        .filter(|name| {
-            !COMMON_FUNCTIONS.contains(name) && !name.ends_with("@plt") && !name.contains("+0x")
-        })
-        .collect()
+    let names = own.filter(|function| function.has_source_name()).map(Function::host_name);
+    names.filter(|name| !COMMON_FUNCTIONS.contains(name)).collect()
 }
 
 /// Returns a warning if `fact` is not the same for all runs.
-fn differing(runs: &[Named], what: &str, fact: impl Fn(&Selected) -> String) -> Option<String> {
+fn differing(runs: &[NamedRun], what: &str, fact: impl Fn(&Selected) -> String) -> Option<String> {
     let first = fact(&runs[0].selected);
     let (name, other) =
         runs[1..].iter().map(|run| (&run.name, fact(&run.selected))).find(|run| run.1 != first)?;
@@ -50,9 +46,9 @@ fn differing(runs: &[Named], what: &str, fact: impl Fn(&Selected) -> String) -> 
 
 /// Returns a warning if the program was rebuilt and the lines of one of its files cannot be
 /// followed.
-fn untraceable_files(run: &Named, last: &Named) -> Option<String> {
+fn untraceable_files(run: &NamedRun, last: &NamedRun) -> Option<String> {
     let (from, to) = (run.selected.code, last.selected.code);
-    let builds = |run: &Named| {
+    let builds = |run: &NamedRun| {
         let machine = &run.selected.code.machine;
         let listed = machine.routines.iter().filter(|routine| routine.compiler.is_some());
         listed
@@ -80,9 +76,9 @@ fn untraceable_files(run: &Named, last: &Named) -> Option<String> {
 }
 
 /// With `counts_workers`, the runs should also have the same number of ranks.
-pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
+pub fn caveats(runs: &[NamedRun], counts_workers: bool) -> Vec<String> {
     let mut caveats = Vec::new();
-    for Named { name, selected } in runs {
+    for NamedRun { name, selected } in runs {
         let run = &selected.profile.run;
         if !run.finished {
             caveats.push(format!("{name} did not finish, or a journal of it is missing or damaged, so it is only part of a run."));
@@ -105,9 +101,7 @@ pub fn caveats(runs: &[Named], counts_workers: bool) -> Vec<String> {
     caveats.extend(differing(runs, "symbols", |selected| {
         let own =
             selected.code.functions.iter().filter(|function| function.origin == Origin::Program);
-        let has_names = own
-            .clone()
-            .any(|function| !function.name.contains("+0x") && !function.name.ends_with("@plt"));
+        let has_names = own.clone().any(Function::has_source_name);
         if has_names || own.count() == 0 {
             "the names of its functions"
         } else {

@@ -13,7 +13,7 @@ use similar::{Algorithm, DiffOp, capture_diff_slices_deadline, get_diff_ratio};
 
 use crate::analysis::query::ranking::{By, Row, Subject};
 use crate::analysis::query::selected::Selected;
-use crate::model::{Code, Extent, FileId, FunctionId, Id, SourceFile, SourceLine};
+use crate::model::{Code, Extent, FileId, FunctionId, Id, Region, SourceFile, SourceLine};
 
 /// Files that have little in common get a coarser comparison after this long.
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -118,11 +118,10 @@ pub struct Matcher<'a> {
 
 /// Maps each function's name to its file.
 fn files_of_functions(code: &Code) -> FxHashMap<&str, FileId> {
-    let placed = code
-        .locations
-        .iter()
-        .filter_map(|location| Some((&code.function(location.function).name, location.line?.file)));
-    placed.map(|(name, file)| (name.split(" [omp ").next().unwrap_or(name), file)).collect()
+    let placed = code.locations.iter().filter_map(|location| {
+        Some((code.function(location.function).host_name(), location.line?.file))
+    });
+    placed.collect()
 }
 
 /// Matches each file of `from` with the file of the same name whose path shares the longest ending.
@@ -186,16 +185,16 @@ impl<'a> Matcher<'a> {
     /// The name that a function of `from` has in `to`. It differs only for an OpenMP region, whose
     /// name includes a line number.
     pub fn function(&mut self, id: FunctionId) -> String {
-        let name = &self.from.function(id).name;
+        let function = self.from.function(id);
         let mut moved = || {
-            let (host, place) = name.strip_suffix(']')?.rsplit_once(" [omp ")?;
-            let (file, number) = place.rsplit_once(':')?;
+            let Region { host, directive } = function.region()?;
+            let (file, number) = directive.as_ref()?;
             let file =
                 FileId::from_index(self.from.files.iter().position(|known| known.name() == file)?);
-            let line = self.line(SourceLine { file, number: number.parse().ok()? })?;
-            Some(format!("{host} [omp {}]", self.to.line_name(line)))
+            let line = self.line(SourceLine { file, number: *number })?;
+            Some(Region::name(host, &self.to.line_name(line)))
         };
-        moved().unwrap_or_else(|| name.clone())
+        moved().unwrap_or_else(|| function.name.clone())
     }
 
     fn line_key(&mut self, line: SourceLine, tail: &str) -> Key {

@@ -16,5 +16,5 @@ mod tests;
 pub use caveats::caveats;
 pub use diff::{Change, ChangedBranch, FALSE_ALARMS, changed_calls, diff};
 pub use matching::Key;
-pub use named::Named;
-pub use scaling::{Growth, Load, Scaling, Step, growth, scaling};
+pub use named::NamedRun;
+pub use scaling::{Growth, Load, Scaling, ScalingRun, growth, scaling};

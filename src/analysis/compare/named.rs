@@ -2,7 +2,7 @@
 
 use crate::analysis::query::selected::Selected;
 
-pub struct Named<'a> {
+pub struct NamedRun<'a> {
     pub name: String,
     pub selected: Selected<'a>,
 }

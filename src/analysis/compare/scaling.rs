@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 
 use super::join::join_rows;
 use super::matching::Key;
-use super::named::Named;
+use super::named::NamedRun;
 use crate::analysis::diagnose::extent;
 use crate::analysis::query::metrics::Metric;
 use crate::analysis::query::ranking::By;
@@ -27,8 +27,8 @@ pub enum Load {
     Tagged(String),
 }
 
-pub struct Step<'a> {
-    pub run: &'a Named<'a>,
+pub struct ScalingRun<'a> {
+    pub run: &'a NamedRun<'a>,
     pub ranks: usize,
     pub workers: usize,
     pub size: Option<f64>,
@@ -42,7 +42,7 @@ pub struct Step<'a> {
 pub struct Scaling<'a> {
     pub load: Load,
     /// The runs, sorted by their workers and then by size.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<ScalingRun<'a>>,
 }
 
 pub struct Growth {
@@ -55,7 +55,7 @@ pub struct Growth {
     pub excess: f64,
 }
 
-fn size_of(run: &Named, key: &str) -> anyhow::Result<f64> {
+fn size_of(run: &NamedRun, key: &str) -> anyhow::Result<f64> {
     let (name, notes) = (&run.name, &run.selected.profile.run.notes);
     let value = notes.tags.get(key).with_context(|| {
         format!("{name} has no tag `{key}`. Add it with `hpcrun-rs tag {name} {key}=NUMBER`.")
@@ -67,8 +67,8 @@ fn size_of(run: &Named, key: &str) -> anyhow::Result<f64> {
     size.with_context(|| format!("the tag {key}={value} of {name} is no size. Give it a number above 0, or a product such as 64x64."))
 }
 
-pub fn scaling<'a>(runs: &'a [Named<'a>], load: Load) -> anyhow::Result<Scaling<'a>> {
-    let step = |run: &'a Named<'a>| {
+pub fn scaling<'a>(runs: &'a [NamedRun<'a>], load: Load) -> anyhow::Result<Scaling<'a>> {
+    let step = |run: &'a NamedRun<'a>| {
         let (ranks, workers, seconds) = extent(&run.selected);
         ensure!(
             workers > 0 && seconds > 0.0,
@@ -76,13 +76,22 @@ pub fn scaling<'a>(runs: &'a [Named<'a>], load: Load) -> anyhow::Result<Scaling<
             run.name
         );
         let size = if let Load::Tagged(key) = &load { Some(size_of(run, key)?) } else { None };
-        Ok(Step { run, ranks, workers, size, seconds, load: 1.0, speedup: 1.0, efficiency: 1.0 })
+        Ok(ScalingRun {
+            run,
+            ranks,
+            workers,
+            size,
+            seconds,
+            load: 1.0,
+            speedup: 1.0,
+            efficiency: 1.0,
+        })
     };
     let mut steps = runs.iter().map(step).collect::<anyhow::Result<Vec<_>>>()?;
     steps.sort_by(|a, b| {
         a.workers.cmp(&b.workers).then(a.size.unwrap_or(0.0).total_cmp(&b.size.unwrap_or(0.0)))
     });
-    let Step { workers, size, seconds, .. } = steps[0];
+    let ScalingRun { workers, size, seconds, .. } = steps[0];
     for step in &mut steps {
         let more_workers = step.workers as f64 / workers as f64;
         let unsized_load = if load == Load::ByWorker { more_workers } else { 1.0 };
@@ -102,7 +111,7 @@ pub fn growth(Scaling { steps, .. }: &Scaling, by: By) -> Vec<Growth> {
     });
     // A thread has no wall time before it starts, as during a serial beginning, or after it ends.
     // That lost time gets a row of its own.
-    let absent = |step: &Step| {
+    let absent = |step: &ScalingRun| {
         ((1e9 * step.seconds * step.workers as f64) as u64)
             .saturating_sub(step.run.selected.total())
     };

@@ -98,8 +98,9 @@ fn excess_is_judged_against_the_load() {
         timed(4, &[("main shared", 100), ("main copied", 100)], "2 X 10"),
         timed(1, &[("main shared", 400), ("main copied", 100)], "10"),
     ];
-    let runs =
-        profiles.each_ref().map(|profile| Named { name: String::new(), selected: select(profile) });
+    let runs = profiles
+        .each_ref()
+        .map(|profile| NamedRun { name: String::new(), selected: select(profile) });
     for (load, speedup, excess) in [
         (Load::Fixed, 2.5, Some(300)),
         (Load::Tagged("n".into()), 5.0, Some(200)),

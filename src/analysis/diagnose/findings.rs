@@ -2,7 +2,7 @@
 
 use super::sums::Sums;
 use super::worker_timelines::{Job, Site, SiteId, WorkerId};
-use crate::model::{Remark, ranges};
+use crate::model::{StoredFinding, ranges};
 
 /// A finding needs this share of the workers' time. Equal cores differ by a few percent from moment
 /// to moment, which is no fault.
@@ -21,8 +21,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn remark(&self) -> Remark {
-        Remark { kind: self.kind.into(), seconds: self.seconds, text: self.text.clone() }
+    pub fn remark(&self) -> StoredFinding {
+        StoredFinding { kind: self.kind.into(), seconds: self.seconds, text: self.text.clone() }
     }
 }
 

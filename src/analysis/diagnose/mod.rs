@@ -24,5 +24,5 @@ mod tests;
 
 pub use efficiency::Efficiency;
 pub use findings::Finding;
-pub use verdict::{Cause, Diagnosis, Verdict, diagnose, remarks};
+pub use verdict::{Cause, Diagnosis, Verdict, diagnose, summary_findings};
 pub use worker_timelines::extent;

@@ -9,10 +9,10 @@ use super::rules::machine_code;
 use super::sums::Sums;
 use super::waiting::Waiting;
 use super::worker_timelines::{Activity, Job, Site, SiteId};
-use crate::analysis::query::category::Detail;
 use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
-use crate::model::{Id, Rank, Remark};
+use crate::classify::Detail;
+use crate::model::{Id, Rank, StoredFinding};
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
@@ -221,7 +221,7 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
 }
 
 /// The findings for the summary: the stored ones if they apply, and none for part of a run.
-pub fn remarks(selected: &Selected) -> Vec<Remark> {
+pub fn summary_findings(selected: &Selected) -> Vec<StoredFinding> {
     let findings =
         || diagnose(selected, None).verdict.map(|verdict| verdict.findings).unwrap_or_default();
     match &selected.profile.findings {

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use super::blame::{Blame, Delay, Participant, Status};
 use super::sums::Sums;
 use super::worker_timelines::{Activity, Job, RankTimelines, SiteId, TickState, WorkerId};
-use crate::analysis::query::category::Detail;
+use crate::classify::Detail;
 
 /// All amounts are in ticks, summed over workers.
 #[derive(Default)]

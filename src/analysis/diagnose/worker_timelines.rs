@@ -6,10 +6,11 @@
 
 use hpcrun_unwinder::short_name;
 
-use crate::analysis::query::category::{Category, Class, Detail, State};
+use crate::analysis::query::category::{Category, Class, State};
 use crate::analysis::query::metrics::Metric;
 use crate::analysis::query::selected::Selected;
 use crate::analysis::query::source_lines::attribute_lines;
+use crate::classify::Detail;
 use crate::model::{Code, FunctionId, HostId, Id, Interner, Rank, SourceLine, Thread};
 
 /// A place in the code, as in the table of lines.

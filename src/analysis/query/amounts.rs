@@ -26,7 +26,7 @@ pub fn main_amount(amounts: &Amounts) -> Amount {
 
 impl Selected<'_> {
     /// Whether rows of this scope can have a value in the series with this index.
-    pub fn serves(&self, series: usize, scope: Scope) -> bool {
+    pub fn has_values(&self, series: usize, scope: Scope) -> bool {
         let counter = self.series[series].metric.counter(self.profile);
         scope == Scope::Threads && self.has_whole_threads
             || counter.is_none_or(|counter| counter.is_sampled)
@@ -34,10 +34,10 @@ impl Selected<'_> {
 
     /// The indices of the series to show beside the main one: those that the user chose, or else
     /// all counters.
-    pub fn beside(&self, scope: Scope) -> Vec<usize> {
+    pub fn extra_series(&self, scope: Scope) -> Vec<usize> {
         let is_shown = |&index: &usize| match (&self.series[0], &self.series[index]) {
             (first, series) if first.is_chosen => series.is_chosen,
-            (_, series) => !series.metric.is_time() && self.serves(index, scope),
+            (_, series) => !series.metric.is_time() && self.has_values(index, scope),
         };
         (1..self.series.len()).filter(is_shown).collect()
     }

@@ -34,12 +34,11 @@ pub struct AnnotatedFile<'a> {
 /// For each function, whether it is one of `functions` or an OpenMP region of one. `None` selects
 /// all.
 pub fn with_regions(code: &Code, functions: Option<&[FunctionId]>) -> Vec<bool> {
-    let hosts =
-        functions.into_iter().flatten().map(|&id| format!("{} [omp ", code.function(id).name));
+    let hosts = functions.into_iter().flatten().map(|&id| &code.function(id).name);
     let hosts: Vec<_> = hosts.collect();
     let is_wanted = |(index, function): (usize, &Function)| {
         functions.is_none_or(|wanted| wanted.contains(&FunctionId::from_index(index)))
-            || hosts.iter().any(|host| function.name.starts_with(host))
+            || function.region().is_some_and(|region| hosts.contains(&&region.host))
     };
     code.functions.iter().enumerate().map(is_wanted).collect()
 }
@@ -57,7 +56,7 @@ pub fn annotate<'a>(
         chosen => chosen,
     };
     let is_wanted = with_regions(code, functions.as_deref());
-    let sums = amounts_by(selected, &selected.beside(Scope::Code), |index| {
+    let sums = amounts_by(selected, &selected.extra_series(Scope::Code), |index| {
         let Attribution { line, function, .. } = attributions[index]?;
         let is_in_file = files.as_ref().is_none_or(|files| files.contains(&line.file));
         (is_wanted[function.index()] && is_in_file).then_some(line)

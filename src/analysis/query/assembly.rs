@@ -1,4 +1,4 @@
-//! Machine code with the cost of each instruction.
+//! MachineCode code with the cost of each instruction.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use super::selected::Selected;
 use super::tree_sums::sum_by;
 use crate::model::{FileId, FunctionId, Id, Routine, RoutineId};
 
-pub struct Instruction<'a> {
+pub struct AnnotatedInstruction<'a> {
     pub code: Disassembled<'a>,
     /// The path and number of the instruction's source line, and the file's id if the profile has
     /// one.
@@ -22,7 +22,7 @@ pub struct Instruction<'a> {
 
 pub struct AnnotatedRoutine<'a> {
     pub routine: &'a Routine,
-    pub instructions: Vec<Instruction<'a>>,
+    pub instructions: Vec<AnnotatedInstruction<'a>>,
 }
 
 /// A routine's amounts in each series, by the offset of the instruction.
@@ -38,14 +38,15 @@ fn costs(selected: &Selected) -> BTreeMap<RoutineId, Costs> {
                     [position];
             (amount.own, amount.total) = (amount.own + own, amount.total + total);
         };
-        let instruction = |index: usize| selected.code.location(nodes[index].label).spot?.routine;
+        let instruction =
+            |index: usize| selected.code.location(nodes[index].label).instruction?.routine;
         sum_by(nodes, &series.by_path, instruction)
             .into_iter()
             .for_each(|(at, sum)| add(at, 0, sum.total));
         for (placed, &cost) in
             selected.placed.iter().zip(&series.by_path).filter(|path| *path.1 > 0)
         {
-            placed.and_then(|placed| placed.spot?.routine).inspect(|&at| add(at, cost, 0));
+            placed.and_then(|placed| placed.instruction?.routine).inspect(|&at| add(at, cost, 0));
         }
     }
     costs
@@ -71,7 +72,8 @@ pub fn annotate_assembly<'a>(
             is_inside
                 || is_wanted[location.function.index()] && files.as_ref().is_none_or(is_in_file),
         );
-        if let Some((routine, _)) = location.spot.and_then(|spot| spot.routine) {
+        if let Some((routine, _)) = location.instruction.and_then(|instruction| instruction.routine)
+        {
             is_chosen[routine.index()] |= in_frame[in_frame.len() - 1];
         }
     }
@@ -109,7 +111,7 @@ pub fn annotate_assembly<'a>(
                 Some(id) => (code.file(id).path.as_str(), number, Some(id)),
                 None => (listing.files[file].as_str(), number, None),
             });
-            Some(Instruction { code: own, line, amounts })
+            Some(AnnotatedInstruction { code: own, line, amounts })
         });
         Some(AnnotatedRoutine { routine, instructions: instructions.collect() })
     });
@@ -119,7 +121,7 @@ pub fn annotate_assembly<'a>(
     )
 }
 
-impl Instruction<'_> {
+impl AnnotatedInstruction<'_> {
     pub fn main(&self) -> Amount {
         main_amount(&self.amounts)
     }

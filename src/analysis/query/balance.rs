@@ -23,7 +23,7 @@ pub struct Spread {
 pub struct Balance {
     pub across: Split,
     /// The number of ranks or threads that are compared.
-    pub parties: usize,
+    pub participants: usize,
     /// The rows whose maximum is furthest above their mean come first.
     pub rows: Vec<Spread>,
 }
@@ -80,7 +80,7 @@ pub fn balance(selected: &Selected, by: By, across: Option<Split>) -> anyhow::Re
     };
     let mut rows: Vec<_> = rank_by(selected, by).into_iter().filter_map(spread).collect();
     rows.sort_by_key(|spread| Reverse(spread.max - spread.mean));
-    Ok(Balance { across, parties: participants.len(), rows })
+    Ok(Balance { across, participants: participants.len(), rows })
 }
 
 #[cfg(test)]

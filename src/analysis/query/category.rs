@@ -5,10 +5,7 @@
 //! down to its leaves. Only a call back into the user's code makes a path work again, except under
 //! MPI. Whether the thread was on a CPU is kept apart, in `State`.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
+use crate::classify::{self, Detail, Property};
 use crate::model::{Function, Id, Marker, Origin, Profile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,21 +19,6 @@ pub enum Category {
     Runnable,
     Kernel,
     Unsampled,
-}
-
-/// A part of a category.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Detail {
-    PointToPoint,
-    Collective,
-    OneSided,
-    FileAccess,
-    StartUp,
-    Barrier,
-    Lock,
-    Idle,
-    Spinning,
-    Other,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -80,113 +62,27 @@ impl Category {
     }
 }
 
-impl Detail {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::PointToPoint => "point-to-point",
-            Self::Collective => "collective",
-            Self::OneSided => "one-sided",
-            Self::FileAccess => "io",
-            Self::StartUp => "start-up",
-            Self::Barrier => "barrier",
-            Self::Lock => "lock",
-            Self::Idle => "idle",
-            Self::Spinning => "spinning",
-            Self::Other => "other",
-        }
-    }
-}
-
-/// The first pattern that matches decides.
-struct Rules(Vec<(Regex, Detail)>);
-
-impl Rules {
-    fn new(rules: &[(&str, Detail)]) -> Self {
-        Self(
-            rules
-                .iter()
-                .map(|&(text, detail)| (Regex::new(text).expect("it is fixed"), detail))
-                .collect(),
-        )
-    }
-
-    fn detail(&self, name: &str) -> Option<Detail> {
-        self.0.iter().find(|(pattern, _)| pattern.is_match(name)).map(|rule| rule.1)
-    }
-}
-
-static MPI: LazyLock<Rules> = LazyLock::new(|| {
-    Rules::new(&[
-        ("^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$", Detail::StartUp),
-        ("^MPI_File_", Detail::FileAccess),
-        (
-            "^MPI_(Win_|R?(?i:put|get|accumulate|get_accumulate)(_c)?$|Fetch_and_op|Compare_and_swap)",
-            Detail::OneSided,
-        ),
-        ("(?i)^MPI_Reduce_local", Detail::Other),
-        ("(?i)barrier|bcast|gather|scatter|alltoall|reduce|scan", Detail::Collective),
-        (
-            "^MPI_(Comm_(i?dup|split|create|spawn)|(Cart|Graph|Dist_graph|Intercomm)_(create|sub|merge))",
-            Detail::Collective,
-        ),
-        (
-            "(?i)send|recv|probe|^MPI_(Wait|Test|Start|Pready|Parrived|Request_get)",
-            Detail::PointToPoint,
-        ),
-    ])
-});
-static OPENMP: LazyLock<Rules> = LazyLock::new(|| {
-    Rules::new(&[
-        ("critical|_lock|atomic|ordered|doacross", Detail::Lock),
-        (r"barrier|parallel|fork|teams|_end|taskwait|taskgroup|reduce|copy|\+0x", Detail::Barrier),
-    ])
-});
-/// The functions of libc and of the C++ and Fortran runtimes.
-static LIBC: LazyLock<Rules> = LazyLock::new(|| {
-    let system = "p?(read|write)v?(64)?2?|open(at)?(64)?|creat|close|f(data)?sync|[fl]?(x?stat)(at)?(64)?|\
-                  f?truncate(64)?|unlink|rename|mkdir|lseek(64)?|sendfile|(posix_)?fallocate(64)?";
-    let stdio = "f(open|close|read|write|flush|seeko?|puts|gets|putc|getc)(64)?|puts|putc(har)?|getc(har)?|\
-                 getline|getdelim|v?[fd]?printf|(isoc[0-9]+_)?v?f?scanf";
-    let fortran = "_gfortran_(st_(read|write|open|close|flush|rewind)|transfer_|flush)|for_(read|write|open|close)";
-    let cpp = "std::(__1::)?(basic_)?(filebuf|[io]?fstream|__basic_file)|stdio_sync_filebuf|std::(endl|flush)";
-    let io = format!(
-        "^_*(libc_|IO_(new_)?)?({system}|{stdio})(_chk|_unlocked|_nocancel)?$|^({fortran})|{cpp}"
-    );
-    Rules::new(&[
-        (&io, Detail::FileAccess),
-        ("^_*(sched_yield|pthread_spin_lock)$", Detail::Spinning),
-    ])
-});
-const IO_LIBRARIES: [&str; 5] = ["libhdf5", "libnetcdf", "libpnetcdf", "libadios", "libcgns"];
-
-/// What a function's name and origin say about it. This is worked out once for each function.
+/// What the table of `classify` says about a function. This is worked out once for each function.
 #[derive(Clone, Copy)]
 struct Meaning {
     origin: Origin,
     detail: Option<Detail>,
     is_mpi_entry: bool,
+    is_mpi_init: bool,
     is_region: bool,
     marker: Option<Marker>,
 }
 
 fn meaning(function: &Function, module: &str) -> Meaning {
-    let (name, origin) = (function.name.as_str(), function.origin);
-    let markers = [Marker::Blocked, Marker::Runnable, Marker::Unsampled, Marker::OpenMpIdle];
-    let marker = markers.into_iter().find(|&marker| function.is(marker));
-    let is_mpi_entry = origin == Origin::Mpi && name.starts_with("MPI_");
-    let detail = match origin {
-        _ if marker == Some(Marker::OpenMpIdle) => Some(Detail::Idle),
-        Origin::Mpi if is_mpi_entry => MPI.detail(name),
-        Origin::OpenMp => OPENMP.detail(name),
-        Origin::Libc => LIBC.detail(name),
-        Origin::Library => {
-            IO_LIBRARIES.iter().any(|stem| module.starts_with(stem)).then_some(Detail::FileAccess)
-        }
-        _ => None,
-    };
-    let is_fork =
-        origin == Origin::OpenMp && ["parallel", "fork"].iter().any(|part| name.contains(part));
-    Meaning { origin, detail, is_mpi_entry, is_region: is_fork || name.contains("[omp "), marker }
+    let is = |property| classify::function_is(function, property);
+    Meaning {
+        origin: function.origin,
+        detail: classify::detail(function, module),
+        is_mpi_entry: is(Property::MpiInterface),
+        is_mpi_init: is(Property::MpiInit),
+        is_region: is(Property::Fork) || function.region().is_some(),
+        marker: function.marker(),
+    }
 }
 
 impl Class {
@@ -201,7 +97,7 @@ impl Class {
     }
 
     /// The class of this path with a call of `callee` added.
-    fn calling(mut self, callee: Meaning, name: &str) -> Self {
+    fn calling(mut self, callee: Meaning) -> Self {
         let set = |class: Self, purpose, detail| Self { purpose, detail, ..class };
         let is_entry =
             self.entered.is_none() || !self.has_user && self.entered == Some(Origin::Libc);
@@ -216,7 +112,7 @@ impl Class {
             // Everything under an MPI entry point is MPI time, its callbacks too.
             _ if self.purpose == Category::Mpi && self.detail != Some(Detail::Other) => self,
             (_, Origin::Mpi) if callee.is_mpi_entry || is_entry => {
-                self.is_starting = name.starts_with("MPI_Init");
+                self.is_starting = callee.is_mpi_init;
                 set(self, Category::Mpi, callee.detail.or(Some(Detail::Other)))
             }
             _ if self.purpose == Category::Mpi => self,
@@ -254,7 +150,7 @@ pub fn classify(profile: &Profile) -> Vec<Class> {
     for node in &profile.nodes {
         let above = node.parent.map(|parent| classes[parent.index()]).unwrap_or_default();
         let function = code.location(node.label).function;
-        classes.push(above.calling(meanings[function.index()], &code.function(function).name));
+        classes.push(above.calling(meanings[function.index()]));
     }
     classes
 }

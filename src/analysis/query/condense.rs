@@ -14,7 +14,7 @@ use super::category::{Category, State};
 use super::loops::Nests;
 use super::metrics::Metric;
 use super::selected::Selected;
-use crate::model::{Id, Interner, Node, NodeId, Thread, Turn};
+use crate::model::{Id, Interner, LoopCopy, Node, NodeId, Thread};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -51,7 +51,7 @@ pub struct Lane<'a> {
 
 pub struct Condensed<'a> {
     pub leaves: Vec<Leaf>,
-    pub nests: Vec<Node<Turn>>,
+    pub nests: Vec<Node<LoopCopy>>,
     /// The indices of the series that are counters with call paths.
     pub counters: Vec<usize>,
     pub lanes: Vec<Lane<'a>>,
@@ -123,7 +123,7 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
         let series = &selected.series[index];
         !series.metric.is_time()
             && series.coverage.counted_threads > 0
-            && selected.serves(index, Scope::Code)
+            && selected.has_values(index, Scope::Code)
     };
     let counters: Vec<_> = (0..selected.series.len()).filter(has_paths).collect();
     let metrics = || counters.iter().map(|&index| selected.series[index].metric);
@@ -178,7 +178,7 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
                 for burst in lane.threads.iter().flat_map(|thread| {
                     selected.bursts(index, thread, selected.window.ticks.clone())
                 }) {
-                    let tick = burst.tick / stride / burst_ticks * burst_ticks;
+                    let tick = burst.tick as u32 / stride / burst_ticks * burst_ticks;
                     leaf_of[burst.node.index()]
                         .inspect(|&leaf| *sums.entry((tick, leaf)).or_default() += burst.events);
                 }

@@ -10,13 +10,11 @@
 
 use regex::Regex;
 
+use crate::classify::{self, Property};
 use crate::model::{
-    CallTree, Function, Id, LocationId, Marker, ModuleId, Node, NodeId, Origin, Profile, Spot,
+    CallTree, Function, Id, Instruction, LocationId, Marker, ModuleId, Node, NodeId, Origin,
+    Profile,
 };
-
-/// A statically linked MPI is in the program's own module. These prefixes tell its functions from
-/// the program's callbacks.
-const LINKED_IN_MPI: [&str; 7] = ["MPIR_", "MPID", "MPIC_", "MPL_", "ompi_", "opal_", "mca_"];
 
 /// Where a path of the profile is shown.
 #[derive(Clone, Copy)]
@@ -25,7 +23,7 @@ pub struct Placed {
     /// The code that the time counts for. A `memcpy` inside MPI counts for MPI.
     pub owner: Origin,
     /// The instruction that was sampled, if it is in the user's code.
-    pub spot: Option<Spot>,
+    pub instruction: Option<Instruction>,
 }
 
 /// What is known at the end of a path.
@@ -38,7 +36,7 @@ struct PathState {
     /// The module of the last frame that is the user's.
     user_module: Option<ModuleId>,
     is_in_focus: bool,
-    spot: Option<Spot>,
+    instruction: Option<Instruction>,
     /// The last real frame is hidden, and so is every frame that was inlined into it so far.
     is_hidden: bool,
 }
@@ -49,17 +47,15 @@ impl PathState {
         let Some(inside) = self.inside else { return false };
         // Below `start_thread` or `__libc_start_main`, nothing of the user's has called libc.
         let is_thread_start = inside == Origin::Libc && self.user_module.is_none();
+        let is = |property| classify::function_is(function, property);
         match function.origin {
             Origin::Marker => false,
-            Origin::Program => {
-                inside == Origin::Mpi
-                    && LINKED_IN_MPI.iter().any(|prefix| function.name.starts_with(prefix))
-            }
+            Origin::Program => inside == Origin::Mpi && is(Property::LinkedInMpi),
             // MPI brings many libraries of its own.
             Origin::Library => inside == Origin::Mpi && function.module != self.user_module,
             Origin::Kernel => inside != Origin::Libc,
             Origin::Libc => true,
-            Origin::Mpi if inside != Origin::Mpi && function.name.starts_with("MPI_") => false,
+            Origin::Mpi if inside != Origin::Mpi && is(Property::MpiInterface) => false,
             Origin::Mpi | Origin::OpenMp => !is_thread_start,
         }
     }
@@ -89,7 +85,7 @@ pub fn fold(
         let is_uncertain = function.is(Marker::UncertainCaller);
         state.is_hidden = is_hidden && (state.is_hidden || !location.is_inlined);
         if !state.is_hidden && !function.is_state() {
-            state.spot = location.spot.filter(|_| !is_folded);
+            state.instruction = location.instruction.filter(|_| !is_folded);
         }
         if !is_folded && !is_uncertain {
             state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
@@ -117,7 +113,7 @@ pub fn fold(
         state.is_in_focus.then_some(Placed {
             node,
             owner: state.owner.unwrap_or(Origin::Marker),
-            spot: state.spot,
+            instruction: state.instruction,
         })
     });
     let placed = placed.collect();

@@ -10,9 +10,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::category::{Category, Class, Detail, State};
+use super::category::{Category, Class, State};
 use super::selected::{Selected, Split};
 use super::source_lines::attribute_lines;
+use crate::classify::Detail;
 use crate::model::{FunctionId, Id, NodeId, Origin, SourceLine, Thread};
 
 /// The longest stay that is reported, in seconds. A live profile remembers little more.
@@ -23,13 +24,13 @@ const STEADY: f64 = 0.95;
 const ENDED_AFTER: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Doing {
+pub enum Occupation {
     Computing,
     Io,
     Spinning,
     Blocked,
     /// Its host has stopped writing, so it may have moved on.
-    Unheard,
+    Silent,
     Ended,
     /// No sample of the thread has arrived lately, or ever.
     Unknown,
@@ -46,10 +47,10 @@ pub enum Stay {
 /// program's line.
 type CodeLocation = (FunctionId, Option<SourceLine>);
 
-pub struct Group {
+pub struct HangGroup {
     /// The numbers of the ranks, or of a single rank's threads, in ascending order.
     pub members: Vec<u32>,
-    pub doing: Doing,
+    pub occupation: Occupation,
     pub place: Option<CodeLocation>,
     /// The shortest stay of any member.
     pub stay: Stay,
@@ -65,13 +66,13 @@ struct Observation {
     node: NodeId,
 }
 
-fn doing(class: &Class) -> Doing {
+fn occupation(class: &Class) -> Occupation {
     match class.purpose {
-        _ if class.state == State::Blocked => Doing::Blocked,
-        Category::Mpi | Category::OpenMp => Doing::Spinning,
-        _ if class.detail == Some(Detail::Spinning) => Doing::Spinning,
-        Category::Io => Doing::Io,
-        _ => Doing::Computing,
+        _ if class.state == State::Blocked => Occupation::Blocked,
+        Category::Mpi | Category::OpenMp => Occupation::Spinning,
+        _ if class.detail == Some(Detail::Spinning) => Occupation::Spinning,
+        Category::Io => Occupation::Io,
+        _ => Occupation::Computing,
     }
 }
 
@@ -93,7 +94,7 @@ impl<'a> Locator<'a> {
             let node = selected.without_state(placed.as_ref()?.node).index();
             let leaf = code.location(selected.nodes[node].label).function;
             let place = match attributions[node] {
-                Some(attribution) if doing(class) == Doing::Computing => {
+                Some(attribution) if occupation(class) == Occupation::Computing => {
                     (attribution.function, None)
                 }
                 Some(attribution) if matches!(class.purpose, Category::Mpi | Category::OpenMp) => {
@@ -185,17 +186,17 @@ impl<'a> Locator<'a> {
 /// Groups the ranks by place, the largest group first. A rank is where its first live worker is. If
 /// there is only one rank, its threads are grouped. `silent` names the hosts that have stopped
 /// writing.
-pub fn whereabouts(selected: &Selected, silent: &[&str]) -> (Split, Vec<Group>) {
+pub fn hang_groups(selected: &Selected, silent: &[&str]) -> (Split, Vec<HangGroup>) {
     let (profile, mut locator) = (selected.profile, Locator::new(selected));
     let is_everything = selected.threads.len() == profile.threads.len();
     let missing = if is_everything { &profile.run.missing_ranks[..] } else { &[] };
     let ranks: Vec<_> = selected.threads.chunk_by(|a, b| a.rank == b.rank).collect();
     let across = if ranks.len() == 1 && missing.is_empty() { Split::Thread } else { Split::Rank };
     let is_at_end = selected.window.ticks.end == profile.grid.ticks;
-    let mut groups = BTreeMap::<(Doing, Option<CodeLocation>), Group>::new();
-    let mut join = |member: u32, doing, place, stay, stack: &dyn Fn() -> Vec<CodeLocation>| {
-        let new = || Group { members: Vec::new(), doing, place, stay, stack: stack() };
-        let group = groups.entry((doing, place)).or_insert_with(new);
+    let mut groups = BTreeMap::<(Occupation, Option<CodeLocation>), HangGroup>::new();
+    let mut join = |member: u32, occupation, place, stay, stack: &dyn Fn() -> Vec<CodeLocation>| {
+        let new = || HangGroup { members: Vec::new(), occupation, place, stay, stack: stack() };
+        let group = groups.entry((occupation, place)).or_insert_with(new);
         group.members.push(member);
         group.stay = if stay < group.stay { stay } else { group.stay };
     };
@@ -231,22 +232,27 @@ pub fn whereabouts(selected: &Selected, silent: &[&str]) -> (Split, Vec<Group>) 
                 .filter(|_| !has_ended && !is_stale)
                 .and_then(|end| Some((end, locator.observe(thread, end)?)));
             let Some((end, now)) = seen else {
-                let doing = if has_ended || end.is_none() && latest > 0 {
-                    Doing::Ended
+                let occupation = if has_ended || end.is_none() && latest > 0 {
+                    Occupation::Ended
                 } else {
-                    Doing::Unknown
+                    Occupation::Unknown
                 };
-                join(member, doing, None, Stay::Seconds(0), &Vec::new);
+                join(member, occupation, None, Stay::Seconds(0), &Vec::new);
                 continue;
             };
-            let doing =
-                if is_silent { Doing::Unheard } else { doing(&selected.classes[now.node.index()]) };
-            join(member, doing, Some(now.place), locator.stay(thread, end, now), &|| {
+            let occupation = if is_silent {
+                Occupation::Silent
+            } else {
+                occupation(&selected.classes[now.node.index()])
+            };
+            join(member, occupation, Some(now.place), locator.stay(thread, end, now), &|| {
                 locator.stack(now.node)
             });
         }
     }
-    missing.iter().for_each(|rank| join(rank.0, Doing::Unknown, None, Stay::Seconds(0), &Vec::new));
+    missing
+        .iter()
+        .for_each(|rank| join(rank.0, Occupation::Unknown, None, Stay::Seconds(0), &Vec::new));
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.iter_mut().for_each(|group| group.members.sort_unstable());
     groups.sort_by_key(|group| (Reverse(group.members.len()), group.members[0]));
@@ -269,11 +275,11 @@ mod tests {
         let mut profile = job(&[barrier, other, barrier, first, second, barrier]);
         profile.run.unfinished_ranks = (0..5).map(Rank).collect();
         let selected = Selection::default().apply(&profile).unwrap();
-        let describe = |group: &Group| {
+        let describe = |group: &HangGroup| {
             let place = group.place.map(|(function, line)| {
                 (&profile.code.function(function).name, line.map(|line| line.number))
             });
-            format!("{:?} {:?} {place:?} {:?}", group.members, group.doing, group.stay)
+            format!("{:?} {:?} {place:?} {:?}", group.members, group.occupation, group.stay)
         };
         let expected = [
             r#"[0, 2] Spinning Some(("MPI_Barrier", Some(2))) Seconds(3)"#,
@@ -282,7 +288,7 @@ mod tests {
             "[5] Ended None Seconds(0)",
         ];
         assert_eq!(
-            whereabouts(&selected, &[]).1.iter().map(describe).collect::<Vec<_>>(),
+            hang_groups(&selected, &[]).1.iter().map(describe).collect::<Vec<_>>(),
             expected
         );
     }

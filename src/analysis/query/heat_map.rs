@@ -31,7 +31,7 @@ pub enum Scale {
     Counted,
 }
 
-pub struct Heat<'a> {
+pub struct HeatCell<'a> {
     pub rank: Rank,
     /// The first of the cell's threads, or `None` for a rank that is missing.
     pub thread: Option<&'a Thread>,
@@ -45,7 +45,7 @@ pub struct HeatMap<'a> {
     pub scale: Scale,
     pub median: f64,
     /// The cells are sorted by rank, then by thread.
-    pub cells: Vec<Heat<'a>>,
+    pub cells: Vec<HeatCell<'a>>,
 }
 
 /// Takes the lower median, so that of two ranks the busier one stands out.
@@ -109,7 +109,7 @@ pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
     let mut threads = selected.threads.clone();
     threads.retain(|thread| selected.has_helpers || !thread.is_helper);
     let groups = threads.par_chunk_by(|a, b| across == Split::Rank && a.rank == b.rank);
-    let cell = |threads: &[&'a Thread]| Heat {
+    let cell = |threads: &[&'a Thread]| HeatCell {
         rank: threads[0].rank,
         thread: Some(threads[0]),
         value: value(threads),
@@ -118,7 +118,12 @@ pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
     let mut cells: Vec<_> = groups.map(cell).collect();
     if selected.threads.len() == selected.profile.threads.len() {
         let missing = selected.profile.run.missing_ranks.iter();
-        cells.extend(missing.map(|&rank| Heat { rank, thread: None, value: None, excess: None }));
+        cells.extend(missing.map(|&rank| HeatCell {
+            rank,
+            thread: None,
+            value: None,
+            excess: None,
+        }));
         cells.sort_by_key(|cell| cell.rank);
     }
     if scale == Scale::Counted {

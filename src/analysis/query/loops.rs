@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::amounts::{Amount, Amounts};
 use super::selected::Selected;
 use super::tree_sums::{inclusive, sum_by};
-use crate::model::{CallTree, Extent, Id, LoopId, Marks, NodeId, Turn, Width};
+use crate::model::{CallTree, Extent, Id, LoopCopy, LoopId, Marks, NodeId, Width};
 
 /// A loop shows the marks (such as `div` or `call`) of those copies that have at least one part in
 /// this many of its cost.
@@ -21,7 +21,7 @@ const LEAST_MARKED_PART: u64 = 50;
 
 /// The call tree with only the loops on each path, and no functions.
 pub struct Nests {
-    pub tree: CallTree<Turn>,
+    pub tree: CallTree<LoopCopy>,
     /// For each path of the profile, the node of its innermost loop in `tree`, and whether the
     /// sample is in that loop itself and not in a function that the loop calls.
     pub of_nodes: Vec<Option<(NodeId, bool)>>,
@@ -50,17 +50,19 @@ impl LoopFacts {
 impl Nests {
     pub fn of(selected: &Selected) -> Self {
         let (code, mut tree) = (selected.code, CallTree::default());
-        let (mut paths, mut turns) = (Vec::<Option<NodeId>>::new(), Vec::new());
+        let (mut paths, mut copies) = (Vec::<Option<NodeId>>::new(), Vec::new());
         let nodes = selected.profile.nodes.iter().zip(&selected.placed).map(|(node, placed)| {
-            let own = placed.and_then(|placed| placed.spot);
-            let spot = code.location(node.label).spot;
+            let own = placed.and_then(|placed| placed.instruction);
+            let instruction = code.location(node.label).instruction;
             // Hidden functions have no loops.
-            let spot = spot.filter(|_| placed.is_none() || own == spot);
-            turns.extend(code.machine.turns(spot.and_then(|spot| spot.nest)));
+            let instruction = instruction.filter(|_| placed.is_none() || own == instruction);
+            copies.extend(
+                code.machine.loops_around(instruction.and_then(|instruction| instruction.nest)),
+            );
             let path = tree
-                .path(node.parent.and_then(|parent| paths[parent.index()]), turns.drain(..).rev());
+                .path(node.parent.and_then(|parent| paths[parent.index()]), copies.drain(..).rev());
             paths.push(path);
-            path.map(|path| (path, own.is_some_and(|spot| spot.nest.is_some())))
+            path.map(|path| (path, own.is_some_and(|instruction| instruction.nest.is_some())))
         });
         Self { of_nodes: nodes.collect(), tree }
     }

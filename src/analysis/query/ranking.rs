@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::amounts::{Amount, Amounts, Scope, main_amount};
-use super::category::{Category, Detail};
+use super::category::Category;
 use super::loops::{Nests, loop_amounts};
 use super::metrics::Metric;
 use super::selected::Selected;
 use super::source_lines::{Attribution, attribute_lines};
 use super::tree_sums::amounts_by;
+use crate::classify::Detail;
 use crate::model::{
     Code, Extent, FileId, FunctionId, HostId, Id, Loop, LoopId, ModuleId, NodeId, Origin, Rank,
     SourceLine, Thread,
@@ -145,12 +146,13 @@ fn by_category(selected: &Selected) -> Vec<Row> {
 }
 
 fn by_loop(selected: &Selected) -> Vec<Row> {
-    let rows =
-        loop_amounts(selected, &selected.beside(Scope::Code)).into_iter().map(|(id, amounts)| {
+    let rows = loop_amounts(selected, &selected.extra_series(Scope::Code)).into_iter().map(
+        |(id, amounts)| {
             let Loop { function, extent } = selected.code.machine.loops[id.index()];
             let first = if let Extent::Lines(first, _) = extent { Some(first) } else { None };
             Row::new(Subject::Loop(id), amounts, Some(function), first)
-        });
+        },
+    );
     rows.collect()
 }
 
@@ -229,7 +231,7 @@ fn by_code(selected: &Selected, by: By) -> Vec<Row> {
         )
     };
     let subject_of = |index| subject_of(selected, by, &attributions, index);
-    let beside = selected.beside(Scope::Code);
+    let beside = selected.extra_series(Scope::Code);
     let rows = amounts_by(selected, &beside, subject_of).into_iter().map(
         |(subject, heaviest, amounts)| {
             let (function, line) = match subject {

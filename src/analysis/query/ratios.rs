@@ -35,7 +35,7 @@ impl Selected<'_> {
     /// The ratios whose parts were both measured.
     pub fn ratios(&self, scope: Scope) -> Vec<Ratio> {
         let counter = |index: usize| self.series[index].metric.counter(self.profile);
-        let usable = || (0..self.series.len()).filter(|&index| self.serves(index, scope));
+        let usable = || (0..self.series.len()).filter(|&index| self.has_values(index, scope));
         let role =
             |index| counter(index).filter(|c| !c.skips_cores).and_then(|c| Role::of(&c.canonical));
         let find = |wanted| usable().find(|&index| role(index) == Some(wanted));

@@ -149,9 +149,7 @@ impl Selected<'_> {
         mut visit: impl FnMut(NodeId, u64, bool),
     ) {
         for piece in thread.recent.between(ticks.clone()) {
-            for &(node, nanos) in piece {
-                visit(node, nanos, false);
-            }
+            piece.iter().for_each(|(node, nanos)| visit(node, nanos, false));
         }
         for Span { node, length, in_kernel, .. } in self.window.spans_between(thread, ticks) {
             visit(node, u64::from(length).saturating_mul(self.profile.grid.tick_nanos), in_kernel);
@@ -211,9 +209,10 @@ impl Selected<'_> {
     ) -> impl Iterator<Item = Burst> {
         let last = self.profile.grid.ticks.saturating_sub(1);
         let bursts = thread.counts[counter].iter().flat_map(|count| &count.bursts);
-        let bursts = bursts.map(move |&burst| Burst { tick: burst.tick.min(last), ..burst });
-        bursts
-            .filter(move |burst| ticks.contains(&burst.tick) && self.window.has_phase(burst.phase))
+        let bursts = bursts.map(move |&burst| Burst { tick: burst.tick.min(last.into()), ..burst });
+        bursts.filter(move |burst| {
+            ticks.contains(&(burst.tick as u32)) && self.window.has_phase(burst.phase)
+        })
     }
 
     /// The path that time is charged to. The stack of kernel time is only a guess, so that time

@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use super::category::{Category, State};
 use super::metrics::{Metric, Series};
 use super::selected::Selected;
-use crate::model::{Id, NodeId, Thread};
+use crate::model::{Id, NodeId, Thinning, Thread};
 
 /// A shown path at one tick, and how much of a metric that stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Moment {
+pub struct TimedSample {
     pub tick: u32,
     pub node: NodeId,
     pub amount: f64,
@@ -45,22 +45,21 @@ impl Selected<'_> {
         thread: &'a Thread,
         stride: u32,
     ) -> impl Iterator<Item = (u32, NodeId)> {
+        let thinning = Thinning::from_multiple(0, stride.into());
         self.window.spans(thread).flat_map(move |span| {
-            let ticks = span.start.next_multiple_of(stride)..span.ticks().end;
-            ticks
-                .step_by(stride as usize)
-                .map(move |tick| (tick, self.charged(span.node, span.in_kernel)))
+            let kept = thinning.kept(span.start.into()..span.ticks().end.into());
+            kept.map(move |number| (number * stride, self.charged(span.node, span.in_kernel)))
         })
     }
 
     /// A thread's samples in order of time. CPU and wall time are sampled at every `stride`th tick,
     /// and a counter keeps its own samples.
-    pub fn moments(&self, metric: Metric, thread: &Thread, stride: u32) -> Vec<Moment> {
-        let mut moments = Vec::new();
+    pub fn samples(&self, metric: Metric, thread: &Thread, stride: u32) -> Vec<TimedSample> {
+        let mut samples = Vec::new();
         let mut add = |tick, node: NodeId, amount: u64| {
             let placed =
                 self.placed[node.index()].filter(|_| amount > 0 && self.shows(metric, thread));
-            moments.extend(placed.map(|placed| Moment {
+            samples.extend(placed.map(|placed| TimedSample {
                 tick,
                 node: placed.node,
                 amount: amount as f64,
@@ -68,7 +67,7 @@ impl Selected<'_> {
         };
         if let Metric::Counter(index) = metric {
             self.bursts(index, thread, self.window.ticks.clone())
-                .for_each(|burst| add(burst.tick, burst.node, burst.events));
+                .for_each(|burst| add(burst.tick as u32, burst.node, burst.events));
         } else {
             let counts = |node: NodeId| {
                 metric == Metric::Wall || self.classes[node.index()].state == State::Running
@@ -78,27 +77,31 @@ impl Selected<'_> {
                 .filter(|at| counts(at.1))
                 .for_each(|(tick, node)| add(tick, node, nanos));
         }
-        moments.sort_by_key(|moment| moment.tick);
-        moments
+        samples.sort_by_key(|sample| sample.tick);
+        samples
     }
 
-    /// Like `moments`, but scaled so that each node's amounts add up to its exact total. A node
+    /// Like `samples`, but scaled so that each node's amounts add up to its exact total. A node
     /// that has a cost but no sample gets one at the last tick.
-    pub fn exact_moments(&self, metric: Metric, thread: &Thread, stride: u32) -> Vec<Moment> {
-        let mut moments = self.moments(metric, thread, stride);
+    pub fn scaled_samples(&self, metric: Metric, thread: &Thread, stride: u32) -> Vec<TimedSample> {
+        let mut samples = self.samples(metric, thread, stride);
         let mut totals = BTreeMap::<NodeId, u64>::new();
         let mut seen = FxHashMap::<NodeId, f64>::default();
         self.costs(metric, thread)
             .for_each(|(node, cost)| *totals.entry(node).or_default() += cost);
-        moments.iter().for_each(|moment| *seen.entry(moment.node).or_default() += moment.amount);
-        for moment in &mut moments {
-            moment.amount *=
-                totals.get(&moment.node).map_or(0.0, |&total| total as f64) / seen[&moment.node];
+        samples.iter().for_each(|sample| *seen.entry(sample.node).or_default() += sample.amount);
+        for sample in &mut samples {
+            sample.amount *=
+                totals.get(&sample.node).map_or(0.0, |&total| total as f64) / seen[&sample.node];
         }
-        let tick = moments.last().map_or(self.window.ticks.start, |last| last.tick);
+        let tick = samples.last().map_or(self.window.ticks.start, |last| last.tick);
         let unseen = totals.into_iter().filter(|(node, _)| !seen.contains_key(node));
-        moments.extend(unseen.map(|(node, total)| Moment { tick, node, amount: total as f64 }));
-        moments
+        samples.extend(unseen.map(|(node, total)| TimedSample {
+            tick,
+            node,
+            amount: total as f64,
+        }));
+        samples
     }
 }
 
@@ -113,9 +116,9 @@ mod tests {
         let profile = job(&[&[&[("main:1", 5), ("main:2", 2), ("main:3 [blocked]", 9)]]]);
         let selected = Selection::default().apply(&profile).unwrap();
         let tick = profile.grid.tick_nanos as f64;
-        let moments = selected.exact_moments(Metric::Cpu, &profile.threads[0], 4);
+        let samples = selected.scaled_samples(Metric::Cpu, &profile.threads[0], 4);
         let shape: Vec<_> =
-            moments.iter().map(|moment| (moment.tick, moment.amount / tick)).collect();
+            samples.iter().map(|sample| (sample.tick, sample.amount / tick)).collect();
         assert_eq!(shape, [(0, 2.5), (4, 2.5), (4, 2.0)]);
     }
 }

@@ -102,7 +102,7 @@ pub struct TopArguments {
     pub options: RecordArguments,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct DisplayArguments {
     /// Print each refresh as plain text [default without a terminal]
     #[arg(short, long)]

@@ -10,7 +10,7 @@ use ratatui::crossterm::event::{self, Event};
 
 use super::refresh::pause_before_next;
 use super::source::Source;
-use super::terminal::{Terminal, look_of};
+use super::terminal::{Terminal, viewport_of};
 use crate::analysis::{self, Order, Shape};
 use crate::store::write_atomically;
 use crate::view;
@@ -87,9 +87,9 @@ pub fn run(
             is_stale |= top.set_output(&output);
         }
         let size = Terminal::size();
-        let look = look_of(size);
+        let viewport = viewport_of(size);
         if std::mem::take(&mut is_stale) | (drawn_size.replace(size) != Some(size)) {
-            top.update(source.scene(), look);
+            top.update(source.job_state(), viewport);
         }
         let until_refresh = if top.is_paused() {
             OUTPUT_PAUSE
@@ -97,7 +97,7 @@ pub fn run(
             next_refresh.saturating_duration_since(Instant::now())
         };
         let pause = if spool.is_some() { until_refresh.min(OUTPUT_PAUSE) } else { until_refresh };
-        if !terminal.draw(size, |buffer| top.draw(buffer, look))? {
+        if !terminal.draw(size, |buffer| top.draw(buffer, viewport))? {
             std::thread::sleep(pause.min(OUTPUT_PAUSE));
             continue;
         }

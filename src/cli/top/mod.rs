@@ -12,6 +12,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::Context;
+pub use batch::LastFrame;
 use clap::{Args, FromArgMatches};
 use nix::sys::stat::{SFlag, fstat};
 use source::Source;
@@ -67,8 +68,12 @@ impl Viewer {
     }
 
     /// Starts the view beside a job that this process records. The job goes on if the view cannot
-    /// start.
-    pub fn start(self, directory: &Directory, is_attached: bool) -> Option<LiveView> {
+    /// start. Frames of text that go on until the job ends also have a last one.
+    pub fn start(
+        self,
+        directory: &Directory,
+        is_attached: bool,
+    ) -> Option<(LiveView, Option<LastFrame>)> {
         let (out, error) = (io::stdout(), io::stderr());
         // Whatever reads a pipe, such as `tee` or `less`, is likely to use the terminal too.
         let is_interactive = match is_attached {
@@ -82,6 +87,12 @@ impl Viewer {
             (_, true) => ViewMode::FullScreen,
             _ => ViewMode::Interleaved,
         };
+        let last_frame =
+            (!is_interactive && self.display.frames == usize::MAX).then(|| LastFrame {
+                display: self.display.clone(),
+                selection: self.selection.clone(),
+                is_on_stdout: is_attached,
+            });
         let live_view = LiveView::start(mode, |spool| {
             if exit_of(self.show(directory, None, is_interactive, spool)) == Exit::SUCCESS
                 && mode == ViewMode::FullScreen
@@ -97,7 +108,7 @@ impl Viewer {
                 "the job runs without a live view: {error}. Is TMPDIR writable?"
             ))
         };
-        live_view.map_err(complain).ok()
+        Some((live_view.map_err(complain).ok()?, last_frame))
     }
 
     /// `names` is given for a job that another process records. The view then merges the profile

@@ -8,7 +8,7 @@ use crate::cli::read;
 use crate::merge::{self, Follower};
 use crate::model::{Profile, Stage};
 use crate::store::{Directory, Manifest, NameSettings};
-use crate::view::top::Scene;
+use crate::view::top::JobState;
 
 pub struct Source {
     directory: Directory,
@@ -16,8 +16,8 @@ pub struct Source {
     notices: Vec<String>,
     follower: Follower,
     merged: Option<Profile>,
-    /// A front end merges by itself, and ends the view.
-    merges: bool,
+    /// The view merges the profile when the job ends. If the job is this process's own, the front end does.
+    pub merges: bool,
     pub stage: Stage,
 }
 
@@ -55,7 +55,7 @@ impl Source {
         }
     }
 
-    /// From now on it shows this, the profile of the job that has ended.
+    /// Shows the profile of the job that has ended from now on.
     pub fn settle(&mut self, merged: Profile) {
         (self.merged, self.stage) = (Some(merged), Stage::Ended);
         self.follower = Follower::new(&self.directory, NameSettings::default());
@@ -75,7 +75,7 @@ impl Source {
     }
 
     pub fn profile(&self) -> &Profile {
-        self.merged.as_ref().unwrap_or(&self.follower.profile)
+        self.merged.as_ref().unwrap_or(self.follower.profile())
     }
 
     pub fn has_samples(&self) -> bool {
@@ -85,8 +85,8 @@ impl Source {
             .any(|thread| !thread.costs.is_empty() || !thread.waits.is_empty())
     }
 
-    pub fn scene(&self) -> Scene<'_> {
-        Scene {
+    pub fn job_state(&self) -> JobState<'_> {
+        JobState {
             profile: self.profile(),
             stage: &self.stage,
             directory: &self.quoted,

@@ -14,17 +14,17 @@ use nix::sys::termios::{
     InputFlags, LocalFlags, SetArg, SpecialCharacterIndices, Termios, tcgetattr, tcsetattr,
 };
 use nix::unistd::{getpgrp, tcgetpgrp};
+use ratatui::TerminalOptions;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute, style};
 use ratatui::layout::Rect;
-use ratatui::{TerminalOptions, Viewport};
 
 use crate::cli::console;
 use crate::launch::exit_like;
 use crate::model::Exit;
-use crate::view::top::Look;
+use crate::view::top::Viewport;
 
 struct State {
     /// The settings to go back to, while the view has the terminal.
@@ -95,9 +95,9 @@ fn await_signals(signals: SignalFd) {
 }
 
 /// What standard output can show, at this many columns and rows.
-pub fn look_of((width, height): (u16, u16)) -> Look {
+pub fn viewport_of((width, height): (u16, u16)) -> Viewport {
     let has_colour = console::screen_of(io::stdout()).has_colour;
-    Look {
+    Viewport {
         width: width.into(),
         height: height.into(),
         has_colour,
@@ -162,7 +162,7 @@ impl Terminal {
         if self.canvas.as_ref().is_none_or(|(known, _)| *known != area) {
             execute!(io::stdout(), Clear(ClearType::All))?;
             let backend = CrosstermBackend::new(io::BufWriter::new(io::stdout()));
-            let viewport = Viewport::Fixed(area);
+            let viewport = ratatui::Viewport::Fixed(area);
             self.canvas = Some((
                 area,
                 ratatui::Terminal::with_options(backend, TerminalOptions { viewport })?,

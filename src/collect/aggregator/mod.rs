@@ -3,6 +3,7 @@
 mod paths;
 mod timeline;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hpcrun_sampler::Cause;
@@ -10,9 +11,9 @@ use hpcrun_unwinder::{Ending, Frame, Trust};
 use rustc_hash::FxHashMap;
 
 use self::paths::Paths;
-use self::timeline::Timeline;
-use crate::model::{Marker, NodeId, StackCounts};
-use crate::store::{Batch, Overflows, Pulse, Step, Stretch, Times};
+use self::timeline::TimelineRecorder;
+use crate::model::{Burst, Marker, NodeId, Span, StackCounts};
+use crate::store::{Batch, RawFrame, Samples, Times};
 
 /// One instant of the timeline, and the ticks that it stands for.
 #[derive(Clone, Copy)]
@@ -61,32 +62,33 @@ struct ThreadTotals {
 }
 
 pub struct Aggregator {
-    pub timeline: Timeline,
+    pub timeline: TimelineRecorder,
     /// The current sampling period in nanoseconds, which grows when the rate is eased.
     pub period: u64,
     /// The number of CPU samples in the whole run.
     pub samples: u64,
     pub paths: Paths,
     nodes_flushed: usize,
-    overflows: FxHashMap<(u32, u32, NodeId), Overflows>,
+    /// The path and the weight of each sample of a counter, by thread and event.
+    overflows: BTreeMap<(u32, u32), Vec<(NodeId, u64)>>,
     threads: FxHashMap<u32, ThreadTotals>,
 }
 
 impl Aggregator {
     pub fn new(period: u64, now: u64) -> Self {
         Self {
-            timeline: Timeline::new(period, now),
+            timeline: TimelineRecorder::new(period, now),
             period,
             samples: 0,
             paths: Paths::default(),
             nodes_flushed: 0,
-            overflows: FxHashMap::default(),
+            overflows: BTreeMap::new(),
             threads: FxHashMap::default(),
         }
     }
 
     pub fn marker_under(&mut self, stack: Option<NodeId>, marker: Marker) -> NodeId {
-        self.paths.tree.child(stack, Step::Marker(marker))
+        self.paths.tree.child(stack, RawFrame::Marker(marker))
     }
 
     pub fn latest_node(&self, thread: u32) -> Option<NodeId> {
@@ -115,24 +117,24 @@ impl Aggregator {
     fn count(&mut self, sample: &PendingSample, user: NodeId, trust: Option<Trust>) {
         let &PendingSample { thread, phase, .. } = sample;
         let kernel: Vec<_> =
-            sample.kernel.iter().rev().map(|&address| Step::Kernel(address)).collect();
+            sample.kernel.iter().rev().map(|&address| RawFrame::Kernel(address)).collect();
         let node = self.paths.extend(Some(user), &kernel).unwrap_or(user);
         let trust = trust.filter(|_| !self.paths.is_rootless(node));
         match sample.cause {
             Cause::Overflow { event, weight } => {
-                let zero = Overflows { thread, event, node, samples: 0, weight: 0 };
-                let sum = self.overflows.entry((thread, event, node)).or_insert(zero);
-                sum.samples += 1;
-                sum.weight += weight;
+                self.overflows.entry((thread, event)).or_default().push((node, weight));
                 let tick = sample.time / self.timeline.period;
-                self.timeline.pulse(thread, Pulse { tick, event, node, phase, weight });
+                self.timeline.add_burst(thread, event, Burst { tick, node, phase, events: weight });
             }
             Cause::Clock(nanos) => {
                 let totals = self.threads.entry(thread).or_default();
                 totals.latest = Some(user);
                 for tick in &sample.ticks {
-                    let ticks = tick.range();
-                    self.timeline.mark(thread, Stretch { ticks, node, phase, in_kernel: false });
+                    self.timeline.mark(
+                        thread,
+                        tick.range(),
+                        Span { node, phase, ..Span::default() },
+                    );
                 }
                 *match trust {
                     Some(Trust::Exact) => &mut totals.stacks.exact,
@@ -160,7 +162,7 @@ impl Aggregator {
         totals.waits.entry(node).or_default().nanos += time.end - time.start;
         totals.latest_wait = Some(node).filter(|_| marker == Marker::Blocked);
         let ticks = self.timeline.ticks(time);
-        self.timeline.mark(thread, Stretch { ticks, node, phase, in_kernel: false });
+        self.timeline.mark(thread, ticks, Span { node, phase, ..Span::default() });
     }
 
     pub fn note_wake_up(&mut self, thread: u32) {
@@ -182,7 +184,7 @@ impl Aggregator {
         for (node, Wait { nanos: blocked, wake_ups }) in woken {
             let moved = blocked.min(each * wake_ups);
             let stack = self.paths.tree.get(node).parent;
-            let runnable = self.paths.tree.child(stack, Step::Marker(Marker::Runnable));
+            let runnable = self.paths.tree.child(stack, RawFrame::Marker(Marker::Runnable));
             waits.insert(node, Wait { nanos: blocked - moved, wake_ups: 0 });
             waits.entry(runnable).or_default().nanos += moved;
         }
@@ -198,8 +200,15 @@ impl Aggregator {
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.paths.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
-        batch.overflows.extend(self.overflows.drain().map(|(_, overflows)| overflows));
-        batch.overflows.sort_unstable_by_key(|sum| (sum.thread, sum.event, sum.node));
+        for ((thread, of), samples) in std::mem::take(&mut self.overflows) {
+            let counts = samples.iter().map(|&(node, _)| (node, 1)).collect();
+            batch.overflows.push(Samples {
+                thread,
+                of,
+                counts,
+                amounts: samples.into_iter().collect(),
+            });
+        }
         for (&thread, totals) in &mut self.threads {
             if totals.sampled.len() + totals.waits.len() > 0 {
                 let off_cpu = totals.waits.drain().map(|(node, wait)| (node, wait.nanos)).collect();

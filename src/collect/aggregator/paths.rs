@@ -8,7 +8,7 @@ use hpcrun_unwinder::{Break, Ending, Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{CallTree, Marker, Node, NodeId};
-use crate::store::Step;
+use crate::store::RawFrame;
 
 /// The cache of stacks is emptied when it has this many.
 const CACHED_STACKS: usize = 1 << 16;
@@ -31,7 +31,7 @@ struct Limits {
 }
 
 pub struct Paths {
-    pub tree: CallTree<Step>,
+    pub tree: CallTree<RawFrame>,
     /// This host's fraction of the job's ranks.
     pub share: f64,
     limits: Limits,
@@ -41,7 +41,7 @@ pub struct Paths {
     known: FxHashMap<u128, NodeId>,
     /// `hashed` and `seen` are buffers, reused for each stack.
     hashed: Vec<u8>,
-    seen: FxHashSet<Step>,
+    seen: FxHashSet<RawFrame>,
 }
 
 impl Default for Paths {
@@ -72,21 +72,21 @@ fn marker_for(reason: Break) -> Marker {
 }
 
 /// `frames` are innermost first, and the steps outermost first.
-fn steps(frames: &[Frame], ending: Ending) -> Vec<Step> {
+fn raw(frames: &[Frame], ending: Ending) -> Vec<RawFrame> {
     let user = frames.iter().rev().map(|&frame| match frame {
-        Frame::UNCERTAIN_CALLER => Step::Marker(Marker::UncertainCaller),
-        Frame { image, address } => Step::Code { image: image.0, address: address.0 },
+        Frame::UNCERTAIN_CALLER => RawFrame::Marker(Marker::UncertainCaller),
+        Frame { image, address } => RawFrame::Code { image: image.0, address: address.0 },
     });
     let reason = if let Ending::Broken(reason) = ending { Some(marker_for(reason)) } else { None };
     let root = reason.into_iter().flat_map(|reason| [Marker::BrokenStack, reason]);
-    root.map(Step::Marker).chain(user).collect()
+    root.map(RawFrame::Marker).chain(user).collect()
 }
 
 impl Paths {
     /// The path of a user stack. `None` if the stack is whole and has no frames.
     pub fn of_stack(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
         if let Ending::Broken(_) = ending {
-            return self.extend(None, &steps(frames, ending));
+            return self.extend(None, &raw(frames, ending));
         }
         self.hashed.resize(12 * frames.len(), 0);
         for (bytes, frame) in self.hashed.as_chunks_mut::<12>().0.iter_mut().zip(frames) {
@@ -98,26 +98,26 @@ impl Paths {
             if self.known.len() == CACHED_STACKS {
                 self.known.clear();
             }
-            let node = self.extend(None, &steps(frames, ending))?;
+            let node = self.extend(None, &raw(frames, ending))?;
             self.known.insert(hash, node);
             Some(node)
         })
     }
 
-    /// Returns the path of `start` followed by `steps`. It is pooled if there is no room for it.
-    pub fn extend(&mut self, start: Option<NodeId>, steps: &[Step]) -> Option<NodeId> {
-        let (end, known) = self.longest_known(start, steps);
-        if known == steps.len() {
+    /// Returns the path of `start` followed by `raw`. It is pooled if there is no room for it.
+    pub fn extend(&mut self, start: Option<NodeId>, raw: &[RawFrame]) -> Option<NodeId> {
+        let (end, known) = self.longest_known(start, raw);
+        if known == raw.len() {
             return end;
         }
         self.seen.clear();
-        self.seen.extend(&steps[..known]);
-        let repeats = steps[known..].iter().filter(|&&step| !self.seen.insert(step)).count();
+        self.seen.extend(&raw[..known]);
+        let repeats = raw[known..].iter().filter(|&&frame| !self.seen.insert(frame)).count();
         if repeats == 0 || self.repeats + repeats <= self.own_part(self.limits.repeats) {
             self.repeats += repeats;
-            return self.add(end, &steps[known..], true);
+            return self.add(end, &raw[known..], true);
         }
-        let pooled = self.without_repeats(steps);
+        let pooled = self.without_repeats(raw);
         let (end, known) = self.longest_known(start, &pooled);
         let new = &pooled[known..];
         let has_room = self.pooled + new.len() <= self.own_part(self.limits.pooled);
@@ -130,9 +130,9 @@ impl Paths {
         (limit as f64 * self.share.clamp(SMALLEST_PART, 1.0)) as usize
     }
 
-    /// The last node and the length of the longest prefix of `steps` that is in the tree.
-    fn longest_known(&self, start: Option<NodeId>, steps: &[Step]) -> (Option<NodeId>, usize) {
-        let ends = steps.iter().scan(start, |parent, &label| {
+    /// The last node and the length of the longest prefix of `raw` that is in the tree.
+    fn longest_known(&self, start: Option<NodeId>, raw: &[RawFrame]) -> (Option<NodeId>, usize) {
+        let ends = raw.iter().scan(start, |parent, &label| {
             *parent = Some(self.tree.find(&Node { parent: *parent, label })?);
             Some(*parent)
         });
@@ -140,19 +140,19 @@ impl Paths {
     }
 
     /// Keeps each caller once, and puts a marker in place of the first repeat.
-    fn without_repeats(&mut self, steps: &[Step]) -> Vec<Step> {
-        let Some((&last, callers)) = steps.split_last() else { return Vec::new() };
+    fn without_repeats(&mut self, raw: &[RawFrame]) -> Vec<RawFrame> {
+        let Some((&last, callers)) = raw.split_last() else { return Vec::new() };
         self.seen.clear();
         let mut kept = Vec::new();
         for &caller in callers {
-            let marker = Step::Marker(Marker::PooledRecursion);
-            kept.extend([caller, marker].into_iter().find(|&step| self.seen.insert(step)));
+            let marker = RawFrame::Marker(Marker::PooledRecursion);
+            kept.extend([caller, marker].into_iter().find(|&frame| self.seen.insert(frame)));
         }
         kept.push(last);
         kept
     }
 
-    fn add(&mut self, end: Option<NodeId>, new: &[Step], has_room: bool) -> Option<NodeId> {
+    fn add(&mut self, end: Option<NodeId>, new: &[RawFrame], has_room: bool) -> Option<NodeId> {
         let frames = self.tree.values().len();
         if has_room && frames < self.limits.frames / 2 || new.is_empty() {
             return self.tree.path(end, new.iter().copied());
@@ -160,7 +160,7 @@ impl Paths {
         // At the very limit no callers are kept, so that paths grow only with the size of the code.
         let callers = end.filter(|_| frames < self.limits.frames);
         let root = callers.is_none().then_some(Marker::BrokenStack);
-        let markers = root.into_iter().chain([Marker::TooManyPaths]).map(Step::Marker);
+        let markers = root.into_iter().chain([Marker::TooManyPaths]).map(RawFrame::Marker);
         self.tree.path(callers, markers.chain(new.last().copied()))
     }
 
@@ -169,7 +169,7 @@ impl Paths {
         let label = |node: Option<NodeId>| node.map(|node| self.tree.get(node));
         self.tree.values().len() >= self.limits.frames
             && label(label(self.tree.get(node).parent).and_then(|marker| marker.parent))
-                .is_some_and(|root| root.label == Step::Marker(Marker::BrokenStack))
+                .is_some_and(|root| root.label == RawFrame::Marker(Marker::BrokenStack))
     }
 }
 
@@ -183,12 +183,12 @@ mod tests {
 
     /// Adds a path of these addresses, and shows what it became.
     fn add(paths: &mut Paths, addresses: &[u64]) -> String {
-        let steps: Vec<_> = addresses.iter().map(|&address| Step::Kernel(address)).collect();
-        let end = paths.extend(None, &steps);
+        let raw: Vec<_> = addresses.iter().map(|&address| RawFrame::Kernel(address)).collect();
+        let end = paths.extend(None, &raw);
         let upwards = std::iter::successors(end, |&node| paths.tree.get(node).parent);
         let names = upwards.map(|node| match paths.tree.get(node).label {
-            Step::Marker(marker) => marker.name().to_owned(),
-            Step::Kernel(address) | Step::Code { address, .. } => address.to_string(),
+            RawFrame::Marker(marker) => marker.name().to_owned(),
+            RawFrame::Kernel(address) | RawFrame::Code { address, .. } => address.to_string(),
         });
         let names: Vec<_> = names.collect();
         names.into_iter().rev().collect::<Vec<_>>().join(" ")

@@ -24,7 +24,7 @@ use rustc_hash::FxHashSet;
 use self::binary_cache::BinaryCache;
 use super::images::Image;
 use super::tasks::cpu_time;
-use crate::store::{Batch, Directory, JournalWriter, Log, Step, Unwritten, shell_words};
+use crate::store::{Batch, Directory, JournalWriter, Log, RawFrame, Unwritten, shell_words};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long a job's end may wait for the disk.
@@ -153,7 +153,7 @@ fn encode_all(
     for Flush { mut batch, images, is_multi_host, lost_records } in flushes {
         cache.describe(images, is_multi_host, &mut batch);
         for node in &batch.nodes {
-            if let Step::Kernel(address) = node.label
+            if let RawFrame::Kernel(address) = node.label
                 && kernel_named.insert(address)
             {
                 let name = kernel_symbols.name(address);

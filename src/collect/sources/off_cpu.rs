@@ -16,7 +16,7 @@ use crate::collect::clock::Clock;
 use crate::collect::images::Images;
 use crate::collect::ranks::Slot;
 use crate::collect::tasks::{OffCpuSample, State, Tasks, Thread, cpu_time};
-use crate::link::{Sleeper, where_asleep};
+use crate::link::{BlockedThread, locate_blocked_thread};
 
 const USUAL_INTERVAL: u64 = 50_000_000;
 /// The interval between rounds at the start, and while much time goes unsampled. It lasts for
@@ -116,7 +116,7 @@ impl OffCpuSampler {
             return;
         };
         if thread.activity.state() == State::Blocked {
-            return match where_asleep(pid, tid) {
+            return match locate_blocked_thread(pid, tid) {
                 Ok(Some(sleeper)) => self.sample_sleeper(sleeper, context),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.locate_requests.entry(thread.slot).or_default().push((pid, tid));
@@ -132,7 +132,8 @@ impl OffCpuSampler {
         let is_found = !thread.activity.is_faulting
             && context.unwinder.walk_in_system_call(
                 process.for_walk(),
-                (thread.stack_pointer, &process.mpi_images),
+                thread.stack_pointer,
+                &process.mpi_images,
                 &mut self.frames,
             );
         let ending = is_found.then_some(Ending::Whole(Trust::Recovered));
@@ -147,8 +148,8 @@ impl OffCpuSampler {
     }
 
     /// Samples the threads that a wrapper found asleep, if they have slept since it was `asked`.
-    pub fn handle_reply(&mut self, asked: u64, sleepers: Vec<Sleeper>, context: &mut Context) {
-        for sleeper in sleepers {
+    pub fn handle_reply(&mut self, asked: u64, blocked: Vec<BlockedThread>, context: &mut Context) {
+        for sleeper in blocked {
             let activity = context.tasks.threads.get(&sleeper.tid).map(|thread| &thread.activity);
             if activity.is_some_and(|activity| activity.has_slept_since(asked)) {
                 self.sample_sleeper(sleeper, context);
@@ -156,16 +157,17 @@ impl OffCpuSampler {
         }
     }
 
-    fn sample_sleeper(&mut self, sleeper: Sleeper, context: &mut Context) {
-        let Sleeper { pid, tid, sp, pc } = sleeper;
+    fn sample_sleeper(&mut self, sleeper: BlockedThread, context: &mut Context) {
+        let BlockedThread { pid, tid, sp, pc } = sleeper;
         let process = context.tasks.processes.get(&pid).map(|process| process.for_walk());
         // The collector may not have the process's memory or mappings yet.
         if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
-            let Some(ending) = context.unwinder.walk_asleep(process, [sp, pc], &mut self.frames)
+            let Some(ending) = context.unwinder.walk_asleep(process, sp, pc, &mut self.frames)
             else {
                 return;
             };
-            let is_confirmed = where_asleep(pid, tid).is_ok_and(|again| again == Some(sleeper));
+            let is_confirmed =
+                locate_blocked_thread(pid, tid).is_ok_and(|again| again == Some(sleeper));
             let sample = self.make_sample(Some(ending), is_confirmed, context);
             if let Some(thread) = context.tasks.threads.get_mut(&tid) {
                 thread.activity.note_off_cpu_sample(sample);

@@ -14,8 +14,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::collect::aggregator::{Aggregator, Tick};
 use crate::collect::window::Mode;
-use crate::model::{Marker, NodeId};
-use crate::store::Stretch;
+use crate::model::{Marker, NodeId, Span};
 
 /// A proxy that is older than this many nanoseconds belongs to another part of the run.
 const PROXY_LIFETIME: u64 = 1_000_000_000;
@@ -300,9 +299,11 @@ impl Activity {
             .unwrap_or_else(|| aggregator.marker_under(None, Marker::Kernel));
         for (tick, _) in self.pending_ticks.drain(..count) {
             let Some(phase) = tick.phase else { continue };
-            aggregator
-                .timeline
-                .mark(self.thread, Stretch { ticks: tick.range(), node, phase, in_kernel: true });
+            aggregator.timeline.mark(
+                self.thread,
+                tick.range(),
+                Span { node, phase, in_kernel: true, ..Span::default() },
+            );
             if !has_stack && !self.is_faulting {
                 self.estimated_nanos += aggregator.period;
             }
@@ -386,7 +387,7 @@ mod tests {
         assert_eq!(firsts(activity.note_cpu_sample(12_200, &mut aggregator)), [12]);
         let mut batch = Batch::default();
         aggregator.fill(&mut batch);
-        let shape = batch.tracks[0].stretches().map(|stretch| (stretch.ticks, stretch.in_kernel));
+        let shape = batch.tracks[0].timeline.iter().map(|span| (span.ticks(), span.in_kernel));
         assert_eq!(shape.collect::<Vec<_>>(), [(2..8, false), (9..12, true)]);
     }
 

@@ -47,9 +47,9 @@ fn unwind_distance(selected: &Selected, before: Option<NodeId>, now: NodeId) -> 
 fn events_of(selected: &Selected, thread: &Thread, counters: &[Metric]) -> Vec<(u64, Event)> {
     let nanos = |tick: u32| u64::from(tick) * selected.profile.grid.tick_nanos;
     let mut before = None;
-    let samples = selected.moments(Metric::Wall, thread, 1).into_iter().map(|moment| {
-        let unwind_distance = unwind_distance(selected, before.replace(moment.node), moment.node);
-        (nanos(moment.tick), Event::Sample { context: moment.node.0, unwind_distance })
+    let samples = selected.samples(Metric::Wall, thread, 1).into_iter().map(|sample| {
+        let unwind_distance = unwind_distance(selected, before.replace(sample.node), sample.node);
+        (nanos(sample.tick), Event::Sample { context: sample.node.0, unwind_distance })
     });
     let mut events: Vec<_> = samples.collect();
     let (first, last) = (thread.timeline.first(), thread.timeline.last());
@@ -59,10 +59,10 @@ fn events_of(selected: &Selected, thread: &Thread, counters: &[Metric]) -> Vec<(
     {
         let mut so_far = 0;
         events.push((life[0], Event::Count { metric, so_far }));
-        for moments in selected.moments(counter, thread, 1).chunk_by(|a, b| a.tick == b.tick) {
-            so_far += moments.iter().map(|moment| moment.amount as u64).sum::<u64>();
+        for samples in selected.samples(counter, thread, 1).chunk_by(|a, b| a.tick == b.tick) {
+            so_far += samples.iter().map(|sample| sample.amount as u64).sum::<u64>();
             events.push((
-                nanos(moments[0].tick).clamp(life[0], life[1]),
+                nanos(samples[0].tick).clamp(life[0], life[1]),
                 Event::Count { metric, so_far },
             ));
         }

@@ -16,9 +16,9 @@ use crate::launch::error::LaunchError;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Search {
-    /// Look in `PATH`.
+    /// Viewport in `PATH`.
     LikeShell,
-    /// Look in Open MPI's `--path`, then in `PATH`, and last in the working directory.
+    /// Viewport in Open MPI's `--path`, then in `PATH`, and last in the working directory.
     LikeLauncher,
 }
 

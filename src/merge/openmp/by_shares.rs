@@ -1,80 +1,77 @@
-//! Placing workers without a timeline, from what their master did in the same second.
+//! Finding a worker's caller while the job runs, from what its masters did in the same second.
+//!
+//! The timelines of a long job are thinned to less than a tick in each second, so they cannot tell.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::paths::{Known, Paths, Place};
+use super::paths::{Paths, Place};
+use super::votes::Votes;
 use crate::merge::totals::shares;
-use crate::model::{LocationId, Node, NodeId};
-
-type Costs = Vec<(NodeId, u64)>;
-
-pub struct Placer<'a>(Paths<'a>);
+use crate::model::{FunctionId, NodeId, Thread};
 
 /// How long a process's masters had each region open, and how long none.
 #[derive(Default)]
 pub struct OpenRegions {
-    /// The wall time, and the part of that which they computed in it.
+    /// For each fork, its wall time, and the part of that in which the masters computed.
     forks: BTreeMap<NodeId, [u64; 2]>,
-    serial: u64,
+    /// The main thread's time outside all regions. `None` until that thread has been added.
+    serial: Option<u64>,
 }
 
-impl<'a> Placer<'a> {
-    pub fn new(known: &'a Known<'a>) -> Self {
-        Self(Paths::new(known))
-    }
+fn times(thread: &Thread) -> impl Iterator<Item = (NodeId, u64)> {
+    thread.costs.iter().chain(thread.waits.iter())
+}
 
-    /// The paths that it has made, for the tree to take in this order.
-    pub fn into_added(self) -> Vec<Node<LocationId>> {
-        self.0.into_added()
-    }
-
+impl OpenRegions {
     /// Threads come in the order of their creation, each once it has been placed.
-    pub fn learn(&self, costs: &Costs, is_main: bool, openings: &mut OpenRegions) {
-        for &(node, nanos) in costs {
-            let mut forks = self.0.forks(node).peekable();
-            if is_main && forks.peek().is_none() && self.0.node(node).parent.is_some() {
-                openings.serial += nanos;
+    pub fn add(&mut self, paths: &Paths, thread: &Thread) {
+        let mut serial = 0u64;
+        for (node, nanos) in times(thread) {
+            if paths.facts(node).fork.is_none() && paths.node(node).parent.is_some() {
+                serial = serial.saturating_add(nanos);
             }
-            let is_work = !self.0.facts(node).is_forking && self.0.stack_of(node) == node;
-            for fork in forks {
-                let [wall, work] = openings.forks.entry(fork).or_default();
-                (*wall, *work) = (*wall + nanos, *work + if is_work { nanos } else { 0 });
+            let is_work = !paths.facts(node).is_forking && paths.stack_of(node) == node;
+            for fork in paths.forks(node) {
+                let [wall, work] = self.forks.entry(fork).or_default();
+                *wall = wall.saturating_add(nanos);
+                *work = work.saturating_add(if is_work { nanos } else { 0 });
             }
         }
+        self.serial.get_or_insert(serial);
     }
 
-    pub fn place(&mut self, costs: &mut Costs, openings: &OpenRegions) {
-        let is_workers = |cost: &mut (NodeId, u64)| self.0.facts(cost.0).worker_root.is_some();
-        let unplaced: Vec<_> = costs.extract_if(.., is_workers).collect();
-        let in_runtime = unplaced.iter().filter(|cost| self.0.facts(cost.0).region.is_none());
-        let in_runtime: u64 = in_runtime.map(|cost| cost.1).sum();
-        for (node, cost) in unplaced {
-            let region = self.0.facts(node).region;
-            let opens = |fork| region.is_none_or(|region| self.0.opens(self.0.site(fork), region));
-            let mut forks: Vec<_> =
-                openings.forks.iter().filter(|(fork, _)| opens(**fork)).collect();
+    /// Where the time of `worker` belongs, by the region that it ran. `None` is the runtime itself.
+    pub fn votes(&self, paths: &Paths, worker: &Thread) -> Votes<Option<FunctionId>> {
+        let counted = worker.all_costs().flat_map(|costs| costs.iter());
+        let regions: BTreeSet<_> =
+            counted.filter_map(|(node, _)| paths.facts(node).region).collect();
+        let mut votes = Votes::new();
+        for region in regions {
+            let opens = |(fork, _): &(&NodeId, _)| paths.opens(paths.site(**fork), region);
+            let mut forks: Vec<_> = self.forks.iter().filter(opens).collect();
             // No master need have run a task.
             if forks.is_empty() {
-                forks.extend(&openings.forks);
+                forks.extend(&self.forks);
             }
-            let idle = match region {
-                None => {
-                    u128::from(cost) * u128::from(openings.serial.min(in_runtime))
-                        / u128::from(in_runtime.max(1))
-                }
-                Some(_) => 0,
-            } as u64;
-            let is_by_work = region.is_some() && forks.iter().any(|(_, times)| times[1] > 0);
-            let weights: Vec<_> =
-                forks.iter().map(|(_, times)| times[usize::from(is_by_work)]).collect();
-            let is_certain = forks.len() == 1;
-            let places = forks.iter().map(|&(&fork, _)| Place::Under { fork, is_certain });
-            let mut parts: Vec<_> = places.zip(shares(cost - idle, &weights)).collect();
-            let rest = cost - parts.iter().map(|part| part.1).sum::<u64>();
-            parts.push((region.map_or(Place::Idle, |_| Place::Unknown), rest));
-            for (place, part) in parts.into_iter().filter(|part| part.1 > 0) {
-                costs.push((self.0.graft(node, place), part));
-            }
+            let is_by_work = forks.iter().any(|(_, times)| times[1] > 0);
+            votes.extend(forks.iter().map(|&(&fork, times)| {
+                let place = Place::Under { fork, is_certain: forks.len() == 1 };
+                ((Some(region), place), times[usize::from(is_by_work)])
+            }));
         }
+        // A worker in the runtime is idle while no region is open, and otherwise waits in a region.
+        let is_in_runtime =
+            |node| paths.facts(node).worker_root.is_some() && paths.facts(node).region.is_none();
+        let in_runtime = times(worker).filter(|time| is_in_runtime(time.0));
+        let in_runtime = in_runtime.fold(0u64, |sum, time| sum.saturating_add(time.1));
+        let idle = in_runtime.min(self.serial.unwrap_or(0));
+        let walls: Vec<_> = self.forks.values().map(|times| times[0]).collect();
+        let places = self
+            .forks
+            .keys()
+            .map(|&fork| (None, Place::Under { fork, is_certain: walls.len() == 1 }));
+        votes.extend(places.zip(shares(in_runtime - idle, &walls)));
+        votes.push(((None, Place::Idle), idle));
+        votes
     }
 }

@@ -2,8 +2,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::classify::{self, Property};
 use crate::model::{
-    CallTree, Code, Function, FunctionId, Id, LocationId, Marker, Node, NodeId, Origin,
+    CallTree, Code, FrameKind, Function, FunctionId, Id, LocationId, Marker, Naming, Node, NodeId,
+    Origin,
 };
 
 #[derive(Clone, Copy, Default)]
@@ -14,17 +16,18 @@ pub struct Facts {
     pub worker_root: Option<NodeId>,
     /// For such a worker, the region or task that it runs.
     pub region: Option<FunctionId>,
-    /// The origin of the last frame that is code, and whether any was the user's.
+    /// The origin of the last frame that is code.
     last: Option<Origin>,
+    /// Some frame is the user's code.
     has_user: bool,
     /// The runtime has been entered at `fork`, and has not called back yet.
     pub is_forking: bool,
     is_broken: bool,
-    /// Equal for paths that differ only in their instructions.
+    /// One id for all paths that differ only in their instructions.
     plain: Option<NodeId>,
-    /// It ends in `[blocked]` or `[runnable]`.
+    /// The path ends in `[blocked]` or `[runnable]`.
     is_state: bool,
-    /// The last line of the user's, which for a fork is the one that makes it.
+    /// The last line of the user's code. For a fork, that is the line that opens the region.
     site: LocationId,
 }
 
@@ -39,17 +42,17 @@ struct Learnt {
     plain: FxHashMap<Node<LocationId>, NodeId>,
 }
 
-/// The job's tree, for many threads to look at.
-pub struct Known<'a> {
+/// The job's tree with the facts of each path, which all parts of a merge share.
+pub struct JobPaths<'a> {
     code: &'a Code,
     tree: &'a CallTree<LocationId>,
     learnt: Learnt,
 }
 
-/// That tree, and the paths that one of those threads adds to it.
+/// The job's tree, and the paths that one part adds to it.
 pub struct Paths<'a> {
-    known: &'a Known<'a>,
-    /// Their ids follow the tree's.
+    known: &'a JobPaths<'a>,
+    /// The ids of these paths follow those of the job's tree.
     added: CallTree<LocationId>,
     learnt: Learnt,
     grafts: FxHashMap<(NodeId, Place), NodeId>,
@@ -68,11 +71,11 @@ fn is_user(origin: Origin) -> bool {
 }
 
 /// A tail call into a stripped runtime leaves no name.
-fn may_fork(entry: &str) -> bool {
-    ["parallel", "fork", "teams", "+0x"].iter().any(|part| entry.contains(part))
+fn may_fork(entry: &Function) -> bool {
+    entry.kind == FrameKind::Native(Naming::Address) || classify::function_is(entry, Property::Fork)
 }
 
-impl<'a> Known<'a> {
+impl<'a> JobPaths<'a> {
     /// `None` for a job without OpenMP.
     pub fn of(code: &'a Code, tree: &'a CallTree<LocationId>) -> Option<Self> {
         code.functions
@@ -86,7 +89,7 @@ impl<'a> Known<'a> {
 }
 
 impl<'a> Paths<'a> {
-    pub fn new(known: &'a Known<'a>) -> Self {
+    pub fn new(known: &'a JobPaths<'a>) -> Self {
         Self {
             known,
             added: CallTree::default(),
@@ -115,7 +118,7 @@ impl<'a> Paths<'a> {
         facts.is_broken |= described.is(Marker::BrokenStack);
         facts.is_state = described.is_state();
         match described.origin {
-            Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(&described.name) => {
+            Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(described) => {
                 (facts.fork, facts.is_forking) = (facts.plain, true);
             }
             Origin::OpenMp if !facts.has_user && !facts.is_broken => {
@@ -172,10 +175,9 @@ impl<'a> Paths<'a> {
     /// A region is named after its host, which decides for a line that was never seen to run one.
     pub fn opens(&self, site: LocationId, region: FunctionId) -> bool {
         let (code, both) = (self.known.code, [&self.known.learnt, &self.learnt]);
-        let host = |function: &'a Function| function.name.split(" [omp ").next();
         match both.iter().any(|learnt| learnt.sites.contains(&site)) {
             true => both.iter().any(|learnt| learnt.opened.contains(&(site, region))),
-            false => host(code.function_at(site)) == host(code.function(region)),
+            false => code.function_at(site).host_name() == code.function(region).host_name(),
         }
     }
 
@@ -184,6 +186,7 @@ impl<'a> Paths<'a> {
         self.facts(node).is_state.then(|| self.node(node).parent).flatten().unwrap_or(node)
     }
 
+    /// The path that a worker's `node` becomes in this `place`. Any other path stays as it is.
     pub fn graft(&mut self, node: NodeId, place: Place) -> NodeId {
         let Some(root) = self.facts(node).worker_root else { return node };
         if let Some(&grafted) = self.grafts.get(&(node, place)) {

@@ -84,7 +84,8 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
             let [name, short] = [str::to_owned, short_name].map(|shorten: fn(&str) -> String| {
                 inert(&subject.name(selected, By::Line, shorten)).into_owned()
             });
-            let (file, line) = line.map(|line| (line.file, line.number)).unzip();
+            let (file, line) = line.map(|line| (line.file.0, line.number)).unzip();
+            let [callee, function] = [callee, function].map(|id| id.map(Id::index));
             rows.push(json!({"name": name, "short": short, "file": file, "line": line, "callee": callee, "function": function}));
         }
     }
@@ -112,7 +113,7 @@ fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
             inert(&Subject::Loop(id).name(selected, By::Loop, shorten)).into_owned()
         });
         let (vector, is_decoded) = (loops::vector_cell(&facts), one.extent != Extent::NotDecoded);
-        json!({"name": name, "short": short, "function": one.function, "vector": vector, "isDecoded": is_decoded})
+        json!({"name": name, "short": short, "function": one.function.0, "vector": vector, "isDecoded": is_decoded})
     });
     rows.collect()
 }
@@ -152,7 +153,7 @@ fn lanes(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
         let number = first.number / numbers * numbers;
         let host = |thread: &Thread| inert(&selected.profile.hosts[thread.host.index()].name);
         json!({
-            "ranks": ranks,
+            "ranks": ranks.map(|rank| rank.0),
             "numbers": [number, highest.min(number + (numbers - 1))],
             "rankCount": count,
             "threadCount": lane.threads.len(),
@@ -241,8 +242,8 @@ fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
         diagnosis.map(|diagnosis| (diagnosis.verdict, diagnosis.notes)).unwrap_or_default();
     let finding = |Finding { text, evidence, .. }: &Finding| {
         let places = evidence.iter().map(|site| {
-            let (file, line) = site.line.map(|line| (line.file, line.number)).unzip();
-            json!({"name": inert(&site.name(code)), "function": site.function, "file": file, "line": line, "callee": site.callee})
+            let (file, line) = site.line.map(|line| (line.file.0, line.number)).unzip();
+            json!({"name": inert(&site.name(code)), "function": site.function.0, "file": file, "line": line, "callee": site.callee.map(Id::index)})
         });
         json!({"text": inert(text), "evidence": places.collect::<Vec<_>>()})
     };

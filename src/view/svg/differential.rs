@@ -6,7 +6,7 @@ use hpcrun_unwinder::short_name;
 
 use super::flame::{self, Caption};
 use super::pooling::Frame;
-use crate::analysis::{ChangedBranch, Named};
+use crate::analysis::{ChangedBranch, NamedRun};
 use crate::view::units::Unit;
 
 const GREW: [u8; 3] = [226, 104, 40];
@@ -15,7 +15,7 @@ const UNCHANGED: [u8; 3] = [226, 226, 230];
 
 /// A frame is as wide as its code was in the run that gave it more, so what is gone shows too.
 pub fn differential_flame_graph(
-    runs: &[Named; 2],
+    runs: &[NamedRun; 2],
     branches: &[ChangedBranch],
 ) -> io::Result<Option<String>> {
     let unit = Unit::of_larger(runs);

@@ -2,7 +2,7 @@
 
 use quick_xml::escape::escape;
 
-use crate::analysis::{Scaling, Step};
+use crate::analysis::{Scaling, ScalingRun};
 use crate::model::inert;
 use crate::view::text::scaling::{layout, title};
 
@@ -48,13 +48,13 @@ fn percentages(values: impl Iterator<Item = f64>) -> Axis {
 fn panel(
     left: f64,
     name: &str,
-    steps: &[Step],
+    steps: &[ScalingRun],
     axis: Axis,
-    [measured, ideal]: [&dyn Fn(&Step) -> f64; 2],
+    [measured, ideal]: [&dyn Fn(&ScalingRun) -> f64; 2],
 ) -> String {
     let ([width, height], top) = (PANEL, MARGIN[1]);
     let [fewest, most] = [0, steps.len() - 1].map(|at| (steps[at].workers as f64).log2());
-    let x = |step: &Step| {
+    let x = |step: &ScalingRun| {
         left + 16.0
             + (width - 32.0) * ((step.workers as f64).log2() - fewest) / (most - fewest).max(1e-9)
     };
@@ -85,7 +85,7 @@ fn panel(
         parts.push(format!(r#"<path class="{class}" d="M{}"/>"#, points.join("L")));
     }
     for step in steps {
-        let Step { run, ranks, workers, seconds, speedup, efficiency, .. } = step;
+        let ScalingRun { run, ranks, workers, seconds, speedup, efficiency, .. } = step;
         let facts = format!(
             "{}: {}, {seconds:.3} s, speed-up {speedup:.2}, efficiency {:.0}%",
             run.name,
@@ -104,7 +104,7 @@ fn panel(
 
 pub fn scaling_plot(Scaling { load, steps }: &Scaling) -> String {
     let (width, height) = (2.0 * (PANEL[0] + MARGIN[0]) + 24.0, PANEL[1] + MARGIN[1] + 56.0);
-    let perfect = |step: &Step| step.workers as f64 / steps[0].workers as f64;
+    let perfect = |step: &ScalingRun| step.workers as f64 / steps[0].workers as f64;
     let speedups = doubling(steps.iter().flat_map(|step| [step.speedup, perfect(step)]));
     let efficiencies = percentages(steps.iter().map(|step| step.efficiency));
     let heading = format!(

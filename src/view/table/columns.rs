@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::cell::Cell;
 use super::data::{write_csv, write_json};
 use super::layout::{Fit, LaidOut, lay_out};
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 
 /// Names keep this width before a detail is left out to make room.
 const GOOD_NAME_WIDTH: usize = 36;
@@ -143,14 +143,14 @@ impl<'a, R> Table<'a, R> {
         lay_out(&columns, &rows.iter().map(cells).collect::<Vec<_>>(), room, good_name_width)
     }
 
-    pub fn write_text(&self, sink: &mut Sink, rows: &[R]) -> io::Result<()> {
-        let table = self.lay_out(rows, sink.screen.width.unwrap_or(usize::MAX), GOOD_NAME_WIDTH);
-        writeln!(sink.out, "{}", sink.screen.bold(&table.heading))?;
-        table.lines.iter().try_for_each(|line| writeln!(sink.out, "{line}"))?;
+    pub fn write_text(&self, output: &mut Output, rows: &[R]) -> io::Result<()> {
+        let table = self.lay_out(rows, output.screen.width.unwrap_or(usize::MAX), GOOD_NAME_WIDTH);
+        writeln!(output.out, "{}", output.screen.bold(&table.heading))?;
+        table.lines.iter().try_for_each(|line| writeln!(output.out, "{line}"))?;
         if table.dropped.is_empty() {
             return Ok(());
         }
-        sink.paragraph(
+        output.paragraph(
             "",
             &format!("No room for {}. Choose with --metric.", table.dropped.join(", ")),
         )
@@ -203,11 +203,11 @@ impl<'a, R> Table<'a, R> {
     }
 
     /// Writes CSV, or else a JSON object that has `fields` and then `rows`.
-    pub fn write_data(&self, sink: &mut Sink, mut fields: Value, rows: &[R]) -> io::Result<()> {
-        if sink.format == Format::Csv {
-            return self.write_csv(sink.out, rows);
+    pub fn write_data(&self, output: &mut Output, mut fields: Value, rows: &[R]) -> io::Result<()> {
+        if output.format == Format::Csv {
+            return self.write_csv(output.out, rows);
         }
         fields["rows"] = self.records(rows);
-        write_json(sink.out, fields)
+        write_json(output.out, fields)
     }
 }

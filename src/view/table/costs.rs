@@ -10,7 +10,7 @@ use super::columns::{Section, Table};
 use super::layout::Fit;
 use crate::analysis::{Amount, Ratio, Scope, Selected};
 use crate::view::estimates::{description, estimates, row_caveat};
-use crate::view::output::Sink;
+use crate::view::output::Output;
 use crate::view::units::Unit;
 
 /// A row's cost without what it calls, or with it.
@@ -58,7 +58,7 @@ pub struct Costs<'a> {
 
 impl<'a> Costs<'a> {
     pub fn new(selected: &'a Selected, scope: Scope, part: Part) -> Self {
-        Self::of_series(selected, scope, part, 0, selected.beside(scope))
+        Self::of_series(selected, scope, part, 0, selected.extra_series(scope))
     }
 
     /// `main` and `beside` are positions among the selection's series.
@@ -155,15 +155,24 @@ impl<'a> Costs<'a> {
     }
 
     /// Explains each `~` under a table.
-    pub fn write_notes(&self, sink: &mut Sink) -> io::Result<()> {
-        estimates(self.selected, self.scope).iter().try_for_each(|note| sink.paragraph("~ ", note))
+    pub fn write_notes(&self, output: &mut Output) -> io::Result<()> {
+        estimates(self.selected, self.scope)
+            .iter()
+            .try_for_each(|note| output.paragraph("~ ", note))
     }
 
     /// Writes CSV, or JSON that also describes the metrics.
-    pub fn write_data<R>(&self, sink: &mut Sink, table: &Table<R>, rows: &[R]) -> io::Result<()> {
+    pub fn write_data<R>(
+        &self,
+        output: &mut Output,
+        table: &Table<R>,
+        rows: &[R],
+    ) -> io::Result<()> {
         let selected = self.selected;
-        let shown =
-            [0].into_iter().chain(selected.beside(self.scope)).map(|index| &selected.series[index]);
+        let shown = [0]
+            .into_iter()
+            .chain(selected.extra_series(self.scope))
+            .map(|index| &selected.series[index]);
         let metrics: Map<_, _> = shown
             .map(|series| {
                 (series.metric.name(selected.profile).into(), description(selected, series))
@@ -177,6 +186,6 @@ impl<'a> Costs<'a> {
             "metrics": metrics,
             "estimates": estimates(selected, self.scope),
         });
-        table.write_data(sink, fields, rows)
+        table.write_data(output, fields, rows)
     }
 }

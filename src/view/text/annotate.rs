@@ -6,7 +6,7 @@ use hpcrun_unwinder::short_name;
 
 use crate::analysis::{Amount, AnnotatedFile, Scope, Selected};
 use crate::model::{SourceFile, inert};
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Number};
 use crate::view::table::{Costs, Figure, Part, Table, main_amount, optional, plain};
 
@@ -61,25 +61,29 @@ pub fn rows_of<'a>(selected: &Selected<'a>, annotated: &'a AnnotatedFile) -> Vec
     rows
 }
 
-pub fn annotate(sink: &mut Sink, selected: &Selected, files: &[AnnotatedFile]) -> io::Result<()> {
+pub fn annotate(
+    output: &mut Output,
+    selected: &Selected,
+    files: &[AnnotatedFile],
+) -> io::Result<()> {
     let code = selected.code;
     let costs = Costs::new(selected, Scope::Code, Part::Own);
     let table = columns(&costs);
-    if sink.format != Format::Table {
+    if output.format != Format::Table {
         let rows = files.iter().flat_map(|file| rows_of(selected, file));
         let rows: Vec<_> = rows.filter(|row| row.number.is_some()).collect();
-        return costs.write_data(sink, &table, &rows);
+        return costs.write_data(output, &table, &rows);
     }
     for (index, file) in files.iter().enumerate() {
         let source = code.file(file.file);
         let function =
             file.function.map(|id| format!("{} in ", short_name(&code.function(id).name)));
-        let title = sink.screen.bold(&inert(&(function.unwrap_or_default() + &source.path)));
-        writeln!(sink.out, "{}{title}", if index > 0 { "\n" } else { "" })?;
+        let title = output.screen.bold(&inert(&(function.unwrap_or_default() + &source.path)));
+        writeln!(output.out, "{}{title}", if index > 0 { "\n" } else { "" })?;
         if source.text.is_none() {
-            sink.paragraph("", NO_TEXT)?;
+            output.paragraph("", NO_TEXT)?;
         }
-        table.write_text(sink, &rows_of(selected, file))?;
+        table.write_text(output, &rows_of(selected, file))?;
     }
-    costs.write_notes(sink)
+    costs.write_notes(output)
 }

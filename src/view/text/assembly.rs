@@ -6,9 +6,9 @@ use hpcrun_unwinder::short_name;
 
 use super::annotate;
 use super::source::SourceTexts;
-use crate::analysis::{Amount, AnnotatedRoutine, Instruction, Scope, Selected};
+use crate::analysis::{Amount, AnnotatedInstruction, AnnotatedRoutine, Scope, Selected};
 use crate::model::inert;
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Number};
 use crate::view::table::{Costs, Figure, Part, Table, optional, plain};
 
@@ -20,7 +20,7 @@ const SKID: &str = "A sample usually lands on the instruction after the one that
 #[derive(Clone, Copy)]
 struct AssemblyRow<'a> {
     function: &'a str,
-    instruction: &'a Instruction<'a>,
+    instruction: &'a AnnotatedInstruction<'a>,
     source: Option<&'a str>,
     /// The row shows the source line that starts at the instruction, and not the instruction.
     is_source: bool,
@@ -28,7 +28,7 @@ struct AssemblyRow<'a> {
 
 impl AssemblyRow<'_> {
     fn text(&self) -> String {
-        let Instruction { code, line, .. } = self.instruction;
+        let AnnotatedInstruction { code, line, .. } = self.instruction;
         let bars = "| ".repeat(MOST_BARS.min(code.depth as usize));
         if let Some((path, number, _)) = line.filter(|_| self.is_source) {
             let name = path.rsplit('/').next().unwrap_or(path);
@@ -97,7 +97,7 @@ fn rows_of<'a>(
 }
 
 pub fn assembly(
-    sink: &mut Sink,
+    output: &mut Output,
     selected: &Selected,
     routines: &[AnnotatedRoutine],
 ) -> io::Result<()> {
@@ -105,19 +105,19 @@ pub fn assembly(
     let costs = Costs::new(selected, Scope::Code, Part::Own);
     let table = columns(&costs);
     let mut texts = SourceTexts::new(code);
-    if sink.format != Format::Table {
+    if output.format != Format::Table {
         let rows = routines.iter().flat_map(|routine| rows_of(selected, routine, &mut texts));
         let rows: Vec<_> = rows.filter(|row| !row.is_source).collect();
-        return costs.write_data(sink, &table, &rows);
+        return costs.write_data(output, &table, &rows);
     }
     for (index, annotated) in routines.iter().enumerate() {
         let function = annotated.routine.function;
         let module = code.module_of(function).map_or("", |module| module.name());
         let title = format!("{} in {module}", short_name(&code.function(function).name));
         let gap = if index > 0 { "\n" } else { "" };
-        writeln!(sink.out, "{gap}{}", sink.screen.bold(&inert(&title)))?;
-        table.write_text(sink, &rows_of(selected, annotated, &mut texts))?;
+        writeln!(output.out, "{gap}{}", output.screen.bold(&inert(&title)))?;
+        table.write_text(output, &rows_of(selected, annotated, &mut texts))?;
     }
-    sink.paragraph("", SKID)?;
-    costs.write_notes(sink)
+    output.paragraph("", SKID)?;
+    costs.write_notes(output)
 }

@@ -7,12 +7,17 @@ use serde_json::json;
 
 use super::report::{self, Facts};
 use crate::analysis::{Balance, By, Selected, Split};
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Section, Table, optional, plain};
 use crate::view::units::{Unit, counted, nothing_matches};
 
-pub fn balance(sink: &mut Sink, selected: &Selected, by: By, balance: &Balance) -> io::Result<()> {
+pub fn balance(
+    output: &mut Output,
+    selected: &Selected,
+    by: By,
+    balance: &Balance,
+) -> io::Result<()> {
     let unit = Unit::main(selected);
     let noun = if balance.across == Split::Rank { "rank" } else { "thread" };
     let spreads = &balance.rows;
@@ -44,15 +49,15 @@ pub fn balance(sink: &mut Sink, selected: &Selected, by: By, balance: &Balance) 
         table.data(key, move |(_, facts)| cell(facts)).section(Section::Detail);
     }
 
-    if sink.format != Format::Table {
+    if output.format != Format::Table {
         let metric = selected.metric().name(selected.profile);
         let fields = json!({"metric": metric, "unit": unit.word(), "across": noun});
-        return table.write_data(sink, fields, &rows);
+        return table.write_data(output, fields, &rows);
     }
     if rows.is_empty() {
-        return writeln!(sink.out, "{}", nothing_matches(selected));
+        return writeln!(output.out, "{}", nothing_matches(selected));
     }
-    let across = counted(balance.parties, noun);
-    sink.paragraph("", &format!("{} in {}, across {across}", unit.title(), unit.word()))?;
-    table.write_text(sink, &rows)
+    let across = counted(balance.participants, noun);
+    output.paragraph("", &format!("{} in {}, across {across}", unit.title(), unit.word()))?;
+    table.write_text(output, &rows)
 }

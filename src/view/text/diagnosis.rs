@@ -6,8 +6,8 @@ use hpcrun_unwinder::short_name;
 use serde_json::{Map, Value, json};
 
 use crate::analysis::{Cause, Diagnosis, Efficiency, Finding, Selected, Verdict};
-use crate::model::{Code, Remark};
-use crate::view::output::{Format, Sink};
+use crate::model::{Code, StoredFinding};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Table, optional, plain, write_json};
 use crate::view::units::counted;
@@ -17,20 +17,20 @@ const BAR_WIDTH: f64 = 40.0;
 /// Text leaves out a cause that is below this share of the largest.
 const LEAST_CAUSE: f64 = 0.01;
 
-fn remarks(verdict: &Verdict) -> Vec<Remark> {
+fn summary_findings(verdict: &Verdict) -> Vec<StoredFinding> {
     verdict.findings.iter().map(Finding::remark).collect()
 }
 
-pub fn finding_records(findings: &[Remark]) -> Vec<Value> {
+pub fn finding_records(findings: &[StoredFinding]) -> Vec<Value> {
     findings
         .iter()
         .map(|one| json!({"kind": one.kind, "seconds": one.seconds, "text": one.text}))
         .collect()
 }
 
-pub fn write_findings(sink: &mut Sink, findings: &[Remark]) -> io::Result<()> {
+pub fn write_findings(output: &mut Output, findings: &[StoredFinding]) -> io::Result<()> {
     (1..).zip(findings).try_for_each(|(number, finding)| {
-        sink.paragraph(&format!("{:9}", format!("Slow {number}")), &finding.text)
+        output.paragraph(&format!("{:9}", format!("Slow {number}")), &finding.text)
     })
 }
 
@@ -77,7 +77,7 @@ fn efficiency_record(efficiency: Option<Efficiency>) -> Value {
 
 /// Text shows at most `limit` causes in each table.
 pub fn diagnosis(
-    sink: &mut Sink,
+    output: &mut Output,
     selected: &Selected,
     diagnosis: &Diagnosis,
     limit: usize,
@@ -86,8 +86,8 @@ pub fn diagnosis(
     let table = cause_columns(selected.code);
     let causes = verdict.map_or(&[][..], |verdict| &verdict.causes);
     let serial = verdict.map_or(&[][..], |verdict| &verdict.serial);
-    match sink.format {
-        Format::Csv => table.write_csv(sink.out, causes),
+    match output.format {
+        Format::Csv => table.write_csv(output.out, causes),
         Format::Json => {
             let mut efficiency = efficiency_record(verdict.map(|verdict| verdict.efficiency));
             for (key, part) in ["mpi", "openmp"]
@@ -105,28 +105,28 @@ pub fn diagnosis(
                 "elapsed_seconds": verdict.map(|verdict| verdict.elapsed),
                 "workers": verdict.map(|verdict| verdict.workers),
                 "efficiency": efficiency,
-                "findings": finding_records(&verdict.map(remarks).unwrap_or_default()),
+                "findings": finding_records(&verdict.map(summary_findings).unwrap_or_default()),
                 "causes": table.records(causes),
                 "serial": table.records(serial),
                 "waiting_seconds": waiting.collect::<Map<_, _>>(),
                 "seconds_by_busy_cores": verdict.map_or(&[][..], |verdict| &verdict.busy_cores),
                 "warnings": diagnosis.notes,
             });
-            write_json(sink.out, fields)
+            write_json(output.out, fields)
         }
         Format::Table => {
-            verdict.map(|verdict| overview(sink, verdict)).transpose()?;
-            diagnosis.notes.iter().try_for_each(|note| sink.paragraph("Note     ", note))?;
+            verdict.map(|verdict| overview(output, verdict)).transpose()?;
+            diagnosis.notes.iter().try_for_each(|note| output.paragraph("Note     ", note))?;
             let Some(verdict) = verdict else { return Ok(()) };
-            efficiencies(sink, verdict)?;
-            write_causes(sink, &table, "Waiting, by the line that caused it", causes, limit)?;
-            write_causes(sink, &table, "Of that, serial stretches", serial, limit)?;
-            histogram(sink, verdict)
+            efficiencies(output, verdict)?;
+            write_causes(output, &table, "Waiting, by the line that caused it", causes, limit)?;
+            write_causes(output, &table, "Of that, serial stretches", serial, limit)?;
+            histogram(output, verdict)
         }
     }
 }
 
-fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+fn overview(output: &mut Output, verdict: &Verdict) -> io::Result<()> {
     let all = verdict.elapsed * verdict.workers as f64;
     let job = format!(
         "{} in {} for {:.2} s. Times below are wall time summed over workers: {all:.2} s in all.",
@@ -134,7 +134,7 @@ fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
         counted(verdict.ranks, "rank"),
         verdict.elapsed
     );
-    sink.paragraph("Job      ", &job)?;
+    output.paragraph("Job      ", &job)?;
     let notable = verdict.waiting.iter().filter(|(_, seconds)| *seconds > all / 1000.0);
     let words = notable.map(|(kind, seconds)| {
         let kind =
@@ -142,27 +142,27 @@ fn overview(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
         format!("{kind} {seconds:.2} s")
     });
     let waiting = Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty());
-    sink.paragraph("Waiting  ", waiting.as_deref().unwrap_or("no worker waits for another"))?;
+    output.paragraph("Waiting  ", waiting.as_deref().unwrap_or("no worker waits for another"))?;
     if verdict.findings.is_empty() {
-        sink.paragraph(
+        output.paragraph(
             "Findings ",
             "none: no kind of waiting, and no badly compiled code, takes a notable share.",
         )?;
     }
-    write_findings(sink, &remarks(verdict))
+    write_findings(output, &summary_findings(verdict))
 }
 
-fn efficiencies(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+fn efficiencies(output: &mut Output, verdict: &Verdict) -> io::Result<()> {
     let parts =
         ["  MPI part", "  OpenMP part"].into_iter().zip(verdict.parts.into_iter().flatten());
     let rows = [("Whole job", verdict.efficiency)].into_iter().chain(parts);
     let rows: Vec<_> = rows.map(|(name, efficiency)| (name, Some(efficiency))).collect();
-    writeln!(sink.out)?;
-    efficiency_columns().write_text(sink, &rows)
+    writeln!(output.out)?;
+    efficiency_columns().write_text(output, &rows)
 }
 
 fn write_causes(
-    sink: &mut Sink,
+    output: &mut Output,
     table: &Table<Cause>,
     title: &str,
     causes: &[Cause],
@@ -172,11 +172,11 @@ fn write_causes(
     let is_notable = |cause: &&Cause| cause.seconds >= LEAST_CAUSE * largest.seconds;
     // The causes are ordered from the largest down.
     let shown = causes.iter().take(limit).take_while(is_notable).count();
-    writeln!(sink.out, "\n{title}")?;
-    table.write_text(sink, &causes[..shown])
+    writeln!(output.out, "\n{title}")?;
+    table.write_text(output, &causes[..shown])
 }
 
-fn histogram(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
+fn histogram(output: &mut Output, verdict: &Verdict) -> io::Result<()> {
     let step = verdict.workers.div_ceil(HISTOGRAM_ROWS - 1).max(1);
     let all: f64 = verdict.busy_cores.iter().sum();
     // The time in which no core works has a row of its own.
@@ -191,6 +191,6 @@ fn histogram(sink: &mut Sink, verdict: &Verdict) -> io::Result<()> {
     table.text(Detail, "", |(_, seconds)| {
         plain("#".repeat((BAR_WIDTH * seconds / all).round() as usize))
     });
-    writeln!(sink.out, "\nCores doing useful work at once")?;
-    table.write_text(sink, &rows.collect::<Vec<_>>())
+    writeln!(output.out, "\nCores doing useful work at once")?;
+    table.write_text(output, &rows.collect::<Vec<_>>())
 }

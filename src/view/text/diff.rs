@@ -5,8 +5,8 @@ use std::io;
 use serde_json::json;
 
 use super::report;
-use crate::analysis::{By, Change, FALSE_ALARMS, Key, Named};
-use crate::view::output::{Format, Sink};
+use crate::analysis::{By, Change, FALSE_ALARMS, Key, NamedRun};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Section, Table, optional, plain};
 use crate::view::units::{Unit, nothing_matches, seconds, seconds_of};
@@ -58,8 +58,8 @@ fn columns(unit: Unit, by: By) -> Table<Change> {
 }
 
 pub fn diff(
-    sink: &mut Sink,
-    runs: &[Named; 2],
+    output: &mut Output,
+    runs: &[NamedRun; 2],
     by: By,
     changes: &[Change],
     caveats: &[String],
@@ -67,25 +67,25 @@ pub fn diff(
     let unit = Unit::of_larger(runs);
     let first = &runs[0].selected;
     let table = columns(unit, by);
-    if sink.format != Format::Table {
-        let [before, after] = runs.each_ref().map(|Named { name, selected }| {
+    if output.format != Format::Table {
+        let [before, after] = runs.each_ref().map(|NamedRun { name, selected }| {
             json!({"profile": name, "total": unit.number(selected.total()), "wall_seconds": seconds(selected.profile.run.wall_nanos)})
         });
         let fields = json!({
             "metric": first.metric().name(first.profile), "unit": unit.word(), "before": before, "after": after,
             "false_alarm_rate": FALSE_ALARMS, "note": NOISE, "warnings": caveats,
         });
-        return table.write_data(sink, fields, changes);
+        return table.write_data(output, fields, changes);
     }
     let totals = runs.each_ref().map(|run| run.selected.total());
     let walls = runs.each_ref().map(|run| run.selected.profile.run.wall_nanos);
-    for (label, Named { name, selected }) in ["Before   ", "After    "].into_iter().zip(runs) {
+    for (label, NamedRun { name, selected }) in ["Before   ", "After    "].into_iter().zip(runs) {
         let run = &selected.profile.run;
         let tags = run.notes.tag_list();
         let tags = if tags.is_empty() { tags } else { format!(" ({tags})") };
         let elapsed = seconds_of(run.wall_nanos, walls[0]);
         let total = unit.amount(selected.total());
-        sink.paragraph(
+        output.paragraph(
             label,
             &format!("{name}{tags}: {elapsed} s elapsed, {} {total}", unit.title()),
         )?;
@@ -97,17 +97,17 @@ pub fn diff(
         unit.title(),
         relative(totals)
     );
-    sink.paragraph("Change   ", &change)?;
-    caveats.iter().try_for_each(|caveat| sink.paragraph("Warning  ", caveat))?;
-    writeln!(sink.out)?;
+    output.paragraph("Change   ", &change)?;
+    caveats.iter().try_for_each(|caveat| output.paragraph("Warning  ", caveat))?;
+    writeln!(output.out)?;
     if changes.is_empty() {
-        return writeln!(sink.out, "{}", nothing_matches(first));
+        return writeln!(output.out, "{}", nothing_matches(first));
     }
-    table.write_text(sink, changes)?;
+    table.write_text(output, changes)?;
     let meaning = format!(
         "More than sampling error explains: that alone marks any row in at most {:.0}% of comparisons. {NOISE}",
         100.0 * FALSE_ALARMS
     );
-    writeln!(sink.out)?;
-    sink.paragraph("* ", &meaning)
+    writeln!(output.out)?;
+    output.paragraph("* ", &meaning)
 }

@@ -5,7 +5,7 @@ use std::io;
 use serde_json::json;
 
 use crate::model::inert;
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::{Table, optional, plain};
 
 pub struct EventRow {
@@ -25,11 +25,12 @@ const KINDS: [(&str, &str); 4] = [
 
 /// `hardware` and `natives` are sentences on the host's counters and on libpfm.
 pub fn events(
-    sink: &mut Sink,
-    [hardware, natives]: [&str; 2],
+    output: &mut Output,
+    hardware: &str,
+    natives: &str,
     rows: &[EventRow],
 ) -> io::Result<()> {
-    if sink.format != Format::Table {
+    if output.format != Format::Table {
         let mut table = Table::<EventRow>::new();
         table.data("name", |row| plain(&*row.name));
         table.data("kind", |row| plain(row.kind));
@@ -37,17 +38,17 @@ pub fn events(
         table.data("meaning", |row| plain(&*row.meaning));
         table.data("definition", |row| optional(row.definition.clone().ok()));
         table.data("reason", |row| optional(row.definition.clone().err()));
-        return table.write_data(sink, json!({"hardware": hardware}), rows);
+        return table.write_data(output, json!({"hardware": hardware}), rows);
     }
-    sink.paragraph("Hardware ", hardware)?;
-    sink.paragraph("libpfm   ", natives)?;
+    output.paragraph("Hardware ", hardware)?;
+    output.paragraph("libpfm   ", natives)?;
     if rows.is_empty() {
-        writeln!(sink.out, "\nNo event matches. --all adds those that this host lacks.")?;
+        writeln!(output.out, "\nNo event matches. --all adds those that this host lacks.")?;
     }
     for (kind, heading) in KINDS {
         let rows: Vec<_> = rows.iter().filter(|row| row.kind == kind).collect();
         let Some(width) = rows.iter().map(|row| row.name.len()).max() else { continue };
-        writeln!(sink.out, "\n{heading}")?;
+        writeln!(output.out, "\n{heading}")?;
         for row in rows {
             let text = match &row.definition {
                 Ok(definition) if row.meaning.is_empty() => definition.clone(),
@@ -55,7 +56,7 @@ pub fn events(
                 Err(reason) => format!("NOT HERE: {reason}"),
             };
             let label = format!("  {:width$}  ", inert(&row.name));
-            sink.paragraph(&label, &text)?;
+            output.paragraph(&label, &text)?;
         }
     }
     Ok(())

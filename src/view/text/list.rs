@@ -8,10 +8,10 @@ use jiff::tz::TimeZone;
 use serde_json::{Map, Value, json};
 
 use super::scaling::layout;
-use crate::analysis::{Named, extent, setup};
+use crate::analysis::{NamedRun, extent, setup};
 use crate::model::{Exit, Notes, Profile, ranges};
 use crate::store::shell_words;
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number, Word};
 use crate::view::table::{Cell, Table, extend, optional, plain, write_json};
 use crate::view::units::seconds;
@@ -20,7 +20,7 @@ const NAMED_HOSTS: usize = 8;
 const NAMED_BINDINGS: usize = 8;
 
 /// All that is shown of one run, so that its profile need not stay in memory.
-pub struct Entry {
+pub struct ListedRun {
     pub started: u64,
     name: String,
     command: String,
@@ -100,8 +100,8 @@ fn details(profile: &Profile) -> Vec<(&'static str, String)> {
     details
 }
 
-impl Entry {
-    pub fn of(Named { name, selected }: &Named) -> Self {
+impl ListedRun {
+    pub fn of(NamedRun { name, selected }: &NamedRun) -> Self {
         let profile = selected.profile;
         let run = &profile.run;
         let (_, workers, _) = extent(selected);
@@ -135,8 +135,8 @@ impl Entry {
 }
 
 /// CSV has a column for each tag that any of `entries` has.
-fn columns(entries: &[Entry]) -> Table<'_, Entry> {
-    let mut table = Table::<Entry>::new();
+fn columns(entries: &[ListedRun]) -> Table<'_, ListedRun> {
+    let mut table = Table::<ListedRun>::new();
     table.column("name", Name, "Profile", |entry| plain(&*entry.name));
     table.data("date", |entry| plain(date(entry.started).to_string()));
     table.text(Word, "Date", |entry| {
@@ -145,7 +145,7 @@ fn columns(entries: &[Entry]) -> Table<'_, Entry> {
     table.data("ranks", |entry| plain(entry.ranks));
     table.data("workers", |entry| plain(entry.workers));
     table.text(Number, "Workers", |entry| plain(layout(entry.ranks, entry.workers)));
-    let time = |entry: &Entry, nanos| Cell::Seconds { nanos, scale: entry.wall_nanos };
+    let time = |entry: &ListedRun, nanos| Cell::Seconds { nanos, scale: entry.wall_nanos };
     table.column("wall_seconds", Number, "Elapsed s", move |entry| time(entry, entry.wall_nanos));
     table.column("cpu_seconds", Number, "CPU s", move |entry| time(entry, entry.cpu_nanos));
     table.data("finished", |entry| plain(entry.finished));
@@ -165,28 +165,28 @@ fn columns(entries: &[Entry]) -> Table<'_, Entry> {
 
 /// `damaged` has each unreadable profile's name and fault.
 pub fn list(
-    sink: &mut Sink,
-    entries: &[Entry],
+    output: &mut Output,
+    entries: &[ListedRun],
     damaged: &[(String, String)],
     is_long: bool,
 ) -> io::Result<()> {
     let table = columns(entries);
-    match sink.format {
+    match output.format {
         Format::Json => {
             let rows: Vec<_> = entries.iter().map(|entry| &entry.record).collect();
             let damaged: Vec<_> =
                 damaged.iter().map(|(name, error)| json!({"name": name, "error": error})).collect();
-            write_json(sink.out, json!({"rows": rows, "damaged": damaged}))
+            write_json(output.out, json!({"rows": rows, "damaged": damaged}))
         }
-        Format::Csv => table.write_csv(sink.out, entries),
+        Format::Csv => table.write_csv(output.out, entries),
         Format::Table if entries.is_empty() => Ok(()),
         Format::Table if is_long => entries.iter().enumerate().try_for_each(|(index, entry)| {
-            write!(sink.out, "{}", if index > 0 { "\n" } else { "" })?;
+            write!(output.out, "{}", if index > 0 { "\n" } else { "" })?;
             let facts = table.labelled(entry).into_iter().chain(entry.details.clone());
             facts
                 .filter(|fact| !fact.1.is_empty())
-                .try_for_each(|(label, text)| sink.paragraph(&format!("{label:10}"), &text))
+                .try_for_each(|(label, text)| output.paragraph(&format!("{label:10}"), &text))
         }),
-        Format::Table => table.write_text(sink, entries),
+        Format::Table => table.write_text(output, entries),
     }
 }

@@ -10,7 +10,7 @@ use super::loops;
 use super::source::SourceTexts;
 use crate::analysis::{self, By, LoopFacts, Row, Scope, Selected, Subject, loop_facts};
 use crate::model::{Id, Thread};
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Word};
 use crate::view::table::{Cell, Costs, Figure, Part, Table, optional, plain};
 use crate::view::units::{Unit, nothing_matches, percent};
@@ -30,7 +30,7 @@ pub struct Facts<'a> {
     host: Option<&'a str>,
     thread: Option<&'a Thread>,
     /// What a category of time consists of.
-    parts: Vec<(analysis::Detail, u64)>,
+    parts: Vec<(crate::classify::Detail, u64)>,
     of_loop: LoopFacts,
 }
 
@@ -183,21 +183,21 @@ pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Value {
     columns(&costs(selected, by, true), by).records(&facts(selected, rows))
 }
 
-pub fn write_text(sink: &mut Sink, costs: &Costs, by: By, rows: &[Row]) -> io::Result<()> {
+pub fn write_text(output: &mut Output, costs: &Costs, by: By, rows: &[Row]) -> io::Result<()> {
     if costs.selected.total() == 0 {
-        return writeln!(sink.out, "{}", nothing_matches(costs.selected));
+        return writeln!(output.out, "{}", nothing_matches(costs.selected));
     }
     if by == By::Loop && rows.is_empty() {
-        return sink.paragraph("", NO_LOOPS);
+        return output.paragraph("", NO_LOOPS);
     }
-    columns(costs, by).write_text(sink, &facts(costs.selected, rows))?;
-    costs.write_notes(sink)
+    columns(costs, by).write_text(output, &facts(costs.selected, rows))?;
+    costs.write_notes(output)
 }
 
-pub fn report(sink: &mut Sink, selected: &Selected, by: By, rows: &[Row]) -> io::Result<()> {
+pub fn report(output: &mut Output, selected: &Selected, by: By, rows: &[Row]) -> io::Result<()> {
     let costs = costs(selected, by, true);
-    match sink.format {
-        Format::Table => write_text(sink, &costs, by, rows),
-        _ => costs.write_data(sink, &columns(&costs, by), &facts(selected, rows)),
+    match output.format {
+        Format::Table => write_text(output, &costs, by, rows),
+        _ => costs.write_data(output, &columns(&costs, by), &facts(selected, rows)),
     }
 }

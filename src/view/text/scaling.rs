@@ -5,9 +5,9 @@ use std::io;
 use serde_json::json;
 
 use super::{diff, report};
-use crate::analysis::{By, Growth, Load, Scaling, Step};
+use crate::analysis::{By, Growth, Load, Scaling, ScalingRun};
 use crate::store::shell_words;
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Section, Table, plain, write_json};
 use crate::view::units::Unit;
@@ -34,8 +34,8 @@ pub fn layout(ranks: usize, workers: usize) -> String {
     }
 }
 
-fn run_columns<'a>() -> Table<'a, Step<'a>> {
-    let mut table = Table::<Step>::new();
+fn run_columns<'a>() -> Table<'a, ScalingRun<'a>> {
+    let mut table = Table::<ScalingRun>::new();
     table.data("ranks", |step| plain(step.ranks));
     table.column("workers", Number, "Workers", |step| plain(step.workers));
     table.text(Number, "Ranks x threads", |step| plain(layout(step.ranks, step.workers)));
@@ -48,7 +48,7 @@ fn run_columns<'a>() -> Table<'a, Step<'a>> {
     table
 }
 
-fn growth_columns<'a>(steps: &'a [Step], by: By) -> Table<'a, &'a Growth> {
+fn growth_columns<'a>(steps: &'a [ScalingRun], by: By) -> Table<'a, &'a Growth> {
     let last = &steps[steps.len() - 1].run.selected;
     let (unit, whole) = (Unit::main(last), last.total());
     let mut table = Table::<&Growth>::new();
@@ -70,7 +70,7 @@ fn growth_columns<'a>(steps: &'a [Step], by: By) -> Table<'a, &'a Growth> {
 
 /// `tables` has the rows that were asked for first, and those by line last.
 pub fn scaling(
-    sink: &mut Sink,
+    output: &mut Output,
     scaling: &Scaling,
     tables: &[(By, Vec<Growth>)],
     caveats: &[String],
@@ -78,10 +78,10 @@ pub fn scaling(
     let steps = &scaling.steps;
     let last = &steps[steps.len() - 1].run.selected;
     let unit = Unit::main(last);
-    if sink.format == Format::Csv {
-        return run_columns().write_csv(sink.out, steps);
+    if output.format == Format::Csv {
+        return run_columns().write_csv(output.out, steps);
     }
-    if sink.format == Format::Json {
+    if output.format == Format::Json {
         let kind = match scaling.load {
             Load::Fixed => "strong",
             Load::ByWorker => "weak",
@@ -93,32 +93,32 @@ pub fn scaling(
             "kind": kind, "metric": last.metric().name(last.profile), "unit": unit.word(),
             "runs": run_columns().records(steps), "warnings": caveats, "rows": rows, "lines": lines,
         });
-        return write_json(sink.out, fields);
+        return write_json(output.out, fields);
     }
-    sink.paragraph("", &format!("{}, against {}", title(&scaling.load), steps[0].run.name))?;
-    run_columns().write_text(sink, steps)?;
-    caveats.iter().try_for_each(|caveat| sink.paragraph("Warning  ", caveat))?;
+    output.paragraph("", &format!("{}, against {}", title(&scaling.load), steps[0].run.name))?;
+    run_columns().write_text(output, steps)?;
+    caveats.iter().try_for_each(|caveat| output.paragraph("Warning  ", caveat))?;
 
     let meaning = format!(
         "Below is {} in {}, summed over workers. Excess is what the last run takes beyond perfect scaling of the first.",
         unit.title().replace("Wall", "wall"),
         unit.word()
     );
-    writeln!(sink.out)?;
-    sink.paragraph("", &meaning)?;
+    writeln!(output.out)?;
+    output.paragraph("", &meaning)?;
     for (by, rows) in tables {
         let least = LEAST_EXCESS * last.total() as f64;
         let rows: Vec<_> = rows.iter().filter(|row| row.excess >= least).collect();
-        writeln!(sink.out)?;
+        writeln!(output.out)?;
         if rows.is_empty() {
-            writeln!(sink.out, "No {} has any excess.", report::heading(*by).to_lowercase())?;
+            writeln!(output.out, "No {} has any excess.", report::heading(*by).to_lowercase())?;
         } else {
-            growth_columns(steps, *by).write_text(sink, &rows)?;
+            growth_columns(steps, *by).write_text(output, &rows)?;
         }
     }
     let run = shell_words(std::slice::from_ref(&steps[steps.len() - 1].run.name));
-    writeln!(sink.out)?;
-    sink.paragraph(
+    writeln!(output.out)?;
+    output.paragraph(
         "",
         &format!(
             "`hpcrun-rs diagnose {run}` names the code that waiting and idle workers wait for."

@@ -9,10 +9,12 @@ use super::diagnosis::{finding_records, write_findings};
 use super::list::experiment;
 use super::report;
 use crate::analysis::{By, Metric, Part, Ratio, Row, Scope, Selected, Series, Summary};
-use crate::model::{Easing, Exit, FORBIDDEN_PROGRAM, Origin, Remark, Run};
+use crate::model::{
+    Easing, Exit, FORBIDDEN_PROGRAM, Origin, Rank, Run, StackCounts, StoredFinding,
+};
 use crate::store::shell_words;
 use crate::view::estimates::{caveat, description};
-use crate::view::output::{Format, Sink, path_text};
+use crate::view::output::{Format, Output, path_text};
 use crate::view::table::{Table, extend, plain, write_json};
 use crate::view::units::{Unit, counted, percent, ratio_text, seconds, seconds_of};
 
@@ -34,19 +36,20 @@ fn part_names(part: Part) -> (&'static str, &'static str) {
 }
 
 pub fn summary(
-    sink: &mut Sink,
+    output: &mut Output,
     selected: &Selected,
-    (summary, findings): (&Summary, &[Remark]),
+    summary: &Summary,
+    findings: &[StoredFinding],
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
-    match sink.format {
-        Format::Table => write_text(sink, selected, summary, findings, top_lines, flame_graph),
+    match output.format {
+        Format::Table => write_text(output, selected, summary, findings, top_lines, flame_graph),
         Format::Json => {
             let mut fields = fields(selected, summary);
             fields["top_lines"] = report::records(selected, By::Line, top_lines);
             fields["findings"] = finding_records(findings).into();
-            write_json(sink.out, fields)
+            write_json(output.out, fields)
         }
         Format::Csv => {
             let fields = fields(selected, summary);
@@ -64,7 +67,7 @@ pub fn summary(
             let mut table = Table::<(String, &Value)>::new();
             table.data("key", |row| plain(&*row.0));
             table.data("value", |row| plain(row.1.clone()));
-            table.write_csv(sink.out, &rows)
+            table.write_csv(output.out, &rows)
         }
     }
 }
@@ -83,6 +86,8 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
             .collect()
     };
     let derived = ratios(selected).map(|(ratio, value)| (ratio.key, value.into()));
+    let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
+    let StackCounts { exact, recovered, uncertain, broken } = summary.stacks;
     let mut fields = json!({
         "command": run.command,
         "finished": run.finished,
@@ -97,8 +102,8 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "hosts": hosts().map(|host| &host.name).collect::<Vec<_>>(),
         "clock_error_seconds": summary.clock_error.map(seconds),
         "ranks": summary.ranks,
-        "missing_ranks": run.missing_ranks,
-        "unfinished_ranks": run.unfinished_ranks,
+        "missing_ranks": numbers(&run.missing_ranks),
+        "unfinished_ranks": numbers(&run.unfinished_ranks),
         "threads": selected.threads.len(),
         "frequency": run.frequency,
         "eased_after_seconds": run.easing.map(|easing| seconds(easing.after_nanos)),
@@ -106,7 +111,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "samples": summary.stacks.samples(),
         "lost_samples": summary.lost_samples,
         "throttled_samples": summary.throttled_samples,
-        "stacks": summary.stacks,
+        "stacks": {"exact": exact, "recovered": recovered, "uncertain": uncertain, "broken": broken},
         "broken_seconds": summary.breaks.iter().copied().map(in_seconds).collect::<Map<_, _>>(),
         "collector": {
             "cpu_seconds": seconds(hosts().map(|host| host.collector_cpu_nanos).sum()),
@@ -158,28 +163,28 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
 }
 
 fn write_text(
-    sink: &mut Sink,
+    output: &mut Output,
     selected: &Selected,
     summary: &Summary,
-    findings: &[Remark],
+    findings: &[StoredFinding],
     top_lines: &[Row],
     flame_graph: Option<&Path>,
 ) -> io::Result<()> {
     for (label, text) in facts(selected, summary) {
-        sink.paragraph(&format!("{label:9}"), &text)?;
+        output.paragraph(&format!("{label:9}"), &text)?;
     }
     if summary.stacks.samples() > 0 {
-        writeln!(sink.out)?;
-        report::write_text(sink, &report::costs(selected, By::Line, false), By::Line, top_lines)?;
+        writeln!(output.out)?;
+        report::write_text(output, &report::costs(selected, By::Line, false), By::Line, top_lines)?;
         if flame_graph.is_some() || !summary.warnings.is_empty() || !findings.is_empty() {
-            writeln!(sink.out)?;
+            writeln!(output.out)?;
         }
     }
-    write_findings(sink, findings)?;
-    summary.warnings.iter().try_for_each(|warning| sink.paragraph("Warning  ", warning))?;
+    write_findings(output, findings)?;
+    summary.warnings.iter().try_for_each(|warning| output.paragraph("Warning  ", warning))?;
     // The path is never wrapped, so that it can be copied.
     flame_graph.map_or(Ok(()), |path| {
-        writeln!(sink.out, "{}{}", sink.screen.bold("Flame graph: "), path_text(path))
+        writeln!(output.out, "{}{}", output.screen.bold("Flame graph: "), path_text(path))
     })
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use hpcrun_unwinder::short_name;
 
 use crate::analysis::{Branch, Scope, Selected};
-use crate::view::output::{Format, Sink};
+use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name};
 use crate::view::table::{Costs, Figure, Part, Table, optional, plain};
 use crate::view::units::nothing_matches;
@@ -20,9 +20,9 @@ pub fn is_blank(figure: Figure, branch: &Branch) -> bool {
     figure == Figure::Share(Part::Own) && branch.own == 0
 }
 
-pub fn tree(sink: &mut Sink, selected: &Selected, branches: &[Branch]) -> io::Result<()> {
+pub fn tree(output: &mut Output, selected: &Selected, branches: &[Branch]) -> io::Result<()> {
     let code = selected.code;
-    let deepest = sink.screen.width.map_or(DEEPEST_INDENT, |width| {
+    let deepest = output.screen.width.map_or(DEEPEST_INDENT, |width| {
         (width.saturating_sub(OTHER_WIDTH) / 2).clamp(3, DEEPEST_INDENT)
     });
     let costs = Costs::new(selected, Scope::Code, Part::Total);
@@ -42,12 +42,12 @@ pub fn tree(sink: &mut Sink, selected: &Selected, branches: &[Branch]) -> io::Re
     table.column("module", Detail, "Module", |branch| {
         optional(branch.label.function().and_then(|id| Some(code.module_of(id)?.name())))
     });
-    if sink.format != Format::Table {
-        return costs.write_data(sink, &table, branches);
+    if output.format != Format::Table {
+        return costs.write_data(output, &table, branches);
     }
     if branches.is_empty() {
-        return writeln!(sink.out, "{}", nothing_matches(selected));
+        return writeln!(output.out, "{}", nothing_matches(selected));
     }
-    table.write_text(sink, branches)?;
-    costs.write_notes(sink)
+    table.write_text(output, branches)?;
+    costs.write_notes(output)
 }

@@ -4,8 +4,8 @@ use hpcrun_unwinder::short_name;
 use ratatui::style::Stylize;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::look::Look;
 use super::page::{Page, Target, key_of, matches, table_lines, text};
+use super::viewport::Viewport;
 use crate::analysis::{self, Branch, By, Order, Row, Scope, Selected, Shape};
 use crate::model::{FunctionId, SourceLine};
 use crate::view::estimates::estimates;
@@ -23,18 +23,18 @@ const THINNEST_BRANCH: u64 = 200;
 const TALLEST: f64 = 0.74;
 const CALLERS_SHOWN: usize = 5;
 
-fn sparkline(shares: &[Option<f64>], look: Look) -> String {
+fn sparkline(shares: &[Option<f64>], viewport: Viewport) -> String {
     let highest = shares.iter().flatten().fold(0.01, |most, share| share.max(most));
     let glyph = |share: &Option<f64>| match share.filter(|&share| share > 0.0) {
-        Some(share) => look.level(TALLEST * share / highest),
+        Some(share) => viewport.level(TALLEST * share / highest),
         None => ' ',
     };
     shares.iter().map(glyph).collect()
 }
 
-pub fn ranking(selected: &Selected, by: By, filter: &str, look: Look) -> Page {
+pub fn ranking(selected: &Selected, by: By, filter: &str, viewport: Viewport) -> Page {
     let mut costs = report::costs(selected, by, by != By::Line);
-    if look.width < WIDE && selected.metric().is_time() {
+    if viewport.width < WIDE && selected.metric().is_time() {
         costs.remove(Figure::Amount(0));
     }
     let mut rows = analysis::rank_by(selected, by);
@@ -56,21 +56,23 @@ pub fn ranking(selected: &Selected, by: By, filter: &str, look: Look) -> Page {
         let has_no_loops = by == By::Loop && filter.is_empty();
         return Page::message(
             &if has_no_loops { report::NO_LOOPS.into() } else { nothing_matches(selected) },
-            look.width,
+            viewport.width,
         );
     }
     let trends: FxHashMap<_, _> =
         rows.iter().map(|row| row.subject).zip(analysis::trends(selected, by, &rows)).collect();
     let mut table = report::columns(&costs, by);
-    table.text(Fit::Optional, "Trend", |facts| plain(sparkline(&trends[&facts.row.subject], look)));
+    table.text(Fit::Optional, "Trend", |facts| {
+        plain(sparkline(&trends[&facts.row.subject], viewport))
+    });
     table.show_last_second();
-    let (heading, lines) = table_lines(&table, &report::facts(selected, &rows), look.width);
+    let (heading, lines) = table_lines(&table, &report::facts(selected, &rows), viewport.width);
     let mut page = Page { head: vec![heading], hint: "Enter source", ..Page::default() };
     for (line, &Row { subject, function, line: at, .. }) in lines.into_iter().zip(&rows) {
         let target = function.map_or(Target::Nothing, |function| Target::Code(function, at));
         page.push_row(line, key_of(subject), target);
     }
-    page.push_notes(estimates(selected, Scope::Code), look.width);
+    page.push_notes(estimates(selected, Scope::Code), viewport.width);
     page
 }
 
@@ -93,14 +95,14 @@ fn tree_of(
     selected: &Selected,
     mut branches: Vec<Branch>,
     closed: &FxHashSet<u64>,
-    look: Look,
+    viewport: Viewport,
 ) -> Page {
     let whole: u64 =
         branches.iter().filter(|branch| branch.depth == 0).map(|branch| branch.total).sum();
     branches.retain(|branch| branch.total >= whole / THINNEST_BRANCH);
     let mut rows = Vec::new();
     let mut hidden_below = usize::MAX;
-    let deepest = look.width / 3;
+    let deepest = viewport.width / 3;
     for (index, (branch, key)) in branches.iter().zip(path_keys(&branches)).enumerate() {
         if branch.depth > hidden_below {
             continue;
@@ -131,7 +133,7 @@ fn tree_of(
         |figure, (branch, ..)| tree::is_blank(figure, branch),
     );
     table.text(Fit::Name, "Function", |(.., name)| plain(name.as_str()));
-    let (heading, lines) = table_lines(&table, &rows, look.width);
+    let (heading, lines) = table_lines(&table, &rows, viewport.width);
     let mut page =
         Page { head: vec![heading], hint: "Enter source  Left/Right fold", ..Page::default() };
     for (line, (branch, key, _)) in lines.into_iter().zip(&rows) {
@@ -140,17 +142,17 @@ fn tree_of(
     page
 }
 
-pub fn tree(selected: &Selected, closed: &FxHashSet<u64>, look: Look) -> Page {
-    tree_of(selected, analysis::calls(selected, Shape::default(), Order::Cost), closed, look)
+pub fn tree(selected: &Selected, closed: &FxHashSet<u64>, viewport: Viewport) -> Page {
+    tree_of(selected, analysis::calls(selected, Shape::default(), Order::Cost), closed, viewport)
 }
 
 pub fn callers(
     selected: &Selected,
     function: FunctionId,
     closed: &FxHashSet<u64>,
-    look: Look,
+    viewport: Viewport,
 ) -> Page {
-    let mut page = tree_of(selected, analysis::callers(selected, &[function]), closed, look);
+    let mut page = tree_of(selected, analysis::callers(selected, &[function]), closed, viewport);
     let name = short_name(&selected.code.function(function).name);
     page.head.insert(0, text(&format!("Callers of {name}")).bold());
     page
@@ -160,7 +162,7 @@ pub fn source(
     selected: &Selected,
     function: FunctionId,
     at: Option<SourceLine>,
-    look: Look,
+    viewport: Viewport,
 ) -> Page {
     let code = selected.code;
     let name = short_name(&code.function(function).name);
@@ -170,12 +172,12 @@ pub fn source(
     let mut page = match files.iter().find(holds_line).or(files.first()) {
         None => Page::message(
             &format!("{name} has no source line with any cost in this selection."),
-            look.width,
+            viewport.width,
         ),
         Some(file) => {
             let source = code.file(file.file);
             let rows = annotate::rows_of(selected, file);
-            let (heading, lines) = table_lines(&annotate::columns(&costs), &rows, look.width);
+            let (heading, lines) = table_lines(&annotate::columns(&costs), &rows, viewport.width);
             let absence = if source.text.is_none() { ", which is not on this host" } else { "" };
             let title = text(&format!("{name} in {}{absence}", source.path)).bold();
             let mut page = Page { head: vec![title, heading], ..Page::default() };
@@ -197,7 +199,7 @@ pub fn source(
     };
     let branches = analysis::callers(selected, &[function]);
     let callers: Vec<_> = branches.iter().filter(|branch| branch.depth == 1).collect();
-    let shown = CALLERS_SHOWN.min(look.height / 4).max(1);
+    let shown = CALLERS_SHOWN.min(viewport.height / 4).max(1);
     let more = callers.len().checked_sub(shown).filter(|&more| more > 0);
     let more = more.map(|more| format!(" (c shows {more} more)")).unwrap_or_default();
     page.foot.extend((!callers.is_empty()).then(|| text(&format!("Callers{more}")).bold()));

@@ -5,9 +5,9 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 
-use super::look::Look;
 use super::page::{fitting, text};
 use super::state::{Prompt, Screen, Tab, Top};
+use super::viewport::Viewport;
 
 /// The height of the pane of the program's output, with its title.
 const OUTPUT_ROWS: usize = 4;
@@ -72,19 +72,19 @@ impl Top {
         }
     }
 
-    fn output_pane(&self, rows: usize, look: Look) -> impl Iterator<Item = Line<'static>> {
+    fn output_pane(&self, rows: usize, viewport: Viewport) -> impl Iterator<Item = Line<'static>> {
         let lines = self.output.as_deref().unwrap_or_default();
-        let rule = if look.has_unicode { "─" } else { "-" };
+        let rule = if viewport.has_unicode { "─" } else { "-" };
         let title =
-            Line::from(format!("{} Output {}", rule.repeat(2), rule.repeat(look.width))).dim();
+            Line::from(format!("{} Output {}", rule.repeat(2), rule.repeat(viewport.width))).dim();
         let last =
             lines[lines.len().saturating_sub(OUTPUT_ROWS - 1)..].iter().map(|line| text(line));
         [title].into_iter().chain(last).chain(std::iter::repeat_with(Line::default)).take(rows)
     }
 
-    pub fn draw(&mut self, buffer: &mut Buffer, look: Look) {
+    pub fn draw(&mut self, buffer: &mut Buffer, viewport: Viewport) {
         let page = &self.page;
-        let height = self.page_height(look.height);
+        let height = self.page_height(viewport.height);
         let item = self.cursor().map(|at| &page.items[at]);
         let note = item.filter(|item| !item.note.is_empty()).map(|item| text(&item.note).bold());
         let head = &page.head[page.head.len().saturating_sub(height / 2)..];
@@ -100,9 +100,10 @@ impl Top {
             .max((row + margin + 1).saturating_sub(room));
         let scroll = scroll.min(page.lines.len().saturating_sub(room));
 
-        let (tabs, last, blank) = (self.tabs(), self.last_line(look.width), Line::default());
-        let output: Vec<_> = self.output_pane(self.output_rows(look.height), look).collect();
-        let above: Vec<_> = self.header[..self.header_rows(look.height)]
+        let (tabs, last, blank) = (self.tabs(), self.last_line(viewport.width), Line::default());
+        let output: Vec<_> =
+            self.output_pane(self.output_rows(viewport.height), viewport).collect();
+        let above: Vec<_> = self.header[..self.header_rows(viewport.height)]
             .iter()
             .chain([&tabs])
             .chain(head)
@@ -115,7 +116,7 @@ impl Top {
         if let Some(item) = item.filter(|item| (scroll..scroll + room).contains(&item.row)) {
             let y = above.len() + item.row - scroll;
             let columns = item.columns.clone().unwrap_or(0..MARKED_COLUMNS);
-            let [row, marked] = [0..look.width, columns].map(|columns| {
+            let [row, marked] = [0..viewport.width, columns].map(|columns| {
                 Rect::new(columns.start as u16, y as u16, columns.len() as u16, 1)
                     .intersection(buffer.area)
             });
@@ -127,10 +128,10 @@ impl Top {
             }
         }
         for cell in &mut buffer.content {
-            if !look.has_colour {
+            if !viewport.has_colour {
                 (cell.fg, cell.bg) = (Color::Reset, Color::Reset);
             }
-            if !look.has_unicode && !cell.symbol().is_ascii() {
+            if !viewport.has_unicode && !cell.symbol().is_ascii() {
                 let symbol = in_ascii(cell.symbol()).to_owned();
                 cell.set_symbol(&symbol);
             }
@@ -139,7 +140,7 @@ impl Top {
     }
 
     /// The page, with at most `rows` of its rows, and the header if it is `with_header`.
-    pub fn text(&self, rows: usize, with_header: bool, look: Look) -> String {
+    pub fn text(&self, rows: usize, with_header: bool, viewport: Viewport) -> String {
         let page = &self.page;
         let is_table = page.items.first().is_some_and(|item| item.columns.is_none());
         let end =
@@ -154,6 +155,6 @@ impl Top {
             header.chain(&page.head).chain(&page.lines[..end]).chain(&more).chain(&page.foot);
         let all: String = lines.map(|line| line.to_string().trim_end().to_owned() + "\n").collect();
         let plain = |character: char| in_ascii(character.encode_utf8(&mut [0; 4])).to_owned();
-        if look.has_unicode { all } else { all.chars().map(plain).collect() }
+        if viewport.has_unicode { all } else { all.chars().map(plain).collect() }
     }
 }

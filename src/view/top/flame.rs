@@ -5,8 +5,8 @@ use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
 use super::code::{path_keys, target_of};
-use super::look::Look;
 use super::page::{Item, Page, colour};
+use super::viewport::Viewport;
 use crate::analysis::{self, Order, Selected, Shape};
 use crate::model::inert;
 use crate::view::palette;
@@ -14,7 +14,7 @@ use crate::view::table::{Fit, pad};
 use crate::view::units::percent;
 
 /// With `zoom`, the frame of that key gets the whole width.
-pub fn flame(selected: &Selected, zoom: Option<u64>, look: Look) -> Page {
+pub fn flame(selected: &Selected, zoom: Option<u64>, viewport: Viewport) -> Page {
     let branches = analysis::calls(selected, Shape::default(), Order::Name);
     let keys = path_keys(&branches);
     // Where each frame starts, in the metric's unit.
@@ -31,7 +31,7 @@ pub fn flame(selected: &Selected, zoom: Option<u64>, look: Look) -> Page {
     let (left, whole) = zoomed.map_or((0, selected.total()), |at| (starts[at], branches[at].total));
     let column = |cost: u64| {
         let share = cost.saturating_sub(left).min(whole) as f64 / whole.max(1) as f64;
-        (share * look.width as f64).round() as usize
+        (share * viewport.width as f64).round() as usize
     };
     let mut page = Page { hint: "Enter source  z zoom", ..Page::default() };
     let mut widest = 0;
@@ -46,7 +46,7 @@ pub fn flame(selected: &Selected, zoom: Option<u64>, look: Look) -> Page {
         let label = pad(&format!("|{}", inert(&name)), Fit::Detail, columns.len());
         let label = if columns.len() < 3 { format!("{:1$}", "|", columns.len()) } else { label };
         // Without colour, only underscores show how far a frame reaches.
-        let label = if look.has_colour {
+        let label = if viewport.has_colour {
             label
         } else {
             format!("{:_<1$}", label.trim_end(), label.chars().count())

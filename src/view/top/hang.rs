@@ -3,16 +3,16 @@
 use hpcrun_unwinder::short_name;
 use ratatui::style::Stylize;
 
-use super::look::Look;
 use super::page::{MARGIN, Page, Pick, Target, key_of, matches, text, wrapped};
-use crate::analysis::{self, Doing, Group, LONGEST_STAY, Selected, Split, Stay};
+use super::viewport::Viewport;
+use crate::analysis::{self, HangGroup, LONGEST_STAY, Occupation, Selected, Split, Stay};
 use crate::model::{Code, ranges};
 
 /// Longer lists of ranks are cut.
 const LONGEST_LIST: usize = 48;
 const INNERMOST_FRAMES: usize = 6;
 
-fn members(group: &Group, across: Split) -> String {
+fn members(group: &HangGroup, across: Split) -> String {
     let (count, mut list) = (group.members.len(), ranges(group.members.iter().copied()));
     if list.len() > LONGEST_LIST {
         list = format!(
@@ -24,10 +24,10 @@ fn members(group: &Group, across: Split) -> String {
     format!("{noun}{} {list}", if count > 1 { "s" } else { "" })
 }
 
-fn sentence(code: &Code, group: &Group, across: Split) -> String {
+fn sentence(code: &Code, group: &HangGroup, across: Split) -> String {
     let who = members(group, across);
     let Some((function, line)) = group.place else {
-        let state = if group.doing == Doing::Ended {
+        let state = if group.occupation == Occupation::Ended {
             "ended"
         } else {
             "not measured: not started, paused or gone"
@@ -35,29 +35,32 @@ fn sentence(code: &Code, group: &Group, across: Split) -> String {
         return format!("{who} {state}");
     };
     let at = line.map(|line| format!(" at {}", code.line_name(line))).unwrap_or_default();
-    let doing = match group.doing {
-        Doing::Io => "doing I/O",
-        Doing::Spinning => "spinning",
-        Doing::Blocked => "blocked",
-        Doing::Unheard => "when last heard of",
+    let occupation = match group.occupation {
+        Occupation::Io => "doing I/O",
+        Occupation::Spinning => "spinning",
+        Occupation::Blocked => "blocked",
+        Occupation::Silent => "when last heard of",
         _ => "computing",
     };
-    let is_in_call = !matches!(group.doing, Doing::Computing | Doing::Unheard);
+    let is_in_call = !matches!(group.occupation, Occupation::Computing | Occupation::Silent);
     let callee = group.stack.last().filter(|leaf| is_in_call && leaf.0 != function);
     let callee = callee
         .map(|leaf| format!(" in {}", short_name(&code.function(leaf.0).name)))
         .unwrap_or_default();
     let stay = match group.stay {
-        _ if group.doing == Doing::Unheard => String::new(),
+        _ if group.occupation == Occupation::Silent => String::new(),
         Stay::Share(share) => format!(" for {:.0}% of the last second", 100.0 * share),
         Stay::Seconds(0) => " just now".into(),
         Stay::Seconds(LONGEST_STAY) => format!(" for {LONGEST_STAY} s or more"),
         Stay::Seconds(seconds) => format!(" for {seconds} s"),
     };
-    format!("{who} in {}{at}, {doing}{callee}{stay}", short_name(&code.function(function).name))
+    format!(
+        "{who} in {}{at}, {occupation}{callee}{stay}",
+        short_name(&code.function(function).name)
+    )
 }
 
-fn path(code: &Code, group: &Group) -> String {
+fn path(code: &Code, group: &HangGroup) -> String {
     let outer = group.stack.len().saturating_sub(INNERMOST_FRAMES);
     let frames = group.stack[outer..].iter().map(|&(function, line)| {
         let line = line.map(|line| format!(" ({})", code.line_name(line)));
@@ -66,9 +69,9 @@ fn path(code: &Code, group: &Group) -> String {
     (outer > 0).then(|| "...".into()).into_iter().chain(frames).collect::<Vec<_>>().join(" > ")
 }
 
-pub fn hang(selected: &Selected, silent: &[&str], filter: &str, look: Look) -> Page {
+pub fn hang(selected: &Selected, silent: &[&str], filter: &str, viewport: Viewport) -> Page {
     let code = selected.code;
-    let (across, groups) = analysis::whereabouts(selected, silent);
+    let (across, groups) = analysis::hang_groups(selected, silent);
     let who = match across {
         Split::Rank => "each rank".into(),
         Split::Thread => format!("each thread of rank {}", selected.threads[0].rank),
@@ -83,7 +86,7 @@ pub fn hang(selected: &Selected, silent: &[&str], filter: &str, look: Look) -> P
         }
         let numbers = Some(group.members.iter().copied().collect());
         let target = match across {
-            _ if group.doing == Doing::Unknown => Target::Nothing,
+            _ if group.occupation == Occupation::Unknown => Target::Nothing,
             Split::Rank => Target::Pick(Pick { ranks: numbers, threads: None }),
             Split::Thread => Target::Pick(Pick {
                 ranks: Some([selected.threads[0].rank.0].into_iter().collect()),
@@ -91,7 +94,7 @@ pub fn hang(selected: &Selected, silent: &[&str], filter: &str, look: Look) -> P
             }),
         };
         let indented = |words: &str, indent: &str| {
-            let mut lines = wrapped(words, look.width.saturating_sub(indent.len()));
+            let mut lines = wrapped(words, viewport.width.saturating_sub(indent.len()));
             lines.iter_mut().for_each(|line| line.spans.insert(0, indent.to_owned().into()));
             lines.into_iter()
         };

@@ -3,8 +3,8 @@
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::look::Look;
 use super::page::{colour, fitting, text};
+use super::viewport::Viewport;
 use crate::analysis::{self, Selected};
 use crate::model::{Profile, Stage, inert, ranges};
 use crate::store::shell_words;
@@ -20,7 +20,12 @@ fn clock(seconds: u64) -> String {
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
-pub fn title(profile: &Profile, stage: &Stage, is_paused: bool, look: Look) -> Line<'static> {
+pub fn title(
+    profile: &Profile,
+    stage: &Stage,
+    is_paused: bool,
+    viewport: Viewport,
+) -> Line<'static> {
     let run = &profile.run;
     let elapsed = clock(run.wall_nanos / 1_000_000_000);
     let state = match stage {
@@ -34,7 +39,7 @@ pub fn title(profile: &Profile, stage: &Stage, is_paused: bool, look: Look) -> L
         }
     };
     let state = if is_paused { format!("PAUSED  {state}") } else { state };
-    let room = look.width.saturating_sub(state.len() + 2);
+    let room = viewport.width.saturating_sub(state.len() + 2);
     let command = shell_words(&run.command);
     let command = if command.is_empty() { "hpcrun-rs top".into() } else { inert(&command) };
     Line::from(format!("{}  {state}", pad(&command, Fit::Detail, room.max(1)))).bold()
@@ -53,7 +58,7 @@ pub fn job(profile: &Profile) -> Line<'static> {
     text(&format!("{present}{ranks}, {threads} on {place}; {samples} samples, {lost} lost"))
 }
 
-pub fn figures(selected: &Selected, look: Look) -> Vec<Line<'static>> {
+pub fn figures(selected: &Selected, viewport: Viewport) -> Vec<Line<'static>> {
     let categories = analysis::wall_by_category(selected);
     let whole = categories.iter().map(|part| part.1).sum();
     let parts =
@@ -66,7 +71,7 @@ pub fn figures(selected: &Selected, look: Look) -> Vec<Line<'static>> {
                 format!(" {}", percent(nanos, whole)).into(),
             ]
         });
-    let split = fitting([vec!["Wall time".into()]].into_iter().chain(parts), look.width);
+    let split = fitting([vec!["Wall time".into()]].into_iter().chain(parts), viewport.width);
     let counters = match selected.profile.counters.is_empty() {
         true => None,
         false => Some(text(&format!("Counters   {}", counters_line(selected)))),

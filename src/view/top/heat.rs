@@ -3,9 +3,9 @@
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::look::Look;
 use super::page::{Item, MARGIN, Page, Pick, Target, colour, key_of, text, wrapped};
-use crate::analysis::{self, Heat, HeatMap, Scale, Selected, Split};
+use super::viewport::Viewport;
+use crate::analysis::{self, HeatCell, HeatMap, Scale, Selected, Split};
 use crate::model::{Id, inert};
 use crate::view::units::{Unit, whole_percent};
 
@@ -21,7 +21,7 @@ struct Map<'a> {
     selected: &'a Selected<'a>,
     across: Split,
     heat: HeatMap<'a>,
-    look: Look,
+    viewport: Viewport,
 }
 
 impl Map<'_> {
@@ -29,20 +29,20 @@ impl Map<'_> {
         if self.across == Split::Rank { "rank" } else { "thread" }
     }
 
-    fn label(&self, cell: &Heat) -> String {
+    fn label(&self, cell: &HeatCell) -> String {
         let thread = cell.thread.filter(|_| self.across == Split::Thread);
         thread.map_or_else(|| cell.rank.to_string(), |thread| thread.label())
     }
 
-    fn host(&self, cell: &Heat) -> &str {
+    fn host(&self, cell: &HeatCell) -> &str {
         cell.thread.map_or("", |thread| &self.selected.profile.hosts[thread.host.index()].name)
     }
 
-    fn value(cell: &Heat) -> String {
+    fn value(cell: &HeatCell) -> String {
         cell.value.map_or("no data".into(), whole_percent)
     }
 
-    fn target(&self, cell: &Heat) -> Target {
+    fn target(&self, cell: &HeatCell) -> Target {
         cell.thread.map_or(Target::Nothing, |thread| {
             let threads =
                 (self.across == Split::Thread).then(|| [thread.number].into_iter().collect());
@@ -50,7 +50,7 @@ impl Map<'_> {
         })
     }
 
-    fn style(cell: &Heat) -> Style {
+    fn style(cell: &HeatCell) -> Style {
         let step = (cell.value.unwrap_or(0.0) * RAMP.len() as f64) as usize;
         Style::new().fg(colour(if cell.excess.is_some() {
             STRAGGLER
@@ -59,14 +59,14 @@ impl Map<'_> {
         }))
     }
 
-    fn glyph(&self, cell: &Heat, width: usize) -> Span<'static> {
+    fn glyph(&self, cell: &HeatCell, width: usize) -> Span<'static> {
         let (glyph, style) = match (cell.value, cell.excess) {
             (None, _) => ('?', Style::new()),
             (_, Some(excess)) => {
                 let style = Style::new().bold().fg(Color::Indexed(231)).bg(colour(STRAGGLER));
                 (if excess > 0.0 { '^' } else { 'v' }, style)
             }
-            (Some(value), None) => (self.look.level(value), Self::style(cell)),
+            (Some(value), None) => (self.viewport.level(value), Self::style(cell)),
         };
         Span::styled(glyph.to_string().repeat(width), style)
     }
@@ -74,14 +74,14 @@ impl Map<'_> {
     fn bars(&self, page: &mut Page) {
         let cells = &self.heat.cells;
         let labels = cells.iter().map(|cell| self.label(cell).len()).max().unwrap_or(0);
-        let room = (self.look.width * 3 / 4).saturating_sub(labels + 22).max(1);
+        let room = (self.viewport.width * 3 / 4).saturating_sub(labels + 22).max(1);
         for cell in cells {
             let filled = (cell.value.unwrap_or(0.0) * room as f64).round() as usize;
             let (label, value) = (self.label(cell), Self::value(cell));
             let mut line =
                 Line::from(format!("{MARGIN}{} {label:>labels$} {value:>7} ", self.noun()));
             line.push_span(if cell.excess.is_some() { self.glyph(cell, 1) } else { " ".into() });
-            let [full, empty] = if self.look.has_unicode { ["█", "·"] } else { ["#", "."] };
+            let [full, empty] = if self.viewport.has_unicode { ["█", "·"] } else { ["#", "."] };
             line.push_span(Span::styled(format!(" {}", full.repeat(filled)), Self::style(cell)));
             line.push_span(empty.repeat(room.saturating_sub(filled)).dim());
             line.push_span(format!("  {}", inert(self.host(cell))));
@@ -92,14 +92,14 @@ impl Map<'_> {
     /// A cell that stands for several shows the one furthest from the median.
     fn grid(&self, page: &mut Page) {
         let cells = &self.heat.cells;
-        let rows = self.look.height.saturating_sub(OTHER_ROWS).max(1);
+        let rows = self.viewport.height.saturating_sub(OTHER_ROWS).max(1);
         let labels = cells.last().map_or(0, |cell| self.label(cell).len());
         // A row holds a power of two, since the sizes of hosts and decompositions mostly are one.
-        let room = 1 << self.look.width.saturating_sub(labels + 2).max(1).ilog2();
+        let room = 1 << self.viewport.width.saturating_sub(labels + 2).max(1).ilog2();
         let each = cells.len().div_ceil(room * rows).next_power_of_two();
         let fits = |width: &usize| cells.len() * width <= room * rows;
         let width = [4, 2].into_iter().filter(|&width| width <= room).find(fits).unwrap_or(1);
-        let unusualness = |cell: &&Heat| {
+        let unusualness = |cell: &&HeatCell| {
             let gap = cell.value.map_or(0.0, |value| (value - self.heat.median).abs());
             (cell.excess.is_some(), cell.value.is_none(), (gap * 1e6) as u64)
         };
@@ -136,7 +136,7 @@ impl Map<'_> {
         for step in 0..8 {
             let value = Some((f64::from(step) + 0.5) / 8.0);
             legend.push_span(
-                self.glyph(&Heat { rank: cells[0].rank, thread: None, value, excess: None }, 1),
+                self.glyph(&HeatCell { rank: cells[0].rank, thread: None, value, excess: None }, 1),
             );
         }
         legend.push_span(" 100%  ^ v stands out  ? no data");
@@ -164,11 +164,11 @@ impl Map<'_> {
     }
 }
 
-pub fn heat(selected: &Selected, wants_threads: bool, look: Look) -> Page {
+pub fn heat(selected: &Selected, wants_threads: bool, viewport: Viewport) -> Page {
     let is_one_rank =
         selected.threads.first().map(|t| t.rank) == selected.threads.last().map(|t| t.rank);
     let across = if wants_threads || is_one_rank { Split::Thread } else { Split::Rank };
-    let map = Map { selected, across, heat: analysis::heat_map(selected, across), look };
+    let map = Map { selected, across, heat: analysis::heat_map(selected, across), viewport };
     let title = match map.heat.scale {
         Scale::NotInMpi => "Wall time outside MPI".into(),
         Scale::NotWaiting => "Wall time outside MPI and the OpenMP runtime".into(),
@@ -178,11 +178,11 @@ pub fn heat(selected: &Selected, wants_threads: bool, look: Look) -> Page {
     };
     let head = vec![text(&format!("{title}, by {}", map.noun())).bold()];
     let mut page = Page { head, hint: "Enter pick  t threads", ..Page::default() };
-    if map.heat.cells.len() + OTHER_ROWS <= look.height.max(OTHER_ROWS + 1) {
+    if map.heat.cells.len() + OTHER_ROWS <= viewport.height.max(OTHER_ROWS + 1) {
         map.bars(&mut page);
     } else {
         map.grid(&mut page);
     }
-    page.foot.extend(wrapped(&map.outliers(), look.width));
+    page.foot.extend(wrapped(&map.outliers(), viewport.width));
     page
 }

@@ -8,15 +8,15 @@ mod hang;
 mod header;
 mod heat;
 mod keys;
-mod look;
 mod page;
 mod state;
 #[cfg(test)]
 mod tests;
 mod texts;
 mod update;
+mod viewport;
 
 pub use keys::Reaction;
-pub use look::Look;
 pub use state::{Tab, Top, Window};
-pub use update::Scene;
+pub use update::JobState;
+pub use viewport::Viewport;

@@ -11,10 +11,10 @@ use ratatui::layout::Rect;
 
 use super::*;
 use crate::analysis::Selection;
-use crate::analysis::sketch::{Script, job};
+use crate::analysis::fixtures::{Script, job};
 use crate::model::{Profile, Rank, Stage, is_active};
 
-const PLAIN: Look = Look { width: 80, height: 24, has_colour: false, has_unicode: true };
+const PLAIN: Viewport = Viewport { width: 80, height: 24, has_colour: false, has_unicode: true };
 const SOURCE: &str = "void solve(void) {\n\tfor (i = 0; i < n; i++)\n\t\tx[i] = \x1b[2J(y[i]);\n\tz = exp(z); /* 漢 */\n}\n\
                       int main(void) {\n\tsolve();\n\tMPI_Barrier(world);\n\tread_input();\n}\nread(0, line, 80);\n";
 
@@ -37,11 +37,11 @@ fn stuck_job(ranks: usize, odd: usize) -> Profile {
     profile
 }
 
-fn drawn(profile: &Profile, stage: &Stage, keys: &str, look: Look) -> String {
-    let scene = Scene { profile, stage, directory: "out", notices: &[] };
+fn drawn(profile: &Profile, stage: &Stage, keys: &str, viewport: Viewport) -> String {
+    let job = JobState { profile, stage, directory: "out", notices: &[] };
     let mut top = Top::new(Selection::default(), Tab::Lines, None);
     top.set_output(b"step 1\r\n10%\r20%\r\n\x1b]0;title\x07\xff\tdone\n");
-    top.update(scene, look);
+    top.update(job, viewport);
     for key in keys.chars() {
         let code = match key {
             '\n' => KeyCode::Enter,
@@ -49,11 +49,11 @@ fn drawn(profile: &Profile, stage: &Stage, keys: &str, look: Look) -> String {
             _ => KeyCode::Char(key),
         };
         top.press(code.into(), profile);
-        top.update(scene, look);
+        top.update(job, viewport);
     }
-    let mut buffer = Buffer::empty(Rect::new(0, 0, look.width as u16, look.height as u16));
-    top.draw(&mut buffer, look);
-    let rows = buffer.content.chunks(look.width.max(1));
+    let mut buffer = Buffer::empty(Rect::new(0, 0, viewport.width as u16, viewport.height as u16));
+    top.draw(&mut buffer, viewport);
+    let rows = buffer.content.chunks(viewport.width.max(1));
     rows.map(|row| {
         row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
     })
@@ -96,7 +96,7 @@ fn esc_undoes_each_step_and_a_wrong_pick_changes_nothing() {
 
 #[test]
 fn the_straggler_among_ten_thousand_ranks_is_marked_and_one_key_away() {
-    let (profile, ascii) = (stuck_job(10_000, 7777), Look { has_unicode: false, ..PLAIN });
+    let (profile, ascii) = (stuck_job(10_000, 7777), Viewport { has_unicode: false, ..PLAIN });
     assert_snapshot!("ten_thousand_ranks", drawn(&profile, &Stage::Ended, "6", ascii));
     assert!(drawn(&profile, &Stage::Ended, "6\n", ascii).contains("whole run, rank 7777"));
 }
@@ -107,10 +107,10 @@ fn each_stage_of_a_job() {
         silent: vec![("node7".into(), Duration::from_secs(75))],
         is_all_silent: true,
     };
-    let (nothing, look) = (Profile::default(), Look { height: 14, ..PLAIN });
+    let (nothing, viewport) = (Profile::default(), Viewport { height: 14, ..PLAIN });
     let early = [Stage::Absent, Stage::NotStarted, Stage::Reading(0.25)]
-        .map(|stage| drawn(&nothing, &stage, "", look));
-    assert_snapshot!("stages", early.concat() + &drawn(&stuck_job(4, 3), &silent, "7", look));
+        .map(|stage| drawn(&nothing, &stage, "", viewport));
+    assert_snapshot!("stages", early.concat() + &drawn(&stuck_job(4, 3), &silent, "7", viewport));
 }
 
 proptest! {
@@ -124,8 +124,8 @@ proptest! {
         height in 0..30usize,
         has_unicode: bool,
     ) {
-        let look = Look { width, height, has_colour: true, has_unicode };
-        let text = drawn(&stuck_job(ranks, 0), &Stage::Ended, &keys, look);
+        let viewport = Viewport { width, height, has_colour: true, has_unicode };
+        let text = drawn(&stuck_job(ranks, 0), &Stage::Ended, &keys, viewport);
         prop_assert!(text.chars().all(|c| c == '\n' || !is_active(c) && (has_unicode || c.is_ascii())));
     }
 }

@@ -3,8 +3,8 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::look::Look;
 use super::page::{MARGIN, Page, Target, matches, text, wrapped};
+use super::viewport::Viewport;
 
 const KEYS: [(&str, &str); 14] = [
     ("1-8 Tab", "Go to a screen"),
@@ -31,17 +31,19 @@ pub fn transcript(bytes: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(bytes).lines().map(last_state).collect()
 }
 
-pub fn output(lines: Option<&[String]>, filter: &str, look: Look) -> Page {
+pub fn output(lines: Option<&[String]>, filter: &str, viewport: Viewport) -> Page {
     let Some(lines) = lines else {
         return Page::message(
             "The program's output goes where it was sent. It shows here if `top` launches the job on this terminal.",
-            look.width,
+            viewport.width,
         );
     };
     let head = vec![text("The end of the output. All of it is printed when you leave.").bold()];
     let mut page = Page { head, ..Page::default() };
     for (number, line) in (0..).zip(lines).filter(|(_, line)| matches(line, filter)) {
-        for (part, mut line) in (0..).zip(wrapped(line, look.width.saturating_sub(MARGIN.len()))) {
+        for (part, mut line) in
+            (0..).zip(wrapped(line, viewport.width.saturating_sub(MARGIN.len())))
+        {
             line.spans.insert(0, MARGIN.into());
             page.push_row(line, number << 20 | part, Target::Nothing);
         }
@@ -50,12 +52,12 @@ pub fn output(lines: Option<&[String]>, filter: &str, look: Look) -> Page {
     page
 }
 
-pub fn help(warnings: &[String], look: Look) -> Page {
+pub fn help(warnings: &[String], viewport: Viewport) -> Page {
     let keys = KEYS.map(|(keys, meaning)| {
         Line::from(vec![format!("{MARGIN}{keys:<17}").bold(), meaning.into()])
     });
     let warnings = warnings.iter().flat_map(|warning| {
-        wrapped(&format!("Warning: {warning}"), look.width.saturating_sub(MARGIN.len()))
+        wrapped(&format!("Warning: {warning}"), viewport.width.saturating_sub(MARGIN.len()))
     });
     let warnings = warnings.map(|line| Line::from(format!("{MARGIN}{line}")));
     let mut page = Page { hint: "Esc back", ..Page::default() };

@@ -1,8 +1,8 @@
 //! Making the header and the page from the state of the view and the latest profile.
 
-use super::look::Look;
 use super::page::{Page, text};
 use super::state::{RECENT_SECONDS, Screen, Tab, Top, Window};
+use super::viewport::Viewport;
 use super::{code, flame, hang, header, heat, texts};
 use crate::analysis::{By, Selected, Selection};
 use crate::model::{Profile, Stage};
@@ -10,7 +10,7 @@ use crate::view::units::{Unit, nothing_matches};
 
 /// The job as it is known at one refresh.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct JobState<'a> {
     pub profile: &'a Profile,
     pub stage: &'a Stage,
     /// The output directory, as it would be typed.
@@ -46,8 +46,8 @@ impl Top {
     }
 
     /// Works out what the screen shows. `draw` and `text` then need nothing else.
-    pub fn update(&mut self, scene: Scene, look: Look) {
-        let Scene { profile, stage, directory, notices } = scene;
+    pub fn update(&mut self, job: JobState, viewport: Viewport) {
+        let JobState { profile, stage, directory, notices } = job;
         let selected = match stage {
             Stage::Absent => Err(format!("Waiting for {directory}, which does not exist yet.")),
             Stage::Reading(_) => Err("Reading what the job has recorded so far.".into()),
@@ -59,49 +59,56 @@ impl Top {
         };
         let warnings = header::warnings(profile, stage, notices);
         let scope = self.describe_scope(profile, selected.as_ref().ok());
-        self.header = vec![header::title(profile, stage, self.is_paused, look)];
+        self.header = vec![header::title(profile, stage, self.is_paused, viewport)];
         self.header.extend((!profile.hosts.is_empty()).then(|| header::job(profile)));
-        self.header.extend(selected.iter().flat_map(|selected| header::figures(selected, look)));
+        self.header
+            .extend(selected.iter().flat_map(|selected| header::figures(selected, viewport)));
         self.header.push(text(&format!("Showing    {scope}")));
         self.header.extend(header::warning_line(&warnings));
-        let look = Look { height: self.page_height(look.height), ..look };
+        let viewport = Viewport { height: self.page_height(viewport.height), ..viewport };
         self.page = match (self.visit.screen, &selected) {
-            (Screen::Help, _) => texts::help(&warnings, look),
+            (Screen::Help, _) => texts::help(&warnings, viewport),
             (Screen::Tab(Tab::Output), _) => {
-                texts::output(self.output.as_deref(), &self.filter, look)
+                texts::output(self.output.as_deref(), &self.filter, viewport)
             }
-            (_, Err(reason)) => Page::message(reason, look.width),
-            (screen, Ok(selected)) => self.page_of(screen, selected, stage, look),
+            (_, Err(reason)) => Page::message(reason, viewport.width),
+            (screen, Ok(selected)) => self.page_of(screen, selected, stage, viewport),
         };
         self.warnings = warnings;
     }
 
-    fn page_of(&self, screen: Screen, selected: &Selected, stage: &Stage, look: Look) -> Page {
+    fn page_of(
+        &self,
+        screen: Screen,
+        selected: &Selected,
+        stage: &Stage,
+        viewport: Viewport,
+    ) -> Page {
         let (filter, closed) = (&self.filter, &self.closed_branches);
         match screen {
             Screen::Tab(Tab::Hang) => {
                 let silent =
                     if let Stage::Running { silent, .. } = stage { &silent[..] } else { &[] };
                 let silent: Vec<_> = silent.iter().map(|host| &host.0[..]).collect();
-                hang::hang(selected, &silent, filter, look)
+                hang::hang(selected, &silent, filter, viewport)
             }
-            Screen::Tab(Tab::Ranks) => heat::heat(selected, self.shows_threads, look),
+            Screen::Tab(Tab::Ranks) => heat::heat(selected, self.shows_threads, viewport),
             _ if selected.total() == 0 => {
                 let advice = if filter.is_empty() {
                     " For a job that sleeps, see Hang or wall time."
                 } else {
                     ""
                 };
-                Page::message(&(nothing_matches(selected) + advice), look.width)
+                Page::message(&(nothing_matches(selected) + advice), viewport.width)
             }
-            Screen::Tab(Tab::Functions) => code::ranking(selected, By::Function, filter, look),
-            Screen::Tab(Tab::Loops) => code::ranking(selected, By::Loop, filter, look),
-            Screen::Tab(Tab::Tree) => code::tree(selected, closed, look),
-            Screen::Tab(Tab::Flame) => flame::flame(selected, self.zoom, look),
-            Screen::Source(function, line) => code::source(selected, function, line, look),
-            Screen::Callers(function) => code::callers(selected, function, closed, look),
+            Screen::Tab(Tab::Functions) => code::ranking(selected, By::Function, filter, viewport),
+            Screen::Tab(Tab::Loops) => code::ranking(selected, By::Loop, filter, viewport),
+            Screen::Tab(Tab::Tree) => code::tree(selected, closed, viewport),
+            Screen::Tab(Tab::Flame) => flame::flame(selected, self.zoom, viewport),
+            Screen::Source(function, line) => code::source(selected, function, line, viewport),
+            Screen::Callers(function) => code::callers(selected, function, closed, viewport),
             Screen::Tab(Tab::Lines | Tab::Output) | Screen::Help => {
-                code::ranking(selected, By::Line, filter, look)
+                code::ranking(selected, By::Line, filter, viewport)
             }
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::code::ReadCode;
 use super::target::Target;
-use crate::loops::{Architecture, Operation};
+use crate::arch::operation::{Architecture, Operation};
 
 /// Larger functions are not searched for tail calls, and may then reach anything.
 const LARGEST_SEARCHED_FUNCTION: u64 = 256 << 10;

@@ -10,16 +10,20 @@ mod aarch64;
 mod code;
 mod emulate;
 mod instruction_set;
+mod operation;
 mod target;
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "it walks no stacks there"))]
 mod x86_64;
 
-use object::elf::{self, EM_AARCH64, EM_X86_64};
+use object::elf::{EM_AARCH64, EM_X86_64};
 
 pub(crate) use instruction_set::{Disassembly, InstructionSet};
 pub(crate) use target::Target;
 
-use crate::loops::Architecture;
+pub use operation::{Architecture, Marks, Optimisation, Width};
+pub(crate) use operation::{Flow, Operation};
+
+use crate::ElfFile;
 
 /// The registers and frames of the architecture that this build runs on.
 pub(crate) mod native {
@@ -29,12 +33,14 @@ pub(crate) mod native {
     pub(crate) use super::x86_64::*;
 }
 
-/// The instruction set that an ELF header names.
-pub(crate) fn of_elf_header(e_machine: elf::Machine) -> Option<&'static dyn InstructionSet> {
-    match e_machine {
-        EM_X86_64 => Some(&x86_64::Instructions),
-        EM_AARCH64 => Some(&aarch64::Instructions),
-        _ => None,
+impl ElfFile {
+    /// The instruction set that the header names. `None` for one that is not supported.
+    pub(crate) fn instruction_set(&self) -> Option<&'static dyn InstructionSet> {
+        match self.machine {
+            EM_X86_64 => Some(of(Architecture::X86_64)),
+            EM_AARCH64 => Some(of(Architecture::Aarch64)),
+            _ => None,
+        }
     }
 }
 

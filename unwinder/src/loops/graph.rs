@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::operation::{Flow, Operation};
 use crate::arch::Target;
+use crate::arch::{Flow, Operation};
 
 pub struct Graph<'a> {
     all: &'a [Operation],

@@ -1,32 +1,24 @@
 //! A function's machine code, with all that is needed to show it once its image is gone.
 
-use serde::{Deserialize, Serialize};
+use crate::arch::{self, Architecture};
 
-use crate::arch;
-
-/// An instruction set. Profiles store it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Architecture {
-    /// AMD's and Intel's.
-    X86_64,
-    /// Arm's.
-    Aarch64,
-}
-
-/// One function. Its lists ascend by an offset from `start`. Profiles store it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One function. Its lists ascend by an offset from `start`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
-    pub(crate) architecture: Architecture,
-    pub(crate) start: u64,
-    pub(crate) bytes: Vec<u8>,
+    /// The instruction set that `bytes` are in.
+    pub architecture: Architecture,
+    /// The address of the first byte, as the linker assigned it.
+    pub start: u64,
+    /// The machine code.
+    pub bytes: Vec<u8>,
     /// The source files that its lines are in.
     pub files: Vec<String>,
     /// From each offset on: a position in `files`, and a line.
-    pub(crate) lines: Vec<(u32, (u32, u32))>,
+    pub lines: Vec<(u32, (u32, u32))>,
     /// From each offset on: how many loops are around the code.
-    pub(crate) depths: Vec<(u32, u32)>,
+    pub depths: Vec<(u32, u32)>,
     /// At each offset: the function that is called.
-    pub(crate) callees: Vec<(u32, String)>,
+    pub callees: Vec<(u32, String)>,
 }
 
 /// One instruction of a [`Listing`].

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::graph::Graph;
 use super::nesting::{Loop, Nesting};
-use super::operation::{Flow, Marks, Operation, Width};
 use crate::arch::Target;
+use crate::arch::{Flow, Marks, Operation, Width};
 
 /// This many blocks after a vector loop are enough to reach its scalar remainder.
 const BLOCKS_AFTER_LOOP: usize = 8;
@@ -21,7 +21,7 @@ pub(crate) struct MachineLoop {
     /// The addresses of the branches that decide whether it repeats.
     pub tests: Vec<u64>,
     /// The first blocks that can run after it, before any loop around it repeats.
-    pub sequel: Vec<Range<u64>>,
+    pub blocks_after: Vec<Range<u64>>,
     pub width: Width,
     pub marks: Marks,
 }
@@ -70,7 +70,7 @@ impl Structure {
                 parent,
                 header: address(graph.blocks[header].start),
                 own: code(blocks),
-                sequel: code(&blocks_after(&graph, &nesting, index, blocks)),
+                blocks_after: code(&blocks_after(&graph, &nesting, index, blocks)),
                 tests: tests_of(&graph, &nesting, index, blocks),
                 width: Width::of(own()).unwrap_or(Width::Scalar),
                 marks: Marks::of(own()),

@@ -5,10 +5,17 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Subject;
 use crate::ElfFile;
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
+
+/// An image whose addresses are to be named.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub path: &'a Path,
+    pub build_id: Option<&'a [u8]>,
+    pub elf: Option<&'a ElfFile>,
+}
 
 /// Where to look for debug files, besides next to the image.
 #[derive(Clone, Debug, Default)]

@@ -2,14 +2,14 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Reader as _, Unit, UnitOffset, UnitRef};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::dwarf::Reader;
 use super::names::{self, Name};
+
+pub(super) type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
 /// References and scopes followed from one entry. Damage can make them circular.
 const LINK_LIMIT: u32 = 16;
@@ -54,7 +54,7 @@ struct Facts {
 #[derive(Default)]
 struct Units {
     starts: Vec<DebugInfoOffset>,
-    parsed: FxHashMap<DebugInfoOffset, Rc<Unit<Reader>>>,
+    parsed: FxHashMap<DebugInfoOffset, Arc<Unit<Reader>>>,
 }
 
 impl Units {
@@ -62,7 +62,7 @@ impl Units {
         &mut self,
         dwarf: &Dwarf<Reader>,
         offset: DebugInfoOffset,
-    ) -> gimli::Result<Option<(Rc<Unit<Reader>>, UnitOffset)>> {
+    ) -> gimli::Result<Option<(Arc<Unit<Reader>>, UnitOffset)>> {
         if self.starts.is_empty() {
             let mut headers = dwarf.units();
             while let Some(header) = headers.next()? {
@@ -83,8 +83,8 @@ pub(super) struct Declarations {
     dwarf: Arc<Dwarf<Reader>>,
     own_units: Units,
     supplement_units: Units,
-    scopes: FxHashMap<UnitKey, Rc<[Scope]>>,
-    known: FxHashMap<(UnitKey, UnitOffset), Rc<Declaration>>,
+    scopes: FxHashMap<UnitKey, Arc<[Scope]>>,
+    known: FxHashMap<(UnitKey, UnitOffset), Arc<Declaration>>,
     hosts: FxHashMap<(UnitKey, UnitOffset), Option<String>>,
 }
 
@@ -111,14 +111,14 @@ impl Declarations {
         &mut self,
         unit: UnitRef<Reader>,
         entry: UnitOffset,
-    ) -> gimli::Result<Rc<Declaration>> {
+    ) -> gimli::Result<Arc<Declaration>> {
         if let Some(known) = self.known.get(&(key_of(unit), entry)) {
             return Ok(known.clone());
         }
         let fortran = is_fortran(unit);
         let facts = self.facts(unit, entry, fortran, LINK_LIMIT)?;
         let start = unit.entry(entry)?.attr_value(gimli::DW_AT_low_pc);
-        let declaration = Rc::new(Declaration {
+        let declaration = Arc::new(Declaration {
             name: facts.to_name(fortran),
             line: facts.line,
             variant: FxBuildHasher.hash_one((facts.file, facts.line)) as u32,
@@ -251,7 +251,7 @@ impl Declarations {
         Ok(facts.to_name(fortran).map(|name| name.text))
     }
 
-    fn scopes(&mut self, unit: UnitRef<Reader>) -> gimli::Result<Rc<[Scope]>> {
+    fn scopes(&mut self, unit: UnitRef<Reader>) -> gimli::Result<Arc<[Scope]>> {
         if let Some(scopes) = self.scopes.get(&key_of(unit)) {
             return Ok(scopes.clone());
         }

@@ -10,16 +10,15 @@ use std::sync::Arc;
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId, UnitOffset};
 
-use super::declarations::{Declaration, Declarations};
+use super::debug_files::DebugSearch;
+use super::declarations::{Declaration, Declarations, Reader};
 use super::names::{self, Name};
+use super::source::{FunctionName, SourceFrame};
 use super::table::Symbol;
-use super::{DebugSearch, SourceFrame};
 use crate::{ElfError, ElfFile};
 
 /// How far from an instruction of line 0 a real line is looked for.
 const NEIGHBOURHOOD: u64 = 512;
-
-pub(super) type Reader = gimli::EndianArcSlice<LittleEndian>;
 
 /// What DWARF says of one address.
 #[derive(Default)]
@@ -192,9 +191,10 @@ impl DebugInfo {
                 let directive = self.directive(start, symbol)?;
                 name.with_directive(host, directive)
             } else {
-                name.text
+                name.without_lines()
             };
-            described.frames.push(SourceFrame { function, variant: declaration.variant, line });
+            let function = FunctionName { variant: declaration.variant, ..function };
+            described.frames.push(SourceFrame { function, line });
             described.entries.push(entry);
         }
         Ok(described)
@@ -228,7 +228,7 @@ impl DebugInfo {
         Some(String::from_utf8_lossy(unit.attr_string(named).ok()?.bytes()).into())
     }
 
-    /// Outermost first.
+    /// The function and the inlined calls at `address`, outermost first.
     pub fn raw_frames(&self, address: u64) -> gimli::Result<Vec<RawFrame<'_>>> {
         let mut found = self.split.finish(self.context.find_frames(address))?;
         let mut frames = Vec::new();

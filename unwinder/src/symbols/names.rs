@@ -7,6 +7,8 @@ use cpp_demangle::DemangleOptions;
 use regex::Regex;
 use rustc_hash::FxBuildHasher;
 
+use super::source::{FunctionName, Naming, Region};
+
 /// A Fortran main program's own name is only in debug information.
 const MAIN_PROGRAM: &str = "main program";
 
@@ -48,18 +50,30 @@ impl Name {
     }
 
     /// The whole name, where there is no line to place a region by.
-    pub fn without_lines(self) -> String {
+    pub fn without_lines(self) -> FunctionName {
         self.with_directive(None, None)
     }
 
     /// The whole name, given what debug information knows of a region.
-    pub fn with_directive(self, host: Option<String>, directive: Option<(&str, u32)>) -> String {
-        let Some(number) = self.region else { return self.text };
-        let place = match directive {
-            Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(file)),
+    pub fn with_directive(
+        self,
+        host: Option<String>,
+        directive: Option<(&str, u32)>,
+    ) -> FunctionName {
+        let Self { text, region, variant } = self;
+        let Some(number) = region else {
+            return FunctionName { text, variant, naming: Naming::Symbol, region: None };
+        };
+        let host = host.unwrap_or(text);
+        let directive =
+            directive.map(|(path, line)| (path.rsplit('/').next().unwrap_or(path).into(), line));
+        let place = match &directive {
+            Some((file, line)) => format!("{file}:{line}"),
             None => format!("region {number}"),
         };
-        format!("{} [omp {place}]", host.unwrap_or(self.text)).trim_start().to_owned()
+        let text = Region::name(&host, &place);
+        let region = Some(Region { host, directive });
+        FunctionName { text, variant, naming: Naming::Symbol, region }
     }
 }
 
@@ -168,7 +182,7 @@ mod tests {
     use super::*;
 
     fn shown(symbol: &str) -> String {
-        from_symbol(symbol, true).without_lines()
+        from_symbol(symbol, true).without_lines().text
     }
 
     #[test]
@@ -207,7 +221,9 @@ mod tests {
         assert_eq!(shown("L_heat_mp_relax__10__par_loop0_2_0"), "heat::relax [omp region 0]");
         let placed = from_symbol("__heat_MOD_relax._omp_fn.0", true)
             .with_directive(None, Some(("/src/regions.f90", 10)));
-        assert_eq!(placed, "heat::relax [omp regions.f90:10]");
+        assert_eq!(placed.text, "heat::relax [omp regions.f90:10]");
+        let directive = Some(("regions.f90".into(), 10));
+        assert_eq!(placed.region, Some(Region { host: "heat::relax".into(), directive }));
     }
 
     #[test]

@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::Namer;
 use super::dwarf::DebugInfo;
-use super::source_loops::{SourceLoop, SourceLoops};
-use crate::arch::Target;
-use crate::loops::{Flow, Listing, Marks, Operation, Optimisation, Structure, Width};
+use super::namer::Namer;
+use super::source::{CompiledLoop, Surroundings};
+use super::source_loops::SourceLoops;
+use crate::arch::{Flow, Operation, Optimisation, Target, Width};
+use crate::loops::{Listing, Structure};
 
-/// A larger one counts as not decoded.
+/// A function with more bytes than this is not decoded.
 const LARGEST_FUNCTION: u64 = 4 << 20;
 /// Functions of the runtimes that do not return, and the starts of such names.
 const FINAL: [&str; 7] =
@@ -30,30 +30,6 @@ const FINAL_STARTS: [&str; 11] = [
     "_gfortran_stop_",
     "_gfortran_error_stop_",
 ];
-
-/// A loop, and what the copy of it at one address is like. Profiles store it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Turn {
-    /// Shared by all of its copies in one real function.
-    pub source: Arc<SourceLoop>,
-    /// Of the instructions that are in no inner loop.
-    pub width: Width,
-    /// Likewise.
-    pub marks: Marks,
-}
-
-/// Where an address is in the structure of its real function. Profiles store it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spot {
-    /// The function's start.
-    pub routine: u64,
-    /// With its flags, if it records them.
-    pub compiler: Option<Arc<str>>,
-    /// How the function was compiled.
-    pub optimisation: Optimisation,
-    /// Outermost first. `None` if the function could not be decoded.
-    pub loops: Option<Vec<Turn>>,
-}
 
 struct Routine {
     end: u64,
@@ -87,7 +63,7 @@ impl Namer {
         self.elf.as_ref()?.instruction_set()?.operations(function.start, &self.bytes(function)?)
     }
 
-    /// True in doubt.
+    /// Whether a call of `target` comes back. In doubt, it does.
     fn returns(&self, target: Target) -> bool {
         let (name, start) =
             self.elf.as_ref().map(|elf| self.table.callee(elf, target)).unwrap_or_default();
@@ -107,12 +83,12 @@ impl Namer {
 }
 
 impl Routines {
-    pub fn spot(
+    pub fn surroundings(
         &mut self,
         address: u64,
         namer: &Namer,
         mut debug: Option<&mut DebugInfo>,
-    ) -> Option<Spot> {
+    ) -> Option<Surroundings> {
         let (function, Self { known, returns }) =
             (namer.elf.as_ref().and(namer.function_around(address))?, self);
         let routine = known.entry(function.start).or_insert_with(|| {
@@ -130,12 +106,11 @@ impl Routines {
             });
             Routine { end: function.end, compiler: compiler.map(Into::into), optimisation, decoded }
         });
-        let loops = routine
-            .decoded
-            .as_ref()
-            .and_then(|(structure, loops)| turns(address, structure, loops, debug.as_deref()));
+        let loops = routine.decoded.as_ref().and_then(|(structure, loops)| {
+            loops_around(address, structure, loops, debug.as_deref())
+        });
         let Routine { compiler, optimisation, .. } = routine;
-        Some(Spot {
+        Some(Surroundings {
             routine: function.start,
             compiler: compiler.clone(),
             optimisation: *optimisation,
@@ -183,7 +158,7 @@ impl Routines {
     }
 }
 
-/// Outermost first, each source loop with its innermost copy.
+/// The source loops around a block, outermost first, each with its innermost machine copy.
 fn nest_of(
     innermost: Option<usize>,
     structure: &Structure,
@@ -198,26 +173,26 @@ fn nest_of(
     nest
 }
 
-fn turns(
+fn loops_around(
     address: u64,
     structure: &Structure,
     loops: &SourceLoops,
     debug: Option<&DebugInfo>,
-) -> Option<Vec<Turn>> {
+) -> Option<Vec<CompiledLoop>> {
     let block = structure.block_at(address)?;
     let copies = nest_of(block.innermost, structure, loops);
     let mut nest: Vec<_> = copies.iter().map(|copy| copy.0).collect();
     if let Some(debug) = debug.filter(|_| loops.have_lines()) {
         loops.complete(&mut nest, &debug.raw_frames(address).unwrap_or_default());
     }
-    let turns = nest.iter().map(|&source| {
+    let loops_around = nest.iter().map(|&source| {
         let copy = copies.iter().find(|copy| copy.0 == source).map(|copy| &structure.loops[copy.1]);
         let (width, marks) =
             copy.map_or((Width::Scalar, block.marks), |copy| (copy.width, copy.marks));
         // The vectors in an outer loop's copy are mostly the remainder of an inner one.
         let width = if loops.has_inner(source) { Width::Scalar } else { width };
         let width = block.width.filter(|_| nest.last() == Some(&source)).unwrap_or(width);
-        Turn { source: loops.all[source].described.clone(), width, marks }
+        CompiledLoop { source: loops.all[source].described.clone(), width, marks }
     });
-    Some(turns.collect())
+    Some(loops_around.collect())
 }

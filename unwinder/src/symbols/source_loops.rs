@@ -8,27 +8,15 @@ use std::sync::Arc;
 
 use gimli::UnitOffset;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
-use super::Namer;
 use super::dwarf::{DebugInfo, RawFrame};
-use crate::loops::{Structure, Width};
+use super::namer::Namer;
+use super::source::SourceLoop;
+use crate::arch::Width;
+use crate::loops::Structure;
 
 /// A function's prologue is within this many rows of the line table.
 const PROLOGUE_ROWS: usize = 50;
-
-/// A loop as the source has it. Profiles store it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SourceLoop {
-    /// The function, real or inlined, that it is written in.
-    pub function: String,
-    /// As in a frame.
-    pub variant: u32,
-    /// Its file, and its first and last line with code.
-    pub lines: Option<(String, u32, u32)>,
-    /// Of its first copy, from the start of the real function.
-    pub offset: u32,
-}
 
 /// The loops of one real function.
 #[derive(Default)]
@@ -40,9 +28,9 @@ pub(super) struct SourceLoops {
 
 pub(super) struct Known {
     pub described: Arc<SourceLoop>,
-    /// The function or inlined call whose lines those are.
+    /// The function or inlined call that the loop's lines belong to.
     owner: Option<UnitOffset>,
-    /// One that a copy of it is in.
+    /// A source loop that contains a copy of this one.
     parent: Option<usize>,
 }
 
@@ -128,7 +116,7 @@ fn extents(start: u64, structure: &Structure, debug: &DebugInfo) -> Vec<Option<E
             let heading =
                 || before.filter_map(|row| extent.line_of(&debug.raw_frames(row.0).ok()?)).min();
             let above = outer.or_else(heading).unwrap_or(0);
-            extent.find_heading(above, &body, &pieces(&machine.sequel, debug));
+            extent.find_heading(above, &body, &pieces(&machine.blocks_after, debug));
         }
         extents.push(extent);
     }
@@ -146,11 +134,11 @@ impl Extent {
 
     /// GCC can give the test of a vector copy no line, so that it seems to be a statement of the body.
     /// The `do` or `for` then shows only in the remainder, on a line below `above`.
-    fn find_heading(&mut self, above: u32, body: &[&Piece], sequel: &[Piece]) {
+    fn find_heading(&mut self, above: u32, body: &[&Piece], blocks_after: &[Piece]) {
         let body =
             body.iter().filter_map(|piece| self.line_of(&piece.0)).filter(|&line| line > above);
         let first = body.fold(self.first, u32::min);
-        let after = sequel.iter().rev().filter_map(|piece| self.line_of(&piece.0));
+        let after = blocks_after.iter().rev().filter_map(|piece| self.line_of(&piece.0));
         let remainder = after.skip_while(|line| !(first..=self.last).contains(line));
         self.first =
             remainder.filter(|line| (above + 1..first).contains(line)).max().unwrap_or(first);
@@ -192,7 +180,6 @@ impl SourceLoops {
                 });
                 let described = Arc::new(SourceLoop {
                     function: frame.function,
-                    variant: frame.variant,
                     lines: extent
                         .as_ref()
                         .map(|extent| (extent.file.clone(), extent.first, extent.last)),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Subject;
+use super::debug_files::Subject;
 use super::names::{self, Name};
 use crate::arch::Target;
 use crate::elf::Parsed;
@@ -14,7 +14,7 @@ use crate::{ElfError, ElfFile};
 #[derive(Debug)]
 pub(super) struct Symbol {
     pub start: u64,
-    /// 0 for assembly that does not state it.
+    /// The size is 0 for assembly code that does not state one.
     size: u64,
     pub name: String,
     pub is_exported: bool,
@@ -30,7 +30,7 @@ impl Symbol {
 pub(super) struct SymbolTable {
     /// Names that several functions have, as statics of different files can.
     shared_names: FxHashSet<String>,
-    /// By address, with only the best name of each.
+    /// Sorted by address. Of several names for one address, only the best is kept.
     symbols: Vec<Symbol>,
     /// What each GOT slot is bound to.
     imports: FxHashMap<u64, String>,
@@ -130,16 +130,16 @@ impl SymbolTable {
     }
 
     fn import_at(&self, slot: u64) -> Option<String> {
-        Some(names::from_symbol(self.imports.get(&slot)?, !self.uses_gfortran).without_lines())
+        Some(names::from_symbol(self.imports.get(&slot)?, !self.uses_gfortran).without_lines().text)
     }
 
     /// `memcpy@plt` for an address in that function's stub.
-    pub fn stub_name(&self, elf: &ElfFile, address: u64) -> Option<Name> {
+    pub fn stub_name(&self, elf: &ElfFile, address: u64) -> Option<String> {
         let section = elf.stub_section(address)?;
         let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
         let slots = elf.instruction_set()?.stub_slots_around(address, section.start, &read);
         let import = slots.into_iter().find_map(|slot| self.import_at(slot));
-        Some(Name::plain(import.map_or("[plt]".into(), |import| format!("{import}@plt"))))
+        Some(import.map_or("[plt]".into(), |import| format!("{import}@plt")))
     }
 
     /// The import that is called by the instruction whose last byte is at `address`.
@@ -158,7 +158,7 @@ impl SymbolTable {
             Target::Slot(slot) => (self.import_at(slot), self.own_imports.get(&slot).copied()),
             Target::Direct(address) => {
                 let symbol = self.covering(address, || address..address.saturating_add(1));
-                (symbol.map(|symbol| self.name_of(symbol).without_lines()), Some(address))
+                (symbol.map(|symbol| self.name_of(symbol).without_lines().text), Some(address))
             }
             Target::Unknown => (None, None),
         }

@@ -36,7 +36,8 @@ impl Unwinder {
     pub fn walk_asleep(
         &self,
         process: Process,
-        [sp, pc]: [u64; 2],
+        sp: u64,
+        pc: u64,
         frames: &mut Vec<Frame>,
     ) -> Option<Ending> {
         frames.clear();
@@ -58,7 +59,8 @@ impl Unwinder {
     pub fn walk_in_system_call(
         &self,
         process: Process,
-        (near, mpi_images): (u64, &[ImageId]),
+        near: u64,
+        mpi_images: &[ImageId],
         frames: &mut Vec<Frame>,
     ) -> bool {
         self.budget.run(Searches::Free, || self.find_system_call(process, near, mpi_images, frames))

@@ -68,7 +68,7 @@ fn cpu_nanos() -> i64 {
 }
 
 impl Budget {
-    pub fn earn(&self, sampled_nanos: u64) {
+    pub fn add_credit(&self, sampled_nanos: u64) {
         self.credit.set(
             LARGEST_CREDIT.min(self.credit.get() + (sampled_nanos / SAMPLED_PER_SEARCHED) as i64),
         );
@@ -137,7 +137,7 @@ mod tests {
         budget.credit.set(1);
         assert_eq!([search(Charged), search(Charged)], [Ok(true), Err(Obstacle::Credit)]);
         assert_eq!((search(Free), budget.run(Charged, || 7)), (Ok(true), Ok(7)));
-        budget.earn(u64::MAX);
+        budget.add_credit(u64::MAX);
         assert_eq!((budget.credit.get(), search(Charged)), (LARGEST_CREDIT, Ok(true)));
     }
 

@@ -35,7 +35,7 @@ pub enum Walk {
     /// The walk is over.
     Ended(Ending),
     /// The stack goes on past the sample's copy.
-    Cut(Box<Truncation>),
+    Truncated(Box<Truncation>),
     /// Only the innermost frame is known so far. A later walk of the same sample can find the rest.
     Postponed(Obstacle),
 }
@@ -122,7 +122,7 @@ impl Walker<'_> {
             Stop::Missing(slot) => {
                 let place = (self.extent(cursor.address()).start, slot);
                 let inner_slots = slots.split_off(slots.len().saturating_sub(FINGERPRINT_SLOTS));
-                return Walk::Cut(
+                return Walk::Truncated(
                     Truncation { cursor, place, inner_slots, inner_trust: trust }.into(),
                 );
             }

@@ -11,7 +11,7 @@
 //! 3. [`TruncatedStacks::settle`] gives each sample the callers that the history supports.
 //!
 //! Where callers change from read to read, a sample's callers are only an estimate, and their
-//! shares come out best if each sample has a read of its own. [`Pace`] then asks for more frequent
+//! shares come out best if each sample has a read of its own. [`ReadPace`] then asks for more frequent
 //! reads, for a limited number of rounds.
 
 use std::hash::BuildHasher;
@@ -48,7 +48,7 @@ const WATCHED_LIMIT: usize = 8192;
 
 /// How soon the next round of reads is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Pace {
+pub enum ReadPace {
     /// No sample is waiting for a read.
     Idle,
     /// Some samples are waiting for a read.
@@ -159,8 +159,8 @@ impl<T> TruncatedStacks<T> {
         unwinder: &Unwinder,
         process: impl Fn(i32) -> Option<Process<'a>>,
         is_on_cpu: impl Fn(i32) -> bool,
-    ) -> Pace {
-        let (mut pace, mut retry_frames) = (Pace::Idle, 0);
+    ) -> ReadPace {
+        let (mut pace, mut retry_frames) = (ReadPace::Idle, 0);
         for ((tid, place), watched) in
             self.watched.iter_mut().filter(|(_, watched)| watched.wants_read())
         {
@@ -180,7 +180,7 @@ impl<T> TruncatedStacks<T> {
                 }
                 retry_frames += if is_retry { self.frames.len() } else { 0 };
             }
-            pace = pace.max(Pace::Steady);
+            pace = pace.max(ReadPace::Steady);
         }
         let needs_haste = |watched: &Watched<T>| {
             let is_new = watched.history.has_only_brief_indirect_calls()
@@ -190,7 +190,7 @@ impl<T> TruncatedStacks<T> {
         };
         if self.hurried_rounds < HURRIED_ROUNDS && self.watched.values().any(needs_haste) {
             self.hurried_rounds += 1;
-            return Pace::Hurried;
+            return ReadPace::Hurried;
         }
         pace
     }

@@ -44,8 +44,8 @@ impl Unwinder {
     }
 
     /// Reports a sample of this much CPU time, which adds to the credit that pays for searches.
-    pub fn earn(&self, sampled_nanos: u64) {
-        self.budget.earn(sampled_nanos);
+    pub fn add_credit(&self, sampled_nanos: u64) {
+        self.budget.add_credit(sampled_nanos);
     }
 
     /// Whether a walk that has met `obstacle` would now get further.

@@ -70,14 +70,18 @@ pub fn findings(selected: &Selected) -> Vec<Finding> {
     let (mut unoptimised, mut is_stated) = (BTreeMap::<_, u64>::new(), true);
     let mut optimised = vec![0; machine.loops.len()];
     for (node, nanos) in selected.path_sums(Metric::Cpu) {
-        let Some(spot) = selected.placed[node.index()].and_then(|placed| placed.spot) else {
+        let Some(instruction) = selected.placed[node.index()].and_then(|placed| placed.instruction)
+        else {
             continue;
         };
-        let Some(routine) = spot.routine.map(|(id, _)| &machine.routines[id.index()]) else {
+        let Some(routine) = instruction.routine.map(|(id, _)| &machine.routines[id.index()]) else {
             continue;
         };
         if routine.optimisation == Optimisation::On {
-            machine.turns(spot.nest).take(1).for_each(|copy| optimised[copy.of.index()] += nanos);
+            machine
+                .loops_around(instruction.nest)
+                .take(1)
+                .for_each(|copy| optimised[copy.of.index()] += nanos);
         } else {
             *unoptimised.entry(routine.function).or_default() += nanos;
             is_stated &= routine.optimisation == Optimisation::Off;

@@ -8,7 +8,7 @@ use crate::analysis::diagnose::findings::{Findings, NOTABLE_SHARE, listed};
 use crate::analysis::diagnose::sums::Sums;
 use crate::analysis::diagnose::waiting::Waiting;
 use crate::analysis::diagnose::worker_timelines::{Activity, SiteId, WorkerId};
-use crate::analysis::query::category::Detail;
+use crate::classify::{self, Detail, Property};
 
 /// Sleep needs this larger share of the workers' time, because programs often sleep on purpose.
 const NOTABLE_SLEEP: f64 = 0.2;
@@ -76,9 +76,9 @@ impl Findings<'_> {
             let wait_places = self.places(&waits);
             let cause_places = self.places(&causes);
             let (waiting, late) = (ranks(&delay.waited), ranks(&delay.late));
-            let callee =
-                wait.callee.map(|id| self.job.selected.code.function(id).name.to_lowercase());
-            let is_sending = callee.is_some_and(|name| name.ends_with("send"));
+            let callee = wait.callee.map(|id| self.job.selected.code.function(id));
+            let is_sending =
+                callee.is_some_and(|callee| classify::function_is(callee, Property::MpiSend));
             let (kind, title) = match wait.activity {
                 _ if cause.activity == Activity::Io => ("io", "Serial I/O"),
                 _ if delay.is_rotating() => {

@@ -10,12 +10,15 @@ mod losses;
 mod privileged;
 
 use hpcrun_sampler::{Body, Cause, Mapping, Record, Sample, TargetId};
-use hpcrun_unwinder::{Break, Ending, Frame, Indexer, Process, Seams, ThreadState, Unwinder, Walk};
+use hpcrun_unwinder::{
+    Break, Ending, Frame, Indexer, Process, ThreadState, TruncatedStacks, Unwinder, Walk,
+};
 use rustc_hash::FxHashMap;
 
 use self::backlog::{Backlog, Postponed};
 use self::losses::Losses;
 use self::privileged::Privileged;
+use crate::classify::{self, Property};
 use crate::collect::aggregator::{Aggregator, PendingSample};
 use crate::collect::clock::Clock;
 use crate::collect::images::{Images, Mapped};
@@ -26,20 +29,6 @@ use crate::collect::tasks::{NewThread, State, Tasks};
 use crate::collect::window::MeasurementWindow;
 use crate::store::RankKey;
 
-/// As the kernel names them: cut to 15 bytes, and up to the first dot.
-const LAUNCHERS: [&str; 10] = [
-    "mpiexec",
-    "mpirun",
-    "orterun",
-    "prterun",
-    "srun",
-    "aprun",
-    "jsrun",
-    "ibrun",
-    "mpirun_rsh",
-    "mpiexec_mpt",
-];
-
 /// Also owns the tasks, images, unwinder and aggregator, which the other sources borrow.
 pub struct CpuSource {
     pub tasks: Tasks,
@@ -48,13 +37,13 @@ pub struct CpuSource {
     pub unwinder: Unwinder,
     pub images: Images,
     /// Samples with truncated stacks, which wait for their outer callers.
-    pub seams: Seams<PendingSample>,
+    pub truncated: TruncatedStacks<PendingSample>,
     pub aggregator: Aggregator,
     pub window: MeasurementWindow,
     pub losses: Losses,
     pub backlog: Backlog,
     /// An MPI launcher that the profiled command has started itself.
-    pub inner_launcher: Option<&'static str>,
+    pub inner_launcher: Option<String>,
     /// The recorder reads and clears these two flags after each drain.
     pub has_mapped_file: bool,
     pub has_switched_mode: bool,
@@ -70,7 +59,7 @@ impl CpuSource {
             targets: FxHashMap::default(),
             unwinder: Unwinder::new(Indexer::spawn()),
             images: Images::default(),
-            seams: Seams::default(),
+            truncated: TruncatedStacks::default(),
             aggregator,
             window,
             losses: Losses::default(),
@@ -107,7 +96,7 @@ impl CpuSource {
         let takes_over = matches!(body, Body::Exec(_)) && self.tasks.has_ended(tid);
         let is_leaving = matches!(body, Body::Exit | Body::SwitchOut { .. });
         if matches!(body, Body::Exit | Body::SwitchOut { is_preempted: false }) {
-            self.seams.moved_on(tid);
+            self.truncated.moved_on(tid);
         }
         if takes_over || !is_leaving && !self.tasks.threads.contains_key(&tid) {
             self.start_thread(pid, tid, target, None, State::Running, time);
@@ -141,9 +130,9 @@ impl CpuSource {
             }
             Body::Exec(name) => {
                 thread.record.name = String::from_utf8_lossy(name).into();
-                let stem = thread.record.name.split('.').next();
-                let launcher = LAUNCHERS.into_iter().find(|&launcher| Some(launcher) == stem);
-                self.inner_launcher = self.inner_launcher.or(launcher);
+                if self.inner_launcher.is_none() && classify::is_launcher(&thread.record.name) {
+                    self.inner_launcher = thread.record.name.split('.').next().map(Into::into);
+                }
                 self.tasks.processes.entry(pid).and_modify(|process| process.exec());
             }
             Body::Rename { tid, name } => {
@@ -209,7 +198,7 @@ impl CpuSource {
         let bias =
             self.unwinder.map(&mut process.space, addresses.clone(), mapping.file_offset, image);
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let is_mpi = name.starts_with(b"libmpi");
+        let is_mpi = classify::library_is(&String::from_utf8_lossy(name), Property::MpiInterface);
         process.record.loads_mpi |= is_mpi;
         if is_mpi && !process.mpi_images.contains(&image) {
             process.mpi_images.push(image);
@@ -244,13 +233,13 @@ impl CpuSource {
         let ticks = match cause {
             Cause::Breakpoint => return self.handle_pcontrol(pid, slot, sample, time),
             Cause::Clock(nanos) => {
-                self.unwinder.earn(nanos);
+                self.unwinder.add_credit(nanos);
                 thread.activity.note_cpu_sample(time, &mut self.aggregator)
             }
             Cause::Overflow { .. } => Vec::new(),
         };
         if !mode.is_measuring {
-            return self.seams.moved_on(tid);
+            return self.truncated.moved_on(tid);
         }
         thread.stack_pointer = sample.registers.map_or(0, |registers| registers.stack_pointer());
         let kernel = sample.kernel_addresses().collect();
@@ -267,7 +256,7 @@ impl CpuSource {
         };
         let state =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
-        self.seams.moved_on(tid);
+        self.truncated.moved_on(tid);
         match self.unwinder.walk(process.for_walk(), state, &mut self.frames) {
             Walk::Postponed(obstacle) if self.backlog.has_room(sample.stack) => {
                 self.backlog.push(Postponed {
@@ -290,7 +279,7 @@ impl CpuSource {
         self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
         match walk {
             Walk::Ended(ending) => self.aggregator.add(&pending, &self.frames, ending),
-            Walk::Cut(seam) => self.seams.defer(pid, tid, seam, &self.frames, pending),
+            Walk::Truncated(seam) => self.truncated.defer(pid, tid, seam, &self.frames, pending),
             Walk::Postponed(_) => {
                 self.aggregator.add(&pending, &self.frames, Ending::Broken(Break::NoTime))
             }
@@ -319,7 +308,7 @@ impl CpuSource {
                 }
                 walk => {
                     self.count(pid, tid, sample.pending, walk);
-                    self.seams.moved_on(tid);
+                    self.truncated.moved_on(tid);
                 }
             }
         }

@@ -7,8 +7,8 @@ use capstone::arch::arm64::ArchMode;
 use super::calls::Instructions;
 use super::decode::{Instruction, Transfer};
 use super::registers::{FP, SP};
+use crate::arch::operation::{Architecture, Flow, Marks, Operation, Width, Work};
 use crate::arch::{Disassembly, Target};
-use crate::loops::{Architecture, Flow, Marks, Operation, Width, Work};
 
 const NOP: u32 = 0xd503_201f;
 /// Scalar code uses these on whole registers too, so they do not show that code is vectorised.

@@ -9,8 +9,8 @@ use iced_x86::{
 
 use super::calls::Instructions;
 use super::decode::target_of;
+use crate::arch::operation::{Architecture, Flow, Marks, Operation, Width, Work};
 use crate::arch::{Disassembly, Target};
-use crate::loops::{Architecture, Flow, Marks, Operation, Width, Work};
 
 const COPIES: [&str; 7] = ["mov", "lddqu", "maskmov", "pmaskmov", "pmov", "compress", "expand"];
 /// Scalar code uses these on whole registers too, so they do not show that code is vectorised.

@@ -1,0 +1,117 @@
+//! Whose code a library or function is, and what it does, by the one table in `table.rs`.
+
+mod table;
+
+use std::sync::OnceLock;
+
+use regex::bytes::{Regex, RegexBuilder};
+pub use table::{Detail, Property};
+use table::{Fact, Subject, TABLE};
+
+use crate::model::{FrameKind, Function, Marker, Naming, Origin};
+
+/// The answer of the first row that matches `name`, among those for which `answer` has one.
+fn look_up<T>(subject: Subject, name: &str, answer: impl Fn(Fact) -> Option<T>) -> Option<T> {
+    // A command needs few of the patterns, so each is compiled on its first use.
+    static COMPILED: [OnceLock<Regex>; TABLE.len()] = [const { OnceLock::new() }; TABLE.len()];
+    let mut rows = TABLE.iter().zip(&COMPILED).filter(|(row, _)| row.0 == subject);
+    rows.find_map(|(&(_, pattern, facts), compiled)| {
+        let compile = || RegexBuilder::new(pattern).ignore_whitespace(true).unicode(false).build();
+        let regex = || compiled.get_or_init(|| compile().expect("a test compiles every row"));
+        facts.iter().copied().find_map(&answer).filter(|_| regex().is_match(name.as_bytes()))
+    })
+}
+
+fn origin(subject: Subject, name: &str) -> Option<Origin> {
+    look_up(
+        subject,
+        name,
+        |fact| if let Fact::OwnedBy(origin) = fact { Some(origin) } else { None },
+    )
+}
+
+fn has(subject: Subject, name: &str, property: Property) -> bool {
+    look_up(subject, name, |fact| (fact == Fact::Is(property)).then_some(())).is_some()
+}
+
+fn stem(file_name: &str) -> &str {
+    file_name.split('.').next().unwrap_or(file_name)
+}
+
+pub fn library_origin(file_name: &str) -> Origin {
+    origin(Subject::Library, stem(file_name)).unwrap_or(Origin::Library)
+}
+
+pub fn library_is(file_name: &str, property: Property) -> bool {
+    has(Subject::Library, stem(file_name), property)
+}
+
+/// Whose code a function is, in a module of the origin `module`. Runtimes can be linked in.
+pub fn function_origin(name: &str, kind: &FrameKind, module: Origin) -> Origin {
+    let is_stub = *kind == FrameKind::Native(Naming::Stub);
+    origin(Subject::FunctionOf(module), name).filter(|_| !is_stub).unwrap_or(module)
+}
+
+pub fn function_is(function: &Function, property: Property) -> bool {
+    has(Subject::FunctionOf(function.origin), &function.name, property)
+}
+
+/// What a function does, if the table says. `module` is the file name of its module.
+pub fn detail(function: &Function, module: &str) -> Option<Detail> {
+    let does = |fact| if let Fact::Does(detail) = fact { Some(detail) } else { None };
+    match (&function.kind, function.origin) {
+        (FrameKind::Marker(marker), _) => (*marker == Marker::OpenMpIdle).then_some(Detail::Idle),
+        // Programs reach a stripped runtime by a tail call, which is nearly always a fork or a barrier.
+        (FrameKind::Native(Naming::Address), Origin::OpenMp) => Some(Detail::Barrier),
+        (_, Origin::Library) => look_up(Subject::Library, stem(module), does),
+        (_, origin) => look_up(Subject::FunctionOf(origin), &function.name, does),
+    }
+}
+
+pub fn is_launcher(program: &str) -> bool {
+    has(Subject::Executable, program, Property::Launcher)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_compiles_and_none_matches_any_name() {
+        for &(subject, ..) in TABLE {
+            assert!(look_up(subject, "solver", Some).is_none());
+        }
+    }
+
+    #[test]
+    fn libraries_are_told_by_their_whole_stem() {
+        for (name, origin) in [
+            ("libmpich.so.12", Origin::Mpi),
+            ("mca_pml_ob1.so", Origin::Mpi),
+            ("libopen-pal-3f2a.so.40", Origin::Mpi),
+            ("libgomp-a34b3233.so.1", Origin::OpenMp),
+            ("libc-2.28.so", Origin::Libc),
+            ("libstdc++.so.6", Origin::Libc),
+            ("[vdso]", Origin::Libc),
+            ("ld-linux-x86-64.so.2", Origin::Libc),
+            ("libcurl.so.4", Origin::Library),
+            ("libmetis.so", Origin::Library),
+            ("libpsmile.so", Origin::Library),
+            ("libmpiwrap.so", Origin::Library),
+            ("libmpi_mpifh.so.40", Origin::Mpi),
+        ] {
+            assert_eq!(library_origin(name), origin, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_programs_own_mpi_routine_is_not_mpis() {
+        let origin =
+            |name, naming| function_origin(name, &FrameKind::Native(naming), Origin::Program);
+        for name in ["mpi_setup_", "MPIDomain_update", "mca_step"] {
+            assert_eq!(origin(name, Naming::Symbol), Origin::Program);
+        }
+        assert_eq!(origin("MPI_Barrier@plt", Naming::Stub), Origin::Program);
+        assert_eq!(origin("MPI_Barrier", Naming::Symbol), Origin::Mpi);
+    }
+}

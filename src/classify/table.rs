@@ -1,0 +1,132 @@
+//! What we know of libraries, functions and programs by their names. To teach the profiler a new
+//! MPI or runtime, add a row here.
+
+use Fact::{Does, Is, OwnedBy};
+use Subject::{Executable, FunctionOf, Library};
+
+use crate::model::Origin::{self, Libc, Mpi, OpenMp, Program};
+
+/// What a row's pattern is matched against.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    /// A library's file name up to its first dot, such as `libc`, `libc-2` or `libgomp-a34b3233`.
+    Library,
+    /// The name of a function of this origin.
+    FunctionOf(Origin),
+    /// The name of a program that a process runs.
+    Executable,
+}
+
+/// What a row says of the names that match it. For `OwnedBy` and `Does`, the first match decides.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fact {
+    OwnedBy(Origin),
+    Does(Detail),
+    Is(Property),
+}
+
+/// A part of a category of time, such as the kind of wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Detail {
+    PointToPoint,
+    Collective,
+    OneSided,
+    FileAccess,
+    StartUp,
+    Barrier,
+    Lock,
+    Idle,
+    Spinning,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Property {
+    /// The library that a program links to use MPI, or one of its public functions.
+    MpiInterface,
+    MpiInit,
+    MpiSend,
+    MpiSpawn,
+    /// A function of an MPI that is linked into the program, as opposed to the program's callbacks.
+    LinkedInMpi,
+    /// A function of the OpenMP runtime that opens a parallel region.
+    Fork,
+    /// One of libc's variants of a function for some CPU, which programs call by another name.
+    LibcVariant,
+    /// The dynamic loader.
+    Loader,
+    /// A program that starts the ranks of a job.
+    Launcher,
+}
+
+/// Each pattern is a regular expression, in which white space is ignored.
+#[rustfmt::skip]
+pub const TABLE: &[(Subject, &str, &[Fact])] = &[
+    // Libraries. Python's wheels add a hash to the name, and old C libraries add their version.
+    (Library, "^libmpi(ch)?(fort|cxx)?(_(mpifh|usempi|cxx|cray|gnu|intel|ibm|nvidia|amd|aocc|gtl|abi).*)?(-[0-9a-f]+)?$", &[OwnedBy(Mpi), Is(Property::MpiInterface)]),
+    (Library, "^lib(open-(pal|rte)|pmi[2x]?|prrte|mca_common_.*|oshmem)(-[0-9a-f]+)?$", &[OwnedBy(Mpi)]),
+    (Library, "^lib(uc[ptsmc](_.*)?|fabric|psm2|hcoll)(-[0-9a-f]+)?$", &[OwnedBy(Mpi)]),
+    (Library, "^mca_(btl|pml|mtl|coll|osc|io|fcoll|pmix|gds|ptl|mpool|rcache|op|bml|ess)_", &[OwnedBy(Mpi)]),
+    (Library, "^lib(gomp|omp|iomp5|nvomp)(-|$)", &[OwnedBy(OpenMp)]),
+    (Library, r"^(lib(c|m|mvec|pthread|dl|rt|gcc_s)|ld|\[vdso\])(-|$)", &[OwnedBy(Libc)]),
+    // Programs call the runtimes of C++ and Fortran in the same way as libc.
+    (Library, r"^lib(stdc\+\+|c\+\+|gfortran|quadmath|imf|svml|ifcore)(-|$)", &[OwnedBy(Libc)]),
+    (Library, "^lib(hdf5|netcdf|pnetcdf|adios|cgns)", &[Does(Detail::FileAccess)]),
+    (Library, "^ld-", &[Is(Property::Loader)]),
+
+    // Runtimes that are linked into the program. MPI reserves `MPI_`, but `mpi_x_` is anyone's.
+    (FunctionOf(Program), "^MPI_", &[OwnedBy(Mpi)]),
+    (FunctionOf(Program), "^(GOMP_|gomp_|__kmp)", &[OwnedBy(OpenMp)]),
+    (FunctionOf(Program), "^(__libc_start_(call_)?main|start_thread|clone3|__clone3?)$", &[OwnedBy(Libc)]),
+    (FunctionOf(Program), "^(MPIR_|MPID|MPIC_|MPL_|ompi_|opal_|mca_)", &[Is(Property::LinkedInMpi)]),
+
+    // MPI.
+    (FunctionOf(Mpi), "^MPI_", &[Is(Property::MpiInterface)]),
+    (FunctionOf(Mpi), "^MPI_Init", &[Is(Property::MpiInit)]),
+    (FunctionOf(Mpi), "(?i)send$", &[Is(Property::MpiSend)]),
+    (FunctionOf(Mpi), "^MPI_Comm_spawn", &[Is(Property::MpiSpawn)]),
+    (FunctionOf(Mpi), "^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$", &[Does(Detail::StartUp)]),
+    (FunctionOf(Mpi), "^MPI_File_", &[Does(Detail::FileAccess)]),
+    (FunctionOf(Mpi), "^MPI_(Win_|R?(?i:put|get|accumulate|get_accumulate)(_c)?$|Fetch_and_op|Compare_and_swap)", &[Does(Detail::OneSided)]),
+    (FunctionOf(Mpi), "^MPI_(?i:reduce_local)", &[Does(Detail::Other)]),
+    (FunctionOf(Mpi), "^MPI_.*(?i:barrier|bcast|gather|scatter|alltoall|reduce|scan)", &[Does(Detail::Collective)]),
+    (FunctionOf(Mpi), "^MPI_(Comm_(i?dup|split|create|spawn)|(Cart|Graph|Dist_graph|Intercomm)_(create|sub|merge))", &[Does(Detail::Collective)]),
+    (FunctionOf(Mpi), "^MPI_(?i:.*(send|recv|probe)|wait|test|start|pready|parrived|request_get)", &[Does(Detail::PointToPoint)]),
+
+    // OpenMP runtimes.
+    (FunctionOf(OpenMp), "critical|_lock|atomic|ordered|doacross", &[Does(Detail::Lock)]),
+    (FunctionOf(OpenMp), "parallel|fork|teams", &[Does(Detail::Barrier), Is(Property::Fork)]),
+    (FunctionOf(OpenMp), "barrier|_end|taskwait|taskgroup|reduce|copy", &[Does(Detail::Barrier)]),
+
+    // libc, and the runtimes of C++ and Fortran.
+    (FunctionOf(Libc), "^__", &[Is(Property::LibcVariant)]),
+    (FunctionOf(Libc), "^_*(libc_|IO_(new_)?)?(
+            p?(read|write)v?(64)?2? | open(at)?(64)? | creat | close | f(data)?sync | [fl]?(x?stat)(at)?(64)?
+          | f?truncate(64)? | unlink | rename | mkdir | lseek(64)? | sendfile | (posix_)?fallocate(64)?
+          | f(open|close|read|write|flush|seeko?|puts|gets|putc|getc)(64)? | puts | putc(har)? | getc(har)?
+          | getline | getdelim | v?[fd]?printf | (isoc[0-9]+_)?v?f?scanf
+        )(_chk|_unlocked|_nocancel)?$", &[Does(Detail::FileAccess)]),
+    (FunctionOf(Libc), "^(_gfortran_(st_(read|write|open|close|flush|rewind)|transfer_|flush)|for_(read|write|open|close))", &[Does(Detail::FileAccess)]),
+    (FunctionOf(Libc), "std::(__1::)?(basic_)?(filebuf|[io]?fstream|__basic_file)|stdio_sync_filebuf|std::(endl|flush)", &[Does(Detail::FileAccess)]),
+    (FunctionOf(Libc), "^_*(sched_yield|pthread_spin_lock)$", &[Does(Detail::Spinning)]),
+
+    // Launchers, as the kernel names them: cut to 15 bytes.
+    (Executable, r"^(mpi(exec|run)(_mpt|_rsh)?|orterun|prterun|srun|aprun|jsrun|ibrun)(\.|$)", &[Is(Property::Launcher)]),
+];
+
+impl Detail {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PointToPoint => "point-to-point",
+            Self::Collective => "collective",
+            Self::OneSided => "one-sided",
+            Self::FileAccess => "io",
+            Self::StartUp => "start-up",
+            Self::Barrier => "barrier",
+            Self::Lock => "lock",
+            Self::Idle => "idle",
+            Self::Spinning => "spinning",
+            Self::Other => "other",
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The versions of the files, and which reader each gets.
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use prost::Message;
+
+use super::wire::{self, StoredAs};
+use super::{chunk, v1};
+use crate::model::COUNT_LIMIT;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    V1 = 1,
+    V2 = 2,
+}
+
+impl Format {
+    /// The format that this release writes.
+    pub const CURRENT: Self = Self::V2;
+
+    /// `path` is the file that states this `version`.
+    pub fn of(version: u32, path: &Path) -> anyhow::Result<Self> {
+        match version {
+            1 => Ok(Self::V1),
+            2 => Ok(Self::V2),
+            _ => bail!(
+                "{} has format version {version}, and this hpcrun-rs reads up to version {}. \
+                 Open it with a newer hpcrun-rs.",
+                path.display(),
+                Self::CURRENT as u32
+            ),
+        }
+    }
+
+    /// Reads the first part of an intact chunk's payload, and returns the other parts too.
+    pub fn unpack<M: Message + Default, T: StoredAs<M> + v1::Read>(
+        self,
+        payload: &[u8],
+    ) -> anyhow::Result<(T, &[u8])> {
+        let (plain, rest) = chunk::decompress(payload)?;
+        let value = match self {
+            Self::V1 => T::read(&mut &plain[..]),
+            Self::V2 => wire::decode(&plain),
+        };
+        let malformed =
+            || format!("a chunk is malformed, or has a list past the limit of {COUNT_LIMIT}");
+        Ok((value.with_context(malformed)?, rest))
+    }
+}
+
+/// One part of a chunk's payload, in the current format.
+pub fn pack<M: Message>(value: &impl StoredAs<M>) -> std::io::Result<Vec<u8>> {
+    chunk::compress(&value.store().encode_to_vec())
+}

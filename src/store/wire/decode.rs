@@ -1,0 +1,47 @@
+//! Reading a message without letting a small file take much memory.
+
+use prost::Message;
+
+use super::convert::StoredAs;
+use crate::model::{COUNT_LIMIT, varint};
+
+/// No message of ours is nested deeper than this.
+const DEPTH: u32 = 12;
+
+/// `None` if the message is malformed, or has too many items.
+pub fn decode<M: Message + Default, T: StoredAs<M>>(bytes: &[u8]) -> Option<T> {
+    // An item takes at least two bytes, so a short message needs no counting.
+    let mut items_left = COUNT_LIMIT;
+    if bytes.len() / 2 > items_left as usize {
+        count_items(bytes, DEPTH, &mut items_left)?;
+    }
+    T::load(M::decode(bytes).ok()?)
+}
+
+/// Counts the strings and messages in `bytes` off `left`, and gives `None` when that runs out.
+///
+/// An empty message is two bytes in a file and hundreds in memory. The encoding does not say which
+/// fields are messages, so each is counted for as long as it reads as one.
+fn count_items(mut bytes: &[u8], depth: u32, left: &mut u32) -> Option<()> {
+    while let Some(key) = varint::take(&mut bytes) {
+        // The low bits of a key say how long the field is.
+        let length = match key & 7 {
+            0 => varint::take(&mut bytes).map(|_| 0),
+            1 => Some(8),
+            2 => varint::take(&mut bytes),
+            3 | 4 => Some(0),
+            5 => Some(4),
+            _ => None,
+        };
+        let Some((field, rest)) = length.and_then(|length| bytes.split_at_checked(length as usize))
+        else {
+            break;
+        };
+        if key & 7 == 2 && depth > 0 {
+            *left = left.checked_sub(1)?;
+            count_items(field, depth - 1, left)?;
+        }
+        bytes = rest;
+    }
+    Some(())
+}
