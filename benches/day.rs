@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         .flat_map(|(stack, (_, nanos))| vec![stack; (nanos / PERIOD) as usize])
         .collect();
 
-    let mut host = real.host.clone().expect("it is there");
+    let mut host = real.host.clone();
     let (start, mut journal) =
         (host.now, Directory::at(&day).create_journal("day").expect("it can be made"));
     let (mut aggregator, mut truth, mut sampled_until, mut disk) =

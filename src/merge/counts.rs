@@ -71,7 +71,7 @@ pub struct Sampled<'a, Place> {
     pub place: Place,
     pub thinning: Thinning,
     /// More samples will come, so the events of a sampled counter can wait for one.
-    pub is_running: bool,
+    pub awaits_samples: bool,
 }
 
 impl<'a> Counts<'a> {
@@ -103,7 +103,7 @@ impl<'a> Counts<'a> {
         sampled: &Sampled<impl Fn(Option<NodeId>) -> NodeId>,
         reported: &mut ThreadReported,
     ) -> Option<Count> {
-        let &Sampled { thread, sums, ref place, thinning, is_running } = sampled;
+        let &Sampled { thread, sums, ref place, thinning, awaits_samples } = sampled;
         let index = self.counters.iter().position(|counter| counter.name == name)?;
         let counter = &self.counters[index];
         let &Total { enabled, running, sampled_share, ref counts } =
@@ -116,7 +116,7 @@ impl<'a> Counts<'a> {
         {
             count.apportioned += apportioned.saturating_mul(weight.into());
             let samples = sums.overflows.get(&event);
-            if is_running && counter.is_sampled && samples.is_none() {
+            if awaits_samples && counter.is_sampled && samples.is_none() {
                 continue;
             }
             let total = reported.events.entry((index, term)).or_default().rise_to(total);
@@ -177,7 +177,7 @@ mod tests {
             sums: &journal.sums.threads[&0],
             place: |node: Option<NodeId>| node.unwrap_or(NodeId(9)),
             thinning: Thinning::default(),
-            is_running: false,
+            awaits_samples: false,
         };
         let flops =
             Counts::of(&journal).count("", &sampled, &mut ThreadReported::default()).unwrap();

@@ -95,7 +95,7 @@ pub fn add_grafts(tree: &mut CallTree<LocationId>, parts: Vec<&mut Part>) {
                 sums.add_all(costs.iter().map(|(node, cost)| (moved(&ids, node), cost)));
                 *costs = sums.take();
             }
-            if thread.timeline.end > shared {
+            if thread.timeline.outline.paths as usize > shared {
                 let renumbered = |span: Span| Span { node: moved(&ids, span.node), ..span };
                 thread.timeline = Timeline::new(thread.timeline.unpack().map(renumbered).collect());
             }

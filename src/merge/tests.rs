@@ -1,5 +1,4 @@
-//! The reducer on the journals of a real job with MPI, OpenMP, counters and phases on three hosts,
-//! which are cut into batches at random.
+//! The reducer on the journals of real jobs, which are cut into batches at random.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,16 +15,18 @@ use crate::store::{
     Samples, ThreadRecord, ThreadSums, Times, Track,
 };
 
+/// One has counters and phases on three hosts, and the other has OpenMP regions.
+const RUNS: [&str; 2] = ["cluster", "x86-64"];
 const FLUSH_NANOS: u64 = 400_000_000;
 
-fn directory() -> Directory {
-    Directory::at(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/cluster/run"))
+fn directory(run: &str) -> Directory {
+    Directory::at(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/frozen/{run}/run")))
 }
 
 /// The stored journals. Each also gets a gauge, and samples with labels on its real call paths.
-fn journals() -> Vec<Journal> {
-    let files = list_journals(&directory()).unwrap();
-    let mut journals = read_journals(&directory(), &files, &ProgressBar::hidden()).unwrap();
+fn journals(run: &str) -> Vec<Journal> {
+    let files = list_journals(&directory(run)).unwrap();
+    let mut journals = read_journals(&directory(run), &files, &ProgressBar::hidden()).unwrap();
     for journal in &mut journals {
         let labels = vec![("peer".into(), journal.name.clone())];
         let sent = Measurement { name: "sent".into(), unit: "bytes".into(), labels };
@@ -183,9 +184,10 @@ fn cut(journal: &Journal, random: &mut TestRng) -> Vec<Batch> {
 }
 
 /// A reducer that has had all batches, with the hosts in a random order and snapshots in between.
-fn fed(journals: &[Journal], seed: [u8; 32]) -> Reducer {
+fn fed(run: &str, seed: [u8; 32]) -> Reducer {
+    let journals = journals(run);
     let random = &mut TestRng::from_seed(RngAlgorithm::ChaCha, &seed);
-    let mut reducer = Reducer::new(&directory(), &NameSettings::default());
+    let mut reducer = Reducer::new(&directory(run), &NameSettings::default());
     let mut hosts: Vec<_> =
         journals.iter().map(|own| (own, cut(own, random).into_iter())).collect();
     let chance_of_snapshot = [0.0, 0.02, 0.5][random.random_range(0..3)];
@@ -207,8 +209,8 @@ fn finished(reducer: Reducer) -> Merged {
     reducer.finish(None, &ProgressBar::hidden()).unwrap()
 }
 
-fn merged_at_once() -> Merged {
-    finished(Reducer::with_journals(&directory(), &NameSettings::default(), journals()))
+fn merged_at_once(run: &str) -> Merged {
+    finished(Reducer::with_journals(&directory(run), &NameSettings::default(), journals(run)))
 }
 
 /// Costs by the function that they are in, which does not depend on ids or on a worker's caller.
@@ -224,7 +226,8 @@ fn by_function<'a>(profile: &'a Profile, costs: &Costs) -> BTreeMap<&'a str, u64
 fn assert_same_totals(live: &Profile, finished: &Profile) {
     assert_eq!(live.threads.len(), finished.threads.len());
     for (found, expected) in live.threads.iter().zip(&finished.threads) {
-        let identity = |own: &Thread| (own.label(), own.tid, own.host, own.is_helper, own.stacks);
+        // Whether a thread is a helper is left out, since a snapshot may be seconds behind in that.
+        let identity = |own: &Thread| (own.label(), own.tid, own.host, own.stacks);
         assert_eq!(identity(found), identity(expected));
         let counts = |own: &Thread| {
             let counts = own.counts.iter().flatten();
@@ -238,7 +241,8 @@ fn assert_same_totals(live: &Profile, finished: &Profile) {
         }
         assert_eq!(found.labelled.len(), expected.labelled.len());
         // A rank's exact CPU time comes only with its end, too late to scale the earlier samples.
-        let allowed = expected.costs.total() / 50 + 1000;
+        let rank = finished.threads.iter().filter(|thread| thread.rank == expected.rank);
+        let allowed = rank.map(|thread| thread.costs.total()).sum::<u64>() / 100;
         let (found, expected) =
             (by_function(live, &found.costs), by_function(finished, &expected.costs));
         for name in found.keys().chain(expected.keys()) {
@@ -254,11 +258,11 @@ fn assert_same_totals(live: &Profile, finished: &Profile) {
 }
 
 #[test]
-fn the_job_has_all_that_the_properties_are_about() {
-    let Merged { profile, .. } = merged_at_once();
+fn the_jobs_have_all_that_the_properties_are_about() {
+    let [profile, hybrid] = RUNS.map(|run| merged_at_once(run).profile);
     let has = |is: fn(&Thread) -> bool| profile.threads.iter().any(is);
     assert_eq!((profile.hosts.len(), profile.gauges.len(), profile.measurements.len()), (3, 3, 4));
-    assert!(profile.code.functions.iter().any(|function| function.region().is_some()));
+    assert!(hybrid.code.functions.iter().any(|function| function.region().is_some()));
     assert!(has(|thread| thread.counts.iter().flatten().any(|count| !count.bursts.is_empty())));
     assert!(has(|thread| !thread.waits.is_empty()) && has(|thread| !thread.labelled.is_empty()));
     assert!(profile.gauges.iter().all(|gauge| gauge.points.iter().any(|point| point.1 == 10)));
@@ -266,10 +270,10 @@ fn the_job_has_all_that_the_properties_are_about() {
 
 #[test]
 fn gauges_and_labelled_samples_last_through_a_checkpoint_and_a_stored_profile() {
-    let folder = tempfile::tempdir().unwrap();
+    let (run, folder) = (RUNS[0], tempfile::tempdir().unwrap());
     let copy = Directory::at(folder.path());
     let random = &mut TestRng::deterministic_rng(RngAlgorithm::ChaCha);
-    for journal in journals() {
+    for journal in journals(run) {
         let mut writer = copy.create_journal(&journal.host.name).unwrap();
         // Closing makes a checkpoint only of a journal that is large enough.
         let filler = Batch { host: journal.host.clone(), ..Batch::default() }.to_chunk().unwrap();
@@ -284,7 +288,7 @@ fn gauges_and_labelled_samples_last_through_a_checkpoint_and_a_stored_profile() 
     assert!(merged.journals.iter().all(|(file, written)| file.bytes < *written));
     merged.replace(&copy).unwrap();
     let (stored, expected) =
-        (Merged::read(&copy).unwrap().unwrap().unwrap().profile, merged_at_once().profile);
+        (Merged::read(&copy).unwrap().unwrap().unwrap().profile, merged_at_once(run).profile);
     assert_eq!((&stored.measurements, &stored.gauges), (&expected.measurements, &expected.gauges));
     let totals = |profile: &Profile| {
         let all = profile.threads.iter().flat_map(|thread| &thread.labelled);
@@ -296,18 +300,18 @@ fn gauges_and_labelled_samples_last_through_a_checkpoint_and_a_stored_profile() 
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), cases: 16, max_shrink_iters: 0, failure_persistence: None, ..Default::default()
+        rng_seed: RngSeed::Fixed(1), cases: 24, max_shrink_iters: 0, failure_persistence: None, ..Default::default()
     })]
 
     #[test]
-    fn the_result_does_not_depend_on_how_batches_are_split_or_interleaved(seed: [u8; 32]) {
-        prop_assert!(finished(fed(&journals(), seed)) == merged_at_once());
+    fn the_result_does_not_depend_on_how_batches_are_split_or_interleaved(run in prop::sample::select(&RUNS), seed: [u8; 32]) {
+        prop_assert!(finished(fed(run, seed)) == merged_at_once(run));
     }
 
     #[test]
-    fn snapshots_add_up_to_the_finished_profile_whenever_they_are_taken(seed: [u8; 32]) {
-        let mut reducer = fed(&journals(), seed);
-        let manifest = Manifest::read(&directory()).unwrap();
-        assert_same_totals(reducer.snapshot(manifest.as_ref()), &merged_at_once().profile);
+    fn snapshots_add_up_to_the_finished_profile_whenever_they_are_taken(run in prop::sample::select(&RUNS), seed: [u8; 32]) {
+        let mut reducer = fed(run, seed);
+        let manifest = Manifest::read(&directory(run)).unwrap();
+        assert_same_totals(reducer.snapshot(manifest.as_ref()), &merged_at_once(run).profile);
     }
 }

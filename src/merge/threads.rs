@@ -1,6 +1,6 @@
 //! From one journal's sums to its threads, with their costs on the job's call tree.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accounting::{Account, Measured};
 use super::code::{JournalIds, Markers};
@@ -163,8 +163,11 @@ pub fn threads_of<'a>(
     let is_complete = journal.host.lost_samples == 0 && journal.file.damaged_bytes == 0;
     let (period, is_running) = (journal.host.first_period(), reported.is_some());
     let (mut scratch, no_samples) = (PathSums::default(), ThreadSums::default());
+    let ended = journal.ranks.iter().filter(|rank| rank.outcome.is_some()).map(|rank| &rank.key);
+    let ended: FxHashSet<_> = ended.collect();
     let mut threads = Vec::with_capacity(journal.threads.len());
     for (records, account) in ranks.iter().zip(accounts(journal, &ranks)) {
+        let awaits_samples = is_running && !ended.contains(&records[0].rank);
         for (&record, unseen) in records.iter().zip(&account.threads) {
             let own = sums.threads.get(&record.id).unwrap_or(&no_samples);
             let mut nothing = ThreadReported::default();
@@ -197,7 +200,7 @@ pub fn threads_of<'a>(
             let spans =
                 own.tracks.iter().filter(|_| !is_running).flat_map(|track| track.spans(thinning));
             let spans = spans.map(|span| Span { node: place(Some(span.node)), ..span });
-            let sampled = Sampled { thread: record.id, sums: own, place, thinning, is_running };
+            let sampled = Sampled { thread: record.id, sums: own, place, thinning, awaits_samples };
             let labelled = own.labelled.iter().filter_map(|(id, samples)| {
                 let (counts, amounts) = (placed(&samples.counts), placed(&samples.amounts));
                 Some(LabelledSamples { measurement: *ids.measurements.get(id)?, counts, amounts })

@@ -71,7 +71,8 @@ impl Profile {
         let mut bursts = thread.counts.iter().flatten().flat_map(|count| &count.bursts);
         thread.all_costs().all(|costs| costs.end() <= self.nodes.len())
             && bursts.all(|burst| has(&self.nodes, burst.node))
-            && thread.timeline.end <= self.nodes.len()
-            && thread.timeline.ticks.end <= self.grid.ticks
+            && thread.timeline.outline.paths as usize <= self.nodes.len()
+            && (thread.timeline.outline.start..=self.grid.ticks)
+                .contains(&thread.timeline.outline.end)
     }
 }

@@ -29,6 +29,9 @@ pub struct CostIter<'a> {
     packed: &'a [u8],
     unit: u64,
     node: u32,
+    last_node: u32,
+    /// What the costs that are still to come add up to.
+    left: u64,
     open: std::slice::Iter<'a, (NodeId, u64)>,
 }
 
@@ -36,8 +39,10 @@ pub struct CostIter<'a> {
 #[derive(Debug, Default)]
 pub struct PathSums {
     by_path: Vec<u64>,
-    /// The paths whose sums are not 0.
-    touched: Vec<NodeId>,
+    /// A bit for each path whose sum is not 0, in words of 64. That spares sorting the paths.
+    is_touched: Vec<u64>,
+    /// The positions of the words that have any bit set.
+    touched_words: Vec<u32>,
     /// A buffer that `take` reuses.
     taken: Vec<(NodeId, u64)>,
 }
@@ -86,6 +91,8 @@ impl Costs {
             unit: varint::take(&mut packed).unwrap_or(1),
             packed,
             node: 0,
+            last_node: self.end.saturating_sub(1),
+            left: self.total,
             open: self.open.iter(),
         }
     }
@@ -114,14 +121,13 @@ impl Costs {
         }
     }
 
-    /// `None` if the sum or an id is too large.
-    pub fn from_packed(bytes: Vec<u8>) -> Option<Self> {
-        let costs = Self { packed: bytes.into(), ..Self::default() };
-        let add = |(total, _): (u64, u32), (node, cost): (NodeId, u64)| {
-            Some((total.checked_add(cost)?, node.0.checked_add(1)?))
-        };
-        let (total, end) = costs.iter().try_fold((0, 0), add)?;
-        Some(Self { total, end, ..costs })
+    /// Checking `total` and `end` would mean unpacking every cost of a profile to show its summary.
+    /// So they are taken as stated, and `iter` stays within them, whatever `packed` holds.
+    pub fn from_packed(packed: Vec<u8>, total: u64, end: u32) -> Self {
+        match end {
+            0 => Self::default(),
+            _ => Self { packed: packed.into(), total, end, open: Vec::new() },
+        }
     }
 
     /// Adds `more`, and leaves the sums unpacked, ready for the next call.
@@ -146,11 +152,13 @@ impl Iterator for CostIter<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let Some(step) = varint::take(&mut self.packed) else { return self.open.next().copied() };
-        self.node = self.node.saturating_add(step as u32);
+        self.node = self.node.saturating_add(step as u32).min(self.last_node);
         let cost = match varint::take(&mut self.packed)? {
             IRREGULAR => varint::take(&mut self.packed)?,
             multiple => multiple.saturating_mul(self.unit),
         };
+        let cost = cost.min(self.left);
+        self.left -= cost;
         Some((NodeId(self.node), cost))
     }
 }
@@ -178,12 +186,15 @@ impl PathSums {
     #[inline]
     pub fn add(&mut self, node: NodeId, cost: u64) {
         if node.index() >= self.by_path.len() {
-            self.by_path.resize(node.index() + 1, 0);
+            self.is_touched.resize(node.index() / 64 + 1, 0);
+            self.by_path.resize(64 * self.is_touched.len(), 0);
         }
+        let word = &mut self.is_touched[node.index() / 64];
+        if *word == 0 && cost > 0 {
+            self.touched_words.push(node.0 / 64);
+        }
+        *word |= u64::from(cost > 0) << (node.0 % 64);
         let sum = &mut self.by_path[node.index()];
-        if *sum == 0 && cost > 0 {
-            self.touched.push(node);
-        }
         *sum = sum.saturating_add(cost);
     }
 
@@ -193,10 +204,16 @@ impl PathSums {
 
     /// Returns the sums, and starts again from nothing.
     pub fn take(&mut self) -> Costs {
-        self.touched.sort_unstable();
-        let sum_of = |node: NodeId| (node, std::mem::take(&mut self.by_path[node.index()]));
+        self.touched_words.sort_unstable();
         self.taken.clear();
-        self.taken.extend(self.touched.drain(..).map(sum_of));
+        for word in self.touched_words.drain(..) {
+            let mut bits = std::mem::take(&mut self.is_touched[word as usize]);
+            while bits > 0 {
+                let node = NodeId(64 * word + bits.trailing_zeros());
+                self.taken.push((node, std::mem::take(&mut self.by_path[node.index()])));
+                bits &= bits - 1;
+            }
+        }
         Costs::of_ascending(&self.taken)
     }
 }
@@ -214,6 +231,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
+        fn any_bytes_stay_within_the_stated_total_and_end(bytes: Vec<u8>, total: u64, end in 0..500u32) {
+            let costs = Costs::from_packed(bytes, total, end);
+            prop_assert!(costs.iter().all(|(node, _)| node.0 < end));
+            prop_assert!(costs.iter().map(|cost| u128::from(cost.1)).sum::<u128>() <= total.into());
+        }
+
+        #[test]
         fn sums_are_exact_whether_packed_stored_or_open(
             pairs in prop::collection::vec((0..300u32, prop_oneof![(0..9u64).prop_map(|n| n * 2_004_008), 0..1u64 << 50]), 0..200),
         ) {
@@ -223,8 +247,10 @@ mod tests {
             let (first, rest) = pairs.split_at(pairs.len() / 2);
             let mut open: Costs = first.iter().copied().collect();
             open.add(&rest.iter().copied().collect());
-            let stored = Costs::from_packed(open.to_packed()).unwrap();
-            for costs in [pairs.iter().copied().collect(), open, stored] {
+            let mut path_sums = PathSums::default();
+            path_sums.add_all(pairs.iter().copied());
+            let stored = Costs::from_packed(open.to_packed(), open.total(), open.end() as u32);
+            for costs in [pairs.iter().copied().collect(), open, stored, path_sums.take()] {
                 prop_assert_eq!(costs.iter().collect::<Vec<_>>(), Vec::from_iter(sums.clone()));
                 prop_assert_eq!(costs.total(), sums.values().sum::<u64>());
                 prop_assert_eq!(costs.end(), sums.keys().last().map_or(0, |last| last.index() + 1));

@@ -7,7 +7,7 @@
 use std::ops::{Deref, Range};
 use std::sync::OnceLock;
 
-use super::ids::{Id, NodeId};
+use super::ids::NodeId;
 use super::varint;
 
 /// Three numbers follow: the ticks of a gap, and the phase and `in_kernel` from here on.
@@ -51,10 +51,17 @@ pub struct Timeline {
     packed: Box<[u8]>,
     /// The spans as a slice, once a query has needed that.
     list: OnceLock<Vec<Span>>,
-    /// From the start of the first span to the end of the last.
-    pub ticks: Range<u32>,
+    pub outline: Outline,
+}
+
+/// What is known of a timeline without unpacking it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Outline {
+    /// The ticks at which the first span starts and the last one ends.
+    pub start: u32,
+    pub end: u32,
     /// One past the highest id of a path.
-    pub end: usize,
+    pub paths: u32,
     /// If all spans have one phase: that phase, and the sum of their lengths.
     pub phase: Option<(u32, u32)>,
 }
@@ -86,26 +93,13 @@ impl Timeline {
             let length = span.ticks().end.saturating_sub(start);
             extend_timeline(&mut joined, Span { start, length, ..span });
         }
-        Self { packed: pack(&joined), ..Self::outline(joined.into_iter()).unwrap_or_default() }
+        Self { packed: pack(&joined), list: OnceLock::new(), outline: Outline::of(joined) }
     }
 
-    /// `None` if a span is empty, or ends past the last tick that there can be.
-    pub fn from_packed(bytes: Vec<u8>) -> Option<Self> {
-        let outline = Self::outline(unpack(&bytes))?;
-        Some(Self { packed: bytes.into(), ..outline })
-    }
-
-    /// Everything but the spans themselves.
-    fn outline(spans: impl Iterator<Item = Span>) -> Option<Self> {
-        let mut spans = spans.peekable();
-        let first = spans.peek().copied().unwrap_or_default();
-        let (mut ticks, mut end, mut phase) = (first.start..first.start, 0, Some((first.phase, 0)));
-        for span in spans {
-            ticks.end = span.start.checked_add(span.length).filter(|_| span.length > 0)?;
-            end = end.max(span.node.index() + 1);
-            phase = phase.filter(|own| own.0 == span.phase).map(|own| (own.0, own.1 + span.length));
-        }
-        Some(Self { ticks, end, phase, ..Self::default() })
+    /// Checking the `outline` would mean unpacking every span of a profile to show its summary. So it
+    /// is taken as stated, and `unpack` stays within it, whatever `packed` holds.
+    pub fn from_packed(packed: Vec<u8>, outline: Outline) -> Self {
+        Self { packed: packed.into(), list: OnceLock::new(), outline }
     }
 
     pub fn packed(&self) -> &[u8] {
@@ -114,7 +108,29 @@ impl Timeline {
 
     /// Goes through the spans without keeping them, unlike the slice that `deref` gives.
     pub fn unpack(&self) -> impl Iterator<Item = Span> {
-        unpack(&self.packed)
+        let Outline { start, end, paths, .. } = self.outline;
+        unpack(&self.packed).take_while(move |span| {
+            (start..end).contains(&span.start)
+                && (1..=end - span.start).contains(&span.length)
+                && span.node.0 < paths
+        })
+    }
+}
+
+impl Outline {
+    /// An outline that any spans fit in.
+    pub const WIDEST: Self = Self { start: 0, end: u32::MAX, paths: u32::MAX, phase: None };
+
+    pub fn of(spans: impl IntoIterator<Item = Span>) -> Self {
+        let mut spans = spans.into_iter().peekable();
+        let Span { start, phase, .. } = spans.peek().copied().unwrap_or_default();
+        let empty = Self { start, end: start, paths: 0, phase: Some((phase, 0)) };
+        spans.fold(empty, |Self { paths, phase, .. }, span| Self {
+            start,
+            end: span.ticks().end,
+            paths: paths.max(span.node.0.saturating_add(1)),
+            phase: phase.filter(|own| own.0 == span.phase).map(|own| (own.0, own.1 + span.length)),
+        })
     }
 }
 
@@ -150,26 +166,30 @@ fn pack(spans: &[Span]) -> Box<[u8]> {
     bytes.as_slice().into()
 }
 
+#[inline]
 fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = Span> {
     let mut span = START;
-    std::iter::from_fn(move || {
-        (span.start, span.length) = (span.ticks().end, 1);
-        loop {
-            let code = varint::take(&mut bytes)?;
-            let mut next = || varint::take(&mut bytes).map(|number| number as u32);
-            match code {
-                CHANGE => {
-                    span.start = span.start.saturating_add(next()?);
-                    (span.phase, span.in_kernel) = (next()?, next()? > 0);
-                }
-                LENGTH => span.length = next()?,
-                _ => {
-                    span.node = NodeId((code - FIRST_NODE) as u32);
-                    return Some(span);
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            (span.start, span.length) = (span.ticks().end, 1);
+            loop {
+                let code = varint::take(&mut bytes)?;
+                let mut next = || varint::take(&mut bytes).map(|number| number as u32);
+                match code {
+                    CHANGE => {
+                        span.start = span.start.saturating_add(next()?);
+                        (span.phase, span.in_kernel) = (next()?, next()? > 0);
+                    }
+                    LENGTH => span.length = next()?,
+                    _ => {
+                        span.node = NodeId((code - FIRST_NODE) as u32);
+                        return Some(span);
+                    }
                 }
             }
-        }
-    })
+        },
+    )
 }
 
 #[cfg(test)]
@@ -183,6 +203,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
+        fn any_bytes_stay_within_the_stated_outline(bytes in prop::collection::vec(0..12u8, 0..40), start in 0..3u32) {
+            let timeline = Timeline::from_packed(bytes, Outline { start, end: 20, paths: 8, phase: None });
+            let is_within = |span: Span| span.start >= start && span.ticks().end <= 20 && span.node.0 < 8;
+            prop_assert!(timeline.unpack().all(|span| span.length > 0 && is_within(span)));
+        }
+
+        #[test]
         fn each_tick_keeps_the_span_that_started_first(
             shapes in prop::collection::vec((0..60u32, 0..5u32, 0..40_000u32, 1..3u32, any::<bool>()), 0..50),
         ) {
@@ -191,8 +218,7 @@ mod tests {
             });
             let spans: Vec<_> = spans.collect();
             let timeline = Timeline::new(spans.clone());
-            let stored = Timeline::from_packed(timeline.packed().into()).unwrap();
-            prop_assert_eq!((&stored.ticks, stored.end), (&timeline.ticks, timeline.end));
+            let stored = Timeline::from_packed(timeline.packed().into(), timeline.outline);
             let at = |spans: &[Span], tick| {
                 let covering = spans.iter().filter(|span| span.ticks().contains(&tick));
                 covering.min_by_key(|span| span.start).map(|span| (span.node, span.phase, span.in_kernel))

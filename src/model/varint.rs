@@ -1,27 +1,25 @@
-//! Whole numbers in as few bytes as each needs. Nearly all need one or two.
-
-#[inline]
-pub fn push(bytes: &mut Vec<u8>, number: u64) {
-    match number {
-        ..0x80 => bytes.push(number as u8),
-        0x80..0x4000 => bytes.extend_from_slice(&[number as u8 | 0x80, (number >> 7) as u8]),
-        _ => bytes.extend_from_slice(unsigned_varint::encode::u64(number, &mut [0; 10])),
-    }
-}
+//! Whole numbers in as few bytes as each needs: seven bits in each, lowest first. The top bit of a
+//! byte says that another follows. A large merge spends much of its time here, so these are inlined.
 
 #[inline(always)]
-pub fn take(bytes: &mut &[u8]) -> Option<u64> {
-    let (number, rest) = match **bytes {
-        [] => return None,
-        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
-        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
-        _ => take_long(bytes)?,
-    };
-    *bytes = rest;
-    Some(number)
+pub fn push(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
 }
 
-#[inline(never)]
-fn take_long(bytes: &[u8]) -> Option<(u64, &[u8])> {
-    unsigned_varint::decode::u64(bytes).ok()
+/// `None` at the end of `bytes`, or if the number is cut or too long.
+#[inline(always)]
+pub fn take(bytes: &mut &[u8]) -> Option<u64> {
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+        if byte < 0x80 {
+            return Some(number);
+        }
+        shift += 7;
+    }
 }

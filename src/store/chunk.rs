@@ -1,6 +1,6 @@
 //! The framing of the binary files: a header, then checksummed, compressed chunks.
 
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -8,6 +8,10 @@ use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
 /// Starts every chunk, so that a reader finds the next one after damage.
 const SYNC: &[u8; 8] = b"\xf1chunk\r\n";
+/// The mark, the length and the checksum.
+const FRAMING_BYTES: usize = SYNC.len() + 8;
+/// Few chunks are larger than this.
+const USUAL_BYTES: usize = 2 << 20;
 const UNPACKED_LIMIT: u64 = 256 << 20;
 
 pub fn header(magic: &[u8; 8], version: u32) -> Vec<u8> {
@@ -41,6 +45,22 @@ pub fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (checksum, rest) = rest.split_first_chunk()?;
     let (payload, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
     (crc32fast::hash(payload) == u32::from_le_bytes(*checksum)).then_some((payload, rest))
+}
+
+/// The payload of the next chunk in a file that must have no damage, or `None` at its end.
+pub fn read(file: &mut impl Read) -> anyhow::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    if file.take(FRAMING_BYTES as u64).read_to_end(&mut bytes)? == 0 {
+        return Ok(None);
+    }
+    let length = bytes.strip_prefix(SYNC).and_then(<[u8]>::first_chunk).copied();
+    let length = length.map_or(0, u32::from_le_bytes);
+    // A damaged length must not take memory that the file does not fill.
+    bytes.reserve(USUAL_BYTES.min(length as usize));
+    file.take(length.into()).read_to_end(&mut bytes)?;
+    split(&bytes).context("a checksum fails")?;
+    bytes.drain(..FRAMING_BYTES);
+    Ok(Some(bytes))
 }
 
 /// Skips damage: the bytes from the next start of a chunk on.

@@ -88,7 +88,7 @@ impl Journal {
         self.sums.add(batch.times, batch.overflows, batch.labelled);
         for track in batch.tracks {
             let ticks = track.ticks();
-            self.ticks = self.ticks.saturating_add(ticks.end - ticks.start);
+            self.ticks = self.ticks.saturating_add(ticks.end.saturating_sub(ticks.start));
             self.last_tick = self.last_tick.max(ticks.end);
             self.sums.add_track(track);
         }

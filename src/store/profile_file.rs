@@ -1,8 +1,9 @@
 //! Reading and writing the file `profile`. Its first chunk has all but the threads, and the others
 //! have those, so that many cores can pack and unpack them.
 
-use std::fs;
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use prost::Message;
@@ -18,6 +19,7 @@ use super::{chunk, wire};
 use crate::model::{COUNT_LIMIT, Costs, NodeId, Profile, TICK_LIMIT, Thread};
 
 const MAGIC: &[u8; 8] = b"HPCRSPRF";
+const HEADER_BYTES: u64 = 12;
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// Splits the threads into runs of about one chunk each.
@@ -38,21 +40,23 @@ fn blocks(threads: &[Thread]) -> Vec<&[Thread]> {
 impl Merged {
     /// `Ok(Some(Err))` is a damaged file, which a new merge may replace.
     pub fn read(directory: &Directory) -> anyhow::Result<Option<anyhow::Result<Self>>> {
-        Self::read_with(directory, |merged, format, blocks| {
+        Self::read_with(directory, |merged, format, file| {
             let profile = &merged.profile;
-            let read = blocks.par_iter().map(|payload| {
-                let (threads, _) = format.unpack::<wire::profile::Threads, Vec<Thread>>(payload)?;
+            let payloads = std::iter::from_fn(|| chunk::read(file).transpose());
+            let read = payloads.enumerate().par_bridge().map(|(position, payload)| {
+                let (threads, _) =
+                    format.unpack::<wire::profile::Threads, Vec<Thread>>(&payload?)?;
                 ensure!(
                     threads.iter().all(|thread| profile.is_consistent_with(thread)),
                     "a thread is malformed"
                 );
-                Ok(threads)
+                Ok((position, threads))
             });
-            let read = read.collect::<anyhow::Result<Vec<_>>>()?;
-            let count = read.iter().map(Vec::len).sum::<usize>();
+            let blocks = read.collect::<anyhow::Result<BTreeMap<_, _>>>()?;
+            let count = blocks.values().map(Vec::len).sum::<usize>();
             ensure!(count == merged.thread_count as usize, "threads are missing");
             merged.profile.threads.reserve_exact(count);
-            merged.profile.threads.extend(read.into_iter().flatten());
+            merged.profile.threads.extend(blocks.into_values().flatten());
             Ok(())
         })
     }
@@ -62,34 +66,35 @@ impl Merged {
         Self::read_with(directory, |_, _, _| Ok(())).ok()??.ok()
     }
 
-    /// `read_threads` gets the payloads after the first.
+    /// `read_threads` gets the file at the end of its first chunk.
     fn read_with(
         directory: &Directory,
-        read_threads: impl FnOnce(&mut Self, Format, &[&[u8]]) -> anyhow::Result<()>,
+        read_threads: impl FnOnce(&mut Self, Format, &mut File) -> anyhow::Result<()>,
     ) -> anyhow::Result<Option<anyhow::Result<Self>>> {
         if directory.is_merged_foreign() {
             return Ok(None);
         }
         let path = directory.merged();
-        let bytes = match fs::read(&path) {
+        let unreadable = || format!("cannot read {}", path.display());
+        let mut file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => bail!(
                 "cannot read {}: {error}. Its owner can share it with `chmod -R go+rX {}`.",
                 path.display(),
                 directory.quoted()
             ),
-            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+            opened => opened.with_context(unreadable)?,
         };
-        let (version, body) = chunk::body(&bytes, MAGIC).unwrap_or((Format::CURRENT as u32, &[]));
-        let format = Format::of(version, &path)?;
-        let payloads = chunk::payloads(body).unwrap_or_default();
-        let merged =
-            payloads.split_first().context("a checksum fails").and_then(|(head, blocks)| {
-                let (mut merged, _) = format.unpack::<_, Self>(head)?;
-                merged.profile.readers = readers_by_mode(&path);
-                merged.check_head()?;
-                read_threads(&mut merged, format, blocks).map(|()| merged)
-            });
+        let mut header = Vec::new();
+        (&file).take(HEADER_BYTES).read_to_end(&mut header).with_context(unreadable)?;
+        let format = chunk::body(&header, MAGIC).map(|(version, _)| Format::of(version, &path));
+        let merged = format.transpose()?.context("its header is missing").and_then(|format| {
+            let head = chunk::read(&mut file)?.context("it has no chunk")?;
+            let (mut merged, _) = format.unpack::<_, Self>(&head)?;
+            merged.profile.readers = readers_by_mode(&path);
+            merged.check_head()?;
+            read_threads(&mut merged, format, &mut file).map(|()| merged)
+        });
         Ok(Some(merged.map_err(|cause| {
             let (path, directory) = (path.display(), directory.quoted());
             anyhow!("{path} is cut or damaged: {cause}. Run `hpcrun-rs merge {directory}` to rebuild it.")

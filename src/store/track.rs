@@ -29,7 +29,7 @@ impl Track {
 
     /// The journal's ticks from the first span to the end of the last.
     pub fn ticks(&self) -> Range<u64> {
-        self.original(self.timeline.ticks.clone())
+        self.original(self.timeline.outline.start..self.timeline.outline.end)
     }
 
     fn original(&self, ticks: Range<u32>) -> Range<u64> {

@@ -10,13 +10,18 @@ fn number(number: u32) -> Vec<u8> {
     postcard::to_stdvec(&number).unwrap()
 }
 
-/// A file of one chunk.
+/// A file of format 1 with one chunk.
 fn file(magic: &str, parts: &[&[u8]]) -> Vec<u8> {
+    file_of_version(1, magic, parts)
+}
+
+fn file_of_version(version: u32, magic: &str, parts: &[&[u8]]) -> Vec<u8> {
     let payload: Vec<_> =
         parts.iter().flat_map(|part| zstd::bulk::compress(part, 1).unwrap()).collect();
     let offsets = if magic == "HPCRSJNL" { [28u64.to_le_bytes(); 2].concat() } else { Vec::new() };
     let sizes = [payload.len() as u32, crc32fast::hash(&payload)].map(u32::to_le_bytes).concat();
-    [magic.as_bytes(), &1u32.to_le_bytes(), &offsets, b"\xf1chunk\r\n", &sizes, &payload].concat()
+    [magic.as_bytes(), &version.to_le_bytes(), &offsets, b"\xf1chunk\r\n", &sizes, &payload]
+        .concat()
 }
 
 /// A batch that is empty but for these `paths`, whose ids start at `first`.
@@ -25,6 +30,11 @@ fn journal(first: u32, count: u32, paths: &[u8]) -> Vec<u8> {
         "HPCRSJNL",
         &[&[&[0; 22][..], &number(first), &number(count), paths, &[0; 8]].concat(), &[0]],
     )
+}
+
+/// A field of format 2 that holds bytes or a message.
+fn field(tag: u32, bytes: &[u8]) -> Vec<u8> {
+    [&number(tag << 3 | 2), &number(bytes.len() as u32), bytes].concat()
 }
 
 /// Each path is the one before and a frame in the kernel.
@@ -37,6 +47,7 @@ fn chain(depth: u32) -> Vec<u8> {
 fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
     let (sandbox, zeros) = (Sandbox::with("mkdir p"), vec![0; 257 << 20]);
     let read = "ulimit -v 1000000 -t 1; RAYON_NUM_THREADS=2 hpcrun-rs summary p";
+    let tagged = |batch: &[u8]| file_of_version(2, "HPCRSJNL", &[batch, &[]]);
     for (name, bytes, cause) in [
         ("a.journal", file("HPCRSJNL", &[&zeros]), "257 MiB, past the limit of 256 MiB"),
         ("profile", file("HPCRSPRF", &[&zeros]), "257 MiB, past the limit of 256 MiB"),
@@ -55,6 +66,9 @@ fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
             .concat(),
             "16777217 call paths, past the limit",
         ),
+        ("a.journal", tagged(&field(8, &zeros[..250 << 20])), "list past the limit"),
+        ("a.journal", tagged(&field(4, &[]).repeat(100 << 20)), "list past the limit"),
+        ("a.journal", tagged(&field(2, &field(3, &[]).repeat(100 << 20))), "list past the limit"),
         ("a.journal", chain((1 << 17) + 1), "past the limit of 131072 frames"),
     ] {
         fs::write(sandbox.path("p").join(name), bytes).unwrap();

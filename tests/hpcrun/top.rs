@@ -266,6 +266,16 @@ fn without_a_terminal_frames_are_text_and_end_with_the_job() {
         read("frames")
     );
     assert!(read("own").contains("Flame graph: out/"));
+    // The view that followed the job and the one that launched it both end on the finished profile.
+    for (name, screens) in [("frames", "lines,hang"), ("own", "lines")] {
+        let finished = sandbox.run(&format!("hpcrun-rs top out --screen {screens}")).stdout;
+        assert!(
+            finished.contains("ended after") && finished.contains(&line("first")),
+            "{finished}"
+        );
+        assert_eq!(read(name).matches(&finished).count(), 1, "{finished} in {}", read(name));
+        assert_eq!(read(name).matches("ended after").count(), 1, "{}", read(name));
+    }
 
     sandbox.run("set -o pipefail; hpcrun-rs top out | true");
     sandbox.fails("hpcrun-rs top absent", 1, "cannot open the profile absent");

@@ -185,11 +185,11 @@ impl<'a> Job<'a> {
             for &thread in threads {
                 // A thread can start within the tick at which another ends.
                 let end = |worker: &WorkerTimeline| {
-                    worker.threads.last().map(|thread| thread.timeline.ticks.end)
+                    worker.threads.last().map(|thread| thread.timeline.outline.end)
                 };
                 let free = workers
                     .iter()
-                    .position(|worker| end(worker) <= Some(thread.timeline.ticks.start + 1));
+                    .position(|worker| end(worker) <= Some(thread.timeline.outline.start + 1));
                 let index = free.unwrap_or_else(|| {
                     workers.push(WorkerTimeline {
                         threads: Vec::new(),

@@ -22,7 +22,7 @@ pub fn phases<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> BTreeMap<u32
     let mut add =
         |(phase, length): (u32, u32)| *ticks.entry(phase).or_default() += u64::from(length);
     for Thread { timeline, .. } in threads.into_iter().filter(|thread| !thread.is_helper) {
-        match timeline.phase {
+        match timeline.outline.phase {
             Some((_, 0)) => {}
             Some(only) => add(only),
             None => timeline.unpack().for_each(|span| add((span.phase, span.length))),
@@ -72,7 +72,7 @@ impl Window {
     pub fn spans_between(&self, thread: &Thread, ticks: Range<u32>) -> impl Iterator<Item = Span> {
         // Most queries read the timeline once from its start, which can be done while unpacking it.
         // Only a later start needs the unpacked list, for a binary search.
-        let is_all = ticks.start <= thread.timeline.ticks.start;
+        let is_all = ticks.start <= thread.timeline.outline.start;
         let list = if is_all { &[] } else { &thread.timeline[..] };
         let later =
             list[list.partition_point(|span| span.ticks().end <= ticks.start)..].iter().copied();

@@ -4,7 +4,7 @@ use crate::merge::code::{JournalIds, Markers};
 use crate::merge::plan::{Assignment, Part, Plan};
 use crate::merge::ranks::Numbering;
 use crate::model::{Code, Costs, LocationId, MeasurementId, Node, NodeId};
-use crate::store::wire::{code, journal, messages, profile};
+use crate::store::wire::{code, journal, messages, profile, values};
 use crate::store::{Batch, FileState, Journal, JournalFile, RawFrame};
 
 /// The journals to merge, and how many ranks share them.
@@ -73,7 +73,7 @@ messages! {
         3 file: required message(FileStateMessage),
         4 description: optional message(journal::Batch),
         5 nodes: bytes,
-        6 sampled: bytes,
+        6 sampled: required message(values::Costs),
         7 ticks: uint64,
         8 last_tick: uint64,
     }

@@ -55,15 +55,21 @@ impl<L: Read> Read for Node<L> {
     }
 }
 
-/// Costs and timelines are packed as they are in format 2.
+/// Costs and timelines are packed as they are in format 2, but without their totals and outlines.
 impl Read for Costs {
     fn read(input: &mut &[u8]) -> Option<Self> {
-        Self::from_packed(read(input)?)
+        let packed = read::<Vec<u8>>(input)?;
+        let add = |(total, _), (node, cost): (NodeId, u64)| (total + cost, node.0 + 1);
+        let (total, end) =
+            Self::from_packed(packed.clone(), u64::MAX, u32::MAX).iter().fold((0, 0), add);
+        Some(Self::from_packed(packed, total, end))
     }
 }
 
 impl Read for Timeline {
     fn read(input: &mut &[u8]) -> Option<Self> {
-        Self::from_packed(read(input)?)
+        let mut timeline = Self::from_packed(read(input)?, Outline::WIDEST);
+        timeline.outline = Outline::of(timeline.unpack());
+        Some(timeline)
     }
 }

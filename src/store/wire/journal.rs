@@ -2,7 +2,8 @@
 
 use super::convert::{StoredAs, messages};
 use super::values::{
-    Content, Cpu, Exit, Measurement, Pair, StackCounts, id_or_none, optional_id, rows,
+    Content, Costs, Cpu, Exit, Measurement, Pair, StackCounts, Timeline, id_or_none, optional_id,
+    rows,
 };
 use crate::model::{self, Burst, Node, NodeId};
 use crate::store::records::{self, Owner, RawFrame, Reading};
@@ -122,14 +123,14 @@ messages! {
     Times for records::Times => {
         1 thread: uint32,
         2 stacks: required message(StackCounts),
-        3 on_cpu: bytes,
-        4 off_cpu: bytes,
+        3 on_cpu: required message(Costs),
+        4 off_cpu: required message(Costs),
     }
     Samples for records::Samples => {
         1 thread: uint32,
         2 of: uint32,
-        3 counts: bytes,
-        4 amounts: bytes,
+        3 counts: required message(Costs),
+        4 amounts: required message(Costs),
     }
     Counter for records::CounterRecord => {
         1 name: string,
@@ -152,7 +153,7 @@ messages! {
     Track for track::Track => {
         1 thread: uint32,
         2 thinning: required message(Thinning),
-        3 timeline: bytes,
+        3 timeline: required message(Timeline),
         4 bursts: repeated message(Bursts),
     }
     Thinning for model::Thinning => {

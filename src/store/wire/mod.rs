@@ -11,7 +11,7 @@ pub mod journal;
 pub mod profile;
 #[cfg(test)]
 mod tests;
-mod values;
+pub mod values;
 pub mod with_serde;
 
 pub use convert::{Record, StoredAs, pack_rows, unpack_rows};

@@ -2,7 +2,9 @@
 
 use super::code::{Code, NamedImage};
 use super::convert::{StoredAs, messages};
-use super::values::{Cpu, Exit, Measurement, Pair, StackCounts, id_or_none, optional_id, rows};
+use super::values::{
+    Costs, Cpu, Exit, Measurement, Pair, StackCounts, Timeline, id_or_none, optional_id, rows,
+};
 use crate::model::{self, LocationId, Node};
 use crate::store::{merged, settings};
 
@@ -120,9 +122,9 @@ messages! {
         8 is_helper: bool,
         9 cpus: bytes,
         10 stacks: required message(StackCounts),
-        11 costs: bytes,
-        12 waits: bytes,
-        13 timeline: bytes,
+        11 costs: required message(Costs),
+        12 waits: required message(Costs),
+        13 timeline: required message(Timeline),
         14 counts: repeated message(CountIfAny),
         15 labelled: repeated message(LabelledSamples),
         .. recent
@@ -136,13 +138,13 @@ messages! {
         3 sampling: uint64,
         4 samples: uint64,
         5 apportioned: uint64,
-        6 costs: bytes,
+        6 costs: required message(Costs),
         7 bursts: bytes,
     }
     LabelledSamples for model::LabelledSamples => {
         1 measurement: uint32,
-        2 counts: bytes,
-        3 amounts: bytes,
+        2 counts: required message(Costs),
+        3 amounts: required message(Costs),
     }
 }
 

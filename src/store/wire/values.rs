@@ -3,7 +3,7 @@
 use hpcrun_unwinder::Architecture;
 
 use super::convert::{StoredAs, messages, numbered, pack_rows, unpack_rows};
-use crate::model::{self, Burst, Costs, Cpus, Marks, NodeId, Rank, Timeline};
+use crate::model::{self, Burst, Cpus, Marks, NodeId, Rank};
 use crate::store::{records, settings};
 
 messages! {
@@ -21,6 +21,16 @@ messages! {
         3 uncertain: uint64,
         4 broken: uint64,
     }
+    Outline for model::Outline => {
+        1 start: uint32,
+        2 end: uint32,
+        3 paths: uint32,
+        4 phase: optional message(OnlyPhase),
+    }
+    OnlyPhase for (u32, u32) => (
+        1 phase: uint32,
+        2 ticks: uint32,
+    )
     Measurement for model::Measurement => {
         1 name: string,
         2 unit: string,
@@ -130,23 +140,41 @@ impl StoredAs<Content> for records::Content {
     }
 }
 
-impl StoredAs<Vec<u8>> for Costs {
-    fn store(&self) -> Vec<u8> {
-        self.to_packed()
+#[derive(prost::Message)]
+pub struct Costs {
+    #[prost(bytes, tag = 1)]
+    packed: Vec<u8>,
+    #[prost(uint64, tag = 2)]
+    total: u64,
+    #[prost(uint32, tag = 3)]
+    end: u32,
+}
+
+impl StoredAs<Costs> for model::Costs {
+    fn store(&self) -> Costs {
+        Costs { packed: self.to_packed(), total: self.total(), end: self.end() as u32 }
     }
 
-    fn load(stored: Vec<u8>) -> Option<Self> {
-        Self::from_packed(stored)
+    fn load(Costs { packed, total, end }: Costs) -> Option<Self> {
+        Some(Self::from_packed(packed, total, end))
     }
 }
 
-impl StoredAs<Vec<u8>> for Timeline {
-    fn store(&self) -> Vec<u8> {
-        self.packed().into()
+#[derive(prost::Message)]
+pub struct Timeline {
+    #[prost(bytes, tag = 1)]
+    packed: Vec<u8>,
+    #[prost(message, required, tag = 2)]
+    outline: Outline,
+}
+
+impl StoredAs<Timeline> for model::Timeline {
+    fn store(&self) -> Timeline {
+        Timeline { packed: self.packed().into(), outline: self.outline.store() }
     }
 
-    fn load(stored: Vec<u8>) -> Option<Self> {
-        Self::from_packed(stored)
+    fn load(Timeline { packed, outline }: Timeline) -> Option<Self> {
+        Some(Self::from_packed(packed, StoredAs::load(outline)?))
     }
 }
 
