@@ -16,7 +16,8 @@ pub use compare::{
     changed_calls, diff, growth, scaling,
 };
 pub use diagnose::{
-    Cause, Diagnosis, Efficiency, Finding, Verdict, diagnose, extent, summary_findings,
+    Cause, Cost, Crowd, Diagnosis, Doubt, Efficiency, Finding, HotLoop, Note, Pattern, Places,
+    Problem, Site, Verdict, WorkerId, diagnose, extent,
 };
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};

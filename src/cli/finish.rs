@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use super::arguments::MergeArguments;
 use super::top::LastFrame;
 use super::{console, read};
-use crate::analysis::{Order, Selected, Selection, Shape, calls, summary_findings};
+use crate::analysis::{Order, Selected, Selection, Shape, calls};
 use crate::launch::Identity;
 use crate::merge::{self, MergeGroup};
 use crate::model::{Profile, Run, Thread};
@@ -22,8 +22,10 @@ const QUICK_INSTANTS: usize = 1 << 21;
 fn with_findings(mut merged: Merged) -> Merged {
     let profile = &mut merged.profile;
     if profile.threads.len() * profile.grid.ticks as usize > QUICK_INSTANTS {
-        profile.findings =
-            Selection::default().apply(profile).ok().map(|selected| summary_findings(&selected));
+        profile.findings = Selection::default()
+            .apply(profile)
+            .ok()
+            .map(|selected| view::summary_findings(&selected));
     }
     merged
 }

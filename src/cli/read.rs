@@ -111,7 +111,7 @@ pub fn write_summary(
     lines.retain(|row| {
         places.next().is_some() && row.own > selected.total() / 2000 || leads_a_counter(row)
     });
-    let mut findings = analysis::summary_findings(selected);
+    let mut findings = view::summary_findings(selected);
     findings.truncate(SUMMARY_FINDINGS);
     view::summary(output, selected, &analysis::summarise(selected), &findings, &lines, flame_graph)
 }

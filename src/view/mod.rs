@@ -4,6 +4,7 @@
 //! `page` the HTML page. All of their tables are made from the column lists of `table`.
 
 mod estimates;
+mod findings;
 mod output;
 mod page;
 mod palette;
@@ -14,6 +15,7 @@ pub mod top;
 mod units;
 
 pub use estimates::estimates;
+pub use findings::summary_findings;
 pub use output::{Format, Output, Screen, path_text};
 pub use page::page;
 pub use svg::differential::differential_flame_graph;

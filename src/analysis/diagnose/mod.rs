@@ -23,6 +23,6 @@ mod worker_timelines;
 mod tests;
 
 pub use efficiency::Efficiency;
-pub use findings::Finding;
-pub use verdict::{Cause, Diagnosis, Verdict, diagnose, summary_findings};
-pub use worker_timelines::extent;
+pub use findings::{Cost, Crowd, Doubt, Finding, HotLoop, Note, Pattern, Places, Problem};
+pub use verdict::{Cause, Diagnosis, Verdict, diagnose};
+pub use worker_timelines::{Site, WorkerId, extent};

@@ -23,7 +23,7 @@ fn diagnosed(profile: &Profile) -> Diagnosis {
 }
 
 fn kinds(verdict: &Verdict) -> Vec<&'static str> {
-    verdict.findings.iter().map(|finding| finding.kind).collect()
+    verdict.findings.iter().map(|finding| finding.problem.kind()).collect()
 }
 
 /// The line, the ticks and the ranks of the largest cause.
@@ -53,11 +53,11 @@ fn the_cause_is_the_extra_line_even_if_the_wait_comes_later() {
     let Efficiency { load_balance, communication, .. } = verdict.efficiency;
     assert!((load_balance - (62.0 * 30.0 + 80.0) / 64.0 / 40.0).abs() < 1e-9);
     assert!((communication - 1.0).abs() < 1e-9);
-    assert!(
-        verdict.findings[0].text.contains("ranks 0-4,7-63 waited 24.80 s"),
-        "{:?}",
-        verdict.findings
-    );
+    let Finding { problem: Problem::Late { waiting, .. }, cost, .. } = &verdict.findings[0] else {
+        panic!("{:?}", verdict.findings)
+    };
+    assert!(waiting.iter().map(|who| who.rank.0).eq((0..5).chain(7..64)));
+    assert!((cost.seconds - 24.8).abs() < 0.005);
     assert!((verdict.busy_cores[2] - 0.4).abs() + (verdict.busy_cores[64] - 1.2).abs() < 1e-9);
 }
 
@@ -87,14 +87,15 @@ fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
 
 #[test]
 fn an_exchange_that_waits_for_a_cpu_is_not_called_the_cost_of_its_data() {
-    let wording = |second_half| {
+    let doubt = |second_half| {
         let profile = ranks(4, 20, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10), (second_half, 30)]);
         let verdict = diagnosed(&profile).verdict.unwrap();
         assert_eq!(kinds(&verdict), ["communication"]);
-        ["moving the data", "waited 4.80 s"].map(|words| verdict.findings[0].text.contains(words))
+        verdict.findings[0].doubt
     };
-    assert_eq!(wording(ALLREDUCE), [true, false]);
-    assert_eq!(wording("main:3 mpi/MPI_Allreduce [runnable]"), [false, true]);
+    assert_eq!(doubt(ALLREDUCE), None);
+    let starved = doubt("main:3 mpi/MPI_Allreduce [runnable]");
+    assert!(matches!(starved, Some(Doubt::Starved(cost)) if (cost.seconds - 4.8).abs() < 0.005));
 }
 
 #[test]
@@ -102,7 +103,7 @@ fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_d
     let has_caveat = |profile: Profile, kind| {
         let verdict = diagnosed(&profile).verdict.unwrap();
         assert_eq!(kinds(&verdict), [kind]);
-        verdict.findings[0].text.contains("But the late ones waited")
+        matches!(verdict.findings[0].doubt, Some(Doubt::Starved(_)))
     };
     let of_ranks = |late, waiting| {
         ranks(64, 20, move |rank, _| {
@@ -143,11 +144,8 @@ fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
     assert_eq!((kinds(&unequal), line, late), (vec!["imbalance"], 20, vec![3]));
     assert!((ticks / (7.0 * 800.0) - 1.0).abs() < 0.1, "{ticks}");
     let equal = diagnosed(&sampled(None)).verdict.unwrap();
-    assert!(
-        kinds(&equal) == ["communication"] && equal.findings[0].text.contains("too brief"),
-        "{:?}",
-        equal.findings
-    );
+    assert_eq!(kinds(&equal), ["communication"]);
+    assert_eq!(equal.findings[0].doubt, Some(Doubt::BriefWaits));
 }
 
 #[test]
@@ -189,12 +187,12 @@ fn a_host_is_slow_only_if_all_its_lines_are() {
         diagnosed(&spread(ranks(12, 10, step), 4, Some(0))).verdict.unwrap()
     };
     let slow = with_last_host([30, 15]);
-    assert!(
-        kinds(&slow) == ["slow_host"]
-            && slow.findings[0].text.contains("on n2, ranks 8-11 take 50%"),
-        "{:?}",
-        slow.findings
-    );
+    assert_eq!(kinds(&slow), ["slow_host"]);
+    let Problem::SlowHost { host, ranks, percent_longer } = &slow.findings[0].problem else {
+        panic!("{:?}", slow.findings)
+    };
+    assert_eq!((*host, percent_longer.round()), (HostId(2), 50.0));
+    assert_eq!(*ranks, [8, 9, 10, 11].map(Rank));
     assert_eq!(kinds(&with_last_host([20, 25])), ["imbalance"]);
 }
 
@@ -202,7 +200,8 @@ fn a_host_is_slow_only_if_all_its_lines_are() {
 fn idle_and_crowded_cores_are_told_apart() {
     let idle =
         diagnosed(&spread(ranks(12, 1, |_, _| vec![(COMMON, 200)]), 16, Some(0))).verdict.unwrap();
-    assert!(kinds(&idle) == ["idle_cores"] && idle.findings[0].text.contains("12 of the 48"));
+    assert_eq!(kinds(&idle), ["idle_cores"]);
+    assert!(matches!(idle.findings[0].problem, Problem::IdleCores { used: 12, cores: 48 }));
     let mut crowded = spread(
         ranks(12, 10, |_, _| vec![(COMMON, 10), ("main:1 common:10 [runnable]", 10)]),
         2,
@@ -217,19 +216,22 @@ fn idle_and_crowded_cores_are_told_apart() {
 #[test]
 fn missing_ranks_and_clocks_apart_are_stated() {
     let balanced = || ranks(12, 1, |_, _| vec![(COMMON, 200)]);
-    let notes = |profile: Profile| diagnosed(&profile).notes.concat();
-    assert_eq!(notes(spread(balanced(), 4, Some(100_000))), "");
-    assert!(notes(spread(balanced(), 4, Some(30_000_000))).contains("60 ms apart"));
-    assert!(notes(spread(balanced(), 4, None)).contains("not synchronised"));
+    let notes = |profile: Profile| diagnosed(&profile).notes;
+    assert_eq!(notes(spread(balanced(), 4, Some(100_000))), []);
+    assert_eq!(
+        notes(spread(balanced(), 4, Some(30_000_000))),
+        [Note::ClocksApart { seconds: 0.06 }]
+    );
+    assert_eq!(notes(spread(balanced(), 4, None)), [Note::UnsynchronisedClocks]);
     let mut short_of_one = spread(balanced(), 4, Some(0));
     short_of_one.run.missing_ranks = vec![Rank(12)];
-    assert!(notes(short_of_one).contains("lacks rank 12"));
+    assert_eq!(notes(short_of_one), [Note::MissingRanks(vec![Rank(12)])]);
 }
 
 #[test]
 fn a_run_that_is_mostly_its_start_gets_no_verdict() {
     let brief = diagnosed(&ranks(2, 1, |_, _| vec![("main:1 mpi/MPI_Init", 300), (COMMON, 50)]));
-    assert!(brief.verdict.is_none() && brief.notes[0].contains("too short"));
+    assert!(brief.verdict.is_none() && matches!(brief.notes[0], Note::TooShort { .. }));
 }
 
 #[test]
@@ -256,7 +258,7 @@ fn a_worker_sampled_a_tick_after_its_master_is_not_late_or_early() {
 fn waiting_is_not_blamed_on_the_network_while_a_rank_is_left_out() {
     let mut profile = ranks(1, 10, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10)]);
     profile.run.ranks = vec![Rank(0), Rank(1)];
-    assert!(diagnosed(&profile).verdict.unwrap().findings[0].text.contains("Not all ranks"));
+    assert_eq!(diagnosed(&profile).verdict.unwrap().findings[0].doubt, Some(Doubt::UnseenRanks));
 }
 
 #[test]
@@ -265,7 +267,7 @@ fn waiting_for_a_coordinator_that_is_left_out_is_not_blamed_on_the_network() {
         ranks(3, 10, |rank, _| vec![(COMMON, 10), (if rank == 0 { EXTRA } else { ALLREDUCE }, 10)]);
     let selected = Selection::default().apply(&profile).unwrap();
     let verdict = diagnose(&selected, Some(&"0".parse().unwrap())).verdict.unwrap();
-    assert!(verdict.findings[0].text.contains("Not all ranks"), "{:?}", verdict.findings);
+    assert_eq!(verdict.findings[0].doubt, Some(Doubt::UnseenRanks));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::blame::Delay;
 use super::efficiency::Efficiency;
-use super::findings::{Finding, Findings, listed};
+use super::findings::{Finding, Findings, Note};
 use super::rules::machine_code;
 use super::sums::Sums;
 use super::waiting::Waiting;
@@ -12,7 +12,7 @@ use super::worker_timelines::{Activity, Job, Site, SiteId};
 use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
 use crate::classify::Detail;
-use crate::model::{Id, Rank, StoredFinding};
+use crate::model::{Id, Rank};
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
@@ -52,8 +52,7 @@ pub struct Verdict {
 pub struct Diagnosis {
     /// `None` for a run that is too short, or whose ranks are not told apart.
     pub verdict: Option<Verdict>,
-    /// Sentences that limit or explain the results.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 fn causes<'a>(job: &Job, delays: impl Iterator<Item = &'a Delay>) -> Vec<Cause> {
@@ -76,30 +75,22 @@ fn causes<'a>(job: &Job, delays: impl Iterator<Item = &'a Delay>) -> Vec<Cause> 
 }
 
 /// Notes on missing ranks, an unfinished run, and clocks that are too far apart.
-fn caveats(job: &Job) -> Vec<String> {
+fn caveats(job: &Job) -> Vec<Note> {
     let (run, hosts) = (&job.selected.profile.run, &job.selected.profile.hosts);
     let mut notes = Vec::new();
     if !run.missing_ranks.is_empty() {
-        let missing = listed("rank", run.missing_ranks.iter().map(|rank| rank.0));
-        notes.push(format!(
-            "The profile lacks {missing}. The efficiencies are of the others, and waiting for a missing rank passes for communication or is charged to another."
-        ));
+        notes.push(Note::MissingRanks(run.missing_ranks.clone()));
     } else if !run.finished {
-        notes.push("The run did not finish, so this is about the part that was recorded.".into());
+        notes.push(Note::Unfinished);
     }
     let errors = job.ranks.iter().map(|rank| hosts[rank.host.index()].clock_error_nanos);
     let error = errors.into_iter().try_fold(0, |most, error| Some(error?.max(most)));
     if job.ranks.iter().any(|rank| rank.host != job.ranks[0].host) {
-        let harm =
-            "may pass for another kind, or be charged to the wrong line. The efficiencies hold.";
         match error.map(|nanos| 2.0 * nanos as f64 / 1e9) {
-            None => {
-                notes.push(format!("The hosts' clocks are not synchronised, so any wait {harm}"))
+            None => notes.push(Note::UnsynchronisedClocks),
+            Some(seconds) if seconds > 2.0 * job.tick_seconds => {
+                notes.push(Note::ClocksApart { seconds })
             }
-            Some(apart) if apart > 2.0 * job.tick_seconds => notes.push(format!(
-                "The hosts' clocks may be {:.0} ms apart, so a wait that is not much longer {harm}",
-                1e3 * apart
-            )),
             Some(_) => {}
         }
     }
@@ -123,7 +114,7 @@ fn apply_rules(
     elapsed: f64,
     has_coordinators: bool,
     is_staggered: bool,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Note>,
 ) -> Vec<Finding> {
     let (selected, run) = (job.selected, &job.selected.profile.run);
     let is_partial = is_staggered
@@ -143,37 +134,37 @@ fn apply_rules(
         notes.extend(findings.idle_cores(elapsed));
     }
     if findings.is_notable(crowding.unexplained.total()) {
-        let amount = findings.amount(crowding.unexplained.total());
-        notes.push(format!("Workers waited {amount} for a CPU, probably behind other programs. That causes waiting too."));
+        notes.push(Note::Starved(findings.cost(crowding.unexplained.total())));
     }
     let unknown = job.count_by_tick(|state| state.activity == Activity::Unknown);
     let unknown = unknown.into_iter().map(f64::from).sum();
     if findings.is_notable(unknown) {
-        notes.push(format!("Workers slept for {} where no stack could be read, and that has no part in the findings. See `hpcrun-rs doctor`.", findings.amount(unknown)));
+        notes.push(Note::SleepWithoutStack(findings.cost(unknown)));
     }
     findings.discount = 1.0 - crowding.own / findings.capacity;
     findings.starved = crowding.unexplained;
     findings.slow_host(&mut waiting.mpi);
     findings.add_waiting(waiting);
-    findings.list.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    findings.list.sort_by(|a, b| b.cost.seconds.total_cmp(&a.cost.seconds));
     findings.list.extend(machine_code::findings(selected));
     findings.list
 }
 
 /// Returns `None`, with the reason in `notes`, if the run cannot be judged.
-fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<String>) -> Option<Verdict> {
+fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<Note>) -> Option<Verdict> {
     let run = &job.selected.profile.run;
     if run.has_inner_launcher {
-        notes.push("The command started a launcher itself, so its ranks are not told apart, and there is no verdict. Put hpcrun-rs right before the launcher.".into());
+        notes.push(Note::InnerLauncher);
         return None;
     }
     let present = job.count_by_tick(|state| state.activity != Activity::Absent);
     let working = job.count_by_tick(|state| state.activity == Activity::Work && state.is_on_cpu);
     let usable = usable_ticks(job, &present, &working);
     if usable < LEAST_TICKS {
-        notes.push(format!(
-            "This is too short to judge: {:.2} s were measured, MPI's start aside, and a verdict needs {:.2} s. Run for longer, or raise -F.",
-            usable as f64 * job.tick_seconds, LEAST_TICKS as f64 * job.tick_seconds));
+        notes.push(Note::TooShort {
+            measured_seconds: usable as f64 * job.tick_seconds,
+            needed_seconds: LEAST_TICKS as f64 * job.tick_seconds,
+        });
         return None;
     }
     let measured: Vec<_> = job.ranks.iter().map(|rank| rank.measured_ticks() as f64).collect();
@@ -182,7 +173,7 @@ fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<String>) -> Option
     let is_staggered = (run.paused_nanos > 0 || job.selected.is_timed)
         && measured.iter().any(|&own| own < LEAST_OVERLAP * any_measured);
     if is_staggered {
-        notes.push("The ranks were measured at different times. So their work is not comparable, and waiting for a rank that was not being measured has no cause.".into());
+        notes.push(Note::StaggeredRanks);
     }
     let workers = job.workers().count();
     let mut busy_cores = vec![0.0; workers + 1];
@@ -208,7 +199,7 @@ fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<String>) -> Option
         findings: apply_rules(job, &mut waiting, elapsed, has_coordinators, is_staggered, notes),
     };
     if workers == 1 && run.ranks.len() <= 1 {
-        notes.push("There is one worker, so it waits for no other. `hpcrun-rs report --metric wall` shows where its time went.".into());
+        notes.push(Note::OneWorker);
     }
     Some(verdict)
 }
@@ -218,15 +209,4 @@ pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagno
     let job = Job::new(selected, |rank| coordinators.is_none_or(|set| !set.contains(rank.0)));
     let mut notes = caveats(&job);
     Diagnosis { verdict: verdict(&job, coordinators.is_some(), &mut notes), notes }
-}
-
-/// The findings for the summary: the stored ones if they apply, and none for part of a run.
-pub fn summary_findings(selected: &Selected) -> Vec<StoredFinding> {
-    let findings =
-        || diagnose(selected, None).verdict.map(|verdict| verdict.findings).unwrap_or_default();
-    match &selected.profile.findings {
-        _ if selected.is_narrowed => Vec::new(),
-        Some(stored) if !selected.internals => stored.clone(),
-        _ => findings().iter().map(Finding::remark).collect(),
-    }
 }

@@ -4,14 +4,12 @@
 //! so a program that keeps starting short threads is not judged as if it had a core for each.
 //! Helper threads are left out.
 
-use hpcrun_unwinder::short_name;
-
 use crate::analysis::query::category::{Category, Class, State};
 use crate::analysis::query::metrics::Metric;
 use crate::analysis::query::selected::Selected;
 use crate::analysis::query::source_lines::attribute_lines;
 use crate::classify::Detail;
-use crate::model::{Code, FunctionId, HostId, Id, Interner, Rank, SourceLine, Thread};
+use crate::model::{FunctionId, HostId, Id, Interner, Rank, SourceLine, Thread};
 
 /// A place in the code, as in the table of lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,16 +105,6 @@ impl Activity {
     /// Whether the worker waits for no other worker, so that others may be waiting for it.
     pub fn is_busy(self) -> bool {
         matches!(self, Self::Work | Self::Io | Self::Blocked)
-    }
-}
-
-impl Site {
-    /// `solve (a.c:12)`, or `write in dump (a.c:40)`.
-    pub fn name(&self, code: &Code) -> String {
-        let name = |id| short_name(&code.function(id).name);
-        let line = self.line.map(|line| format!(" ({})", code.line_name(line))).unwrap_or_default();
-        let callee = self.callee.map(|callee| format!("{} in ", name(callee))).unwrap_or_default();
-        format!("{callee}{}{line}", name(self.function))
     }
 }
 

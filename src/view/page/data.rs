@@ -10,8 +10,11 @@ use super::columns;
 use crate::analysis::{
     self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
 };
-use crate::model::{Extent, FunctionId, Id, Interner, LoopId, NodeId, Thread, inert, ranges};
+use crate::model::{
+    Extent, FunctionId, Id, Interner, LoopId, NodeId, StoredFinding, Thread, inert, ranges,
+};
 use crate::view::estimates::estimates;
+use crate::view::findings::{evidence, in_words, note_text, site_name};
 use crate::view::palette;
 use crate::view::text::{loops, summary};
 use crate::view::units::Unit;
@@ -240,12 +243,12 @@ fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
     let diagnosis = (!selected.is_narrowed).then(|| analysis::diagnose(selected, None));
     let (verdict, notes) =
         diagnosis.map(|diagnosis| (diagnosis.verdict, diagnosis.notes)).unwrap_or_default();
-    let finding = |Finding { text, evidence, .. }: &Finding| {
-        let places = evidence.iter().map(|site| {
+    let finding = |(finding, words): (&Finding, StoredFinding)| {
+        let places = evidence(&finding.problem).into_iter().map(|site| {
             let (file, line) = site.line.map(|line| (line.file.0, line.number)).unzip();
-            json!({"name": inert(&site.name(code)), "function": site.function.0, "file": file, "line": line, "callee": site.callee.map(Id::index)})
+            json!({"name": inert(&site_name(code, &site)), "function": site.function.0, "file": file, "line": line, "callee": site.callee.map(Id::index)})
         });
-        json!({"text": inert(text), "evidence": places.collect::<Vec<_>>()})
+        json!({"text": inert(&words.text), "evidence": places.collect::<Vec<_>>()})
     };
     let ranks = ranges(selected.threads.iter().map(|thread| thread.rank.0));
     let narrowed = selected.is_narrowed.then(|| {
@@ -260,12 +263,12 @@ fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
         .chain(narrowed)
         .chain(reductions)
         .chain(estimates(selected, Scope::Code))
-        .chain(notes);
+        .chain(notes.iter().map(note_text));
     json!({
         "facts": summary::facts(selected, &summary).iter().map(|(label, text)| json!([label, inert(text)])).collect::<Vec<_>>(),
         "notes": warnings.map(|note| inert(&note).into_owned()).collect::<Vec<_>>(),
         "verdict": verdict.map(|verdict| json!({
-            "findings": verdict.findings.iter().map(finding).collect::<Vec<_>>(),
+            "findings": verdict.findings.iter().zip(in_words(selected, &verdict)).map(finding).collect::<Vec<_>>(),
             "efficiency": [verdict.efficiency.parallel, verdict.efficiency.load_balance, verdict.efficiency.communication],
             "busyCores": verdict.busy_cores,
         })),

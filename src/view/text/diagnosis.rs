@@ -5,8 +5,9 @@ use std::io;
 use hpcrun_unwinder::short_name;
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{Cause, Diagnosis, Efficiency, Finding, Selected, Verdict};
+use crate::analysis::{Cause, Diagnosis, Efficiency, Selected, Verdict};
 use crate::model::{Code, StoredFinding};
+use crate::view::findings::{in_words, note_text};
 use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Table, optional, plain, write_json};
@@ -16,10 +17,6 @@ const HISTOGRAM_ROWS: usize = 9;
 const BAR_WIDTH: f64 = 40.0;
 /// Text leaves out a cause that is below this share of the largest.
 const LEAST_CAUSE: f64 = 0.01;
-
-fn summary_findings(verdict: &Verdict) -> Vec<StoredFinding> {
-    verdict.findings.iter().map(Finding::remark).collect()
-}
 
 pub fn finding_records(findings: &[StoredFinding]) -> Vec<Value> {
     findings
@@ -86,6 +83,8 @@ pub fn diagnosis(
     let table = cause_columns(selected.code);
     let causes = verdict.map_or(&[][..], |verdict| &verdict.causes);
     let serial = verdict.map_or(&[][..], |verdict| &verdict.serial);
+    let findings = verdict.map(|verdict| in_words(selected, verdict)).unwrap_or_default();
+    let notes: Vec<_> = diagnosis.notes.iter().map(note_text).collect();
     match output.format {
         Format::Csv => table.write_csv(output.out, causes),
         Format::Json => {
@@ -105,18 +104,19 @@ pub fn diagnosis(
                 "elapsed_seconds": verdict.map(|verdict| verdict.elapsed),
                 "workers": verdict.map(|verdict| verdict.workers),
                 "efficiency": efficiency,
-                "findings": finding_records(&verdict.map(summary_findings).unwrap_or_default()),
+                "findings": finding_records(&findings),
                 "causes": table.records(causes),
                 "serial": table.records(serial),
                 "waiting_seconds": waiting.collect::<Map<_, _>>(),
                 "seconds_by_busy_cores": verdict.map_or(&[][..], |verdict| &verdict.busy_cores),
-                "warnings": diagnosis.notes,
+                "warnings": notes,
             });
             write_json(output.out, fields)
         }
         Format::Table => {
             verdict.map(|verdict| overview(output, verdict)).transpose()?;
-            diagnosis.notes.iter().try_for_each(|note| output.paragraph("Note     ", note))?;
+            write_findings(output, &findings)?;
+            notes.iter().try_for_each(|note| output.paragraph("Note     ", note))?;
             let Some(verdict) = verdict else { return Ok(()) };
             efficiencies(output, verdict)?;
             write_causes(output, &table, "Waiting, by the line that caused it", causes, limit)?;
@@ -149,7 +149,7 @@ fn overview(output: &mut Output, verdict: &Verdict) -> io::Result<()> {
             "none: no kind of waiting, and no badly compiled code, takes a notable share.",
         )?;
     }
-    write_findings(output, &summary_findings(verdict))
+    Ok(())
 }
 
 fn efficiencies(output: &mut Output, verdict: &Verdict) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::diagnose::blame::{Blame, Delay};
-use crate::analysis::diagnose::findings::{Findings, listed};
+use crate::analysis::diagnose::findings::{Crowd, Findings, Note, Problem};
 use crate::analysis::diagnose::sums::Sums;
 use crate::analysis::diagnose::worker_timelines::{
     Activity, RankTimelines, SiteId, WorkerId, WorkerTimeline,
@@ -16,7 +16,6 @@ use crate::model::{Cpus, HostId, Id, NodeId};
 const SLOWER: f64 = 1.12;
 /// No line's share of the work on a slow host differs from its usual share by half of this.
 const NOTABLE_LINE: f64 = 0.1;
-const NAMED_THREADS: usize = 4;
 
 /// A worker's ticks on a CPU, and its ticks of waiting for one.
 struct Demand<'a> {
@@ -69,11 +68,9 @@ impl<'a> Findings<'a> {
     /// for all workers; otherwise the host is oversubscribed.
     pub fn crowded_cpus(&mut self, elapsed: f64) -> Crowding {
         let mut crowding = Crowding::default();
-        // The ticks and the description of each crowded set: first for bad binding, then for
-        // oversubscription.
-        let mut kinds: [Vec<(f64, String)>; 2] = Default::default();
+        let (mut badly_bound, mut oversubscribed) = (Vec::new(), Vec::new());
         for (host, ranks) in self.by_host() {
-            let host = &self.job.selected.profile.hosts[host.index()];
+            let cores = self.job.selected.profile.hosts[host.index()].cores as usize;
             let mut rest: Vec<_> = ranks
                 .iter()
                 .flat_map(|rank| &rank.workers)
@@ -92,8 +89,7 @@ impl<'a> Findings<'a> {
             sets.sort_by_key(|cpus| (cpus.count(), *cpus));
             sets.dedup();
             let usable: BTreeSet<_> = sets.iter().flat_map(|cpus| cpus.iter()).collect();
-            let is_binding =
-                workers.min(host.cores as usize) > usable.len() || workers <= host.cores as usize;
+            let is_binding = workers.min(cores) > usable.len() || workers <= cores;
             // If each worker has its own set and no sets overlap, none is crowded.
             let are_apart = sets.len() == workers
                 && sets.iter().map(|cpus| cpus.count()).sum::<usize>() == usable.len();
@@ -111,66 +107,32 @@ impl<'a> Findings<'a> {
                 }
                 let crowd: Vec<_> = rest.extract_if(.., |one| is_inside(one)).collect();
                 let ticks: f64 = crowd.iter().map(|one| one.runnable).sum();
-                let text = if is_binding {
-                    let names =
-                        crowd.iter().take(NAMED_THREADS).map(|one| one.worker.threads[0].label());
-                    let more = if count > NAMED_THREADS { ", …" } else { "" };
-                    let names = names.collect::<Vec<_>>().join(", ");
-                    format!(
-                        "{count} threads ({names}{more}) are bound to {} of {}, which has {} cores",
-                        listed("CPU", cpus.iter()),
-                        host.name,
-                        host.cores
-                    )
-                } else {
-                    format!("{count} threads share {} of {}", listed("CPU", cpus.iter()), host.name)
-                };
-                kinds[usize::from(!is_binding)].push((ticks, text));
+                let workers = crowd.iter().map(|one| one.worker.id()).collect();
+                let list = if is_binding { &mut badly_bound } else { &mut oversubscribed };
+                list.push((ticks, Crowd { host, cpus: cpus.clone(), workers, groups: 1 }));
             }
             for Demand { worker, runnable, .. } in rest {
                 crowding.unexplained.add(worker.id(), runnable);
             }
         }
-        let words = [
-            (
-                "binding",
-                "Bad binding",
-                "Check the launcher's binding, OMP_PLACES and OMP_PROC_BIND.",
-            ),
-            (
-                "oversubscription",
-                "More threads than cores",
-                "Use fewer ranks, or set OMP_NUM_THREADS.",
-            ),
-        ];
-        for (all, (kind, title, advice)) in kinds.into_iter().zip(words) {
-            let (ticks, cases) = (all.iter().map(|case| case.0).sum(), all.len());
-            let worst = all.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
-            if let Some((_, case)) = worst.filter(|_| self.is_notable(ticks)) {
-                let others = if cases > 1 {
-                    format!(", the worst of {cases} such groups")
-                } else {
-                    String::new()
-                };
-                self.add(
-                    kind,
-                    ticks,
-                    &[],
-                    format!(
-                        "{title}: {case}{others}. They wait {} for a CPU. {advice}",
-                        self.amount(ticks)
-                    ),
-                );
-                crowding.own += ticks;
-            }
-        }
+        crowding.own = self.worst_crowd(badly_bound, Problem::Binding)
+            + self.worst_crowd(oversubscribed, Problem::Oversubscription);
         crowding
+    }
+
+    /// Adds a finding if the crowds' ticks together are notable. Returns the ticks that it covers.
+    fn worst_crowd(&mut self, crowds: Vec<(f64, Crowd)>, problem: fn(Crowd) -> Problem) -> f64 {
+        let (ticks, groups) = (crowds.iter().map(|crowd| crowd.0).sum(), crowds.len());
+        let worst = crowds.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
+        let Some((_, worst)) = worst.filter(|_| self.is_notable(ticks)) else { return 0.0 };
+        self.add(problem(Crowd { groups, ..worst }), ticks, None);
+        ticks
     }
 
     /// Checks whether half the cores or more have no worker. That is a finding if the cores were
     /// set aside for the job, which then spans hosts or has its own CPU set. On a workstation it is
     /// only a note, which is returned.
-    pub fn idle_cores(&mut self, elapsed: f64) -> Option<String> {
+    pub fn idle_cores(&mut self, elapsed: f64) -> Option<Note> {
         let (profile, hosts) = (self.job.selected.profile, self.by_host());
         let (mut cores, mut used, mut are_allotted) = (0, 0, hosts.len() > 1);
         for (host, ranks) in &hosts {
@@ -183,18 +145,10 @@ impl<'a> Findings<'a> {
         if used == 1 || 2 * used > cores {
             return None;
         }
-        let text = format!(
-            "Idle cores: the job has workers for {used} of the {cores} cores that it may use."
-        );
         if !are_allotted {
-            return Some(text);
+            return Some(Note::IdleCores { used, cores });
         }
-        self.add(
-            "idle_cores",
-            (cores - used) as f64 * elapsed,
-            &[],
-            text + " Use more ranks or threads, or ask for fewer cores.",
-        );
+        self.add(Problem::IdleCores { used, cores }, (cores - used) as f64 * elapsed, None);
         None
     }
 
@@ -242,14 +196,9 @@ impl<'a> Findings<'a> {
             blame.delays.values().filter(|delay| is_for_it(delay)).map(|delay| delay.total()).sum();
         if slow_lines.0.iter().all(is_alike) && self.is_notable(ticks) {
             blame.delays.retain(|_, delay| !is_for_it(delay));
-            let name = &self.job.selected.profile.hosts[slow.index()].name;
-            let ranks = listed("rank", own.iter().map(|rank| rank.rank.0));
-            let text = format!(
-                "Slow host: on {name}, {ranks} take {:.0}% longer than the others, on all lines alike, and those wait {}. Unless they have more work, run without that host.",
-                100.0 * (slow_total / usual_total - 1.0),
-                self.amount(ticks)
-            );
-            self.add("slow_host", ticks, &[], text);
+            let ranks = own.iter().map(|rank| rank.rank).collect();
+            let percent_longer = 100.0 * (slow_total / usual_total - 1.0);
+            self.add(Problem::SlowHost { host: slow, ranks, percent_longer }, ticks, None);
         }
     }
 }

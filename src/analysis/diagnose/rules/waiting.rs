@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::diagnose::blame::{Blame, Delay};
-use crate::analysis::diagnose::findings::{Findings, NOTABLE_SHARE, listed};
-use crate::analysis::diagnose::sums::Sums;
+use crate::analysis::diagnose::findings::{
+    Doubt, Findings, NOTABLE_SHARE, Pattern, Places, Problem,
+};
 use crate::analysis::diagnose::waiting::Waiting;
 use crate::analysis::diagnose::worker_timelines::{Activity, SiteId, WorkerId};
 use crate::classify::{self, Detail, Property};
@@ -15,27 +16,12 @@ const NOTABLE_SLEEP: f64 = 0.2;
 /// Every job has a start, so it is a finding only where it is long in itself.
 const LONG_START_SECONDS: f64 = 5.0;
 
-fn ranks(who: &Sums<WorkerId>) -> String {
-    listed("rank", who.main_keys().iter().map(|who| who.rank.0))
-}
-
 impl Findings<'_> {
-    fn threads(&self, who: &Sums<WorkerId>) -> String {
-        let threads = listed("thread", who.main_keys().iter().map(|who| who.thread));
-        if self.job.ranks.len() == 1 { threads } else { format!("{threads} of {}", ranks(who)) }
-    }
-
-    fn starvation_caveat(&self, who: &str, ticks: f64) -> String {
-        format!(
-            "But {who} waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
-            self.amount(ticks)
-        )
-    }
-
-    /// Adds a caveat to `text` if the late participants waited for a CPU for over half as long as
-    /// they were late. The two times are compared over the whole run. Any thread can hold up its
-    /// rank, so a rank counts with its most starved thread.
-    fn with_caveat(&self, text: String, delay: &Delay, is_of_ranks: bool) -> String {
+    /// Adds a finding on a delay. It is in doubt if the late participants waited for a CPU for over
+    /// half as long as they were late. The two times are compared over the whole run. Any thread can
+    /// hold up its rank, so a rank counts with its most starved thread.
+    fn add_late(&mut self, pattern: Pattern, delay: &Delay) {
+        let is_of_ranks = !matches!(pattern, Pattern::Threads { .. });
         let (mut starved, mut explained) = (0.0, 0.0);
         for (&who, &blamed) in &delay.late.0 {
             let threads =
@@ -44,10 +30,16 @@ impl Findings<'_> {
             starved += own;
             explained += blamed * (own / delay.late_for.0[&who]).min(1.0);
         }
-        match 2.0 * explained > delay.late.total() {
-            true => format!("{text} {}", self.starvation_caveat("the late ones", starved)),
-            false => text,
-        }
+        let doubt =
+            (2.0 * explained > delay.late.total()).then(|| Doubt::Starved(self.cost(starved)));
+        let problem = Problem::Late {
+            pattern,
+            waiting: delay.waited.main_keys(),
+            late: delay.late.main_keys(),
+            causes: self.places(&delay.causes()),
+            waits: self.places(&delay.waited_at.ranked()),
+        };
+        self.add(problem, delay.total(), doubt);
     }
 
     /// Returns the notable delays. Delays with the same main cause are merged, and so are all those
@@ -70,171 +62,88 @@ impl Findings<'_> {
     fn late_ranks(&mut self, blame: &Blame) -> Vec<SiteId> {
         let mut reported = Vec::new();
         for delay in self.grouped(blame) {
-            let (causes, waits) = (delay.causes(), delay.waited_at.ranked());
-            let (cause, wait) = (self.job.site(causes[0].0), self.job.site(waits[0].0));
-            let amount = self.amount(delay.total());
-            let wait_places = self.places(&waits);
-            let cause_places = self.places(&causes);
-            let (waiting, late) = (ranks(&delay.waited), ranks(&delay.late));
+            let cause = delay.causes()[0].0;
+            let wait = self.job.site(delay.waited_at.ranked()[0].0);
             let callee = wait.callee.map(|id| self.job.selected.code.function(id));
             let is_sending =
                 callee.is_some_and(|callee| classify::function_is(callee, Property::MpiSend));
-            let (kind, title) = match wait.activity {
-                _ if cause.activity == Activity::Io => ("io", "Serial I/O"),
-                _ if delay.is_rotating() => {
-                    ("moving_imbalance", "Imbalance that moves between ranks")
-                }
-                Activity::Mpi(Detail::PointToPoint) if is_sending => {
-                    ("late_receiver", "Late receiver")
-                }
-                Activity::Mpi(Detail::PointToPoint) => ("late_sender", "Late sender"),
-                _ => ("imbalance", "Load imbalance"),
+            let pattern = match wait.activity {
+                _ if self.job.site(cause).activity == Activity::Io => Pattern::SerialIo,
+                _ if delay.is_rotating() => Pattern::Rotating,
+                Activity::Mpi(Detail::PointToPoint) if is_sending => Pattern::Receiver,
+                Activity::Mpi(Detail::PointToPoint) => Pattern::Sender,
+                _ => Pattern::Imbalance,
             };
-            let text = match kind {
-                "moving_imbalance" => format!(
-                    "{title}: {late} are late in turn, in {cause_places}. The others wait {amount} in {wait_places}."
-                ),
-                _ => format!(
-                    "{title}: {waiting} waited {amount} in {wait_places} for {late}, held up in {cause_places}."
-                ),
-            };
-            self.add(kind, delay.total(), &[&causes, &waits], self.with_caveat(text, &delay, true));
-            reported.push(causes[0].0);
+            self.add_late(pattern, &delay);
+            reported.push(cause);
         }
         reported
     }
 
-    /// Reports waiting for which nobody was late. `advice` is given only if nothing suggests that a
-    /// late participant went unseen.
-    fn shared_waiting(&mut self, blame: &Blame, kind: &'static str, title: &str, advice: &str) {
+    /// Reports waiting for which nobody was late. It is in doubt if anything suggests that a late
+    /// participant went unseen.
+    fn shared_waiting(&mut self, blame: &Blame, problem: fn(Places) -> Problem) {
         let total = blame.shared.total();
         // On crowded CPUs the threads take turns, which alone makes all of them wait at once.
         if self.is_notable(total) && self.discount == 1.0 {
-            let profile = self.job.selected.profile;
-            let is_thinned = self.job.tick_seconds * f64::from(profile.run.frequency) > 1.5;
-            let caveat = if self.is_partial {
-                "Not all ranks are in view, so one of the others may be late."
-            } else if 2.0 * blame.unresolved > total && is_thinned {
-                &format!(
-                    "Each wait is too brief for this long run's timeline, with an instant every {:.0} ms, so imbalance that changes as quickly would look the same. To tell, record with a short --duration.",
-                    1e3 * self.job.tick_seconds
-                )
+            let (tick_seconds, starved) = (self.job.tick_seconds, self.starved.total());
+            let is_thinned =
+                tick_seconds * f64::from(self.job.selected.profile.run.frequency) > 1.5;
+            let doubt = if self.is_partial {
+                Some(Doubt::UnseenRanks)
             } else if 2.0 * blame.unresolved > total {
-                "Each wait is too brief for the samples, so imbalance that changes as quickly would look the same."
-            } else if 2.0 * self.starved.total() > total {
-                &self.starvation_caveat("workers", self.starved.total())
+                Some(if is_thinned {
+                    Doubt::ThinnedTimeline { tick_seconds }
+                } else {
+                    Doubt::BriefWaits
+                })
             } else {
-                advice
+                (2.0 * starved > total).then(|| Doubt::Starved(self.cost(starved)))
             };
-            let places = self.places(&blame.shared.ranked());
-            self.add(
-                kind,
-                total,
-                &[&blame.shared.ranked()],
-                format!(
-                    "{title} {} in {places}, with nobody seen to be late. {caveat}",
-                    self.amount(total)
-                ),
-            );
+            self.add(problem(self.places(&blame.shared.ranked())), total, doubt);
         }
     }
 
     /// Applies every rule of this module.
     pub fn add_waiting(&mut self, waiting: &Waiting) {
         let mut reported = self.late_ranks(&waiting.mpi);
-        let advice = "That is the cost of moving the data, so balancing the work will not help.";
-        self.shared_waiting(
-            &waiting.mpi,
-            "communication",
-            "Communication: the ranks spend",
-            advice,
-        );
-        let advice = "Fewer and larger regions would cost less.";
-        self.shared_waiting(
-            &waiting.barriers,
-            "openmp_overhead",
-            "OpenMP overhead: the threads spend",
-            advice,
-        );
-        self.late_threads(&waiting.barriers);
+        self.shared_waiting(&waiting.mpi, Problem::Communication);
+        self.shared_waiting(&waiting.barriers, Problem::OpenMpOverhead);
+        for delay in self.grouped(&waiting.barriers) {
+            self.add_late(Pattern::Threads { is_rotating: delay.is_rotating() }, &delay);
+        }
         reported.extend(self.serial_code(&waiting.serial));
         self.contended_locks(waiting);
         self.io_and_sleep(waiting, &reported);
         self.slow_start(waiting);
     }
 
-    fn late_threads(&mut self, barriers: &Blame) {
-        for delay in self.grouped(barriers) {
-            let waits = self.places(&delay.waited_at.ranked());
-            let causes = self.places(&delay.causes());
-            let waiting = self.threads(&delay.waited);
-            let late = self.threads(&delay.late);
-            let amount = self.amount(delay.total());
-            let text = if delay.is_rotating() {
-                format!(
-                    "Unequal OpenMP work: {late} are late in turn, in {causes}. The others wait {amount} in {waits}."
-                )
-            } else {
-                format!(
-                    "Unequal OpenMP work: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
-                )
-            };
-            self.add(
-                "openmp_imbalance",
-                delay.total(),
-                &[&delay.causes(), &delay.waited_at.ranked()],
-                self.with_caveat(text, &delay, false),
-            );
-        }
-    }
-
     /// Returns the cause that the finding names, if there is one.
     fn serial_code(&mut self, serial: &Delay) -> Option<SiteId> {
         self.is_notable(serial.total()).then(|| {
-            let (amount, places) = (self.amount(serial.total()), self.places(&serial.causes()));
-            let text = format!(
-                "Serial stretch: the other OpenMP threads idle for {amount} while one runs {places}."
-            );
-            self.add("serial", serial.total(), &[&serial.causes()], text);
+            self.add(Problem::Serial(self.places(&serial.causes())), serial.total(), None);
             serial.causes()[0].0
         })
     }
 
     fn contended_locks(&mut self, waiting: &Waiting) {
-        let locks = &waiting.locks;
-        let locked = locks.total() + waiting.behind_locks.total();
+        let locked = waiting.locks.total() + waiting.behind_locks.total();
         if self.is_notable(locked) {
-            let (amount, places) = (self.amount(locked), self.places(&locks.waited_at.ranked()));
-            let holders = Some(self.places(&locks.causes())).filter(|holders| !holders.is_empty());
-            let holders = holders
-                .map(|holders| format!(" while the others run {holders}"))
-                .unwrap_or_default();
-            let text = format!(
-                "Contended lock or critical section: threads lose {amount}, queueing in {places}{holders}."
-            );
-            self.add("lock", locked, &[&locks.causes(), &locks.waited_at.ranked()], text);
+            let causes = self.places(&waiting.locks.causes());
+            let waits = self.places(&waiting.locks.waited_at.ranked());
+            self.add(Problem::Lock { causes, waits }, locked, None);
         }
     }
 
     /// The sites in `reported` are the cause of another finding, and get no second one.
     fn io_and_sleep(&mut self, waiting: &Waiting, reported: &[SiteId]) {
-        for (kind, sums, least, words) in [
-            ("io", &waiting.io, NOTABLE_SHARE, "I/O takes"),
-            (
-                "blocked",
-                &waiting.blocked,
-                NOTABLE_SLEEP,
-                "Threads are blocked, outside MPI and OpenMP, for",
-            ),
+        for (problem, sums, least) in [
+            (Problem::Io as fn(_) -> _, &waiting.io, NOTABLE_SHARE),
+            (Problem::Blocked, &waiting.blocked, NOTABLE_SLEEP),
         ] {
             let ranked = sums.ranked();
             if sums.total() >= least * self.capacity && !reported.contains(&ranked[0].0) {
-                self.add(
-                    kind,
-                    sums.total(),
-                    &[&ranked],
-                    format!("{words} {}, in {}.", self.amount(sums.total()), self.places(&ranked)),
-                );
+                self.add(problem(self.places(&ranked)), sums.total(), None);
             }
         }
     }
@@ -242,11 +151,7 @@ impl Findings<'_> {
     fn slow_start(&mut self, waiting: &Waiting) {
         let each = waiting.starting * self.job.tick_seconds / self.job.workers().count() as f64;
         if self.is_notable(waiting.starting) && each >= LONG_START_SECONDS {
-            let amount = self.amount(waiting.starting);
-            let text = format!(
-                "MPI_Init and MPI_Finalize take {amount}. Check the launcher and the file system."
-            );
-            self.add("start_up", waiting.starting, &[], text);
+            self.add(Problem::SlowStart, waiting.starting, None);
         }
     }
 }
