@@ -93,7 +93,7 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
                 let (node, length) = (builder.node(stack), ticks as u32);
                 let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
                 if is_wait { &mut thread.waits } else { &mut thread.costs }
-                    .add(&[(node, ticks * TICK)].into_iter().collect());
+                    .add([(node, ticks * TICK)]);
                 spans.push(Span { start, length, node, phase: 1, in_kernel: false });
                 start += length;
             }

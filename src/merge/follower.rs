@@ -36,7 +36,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(directory: &Directory, settings: NameSettings) -> Self {
-        let reducer = Reducer::new(directory, &settings);
+        let reducer = Reducer::for_snapshots(directory, &settings);
         let directory = directory.clone();
         Self { generation: 0, directory, settings, manifest: None, feeds: BTreeMap::new(), reducer }
     }
@@ -65,15 +65,14 @@ impl Follower {
             self.feeds.entry(file.name).or_insert(Feed { tail, host: None, heard: Instant::now() });
         }
         problems.extend(self.read_journals());
+        let profile = self.reducer.snapshot(self.manifest.as_ref());
+        profile.warnings.extend(problems.iter().map(|error| format!("{error:#}")));
 
         let tails = || self.feeds.values().map(|feed| &feed.tail);
         if tails().any(|tail| tail.is_behind) {
-            self.reducer.add_old_batches();
             let sum = |part: fn(&JournalTail) -> u64| tails().map(part).sum::<u64>() as f64;
             return Stage::Reading(sum(|tail| tail.offset) / sum(|tail| tail.file.bytes));
         }
-        let profile = self.reducer.snapshot(self.manifest.as_ref());
-        profile.warnings.extend(problems.iter().map(|error| format!("{error:#}")));
         self.stage()
     }
 

@@ -19,6 +19,7 @@ mod ranks;
 mod reducer;
 mod reported;
 mod roles;
+mod second;
 mod shared;
 mod snapshot;
 mod sources;

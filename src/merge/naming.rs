@@ -112,7 +112,7 @@ impl Names {
         let named = tasks.into_par_iter().with_max_len(1).map(|(content, wanted, known)| {
             let mut image =
                 known.unwrap_or_else(|| ImageNames::open(content, &wanted.records, search));
-            image.add(&wanted, search.earlier.iter().find(|own| own.content == *content));
+            image.add(&wanted, search);
             if search.is_final {
                 image.close(&wanted, least_listed);
             }
@@ -168,7 +168,8 @@ impl ImageNames {
         }
     }
 
-    fn add(&mut self, wanted: &Wanted, earlier: Option<&NamedImage>) {
+    fn add(&mut self, wanted: &Wanted, search: &Search) {
+        let earlier = search.earlier.iter().find(|own| own.content == self.named.content);
         let Self { named, source: Some(source), is_gone, .. } = self else { return };
         // Nobody tunes the loops of MPI or libc.
         let has_loops = !origin_of(wanted.records[0]).is_runtime();
@@ -190,12 +191,14 @@ impl ImageNames {
             is_nameless |= *is_gone && kept.is_none() && !found.place.is_named();
             named.places.insert(address, kept.cloned().unwrap_or(found));
         }
-        let gone = is_nameless.then(|| {
-            format!(
-                "{} was deleted or rebuilt after it ran, so it has no names. If you have that build, \
-                 give its directory to `hpcrun-rs merge --debug-dir`.",
-                wanted.records[0].path().display()
-            )
+        let path = wanted.records[0].path().display();
+        let gone = is_nameless.then(|| match search.is_final {
+            true => format!(
+                "{path} was deleted or rebuilt after it ran, so it has no names. If you have that \
+                 build, give its directory to `hpcrun-rs merge --debug-dir`."
+            ),
+            // The binary of a running job can be on its compute nodes alone.
+            false => format!("{path} has no names, since that build is not here"),
         });
         let damage = source.problem().filter(|_| !is_all_kept).map(Into::into);
         self.problem = gone.or(self.problem.take()).or(damage);

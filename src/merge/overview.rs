@@ -61,7 +61,7 @@ fn lost_samples(journal: &Journal) -> u64 {
 }
 
 /// A host has several journals if several collectors ran on it.
-fn hosts_of(journals: &[&Journal]) -> Vec<Host> {
+pub fn hosts_of(journals: &[&Journal]) -> Vec<Host> {
     let axis = Axis::of(journals);
     let mut journals = journals.to_vec();
     journals.sort_by_key(|journal| &journal.host.name);

@@ -37,6 +37,8 @@ pub struct Part {
     pub thread_ids: Vec<u32>,
     /// The paths that placing OpenMP workers has made. Their ids follow those of the job's tree.
     pub grafts: Vec<Node<LocationId>>,
+    /// A snapshot moves the costs and waits of all threads here.
+    pub block: Vec<(NodeId, u64)>,
 }
 
 impl Plan {
@@ -49,7 +51,7 @@ impl Plan {
         });
         let (thread_ids, mut threads): (_, Vec<_>) = ranked.unzip();
         let grafts = openmp.map(|paths| openmp::place_workers(&mut threads, paths, evidence));
-        Part { file: 0, threads, thread_ids, grafts: grafts.unwrap_or_default() }
+        Part { threads, thread_ids, grafts: grafts.unwrap_or_default(), ..Part::default() }
     }
 
     /// The parts of whole journals. Each journal is dropped as soon as its part is done.
@@ -67,7 +69,11 @@ impl Plan {
                 let whole =
                     Interval { journal, sums: &journal.sums, ids, thinning, reported: None };
                 let mut part = self.part(whole, openmp.as_ref());
-                part.threads.iter_mut().for_each(|thread| thread.host = host);
+                for (thread, id) in part.threads.iter_mut().zip(&part.thread_ids) {
+                    let record = &journal.threads[id];
+                    (thread.host, thread.name, thread.cpus) =
+                        (host, record.name.clone(), record.cpus.clone());
+                }
                 note_done();
                 Part { file, ..part }
             });
@@ -89,6 +95,7 @@ pub fn add_grafts(tree: &mut CallTree<LocationId>, parts: Vec<&mut Part>) {
         (part, ids)
     });
     with_ids.collect::<Vec<_>>().into_par_iter().for_each(|(part, ids)| {
+        part.block.iter_mut().for_each(|cost| cost.0 = moved(&ids, cost.0));
         let mut sums = PathSums::default();
         for thread in &mut part.threads {
             for costs in thread.all_costs_mut().filter(|costs| costs.end() > shared) {

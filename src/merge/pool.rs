@@ -5,14 +5,14 @@ use rayon::prelude::*;
 
 use crate::model::{Costs, PathSums, Thread};
 
-pub fn sum_of<'a>(all: impl Iterator<Item = &'a Costs>) -> Costs {
+fn sum_of<'a>(all: impl Iterator<Item = &'a Costs>) -> Costs {
     let mut sums = PathSums::default();
     all.for_each(|costs| sums.add_all(costs.iter()));
     sums.take()
 }
 
 /// The workers' sum, and then the helpers'.
-pub fn pool<'a>(threads: impl Iterator<Item = &'a Thread> + Clone) -> [Thread; 2] {
+fn pool<'a>(threads: impl Iterator<Item = &'a Thread> + Clone) -> [Thread; 2] {
     [false, true].map(|is_helper| {
         let own = threads.clone().filter(|thread| thread.is_helper == is_helper);
         let costs = sum_of(own.clone().map(|thread| &thread.costs));

@@ -42,6 +42,14 @@ impl Reducer {
         }
     }
 
+    /// A reducer that will never be finished. It drops the samples that a snapshot has taken, which
+    /// halves its memory.
+    pub fn for_snapshots(directory: &Directory, settings: &NameSettings) -> Self {
+        let mut reducer = Self::new(directory, settings);
+        reducer.snapshot.drops_samples = true;
+        reducer
+    }
+
     /// Starts from journals whose batches have been added up already, each on a core of its own.
     pub fn with_journals(
         directory: &Directory,
@@ -51,8 +59,7 @@ impl Reducer {
         let mut reducer = Self::new(directory, settings);
         for journal in journals {
             let input = reducer.input(&journal.name);
-            *input =
-                Input { journal, waiting: Vec::new(), has_unseen_past: true, is_added_up: true };
+            *input = Input { journal, is_added_up: true, ..Input::default() };
         }
         reducer
     }
@@ -70,23 +77,19 @@ impl Reducer {
     pub fn apply(&mut self, name: &str, mut batch: Batch) {
         let input = self.input(name);
         input.journal.add_definitions(&mut batch);
-        input.waiting.push(batch);
+        input.waiting.push_back(batch);
         input.is_added_up = false;
     }
 
     pub fn note_file(&mut self, name: &str, file: FileState) {
-        self.input(name).journal.file = file;
+        let input = self.input(name);
+        input.has_new_members |= input.journal.file.is_closed != file.is_closed;
+        input.journal.file = file;
     }
 
-    /// Frees the memory of the batches that are too old for a snapshot to show one by one.
-    pub fn add_old_batches(&mut self) {
-        self.inputs.par_iter_mut().for_each(Input::add_old_batches);
-    }
-
-    /// Brings the profile of the job so far up to date. The work grows with what is new, and not
-    /// with the age of the job. Ids keep their meaning from one snapshot to the next.
+    /// Adds the batches that were applied since the last snapshot to the profile of the job so far.
+    /// Ids keep their meaning from one snapshot to the next.
     pub fn snapshot(&mut self, manifest: Option<&Manifest>) -> &mut Profile {
-        self.add_old_batches();
         let settings = self.settings.over(manifest.map(|manifest| &manifest.names));
         self.snapshot.update(&mut self.inputs, &self.directory, &settings, manifest);
         &mut self.snapshot.profile

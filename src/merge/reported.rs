@@ -10,11 +10,9 @@ pub type Reported = FxHashMap<u32, ThreadReported>;
 
 #[derive(Default)]
 pub struct ThreadReported {
-    pub on_cpu: u64,
     /// CPU time without samples, and the part of it that is not known to be the kernel's.
     pub unseen: RunningTotal,
     pub unsampled: RunningTotal,
-    pub stolen: RunningTotal,
     /// By the position of a counter in the journal, and of an event in the counter.
     pub events: FxHashMap<(usize, usize), RunningTotal>,
 }

@@ -13,18 +13,19 @@ use rustc_hash::FxHashMap;
 
 use super::clocks::Axis;
 use super::code::{CodeBuilder, JournalIds};
-use super::input::{Input, RECENT_SECONDS, SECOND_NANOS, second_of, time_of};
+use super::input::{Input, RECENT_SECONDS, SECOND_NANOS, time_of};
 use super::naming::{Names, Search};
 use super::openmp::JobPaths;
-use super::overview::Overview;
-use super::plan::{Part, Plan, add_grafts, number_threads};
-use super::pool::{pool, pool_many, sum_of};
+use super::overview::{Overview, hosts_of};
+use super::plan::{Plan, add_grafts, number_threads};
+use super::pool::pool_many;
 use super::reported::Reported;
+use super::second::{PoolSums, Second, When, add_to_pool};
 use super::threads::{Interval, ranks_of};
 use super::usable::Usable;
 use super::{counts, roles, sources, warnings};
-use crate::model::{Burst, Grid, Profile, Thinning, Thread};
-use crate::store::{Directory, Journal, Manifest, NameSettings, Sums};
+use crate::model::{Block, Grid, PathSums, Profile, Thinning, Thread};
+use crate::store::{Directory, Journal, Manifest, NameSettings};
 
 /// A thread seldom changes its role, and finding that takes all of its totals, so it is done at most
 /// this many seconds apart.
@@ -34,9 +35,14 @@ const ROLE_SECONDS: u32 = 10;
 pub struct Snapshot {
     pub profile: Profile,
     pub names: Names,
+    /// The journals keep only their totals once their samples are in the profile.
+    pub drops_samples: bool,
     builder: CodeBuilder,
     /// One for each of the reducer's inputs.
     followed: Vec<Followed>,
+    /// The job's ranks, as of the last change to them or to the manifest.
+    overview: Option<Overview>,
+    manifest: Option<Manifest>,
     /// For each of the profile's threads, the position of its input and its id there.
     owners: Vec<(usize, u32)>,
     /// The profile's tick 0, in seconds since 1970.
@@ -52,9 +58,8 @@ struct Followed {
     is_used: bool,
     ids: JournalIds,
     reported: Reported,
-    /// The parts that are still to be added, each with its second. `None` is the whole past, which
-    /// replaces the totals.
-    parts: Vec<(Option<u64>, Part)>,
+    /// The seconds that are still to be added to the profile.
+    seconds: Vec<Second>,
 }
 
 impl Snapshot {
@@ -67,66 +72,46 @@ impl Snapshot {
     ) {
         let listed: Vec<_> = inputs.iter().map(|input| &input.journal).collect();
         let Usable { positions, foreign, mut warnings } = Usable::among(&listed, manifest);
-        let journals: Vec<_> = positions.iter().map(|&position| listed[position]).collect();
         self.followed.resize_with(inputs.len(), Followed::default);
-        self.followed.iter_mut().for_each(|followed| followed.is_used = false);
-        positions.iter().for_each(|&position| self.followed[position].is_used = true);
+        for (position, followed) in self.followed.iter_mut().enumerate() {
+            followed.is_used = positions.binary_search(&position).is_ok();
+        }
         self.add_code(&listed, &Search { directory, settings, earlier: &[], is_final: false });
-
-        let (counters, lacks) = counts::counters_of(&journals);
-        // Counts are kept by position, so they start again if the counters have changed.
-        let starts_again = counters.iter().map(|own| &own.name).ne(self
-            .profile
-            .counters
-            .iter()
-            .map(|own| &own.name));
+        let (counters, lacks) = counts::counters_of(&self.used(inputs));
         let plan = Plan { counters, markers: self.builder.markers, ..Plan::default() };
-        self.make_parts(inputs, &plan, starts_again);
+        self.make_seconds(inputs, &plan);
         self.profile.counters = plan.counters;
 
-        let listed: Vec<_> = inputs.iter().map(|input| &input.journal).collect();
-        let journals: Vec<_> = positions.iter().map(|&position| listed[position]).collect();
-        let (overview, order) = rayon::join(
-            || Overview::of(&journals, Axis::Reference, manifest),
-            || journals.par_iter().map(|journal| ranks_of(journal)).collect::<Vec<_>>(),
-        );
-        let ranks = positions.iter().zip(order).flat_map(|(&position, ranks)| {
-            ranks.into_iter().map(move |records| (position, records))
+        let changes = inputs.iter_mut().map(|input| take(&mut input.has_new_members));
+        let has_changed = changes.fold(self.manifest.as_ref() != manifest, |any, one| any | one);
+        let journals = self.used(inputs);
+        let overview = self.overview.take().filter(|_| !has_changed).unwrap_or_else(|| {
+            let overview = Overview::of(&journals, Axis::Reference, manifest);
+            self.arrange(inputs, &positions, &overview);
+            (self.manifest, self.roles_are_due) = (manifest.cloned(), 0);
+            overview
         });
-        let mut ranks: Vec<_> = ranks
-            .map(|(at, records)| (overview.numbering.rank(&records[0].rank), at, records))
-            .collect();
-        ranks.sort_by_key(|rank| rank.0);
-        let members = ranks
-            .iter()
-            .flat_map(|(rank, at, records)| records.iter().map(|own| (*rank, *at, own.id)));
-        let has_new_members = self.arrange(members.clone().map(|(_, at, id)| (at, id)).collect());
-        let hosts: Vec<_> = listed.iter().map(|journal| overview.host_of(journal)).collect();
-        for (thread, (rank, position, _)) in self.profile.threads.iter_mut().zip(members) {
-            (thread.rank, thread.host) = (rank, hosts[position]);
+        self.advance_grid(journals.iter().map(|journal| time_of(&journal.host)).max());
+        self.add_seconds();
+        if self.mark_roles() {
+            self.pool_afresh();
         }
-        number_threads(&mut self.profile.threads);
 
-        warnings.extend(
-            foreign.iter().map(|name| format!("{name} belongs to another run, and is left out")),
-        );
+        let left_out = |name| format!("{name} belongs to another run, and is left out");
+        warnings.extend(foreign.iter().map(left_out));
         warnings.extend(overview.warnings.iter().cloned().chain(lacks));
         warnings.extend(journals.iter().flat_map(|journal| &journal.warnings).cloned());
         warnings.extend(self.names.problems().chain(self.source_warning.clone()));
-        let profile = &mut self.profile;
-        profile.warnings = warnings::pool(&warnings, warnings::subjects(&listed));
-        let gauges =
-            positions.iter().map(|&at| overview.gauges_of(listed[at], &self.followed[at].ids));
-        profile.gauges = gauges.flatten().collect();
-        (profile.run, profile.hosts, profile.is_live) = (overview.run, overview.hosts, true);
-        self.advance_grid(journals.iter().map(|journal| time_of(&journal.host)).max());
+        self.profile.warnings = warnings::pool(&warnings, warnings::subjects(&journals));
+        let gauges = |&at: &usize| overview.gauges_of(&inputs[at].journal, &self.followed[at].ids);
+        self.profile.gauges = positions.iter().flat_map(gauges).collect();
+        self.profile.hosts = hosts_of(&journals);
+        self.overview = Some(overview);
+    }
 
-        let has_new_past =
-            self.followed.iter().flat_map(|own| &own.parts).any(|part| part.0.is_none());
-        self.add_parts();
-        if self.mark_roles(has_new_members || has_new_past) || has_new_past {
-            self.pool_afresh();
-        }
+    fn used<'a>(&self, inputs: &'a [Input]) -> Vec<&'a Journal> {
+        let used = inputs.iter().zip(&self.followed).filter(|(_, followed)| followed.is_used);
+        used.map(|(input, _)| &input.journal).collect()
     }
 
     /// Names the new addresses, and adds the new paths to the job's tree.
@@ -149,53 +134,55 @@ impl Snapshot {
     }
 
     /// Adds each input's waiting batches to its journal, and makes a part of each second of them.
-    fn make_parts(&mut self, inputs: &mut [Input], plan: &Plan, starts_again: bool) {
+    fn make_seconds(&mut self, inputs: &mut [Input], plan: &Plan) {
         let openmp = JobPaths::of(&self.profile.code, &self.builder.tree);
         inputs.par_iter_mut().zip(&mut self.followed).for_each(|(input, followed)| {
-            let Followed { is_used, ids, reported, parts } = followed;
-            input.has_unseen_past |= starts_again || !*is_used;
-            if !*is_used {
-                return;
-            }
-            let part = |journal: &Journal, sums: &Sums, reported: &mut Reported| {
-                let (thinning, reported) = (Thinning::default(), Some(reported));
-                plan.part(Interval { journal, sums, ids, thinning, reported }, openmp.as_ref())
-            };
-            if take(&mut input.has_unseen_past) {
-                reported.clear();
-                parts.push((None, part(&input.journal, &input.journal.sums, reported)));
-            }
-            let mut waiting = take(&mut input.waiting).into_iter().peekable();
-            while let Some(second) = waiting.peek().map(second_of) {
-                let mut sums = Sums::default();
-                while let Some(batch) = waiting.next_if(|batch| second_of(batch) == second) {
-                    sums.add(batch.times.clone(), batch.overflows.clone(), batch.labelled.clone());
-                    input.journal.add(batch);
-                }
-                parts.push((Some(second), part(&input.journal, &sums, reported)));
+            let Followed { is_used, ids, reported, seconds } = followed;
+            input.waiting.retain(|_| *is_used);
+            while let Some((number, sums)) = input.next_second(!self.drops_samples) {
+                let (journal, thinning) = (&input.journal, Thinning::default());
+                let interval =
+                    Interval { journal, sums: &sums, ids, thinning, reported: Some(reported) };
+                seconds.push(Second::new(number, plan.part(interval, openmp.as_ref())));
             }
         });
-        let parts = self.followed.iter_mut().flat_map(|own| &mut own.parts).map(|part| &mut part.1);
-        add_grafts(&mut self.builder.tree, parts.collect());
+        let seconds = self.followed.iter_mut().flat_map(|own| &mut own.seconds);
+        add_grafts(&mut self.builder.tree, seconds.map(|second| &mut second.part).collect());
         let nodes = &self.builder.tree.values()[self.profile.nodes.len()..];
         self.profile.nodes.extend_from_slice(nodes);
     }
 
-    /// Puts the profile's threads in the order of `owners`. Returns whether that has changed.
-    fn arrange(&mut self, owners: Vec<(usize, u32)>) -> bool {
-        if owners == self.owners {
-            return false;
+    /// Describes the run, and orders and numbers the threads as a finished merge does. `positions`
+    /// are those of the inputs that count.
+    fn arrange(&mut self, inputs: &[Input], positions: &[usize], overview: &Overview) {
+        let profile = &mut self.profile;
+        (profile.run, profile.is_live) = (overview.run.clone(), true);
+        let ranks = positions.iter().flat_map(|&at| {
+            let ranks = ranks_of(&inputs[at].journal).into_iter();
+            ranks.map(move |records| (overview.numbering.rank(&records[0].rank), at, records))
+        });
+        let mut ranks: Vec<_> = ranks.collect();
+        ranks.sort_by_key(|rank| rank.0);
+        let places: FxHashMap<_, _> = take(&mut self.owners).into_iter().zip(0..).collect();
+        let mut known: Vec<Thread> = take(&mut profile.threads);
+        for (rank, at, records) in ranks {
+            let host = overview.host_of(&inputs[at].journal);
+            for record in records {
+                let place = places.get(&(at, record.id));
+                let mut thread =
+                    place.map(|&place: &usize| take(&mut known[place])).unwrap_or_default();
+                (thread.rank, thread.host) = (rank, host);
+                (thread.pid, thread.tid) = (record.pid, record.tid);
+                thread.name.clone_from(&record.name);
+                thread.counts.resize(profile.counters.len(), None);
+                profile.threads.push(thread);
+                self.owners.push((at, record.id));
+            }
         }
-        let mut known: FxHashMap<_, _> =
-            self.owners.iter().zip(take(&mut self.profile.threads)).collect();
-        self.profile.threads =
-            owners.iter().map(|owner| known.remove(owner).unwrap_or_default()).collect();
-        let has_lost_some = !known.is_empty();
-        self.owners = owners;
-        if has_lost_some {
+        number_threads(&mut profile.threads);
+        if profile.pooled.is_empty() || profile.threads.len() < known.len() {
             self.pool_afresh();
         }
-        true
     }
 
     /// `now` is when any host last wrote.
@@ -208,52 +195,41 @@ impl Snapshot {
         *grid = Grid { tick_nanos: SECOND_NANOS, ticks: latest + 1 };
     }
 
-    fn add_parts(&mut self) {
+    fn add_seconds(&mut self) {
         let Profile { threads, pooled, grid, .. } = &mut self.profile;
         let (first, latest) = (self.first_second.unwrap_or(0), grid.ticks.saturating_sub(1));
-        let tick_of = |second: u64| second.saturating_sub(first).min(latest.into()) as u32;
         let mut by_input: Vec<_> = self.followed.iter().map(|_| FxHashMap::default()).collect();
         for (&(input, id), thread) in self.owners.iter().zip(threads) {
             by_input[input].insert(id, thread);
         }
+        // All seconds that are too old to keep share one tick.
+        let oldest = latest.saturating_sub(RECENT_SECONDS).into();
+        let each = self.followed.par_iter_mut().zip(by_input);
         let pools =
-            self.followed.par_iter_mut().zip(by_input).flat_map_iter(|(followed, mut totals)| {
-                take(&mut followed.parts).into_iter().filter_map(move |(second, mut part)| {
-                    for (id, thread) in part.thread_ids.iter().zip(&mut part.threads) {
-                        thread.is_helper = totals.get(id).is_some_and(|total| total.is_helper);
-                    }
-                    let tick = second.map(tick_of);
-                    let pools = tick.map(|tick| (tick, pool(part.threads.iter())));
-                    for (id, thread) in part.thread_ids.iter().zip(part.threads) {
-                        totals
-                            .get_mut(id)
-                            .into_iter()
-                            .zip([thread])
-                            .for_each(|(total, more)| add(total, more, tick, latest));
-                    }
-                    pools
-                })
+            each.fold(BTreeMap::<u32, PoolSums>::new, |mut pools, (followed, mut totals)| {
+                for second in take(&mut followed.seconds) {
+                    let tick =
+                        second.number.saturating_sub(first).clamp(oldest, latest.into()) as u32;
+                    second.add_to(
+                        &mut totals,
+                        pools.entry(tick).or_default(),
+                        When { tick, latest },
+                    );
+                }
+                pools
             });
-        let mut by_tick = BTreeMap::<u32, Vec<Thread>>::new();
-        for (tick, pools) in pools.collect::<Vec<_>>() {
-            by_tick.entry(tick).or_default().extend(pools);
-        }
-        if pooled.is_empty() {
-            *pooled = pool([].iter()).into();
-        }
-        for (tick, pools) in by_tick {
-            pooled
-                .iter_mut()
-                .zip(pool(pools.iter()))
-                .for_each(|(total, more)| add(total, more, Some(tick), latest));
+        for (tick, sums) in pools.collect::<Vec<_>>().into_iter().flatten() {
+            for (pooled, [mut costs, mut waits]) in pooled.iter_mut().zip(sums) {
+                add_to_pool(pooled, costs.take_list(), waits.take_list(), When { tick, latest });
+            }
         }
     }
 
     /// Returns whether any thread has changed its role.
-    fn mark_roles(&mut self, is_urgent: bool) -> bool {
+    fn mark_roles(&mut self) -> bool {
         let Profile { threads, code, nodes, grid, .. } = &mut self.profile;
         let latest = grid.ticks.saturating_sub(1);
-        if latest < self.roles_are_due && !is_urgent {
+        if latest < self.roles_are_due {
             return false;
         }
         self.roles_are_due = latest + (latest / 2).min(ROLE_SECONDS);
@@ -265,59 +241,15 @@ impl Snapshot {
     fn pool_afresh(&mut self) {
         let Profile { threads, pooled, grid, .. } = &mut self.profile;
         *pooled = pool_many(threads).into();
+        let mut sums = PathSums::default();
         for pool in pooled {
             let own = threads.iter().filter(|thread| thread.is_helper == pool.is_helper);
             for tick in grid.ticks.saturating_sub(RECENT_SECONDS)..grid.ticks {
                 let pieces = own.clone().flat_map(|thread| thread.recent.between(tick..tick + 1));
-                pool.recent.add(tick, sum_of(pieces));
+                sums.add_all(pieces.flatten().copied());
+                let block = Block::new(sums.take_list().into());
+                pool.recent.add(tick, &block, 0..block.len());
             }
-        }
-    }
-}
-
-/// Adds what a thread did at one `tick` to its `total`. Without a tick, `more` is the whole past.
-fn add(total: &mut Thread, more: Thread, tick: Option<u32>, latest: u32) {
-    let Thread { rank, number, host, is_helper, .. } = *total;
-    let Some(tick) = tick else {
-        *total = Thread { rank, number, host, is_helper, recent: take(&mut total.recent), ..more };
-        return;
-    };
-    (total.pid, total.tid, total.creator) = (more.pid, more.tid, more.creator);
-    (total.name, total.cpus) = (more.name, more.cpus);
-    total.stacks += more.stacks;
-    total.costs.add(&more.costs);
-    total.waits.add(&more.waits);
-    let oldest = (latest + 1).saturating_sub(RECENT_SECONDS);
-    total.recent.add(tick, more.costs);
-    total.recent.add(tick, more.waits);
-    total.recent.forget_before(oldest);
-
-    total.counts.resize(more.counts.len(), None);
-    for (sum, mut count) in
-        total.counts.iter_mut().zip(more.counts).filter_map(|(sum, own)| Some((sum, own?)))
-    {
-        // A count's times are those of the whole run so far, and its samples those of this tick.
-        let before = sum.take().unwrap_or_default();
-        let new = std::mem::replace(&mut count.costs, before.costs);
-        count.costs.add(&new);
-        count.samples += before.samples;
-        count.bursts = before.bursts;
-        count.bursts.extend(new.iter().map(|(node, events)| Burst {
-            tick: tick.into(),
-            node,
-            phase: 1,
-            events,
-        }));
-        count.bursts.retain(|burst| burst.tick >= oldest.into());
-        *sum = Some(count);
-    }
-    for samples in more.labelled {
-        match total.labelled.binary_search_by_key(&samples.measurement, |own| own.measurement) {
-            Ok(known) => {
-                total.labelled[known].counts.add(&samples.counts);
-                total.labelled[known].amounts.add(&samples.amounts);
-            }
-            Err(place) => total.labelled.insert(place, samples),
         }
     }
 }

@@ -157,7 +157,8 @@ fn usable(
     journals: &[&Journal],
     manifest: Option<&Manifest>,
 ) -> anyhow::Result<Usable> {
-    let (usable, shown) = (Usable::among(journals, manifest), directory.path().display());
+    let (usable, shown) =
+        (Usable::among(journals, manifest).without_copies(journals), directory.path().display());
     if let Some(name) = usable.foreign.first() {
         bail!("{name} in {shown} belongs to another run. Move it to a directory of its own.");
     }

@@ -184,10 +184,10 @@ fn cut(journal: &Journal, random: &mut TestRng) -> Vec<Batch> {
 }
 
 /// A reducer that has had all batches, with the hosts in a random order and snapshots in between.
-fn fed(run: &str, seed: [u8; 32]) -> Reducer {
+fn fed(new: fn(&Directory, &NameSettings) -> Reducer, run: &str, seed: [u8; 32]) -> Reducer {
     let journals = journals(run);
     let random = &mut TestRng::from_seed(RngAlgorithm::ChaCha, &seed);
-    let mut reducer = Reducer::new(&directory(run), &NameSettings::default());
+    let mut reducer = new(&directory(run), &NameSettings::default());
     let mut hosts: Vec<_> =
         journals.iter().map(|own| (own, cut(own, random).into_iter())).collect();
     let chance_of_snapshot = [0.0, 0.02, 0.5][random.random_range(0..3)];
@@ -305,12 +305,12 @@ proptest! {
 
     #[test]
     fn the_result_does_not_depend_on_how_batches_are_split_or_interleaved(run in prop::sample::select(&RUNS), seed: [u8; 32]) {
-        prop_assert!(finished(fed(run, seed)) == merged_at_once(run));
+        prop_assert!(finished(fed(Reducer::new, run, seed)) == merged_at_once(run));
     }
 
     #[test]
     fn snapshots_add_up_to_the_finished_profile_whenever_they_are_taken(run in prop::sample::select(&RUNS), seed: [u8; 32]) {
-        let mut reducer = fed(run, seed);
+        let mut reducer = fed(Reducer::for_snapshots, run, seed);
         let manifest = Manifest::read(&directory(run)).unwrap();
         assert_same_totals(reducer.snapshot(manifest.as_ref()), &merged_at_once(run).profile);
     }

@@ -7,7 +7,8 @@ use super::code::{JournalIds, Markers};
 use super::counts::{Counts, Sampled};
 use super::reported::{Reported, ThreadReported};
 use crate::model::{
-    Counter, Id, LabelledSamples, NodeId, PathSums, Span, StackCounts, Thinning, Thread, Timeline,
+    Costs, Counter, Id, LabelledSamples, NodeId, PathSums, Span, StackCounts, Thinning, Thread,
+    Timeline,
 };
 use crate::store::{Journal, Pile, RankKey, Sums, ThreadRecord, ThreadSums};
 
@@ -146,8 +147,8 @@ fn measured_cpu([measured, paused]: [u64; 2], cpu_nanos: u64, sampled: u64) -> u
     measured - (share as u64).min(measured.saturating_sub(sampled))
 }
 
-/// The threads of each rank together, each with its record. Their ranks, numbers and hosts are
-/// left for the caller, who knows the whole job.
+/// The threads of each rank together, each with its record. A running job has only those of which
+/// anything is new. Names, bindings, ranks and hosts are left for the caller.
 pub fn threads_of<'a>(
     interval: Interval<'a>,
     counters: &[Counter],
@@ -165,11 +166,18 @@ pub fn threads_of<'a>(
     let (mut scratch, no_samples) = (PathSums::default(), ThreadSums::default());
     let ended = journal.ranks.iter().filter(|rank| rank.outcome.is_some()).map(|rank| &rank.key);
     let ended: FxHashSet<_> = ended.collect();
-    let mut threads = Vec::with_capacity(journal.threads.len());
+    let take_sums = |scratch: &mut PathSums| match is_running {
+        true => Costs::unpacked(scratch.take_list()),
+        false => scratch.take(),
+    };
+    let mut threads = Vec::with_capacity(sums.threads.len());
     for (records, account) in ranks.iter().zip(accounts(journal, &ranks)) {
         let awaits_samples = is_running && !ended.contains(&records[0].rank);
         for (&record, unseen) in records.iter().zip(&account.threads) {
-            let own = sums.threads.get(&record.id).unwrap_or(&no_samples);
+            let Some(own) = sums.threads.get(&record.id).or((!is_running).then_some(&no_samples))
+            else {
+                continue;
+            };
             let mut nothing = ThreadReported::default();
             let reported = match &mut reported {
                 Some(all) => all.entry(record.id).or_default(),
@@ -188,14 +196,15 @@ pub fn threads_of<'a>(
             let unseen = reported.unseen.rise_to(kernel.saturating_add(unsampled));
             let unsampled = reported.unsampled.rise_to(unsampled).min(unseen);
             scratch.add_all([(markers.kernel, unseen - unsampled), (markers.unsampled, unsampled)]);
-            let costs = scratch.take();
-            reported.on_cpu = reported.on_cpu.saturating_add(costs.total());
+            let costs = take_sums(&mut scratch);
 
             // Without its path, a wait's state is unknown too, so it is left out.
             scratch
                 .add_all(own.off_cpu.iter().filter_map(|(node, nanos)| Some((find(node)?, nanos))));
-            let stolen = reported.stolen.rise_to(stolen(record.measured_nanos, reported.on_cpu));
-            scratch.add(markers.runnable, if is_complete { stolen } else { 0 });
+            // Stolen time shows only once it is a share of the whole run, so no one second can have it.
+            if is_complete && !is_running {
+                scratch.add(markers.runnable, stolen(record.measured_nanos, costs.total()));
+            }
 
             let spans =
                 own.tracks.iter().filter(|_| !is_running).flat_map(|track| track.spans(thinning));
@@ -209,11 +218,9 @@ pub fn threads_of<'a>(
                 pid: record.pid,
                 tid: record.tid,
                 creator: record.creator.and_then(|id| Some(journal.threads.get(&id)?.tid)),
-                name: record.name.clone(),
-                cpus: record.cpus.clone(),
                 stacks: with_lost_paths(own.stacks, lost),
                 costs,
-                waits: scratch.take(),
+                waits: take_sums(&mut scratch),
                 timeline: Timeline::new(spans.collect()),
                 counts: counters
                     .iter()

@@ -17,33 +17,39 @@ pub struct Usable {
 }
 
 impl Usable {
+    /// Leaves out the journals that are empty, or of another run.
     pub fn among(journals: &[&Journal], manifest: Option<&Manifest>) -> Self {
         let mut usable =
             Self { warnings: damage(journals).into_iter().collect(), ..Self::default() };
         let mut run = manifest.map(|manifest| &manifest.run);
-        let mut places = FxHashMap::default();
         for (position, journal) in journals.iter().enumerate().filter(|own| own.1.has_batches) {
-            let Journal { name, host, ranks, file, .. } = journal;
-            if **run.get_or_insert(&host.run) != host.run {
-                usable.foreign.push(name.clone());
-                continue;
+            match **run.get_or_insert(&journal.host.run) == journal.host.run {
+                true => usable.positions.push(position),
+                false => usable.foreign.push(journal.name.clone()),
             }
-            // Journals that are gathered by hand can be there twice, and from different moments.
+        }
+        usable
+    }
+
+    /// Journals that are gathered by hand can be there twice, and from different moments.
+    pub fn without_copies(mut self, journals: &[&Journal]) -> Self {
+        let mut places = FxHashMap::default();
+        for position in std::mem::take(&mut self.positions) {
+            let Journal { name, host, ranks, file, .. } = journals[position];
             let identity = ranks.first().map(|rank| (&host.name, &rank.key, rank.started));
             let place =
-                identity.map(|identity| *places.entry(identity).or_insert(usable.positions.len()));
-            let Some(twin) = place.and_then(|place| usable.positions.get_mut(place)) else {
-                usable.positions.push(position);
+                identity.map(|identity| *places.entry(identity).or_insert(self.positions.len()));
+            let Some(twin) = place.and_then(|place| self.positions.get_mut(place)) else {
+                self.positions.push(position);
                 continue;
             };
             if file.written > journals[*twin].file.written {
                 *twin = position;
             }
-            let warning =
-                format!("{name} is a copy of another journal, and only the longer counts");
-            usable.warnings.push(warning);
+            self.warnings
+                .push(format!("{name} is a copy of another journal, and only the longer counts"));
         }
-        usable
+        self
     }
 }
 

@@ -96,6 +96,14 @@ impl Function {
         host.filter(|host| !host.is_empty()).unwrap_or(&self.name)
     }
 
+    /// Whether the name says which module the code is in, for lack of anything better.
+    pub fn is_named_by_module(&self) -> bool {
+        matches!(
+            self.kind,
+            FrameKind::Native(Naming::Address | Naming::Image) | FrameKind::Generated
+        )
+    }
+
     /// Whether the name is one that a programmer gave, and not a stub's or an address.
     pub fn has_source_name(&self) -> bool {
         !matches!(self.kind, FrameKind::Native(Naming::Stub | Naming::Address | Naming::Image))

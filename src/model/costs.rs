@@ -16,9 +16,9 @@ const IRREGULAR: u64 = 0;
 #[derive(Clone, Debug, Default)]
 pub struct Costs {
     packed: Box<[u8]>,
-    /// The sum of the packed costs.
+    /// The sum of the costs of all paths.
     total: u64,
-    /// One past the highest packed id.
+    /// One past the highest id.
     end: u32,
     /// Costs that are being added to are kept here, unpacked, and `packed` is empty.
     open: Vec<(NodeId, u64)>,
@@ -85,6 +85,15 @@ impl Costs {
         }
     }
 
+    /// For costs that are about to be read once, so that packing them would be a waste. They must
+    /// ascend by path, and have no zeros.
+    pub fn unpacked(costs: &[(NodeId, u64)]) -> Self {
+        let total = costs.iter().fold(0u64, |total, cost| total.saturating_add(cost.1));
+        let end = costs.last().map_or(0, |last| last.0.0.saturating_add(1));
+        Self { packed: Box::default(), total, end, open: costs.into() }
+    }
+
+    #[inline]
     pub fn iter(&self) -> CostIter<'_> {
         let mut packed = &*self.packed;
         CostIter {
@@ -98,7 +107,7 @@ impl Costs {
     }
 
     pub fn total(&self) -> u64 {
-        self.open.iter().fold(self.total, |total, cost| total.saturating_add(cost.1))
+        self.total
     }
 
     pub fn is_empty(&self) -> bool {
@@ -107,7 +116,7 @@ impl Costs {
 
     /// One past the highest id.
     pub fn end(&self) -> usize {
-        self.open.last().map_or(self.end as usize, |last| last.0.index() + 1)
+        self.end as usize
     }
 
     pub fn packed_bytes(&self) -> usize {
@@ -130,18 +139,24 @@ impl Costs {
         }
     }
 
-    /// Adds `more`, and leaves the sums unpacked, ready for the next call.
-    pub fn add(&mut self, more: &Self) {
+    /// Adds `more`, and leaves the sums unpacked, ready for the next call. It is quickest if `more`
+    /// ascends.
+    pub fn add(&mut self, more: impl IntoIterator<Item = (NodeId, u64)>) {
         if !self.packed.is_empty() {
-            *self = Self { open: self.iter().collect(), ..Self::default() };
+            (self.open, self.packed) = (self.iter().collect(), Box::default());
         }
         let (totals, mut at) = (&mut self.open, 0);
-        for (node, cost) in more.iter() {
+        for (node, cost) in more.into_iter().filter(|cost| cost.1 > 0) {
+            if at > 0 && totals[at - 1].0 >= node {
+                at = totals.partition_point(|total| total.0 < node);
+            }
             at += totals[at..].iter().take_while(|total| total.0 < node).count();
             match totals.get_mut(at).filter(|total| total.0 == node) {
                 Some(total) => total.1 = total.1.saturating_add(cost),
                 None => totals.insert(at, (node, cost)),
             }
+            self.total = self.total.saturating_add(cost);
+            self.end = self.end.max(node.0.saturating_add(1));
         }
     }
 }
@@ -183,7 +198,7 @@ impl PartialEq for Costs {
 }
 
 impl PathSums {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, node: NodeId, cost: u64) {
         if node.index() >= self.by_path.len() {
             self.is_touched.resize(node.index() / 64 + 1, 0);
@@ -204,6 +219,11 @@ impl PathSums {
 
     /// Returns the sums, and starts again from nothing.
     pub fn take(&mut self) -> Costs {
+        Costs::of_ascending(self.take_list())
+    }
+
+    /// Like `take`, without packing the sums. They ascend by path.
+    pub fn take_list(&mut self) -> &[(NodeId, u64)] {
         self.touched_words.sort_unstable();
         self.taken.clear();
         for word in self.touched_words.drain(..) {
@@ -214,7 +234,7 @@ impl PathSums {
                 bits &= bits - 1;
             }
         }
-        Costs::of_ascending(&self.taken)
+        &self.taken
     }
 }
 
@@ -246,7 +266,7 @@ mod tests {
             pairs.iter().filter(|pair| pair.1 > 0).for_each(|&(node, cost)| *sums.entry(node).or_default() += cost);
             let (first, rest) = pairs.split_at(pairs.len() / 2);
             let mut open: Costs = first.iter().copied().collect();
-            open.add(&rest.iter().copied().collect());
+            open.add(rest.iter().copied());
             let mut path_sums = PathSums::default();
             path_sums.add_all(pairs.iter().copied());
             let stored = Costs::from_packed(open.to_packed(), open.total(), open.end() as u32);

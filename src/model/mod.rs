@@ -40,6 +40,7 @@ pub use measurement::{Gauge, LabelledSamples, Measurement, Points};
 pub use notes::Notes;
 pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, StackCounts, StoredFinding, Thread};
 pub use readers::Readers;
+pub use recent::Block;
 pub use run::{Easing, Exit, Run, Stage};
 pub use text::{escaped, inert, is_active};
 pub use thinning::{FEWEST_TICKS, JOB_INSTANTS, Thinning};

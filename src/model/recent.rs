@@ -1,25 +1,31 @@
 //! What a thread of a running job did in its last few ticks.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::costs::Costs;
+use super::ids::NodeId;
 
-/// Nanoseconds by call path, on the CPU and off it, in pieces that each have a tick.
+/// The costs of many threads in one tick. With an allocation for each thread, a refresh of a large
+/// job took three times as long.
+pub type Block = Arc<Vec<(NodeId, u64)>>;
+
+/// Nanoseconds by call path, on the CPU and off it. Each piece has a tick, and is part of a block.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recent(Vec<(u32, Costs)>);
+pub struct Recent(Vec<(u32, Block, Range<usize>)>);
 
 impl Recent {
     pub fn last_tick(&self) -> Option<u32> {
         self.0.iter().map(|piece| piece.0).max()
     }
 
-    /// The pieces that fall in `ticks`. A path can be in several of them.
-    pub fn between(&self, ticks: Range<u32>) -> impl Iterator<Item = &Costs> {
-        self.0.iter().filter(move |piece| ticks.contains(&piece.0)).map(|piece| &piece.1)
+    /// The pieces that fall in `ticks`. A path can come more than once.
+    pub fn between(&self, ticks: Range<u32>) -> impl Iterator<Item = &[(NodeId, u64)]> {
+        let pieces = self.0.iter().filter(move |piece| ticks.contains(&piece.0));
+        pieces.map(|(_, block, part)| &block[part.clone()])
     }
 
-    pub fn add(&mut self, tick: u32, costs: Costs) {
-        self.0.extend((!costs.is_empty()).then_some((tick, costs)));
+    pub fn add(&mut self, tick: u32, block: &Block, part: Range<usize>) {
+        self.0.extend((!part.is_empty()).then(|| (tick, block.clone(), part)));
     }
 
     pub fn forget_before(&mut self, tick: u32) {

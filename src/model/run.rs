@@ -57,7 +57,7 @@ pub struct Easing {
     pub period_nanos: u64,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
     pub command: Vec<String>,
     pub notes: Notes,

@@ -39,13 +39,28 @@ impl Format {
         payload: &[u8],
     ) -> anyhow::Result<(T, &[u8])> {
         let (plain, rest) = chunk::decompress(payload)?;
+        Ok((self.decode(&plain)?, rest))
+    }
+
+    pub fn decode<M: Message + Default, T: StoredAs<M> + v1::Read>(
+        self,
+        mut plain: &[u8],
+    ) -> anyhow::Result<T> {
         let value = match self {
-            Self::V1 => T::read(&mut &plain[..]),
-            Self::V2 => wire::decode(&plain),
+            Self::V1 => T::read(&mut plain),
+            Self::V2 => wire::decode(plain),
         };
-        let malformed =
-            || format!("a chunk is malformed, or has a list past the limit of {COUNT_LIMIT}");
-        Ok((value.with_context(malformed)?, rest))
+        value.with_context(|| {
+            format!("a chunk is malformed, or has a list past the limit of {COUNT_LIMIT}")
+        })
+    }
+
+    /// How many threads a part of a profile has, without decoding them.
+    pub fn count_threads(self, mut plain: &[u8]) -> u64 {
+        match self {
+            Self::V1 => <u64 as v1::Read>::read(&mut plain).unwrap_or(0),
+            Self::V2 => wire::profile::Threads::count(plain),
+        }
     }
 }
 

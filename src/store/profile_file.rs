@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use prost::Message;
@@ -41,11 +42,15 @@ impl Merged {
     /// `Ok(Some(Err))` is a damaged file, which a new merge may replace.
     pub fn read(directory: &Directory) -> anyhow::Result<Option<anyhow::Result<Self>>> {
         Self::read_with(directory, |merged, format, file| {
-            let profile = &merged.profile;
+            let (profile, counted) = (&merged.profile, AtomicU64::new(0));
             let payloads = std::iter::from_fn(|| chunk::read(file).transpose());
             let read = payloads.enumerate().par_bridge().map(|(position, payload)| {
-                let (threads, _) =
-                    format.unpack::<wire::profile::Threads, Vec<Thread>>(&payload?)?;
+                let plain = chunk::decompress(&payload?)?.0;
+                // An empty thread is two bytes in the file and hundreds in memory, so they are counted first.
+                let more = format.count_threads(&plain).min(u32::MAX.into());
+                let count = counted.fetch_add(more, Ordering::Relaxed) + more;
+                ensure!(count <= merged.thread_count.into(), "it has more threads than it states");
+                let threads = format.decode::<wire::profile::Threads, Vec<Thread>>(&plain)?;
                 ensure!(
                     threads.iter().all(|thread| profile.is_consistent_with(thread)),
                     "a thread is malformed"

@@ -49,11 +49,7 @@ impl Pile {
         self.total = self.total.saturating_add(piece.total());
         if !piece.is_empty() {
             // Most piles have one piece for good, and a large job has a million piles.
-            self.pieces.reserve_exact(if self.pieces.is_empty() {
-                1
-            } else {
-                PIECES - self.pieces.len()
-            });
+            self.pieces.reserve_exact(self.pieces.is_empty().into());
             self.pieces.push(piece);
         }
         if self.pieces.len() == PIECES {
@@ -108,6 +104,18 @@ impl Sums {
         for samples in labelled {
             let own = threads.entry(samples.thread).or_default();
             own.labelled.entry(samples.of).or_default().add(samples, scratch);
+        }
+    }
+
+    /// Adds the totals that clocks and counters are set against, without the samples of `more`.
+    pub fn add_totals(&mut self, more: &Self) {
+        let add = |sum: &mut Pile, more: &Pile| sum.total = sum.total.saturating_add(more.total);
+        for (&thread, more) in &more.threads {
+            let own = self.threads.entry(thread).or_default();
+            add(&mut own.on_cpu, &more.on_cpu);
+            for (&event, samples) in &more.overflows {
+                add(&mut own.overflows.entry(event).or_default().amounts, &samples.amounts);
+            }
         }
     }
 

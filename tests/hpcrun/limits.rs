@@ -69,6 +69,15 @@ fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
         ("a.journal", tagged(&field(8, &zeros[..250 << 20])), "list past the limit"),
         ("a.journal", tagged(&field(4, &[]).repeat(100 << 20)), "list past the limit"),
         ("a.journal", tagged(&field(2, &field(3, &[]).repeat(100 << 20))), "list past the limit"),
+        (
+            "profile",
+            [
+                file_of_version(2, "HPCRSPRF", &[&[5 << 3, 2]]),
+                file_of_version(2, "HPCRSPRF", &[&field(1, &[]).repeat(4 << 20)]).split_off(12),
+            ]
+            .concat(),
+            "more threads than it states",
+        ),
         ("a.journal", chain((1 << 17) + 1), "past the limit of 131072 frames"),
     ] {
         fs::write(sandbox.path("p").join(name), bytes).unwrap();

@@ -1,4 +1,4 @@
-//! MachineCode code with the cost of each instruction.
+//! Machine code with the cost of each instruction.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -263,7 +263,7 @@ impl Subject {
                 format!("{} > {}", code.line_name(line), function(callee))
             }
             Self::Function(id) => match code.module_of(id).filter(|_| by == By::Line) {
-                Some(module) if !code.function(id).name.contains(module.name()) => {
+                Some(module) if !code.function(id).is_named_by_module() => {
                     format!("{} ({})", function(id), module.name())
                 }
                 _ => function(id),

@@ -149,7 +149,7 @@ impl Selected<'_> {
         mut visit: impl FnMut(NodeId, u64, bool),
     ) {
         for piece in thread.recent.between(ticks.clone()) {
-            piece.iter().for_each(|(node, nanos)| visit(node, nanos, false));
+            piece.iter().for_each(|&(node, nanos)| visit(node, nanos, false));
         }
         for Span { node, length, in_kernel, .. } in self.window.spans_between(thread, ticks) {
             visit(node, u64::from(length).saturating_mul(self.profile.grid.tick_nanos), in_kernel);

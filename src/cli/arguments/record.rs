@@ -84,7 +84,7 @@ pub struct NameArguments {
     /// Also look in this directory for files with debug information; may be repeated
     #[arg(long, value_name = "DIR", env = "HPCRUN_RS_DEBUG_DIR", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::directory))]
     debug_dir: Vec<PathBuf>,
-    /// Viewport in directory NEW for source files that were in OLD when they were compiled; may be
+    /// Look in directory NEW for source files that were in OLD when they were compiled; may be
     /// repeated
     #[arg(long, value_name = "OLD=NEW", env = "HPCRUN_RS_SOURCE_MAP", hide_env_values = true, value_parser = OsStringValueParser::new().try_map(values::source_map))]
     source_map: Vec<SourceMap>,

@@ -16,9 +16,9 @@ use crate::launch::error::LaunchError;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Search {
-    /// Viewport in `PATH`.
+    /// Look in `PATH`.
     LikeShell,
-    /// Viewport in Open MPI's `--path`, then in `PATH`, and last in the working directory.
+    /// Look in Open MPI's `--path`, then in `PATH`, and last in the working directory.
     LikeLauncher,
 }
 

@@ -129,6 +129,6 @@ messages! {
         1 file: uint32,
         2 threads: repeated message(profile::Thread),
         3 grafts: bytes,
-        .. thread_ids
+        .. thread_ids block
     }
 }

@@ -22,26 +22,27 @@ pub fn decode<M: Message + Default, T: StoredAs<M>>(bytes: &[u8]) -> Option<T> {
 ///
 /// An empty message is two bytes in a file and hundreds in memory. The encoding does not say which
 /// fields are messages, so each is counted for as long as it reads as one.
-fn count_items(mut bytes: &[u8], depth: u32, left: &mut u32) -> Option<()> {
-    while let Some(key) = varint::take(&mut bytes) {
+fn count_items(bytes: &[u8], depth: u32, left: &mut u32) -> Option<()> {
+    items(bytes).filter(|_| depth > 0).try_for_each(|(_, item)| {
+        *left = left.checked_sub(1)?;
+        count_items(item, depth - 1, left)
+    })
+}
+
+/// The tag and the bytes of each string or message in `bytes`, up to anything malformed.
+pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    let fields = std::iter::from_fn(move || {
+        let key = varint::take(&mut bytes)?;
         // The low bits of a key say how long the field is.
         let length = match key & 7 {
-            0 => varint::take(&mut bytes).map(|_| 0),
-            1 => Some(8),
-            2 => varint::take(&mut bytes),
-            3 | 4 => Some(0),
-            5 => Some(4),
-            _ => None,
+            0 => varint::take(&mut bytes).map(|_| 0)?,
+            1 => 8,
+            2 => varint::take(&mut bytes)?,
+            3 | 4 => 0,
+            5 => 4,
+            _ => return None,
         };
-        let Some((field, rest)) = length.and_then(|length| bytes.split_at_checked(length as usize))
-        else {
-            break;
-        };
-        if key & 7 == 2 && depth > 0 {
-            *left = left.checked_sub(1)?;
-            count_items(field, depth - 1, left)?;
-        }
-        bytes = rest;
-    }
-    Some(())
+        Some((key, bytes.split_off(..length as usize)?))
+    });
+    fields.filter(|(key, _)| key & 7 == 2).map(|(key, item)| (key >> 3, item))
 }

@@ -2,6 +2,7 @@
 
 use super::code::{Code, NamedImage};
 use super::convert::{StoredAs, messages};
+use super::decode::items;
 use super::values::{
     Costs, Cpu, Exit, Measurement, Pair, StackCounts, Timeline, id_or_none, optional_id, rows,
 };
@@ -149,6 +150,11 @@ messages! {
 }
 
 impl Threads {
+    /// How many threads an encoded message has.
+    pub fn count(bytes: &[u8]) -> u64 {
+        items(bytes).filter(|&(tag, _)| tag == 1).count() as u64
+    }
+
     pub fn of(threads: &[model::Thread]) -> Self {
         Self { threads: threads.iter().map(StoredAs::store).collect() }
     }
