@@ -42,7 +42,7 @@ pub struct Part {
 }
 
 impl Plan {
-    /// `openmp` is `None` for a job without OpenMP.
+    /// `openmp` is `None` for a job without OpenMP workers.
     pub fn part(&self, interval: Interval, openmp: Option<&JobPaths>) -> Part {
         let evidence = if interval.reported.is_some() { Evidence::Shares } else { Evidence::Ticks };
         let threads = threads_of(interval, &self.counters, self.markers).into_iter();

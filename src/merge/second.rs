@@ -34,10 +34,15 @@ impl When {
 
 impl Second {
     pub fn new(number: u64, mut part: Part) -> Self {
+        let lengths = part
+            .threads
+            .iter()
+            .map(|thread| thread.costs.unpacked_len() + thread.waits.unpacked_len());
+        part.block.reserve_exact(lengths.sum());
         let bounds = part.threads.iter_mut().map(|thread| {
             let start = part.block.len();
             let [middle, end] = [&mut thread.costs, &mut thread.waits].map(|costs| {
-                part.block.extend(take(costs).iter());
+                take(costs).append_to(&mut part.block);
                 part.block.len()
             });
             [start, middle, end]

@@ -108,11 +108,16 @@ fn accounts(journal: &Journal, ranks: &[Vec<&ThreadRecord>]) -> Vec<Account> {
 }
 
 /// `nanos` times `scale`, such that samples of one `period` still weigh the same, which packs well.
+#[inline(always)]
 fn scaled(nanos: u64, period: u64, scale: f64) -> u64 {
     if scale == 1.0 {
         return nanos;
     }
-    nanos / period * (period as f64 * scale) as u64 + ((nanos % period) as f64 * scale) as u64
+    let rest = match nanos % period {
+        0 => 0,
+        rest => (rest as f64 * scale) as u64,
+    };
+    nanos / period * (period as f64 * scale) as u64 + rest
 }
 
 /// Counts as broken the share of the samples whose paths were in a damaged chunk.
@@ -185,13 +190,15 @@ pub fn threads_of<'a>(
             };
 
             let mut lost = 0.0;
-            own.on_cpu.iter().for_each(|(node, nanos)| {
-                let node = find(node).unwrap_or_else(|| {
-                    lost += nanos as f64 / own.on_cpu.total() as f64;
-                    markers.damaged
-                });
-                scratch.add(node, scaled(nanos, period, account.sample_scale));
-            });
+            for piece in own.on_cpu.pieces() {
+                for (node, nanos) in piece.iter() {
+                    let node = find(node).unwrap_or_else(|| {
+                        lost += nanos as f64 / own.on_cpu.total() as f64;
+                        markers.damaged
+                    });
+                    scratch.add(node, scaled(nanos, period, account.sample_scale));
+                }
+            }
             let (kernel, unsampled) = (unseen.kernel as u64, unseen.unsampled as u64);
             let unseen = reported.unseen.rise_to(kernel.saturating_add(unsampled));
             let unsampled = reported.unsampled.rise_to(unsampled).min(unseen);

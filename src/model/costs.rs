@@ -4,6 +4,8 @@
 //! weight, the unit. Then each path has two varints: the step from the id before, and the cost as a
 //! multiple of the unit. A multiple of 0 means that the cost itself follows.
 
+use std::mem::take;
+
 use super::ids::{Id, NodeId};
 use super::varint;
 
@@ -39,10 +41,10 @@ pub struct CostIter<'a> {
 #[derive(Debug, Default)]
 pub struct PathSums {
     by_path: Vec<u64>,
-    /// A bit for each path whose sum is not 0, in words of 64. That spares sorting the paths.
-    is_touched: Vec<u64>,
-    /// The positions of the words that have any bit set.
-    touched_words: Vec<u32>,
+    /// A bit for each path that has been added to, which spares sorting the paths.
+    touched: Vec<u64>,
+    /// A bit for each word of `touched` that is not 0.
+    touched_words: Vec<u64>,
     /// A buffer that `take` reuses.
     taken: Vec<(NodeId, u64)>,
 }
@@ -106,6 +108,13 @@ impl Costs {
         }
     }
 
+    pub fn append_to(&self, list: &mut Vec<(NodeId, u64)>) {
+        match self.packed.is_empty() {
+            true => list.extend_from_slice(&self.open),
+            false => list.extend(self.iter()),
+        }
+    }
+
     pub fn total(&self) -> u64 {
         self.total
     }
@@ -117,6 +126,10 @@ impl Costs {
     /// One past the highest id.
     pub fn end(&self) -> usize {
         self.end as usize
+    }
+
+    pub fn unpacked_len(&self) -> usize {
+        self.open.len()
     }
 
     pub fn packed_bytes(&self) -> usize {
@@ -197,24 +210,37 @@ impl PartialEq for Costs {
     }
 }
 
+/// The positions of the bits that are set in the word at `position`, counted over all words.
+fn set_bits(position: usize, word: u64) -> impl Iterator<Item = usize> {
+    let without_lowest = |&bits: &u64| Some(bits & (bits - 1)).filter(|&bits| bits > 0);
+    let rests = std::iter::successors(Some(word).filter(|&bits| bits > 0), without_lowest);
+    rests.map(move |bits| 64 * position + bits.trailing_zeros() as usize)
+}
+
 impl PathSums {
     #[inline(always)]
     pub fn add(&mut self, node: NodeId, cost: u64) {
-        if node.index() >= self.by_path.len() {
-            self.is_touched.resize(node.index() / 64 + 1, 0);
-            self.by_path.resize(64 * self.is_touched.len(), 0);
+        let index = node.index();
+        if index >= self.by_path.len() {
+            self.grow(index);
         }
-        let word = &mut self.is_touched[node.index() / 64];
-        if *word == 0 && cost > 0 {
-            self.touched_words.push(node.0 / 64);
-        }
-        *word |= u64::from(cost > 0) << (node.0 % 64);
-        let sum = &mut self.by_path[node.index()];
-        *sum = sum.saturating_add(cost);
+        self.by_path[index] = self.by_path[index].saturating_add(cost);
+        self.touched[index / 64] |= 1 << (index % 64);
+        self.touched_words[index / (64 * 64)] |= 1 << (index / 64 % 64);
     }
 
+    #[cold]
+    fn grow(&mut self, index: usize) {
+        self.touched_words.resize(index / (64 * 64) + 1, 0);
+        self.touched.resize(index / 64 + 1, 0);
+        self.by_path.resize(64 * self.touched.len(), 0);
+    }
+
+    #[inline]
     pub fn add_all(&mut self, costs: impl IntoIterator<Item = (NodeId, u64)>) {
-        costs.into_iter().for_each(|(node, cost)| self.add(node, cost));
+        for (node, cost) in costs {
+            self.add(node, cost);
+        }
     }
 
     /// Returns the sums, and starts again from nothing.
@@ -224,14 +250,15 @@ impl PathSums {
 
     /// Like `take`, without packing the sums. They ascend by path.
     pub fn take_list(&mut self) -> &[(NodeId, u64)] {
-        self.touched_words.sort_unstable();
         self.taken.clear();
-        for word in self.touched_words.drain(..) {
-            let mut bits = std::mem::take(&mut self.is_touched[word as usize]);
-            while bits > 0 {
-                let node = NodeId(64 * word + bits.trailing_zeros());
-                self.taken.push((node, std::mem::take(&mut self.by_path[node.index()])));
-                bits &= bits - 1;
+        for (position, words) in self.touched_words.iter_mut().enumerate() {
+            for word in set_bits(position, take(words)) {
+                for index in set_bits(word, take(&mut self.touched[word])) {
+                    let sum = take(&mut self.by_path[index]);
+                    if sum > 0 {
+                        self.taken.push((NodeId::from_index(index), sum));
+                    }
+                }
             }
         }
         &self.taken

@@ -28,7 +28,8 @@ impl Recent {
         self.0.extend((!part.is_empty()).then(|| (tick, block.clone(), part)));
     }
 
+    /// Pieces come in the order of their ticks, but for those of a host that was late.
     pub fn forget_before(&mut self, tick: u32) {
-        self.0.retain(|piece| piece.0 >= tick);
+        self.0.drain(..self.0.iter().take_while(|piece| piece.0 < tick).count());
     }
 }

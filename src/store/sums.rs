@@ -15,7 +15,9 @@ const PIECES: usize = 32;
 /// Costs that arrive in pieces.
 #[derive(Debug, Default)]
 pub struct Pile {
-    pieces: Vec<Costs>,
+    /// Most piles have no more than one piece, which so needs no list.
+    first: Costs,
+    later: Vec<Costs>,
     total: u64,
 }
 
@@ -47,21 +49,25 @@ pub struct Sums {
 impl Pile {
     fn add(&mut self, piece: Costs, scratch: &mut PathSums) {
         self.total = self.total.saturating_add(piece.total());
-        if !piece.is_empty() {
-            // Most piles have one piece for good, and a large job has a million piles.
-            self.pieces.reserve_exact(self.pieces.is_empty().into());
-            self.pieces.push(piece);
+        if self.first.is_empty() {
+            self.first = piece;
+        } else if !piece.is_empty() {
+            self.later.push(piece);
         }
-        if self.pieces.len() == PIECES {
+        if self.later.len() == PIECES {
             self.add_up(scratch);
         }
     }
 
     fn add_up(&mut self, scratch: &mut PathSums) {
-        if self.pieces.len() > 1 {
-            scratch.add_all(self.iter());
-            self.pieces = vec![scratch.take()];
+        if !self.later.is_empty() {
+            self.pieces().for_each(|piece| scratch.add_all(piece.iter()));
+            (self.first, self.later) = (scratch.take(), Vec::new());
         }
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &Costs> + Clone {
+        std::iter::once(&self.first).chain(&self.later)
     }
 
     pub fn total(&self) -> u64 {
@@ -70,14 +76,11 @@ impl Pile {
 
     /// A path can come more than once, unless the sums have just been added up.
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, u64)> + Clone {
-        self.pieces.iter().flat_map(Costs::iter)
+        self.pieces().flat_map(Costs::iter)
     }
 
     pub fn to_costs(&self) -> Costs {
-        match &self.pieces[..] {
-            [only] => only.clone(),
-            _ => self.iter().collect(),
-        }
+        if self.later.is_empty() { self.first.clone() } else { self.iter().collect() }
     }
 }
 
@@ -134,7 +137,7 @@ impl Sums {
                 .chain([&mut own.on_cpu, &mut own.off_cpu])
                 .for_each(|pile| pile.add_up(&mut scratch));
         }
-        self.threads.values().for_each(|own| scratch.add_all(own.on_cpu.iter()));
+        self.threads.values().for_each(|own| scratch.add_all(own.on_cpu.first.iter()));
         scratch.take()
     }
 

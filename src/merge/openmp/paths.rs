@@ -76,7 +76,7 @@ fn may_fork(entry: &Function) -> bool {
 }
 
 impl<'a> JobPaths<'a> {
-    /// `None` for a job without OpenMP.
+    /// `None` for a job without OpenMP workers.
     pub fn of(code: &'a Code, tree: &'a CallTree<LocationId>) -> Option<Self> {
         code.functions
             .iter()
@@ -84,7 +84,8 @@ impl<'a> JobPaths<'a> {
         let nothing = Self { code, tree, learnt: Learnt::default() };
         let mut paths = Paths::new(&nothing);
         tree.values().iter().for_each(|&node| paths.learn(node));
-        Some(Self { code, tree, learnt: paths.learnt })
+        let has_workers = paths.learnt.facts.iter().any(|facts| facts.worker_root.is_some());
+        has_workers.then_some(Self { code, tree, learnt: paths.learnt })
     }
 }
 
