@@ -33,11 +33,11 @@ pub struct Record<'a> {
 #[derive(Debug, PartialEq)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost an allocation for each sample")]
 pub enum Body<'a> {
-    /// It was sampled.
+    /// The thread was sampled.
     Sample(Sample<'a>),
-    /// It mapped executable memory.
+    /// The thread mapped executable memory.
     Map(Mapping<'a>),
-    /// It made a thread or a process.
+    /// The thread made a thread or a process.
     Fork {
         /// The new thread's process.
         pid: i32,
@@ -46,20 +46,20 @@ pub enum Body<'a> {
     },
     /// Its process became the program of this name.
     Exec(&'a [u8]),
-    /// It gave a thread a name.
+    /// The thread gave a thread a name.
     Rename {
         /// The thread named, which may be another one.
         tid: i32,
         /// The new name.
         name: &'a [u8],
     },
-    /// It ended.
+    /// The thread ended.
     Exit,
-    /// It got the CPU.
+    /// The thread got the CPU.
     SwitchIn,
-    /// It left the CPU.
+    /// The thread left the CPU.
     SwitchOut {
-        /// It could have run on, as opposed to going to sleep.
+        /// The thread could have run on, as opposed to going to sleep.
         is_preempted: bool,
     },
     /// The ring was full, and this many records of any thread were dropped.
@@ -88,7 +88,7 @@ pub(crate) enum Source {
 pub enum Cause {
     /// The thread has run for one period, of this many nanoseconds.
     Clock(u64),
-    /// It is about to run an instruction that is watched.
+    /// The thread is about to run an instruction that is watched.
     Breakpoint,
     /// A counter has overflowed.
     Overflow {

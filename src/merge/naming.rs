@@ -28,7 +28,7 @@ pub struct ImageNames {
     pub problem: Option<String>,
     /// Who may read the files that the names come from.
     pub readers: Readers,
-    /// It stays open while the job runs, and more addresses are to come.
+    /// The source stays open while the job runs, since more addresses are to come.
     source: Option<Box<dyn SymbolSource + Send>>,
     /// The build was nowhere to be found.
     is_gone: bool,

@@ -11,9 +11,9 @@ pub struct Counter {
     pub canonical: String,
     /// The events that it is made of, which can differ between hosts.
     pub formulas: Vec<String>,
-    /// It has call paths, and not only totals.
+    /// The counter has call paths, and not only totals.
     pub is_sampled: bool,
-    /// It counts on only one kind of core, so it is never scaled.
+    /// The counter counts on only one kind of core, so it is never scaled.
     pub skips_cores: bool,
 }
 

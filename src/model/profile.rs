@@ -72,7 +72,7 @@ pub struct Thread {
     /// The `tid` of the thread that made it.
     pub creator: Option<i32>,
     pub name: String,
-    /// It serves MPI or a runtime, or only waits for a child, and does none of the job's work.
+    /// The thread serves MPI or a runtime, or only waits for a child, and does none of the work.
     pub is_helper: bool,
     /// The CPUs that it is bound to. Empty if they are not known.
     pub cpus: Cpus,

@@ -171,7 +171,7 @@ pub struct ThreadRecord {
     /// Its time on a CPU by its context switches, while measuring and while that was paused.
     pub measured_nanos: u64,
     pub paused_nanos: u64,
-    /// It had counters of its own from its first instruction.
+    /// The thread had counters of its own from its first instruction.
     pub is_counted_from_start: bool,
     pub creator: Option<u32>,
     /// The CPUs that it is bound to. Empty if it ended too soon to tell.

@@ -35,9 +35,9 @@ pub struct Counter {
     pub formula: String,
     /// For each kind of core, a sum of terms: a weight, and an event's number in the plan.
     pub sums: Vec<Vec<(u32, u32)>>,
-    /// It counts on only one kind of core, and there are others.
+    /// The counter counts on only one kind of core, and there are others.
     pub skips_cores: bool,
-    /// It has samples, and not only a total.
+    /// The counter has samples, and not only a total.
     pub is_sampled: bool,
     /// Why this host cannot count it.
     pub lack: Option<String>,

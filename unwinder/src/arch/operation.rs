@@ -48,7 +48,7 @@ bitflags::bitflags! {
         const CALL = 8;
         /// Floating-point arithmetic.
         const FLOATING = 16;
-        /// It uses memory other than its frame and constants.
+        /// The code uses memory other than its frame and constants.
         const ARRAYS = 32;
     }
 }
@@ -67,7 +67,7 @@ pub enum Optimisation {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flow {
     Next,
-    /// It does nothing, and may never be reached.
+    /// The instruction does nothing, and may never be reached.
     Padding,
     Jump(u64),
     /// A conditional jump: to this address, or on to the next instruction.
@@ -96,9 +96,9 @@ pub(crate) struct Operation {
     pub flow: Flow,
     pub work: Work,
     pub marks: Marks,
-    /// It reads or writes a local variable the way that unoptimised code does.
+    /// The instruction reads or writes a local variable the way that unoptimised code does.
     pub uses_frame: bool,
-    /// It uses a register that only an optimiser hands out.
+    /// The instruction uses a register that only an optimiser hands out.
     pub uses_late_register: bool,
 }
 

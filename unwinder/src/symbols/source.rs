@@ -52,7 +52,7 @@ pub enum Naming {
     /// A symbol or debug information names the function.
     #[default]
     Symbol,
-    /// It is the linker's stub for calling into another image, such as `memcpy@plt`.
+    /// The code is the linker's stub for calling into another image, such as `memcpy@plt`.
     Stub,
     /// The code is stripped, so the name is its image and address, such as `libm.so.6+0x1f0`.
     Address,

@@ -279,7 +279,7 @@ impl CpuSource {
         self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
         match walk {
             Walk::Ended(ending) => self.aggregator.add(&pending, &self.frames, ending),
-            Walk::Truncated(seam) => self.truncated.defer(pid, tid, seam, &self.frames, pending),
+            Walk::Truncated(cut) => self.truncated.defer(pid, tid, cut, &self.frames, pending),
             Walk::Postponed(_) => {
                 self.aggregator.add(&pending, &self.frames, Ending::Broken(Break::NoTime))
             }
