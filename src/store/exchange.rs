@@ -122,7 +122,7 @@ impl Exchange {
         };
         let payloads = chunk::payloads(&bytes).with_context(|| format!("{name} is damaged"))?;
         let decode = |payload| {
-            wire::decode(&chunk::decompress(payload)?.0)
+            wire::decode(chunk::decompress(payload)?.0)
                 .with_context(|| format!("{name} is malformed"))
         };
         payloads.into_par_iter().map(decode).collect()

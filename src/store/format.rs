@@ -39,15 +39,15 @@ impl Format {
         payload: &[u8],
     ) -> anyhow::Result<(T, &[u8])> {
         let (plain, rest) = chunk::decompress(payload)?;
-        Ok((self.decode(&plain)?, rest))
+        Ok((self.decode(plain)?, rest))
     }
 
     pub fn decode<M: Message + Default, T: StoredAs<M> + v1::Read>(
         self,
-        mut plain: &[u8],
+        plain: Vec<u8>,
     ) -> anyhow::Result<T> {
         let value = match self {
-            Self::V1 => T::read(&mut plain),
+            Self::V1 => T::read(&mut &plain[..]),
             Self::V2 => wire::decode(plain),
         };
         value.with_context(|| {

@@ -50,7 +50,7 @@ impl Merged {
                 let more = format.count_threads(&plain).min(u32::MAX.into());
                 let count = counted.fetch_add(more, Ordering::Relaxed) + more;
                 ensure!(count <= merged.thread_count.into(), "it has more threads than it states");
-                let threads = format.decode::<wire::profile::Threads, Vec<Thread>>(&plain)?;
+                let threads = format.decode::<wire::profile::Threads, Vec<Thread>>(plain)?;
                 ensure!(
                     threads.iter().all(|thread| profile.is_consistent_with(thread)),
                     "a thread is malformed"

@@ -112,7 +112,8 @@ pub fn unpack_rows<const N: usize, T>(
     mut item: impl FnMut([u64; N]) -> Option<T>,
 ) -> Option<Vec<T>> {
     // Only the last byte of a varint is below 0x80.
-    let rows = bytes.iter().filter(|&&byte| byte < 0x80).count() / N;
+    let numbers = bytes.iter().filter(|&&byte| byte < 0x80);
+    let rows = numbers.take(N * (COUNT_LIMIT as usize + 1)).count() / N;
     let mut items = (rows <= COUNT_LIMIT as usize).then(|| Vec::with_capacity(rows))?;
     while !bytes.is_empty() {
         let mut row = [0; N];

@@ -1,6 +1,7 @@
 //! Reading a message without letting a small file take much memory.
 
 use prost::Message;
+use prost::bytes::Bytes;
 
 use super::convert::StoredAs;
 use crate::model::{COUNT_LIMIT, varint};
@@ -9,13 +10,14 @@ use crate::model::{COUNT_LIMIT, varint};
 const DEPTH: u32 = 12;
 
 /// `None` if the message is malformed, or has too many items.
-pub fn decode<M: Message + Default, T: StoredAs<M>>(bytes: &[u8]) -> Option<T> {
+pub fn decode<M: Message + Default, T: StoredAs<M>>(bytes: Vec<u8>) -> Option<T> {
     // An item takes at least two bytes, so a short message needs no counting.
     let mut items_left = COUNT_LIMIT;
     if bytes.len() / 2 > items_left as usize {
-        count_items(bytes, DEPTH, &mut items_left)?;
+        count_items(&bytes, DEPTH, &mut items_left)?;
     }
-    T::load(M::decode(bytes).ok()?)
+    // From a slice, prost would copy each field of bytes twice.
+    T::load(M::decode(Bytes::from(bytes)).ok()?)
 }
 
 /// Counts the strings and messages in `bytes` off `left`, and gives `None` when that runs out.
@@ -32,8 +34,8 @@ fn count_items(bytes: &[u8], depth: u32, left: &mut u32) -> Option<()> {
 /// The tag and the bytes of each string or message in `bytes`, up to anything malformed.
 pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
     let fields = std::iter::from_fn(move || {
-        let key = varint::take(&mut bytes)?;
-        // The low bits of a key say how long the field is.
+        // The low bits of a key say how long the field is. The rest is its tag, which is never 0.
+        let key = varint::take(&mut bytes).filter(|key| key >> 3 > 0)?;
         let length = match key & 7 {
             0 => varint::take(&mut bytes).map(|_| 0)?,
             1 => 8,

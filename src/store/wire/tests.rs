@@ -90,7 +90,7 @@ fn skips<M: Message + Default, T: StoredAs<M> + PartialEq + Debug>(
 ) -> Vec<u8> {
     let nested: Vec<_> = nested.split_whitespace().collect();
     let bytes = extended(&value.store().encode_to_vec(), &nested, &mut unknown.iter().cycle());
-    assert!(decode::<M, T>(&bytes).as_ref() == Some(value));
+    assert!(decode::<M, T>(bytes.clone()).as_ref() == Some(value));
     bytes
 }
 
@@ -156,7 +156,7 @@ fn unknown_kinds_keep_their_time_and_their_names() {
     let known = ((Owner::Thread(1), 2), Reading { count: 3, enabled: 4, running: 5 });
     assert_eq!(StoredAs::load(rows), Some(vec![known]));
 
-    let kind = decode::<code::Kind, FrameKind>(&[1 << 3, 99]);
+    let kind = decode::<code::Kind, FrameKind>(vec![1 << 3, 99]);
     assert_eq!(
         (kind, Origin::load(99)),
         (Some(FrameKind::Native(Naming::Symbol)), Some(Origin::Library))
@@ -167,7 +167,7 @@ fn unknown_kinds_keep_their_time_and_their_names() {
 fn a_list_past_the_limit_is_refused_before_it_takes_memory() {
     // An empty thread record is its key and a length of 0.
     let threads = |count: u32| [4 << 3 | 2, 0].repeat(count as usize);
-    assert_eq!(decode::<_, Batch>(&threads(3)).unwrap().threads.len(), 3);
-    assert!(decode::<_, Batch>(&threads(COUNT_LIMIT + 1)).is_none());
+    assert_eq!(decode::<_, Batch>(threads(3)).unwrap().threads.len(), 3);
+    assert!(decode::<_, Batch>(threads(COUNT_LIMIT + 1)).is_none());
     assert!(Vec::<Node<RawFrame>>::load(vec![0; 4 * (COUNT_LIMIT as usize + 1)]).is_none());
 }
