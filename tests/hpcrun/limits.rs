@@ -47,6 +47,7 @@ fn chain(depth: u32) -> Vec<u8> {
 fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
     let (sandbox, zeros) = (Sandbox::with("mkdir p"), vec![0; 257 << 20]);
     let read = "ulimit -v 1000000 -t 1; RAYON_NUM_THREADS=2 hpcrun-rs summary p";
+    let too_many = COUNT_LIMIT as usize + 1;
     let tagged = |batch: &[u8]| file_of_version(2, "HPCRSJNL", &[batch, &[]]);
     for (name, bytes, cause) in [
         ("a.journal", file("HPCRSJNL", &[&zeros]), "257 MiB, past the limit of 256 MiB"),
@@ -66,9 +67,9 @@ fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
             .concat(),
             "16777217 call paths, past the limit",
         ),
-        ("a.journal", tagged(&field(8, &zeros[..250 << 20])), "list past the limit"),
-        ("a.journal", tagged(&field(4, &[]).repeat(100 << 20)), "list past the limit"),
-        ("a.journal", tagged(&field(2, &field(3, &[]).repeat(100 << 20))), "list past the limit"),
+        ("a.journal", tagged(&field(8, &zeros[..4 * too_many])), "list past the limit"),
+        ("a.journal", tagged(&field(4, &[]).repeat(too_many)), "list past the limit"),
+        ("a.journal", tagged(&field(2, &field(3, &[]).repeat(too_many))), "list past the limit"),
         (
             "profile",
             [

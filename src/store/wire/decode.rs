@@ -25,10 +25,13 @@ pub fn decode<M: Message + Default, T: StoredAs<M>>(bytes: Vec<u8>) -> Option<T>
 /// An empty message is two bytes in a file and hundreds in memory. The encoding does not say which
 /// fields are messages, so each is counted for as long as it reads as one.
 fn count_items(bytes: &[u8], depth: u32, left: &mut u32) -> Option<()> {
-    items(bytes).filter(|_| depth > 0).try_for_each(|(_, item)| {
+    for (_, item) in items(bytes) {
         *left = left.checked_sub(1)?;
-        count_items(item, depth - 1, left)
-    })
+        if depth > 0 && !item.is_empty() {
+            count_items(item, depth - 1, left)?;
+        }
+    }
+    Some(())
 }
 
 /// The tag and the bytes of each string or message in `bytes`, up to anything malformed.
