@@ -3,12 +3,14 @@
 //! `list` splits what was typed into names. `catalogue` turns a name into a `definition`, from the
 //! kernel's `generic` events, the units in sysfs (`pmu`), PAPI's `presets`, or `libpfm`. `plan`
 //! then opens each event on trial, and decides which are counted and which are sampled too.
+//! `papi` says where a preset differs from PAPI's own.
 
 mod catalogue;
 mod definition;
 mod generic;
 mod libpfm;
 mod list;
+mod papi;
 mod plan;
 mod pmu;
 mod presets;

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use serde::Deserialize;
 
+use super::papi::Papi;
+
 macro_rules! tables {
     ($($stem:literal)*) => { &[$(($stem, include_str!(concat!("../../presets/", $stem, ".toml")))),*] };
 }
@@ -39,10 +41,15 @@ pub(super) struct Family {
     #[cfg(test)]
     pub libpfm: Option<String>,
     pub events: BTreeMap<String, Event>,
+    /// Events of the extended table that this family does not have.
+    dropped_events: Vec<String>,
     pub presets: BTreeMap<String, String>,
     notes: BTreeMap<String, String>,
     /// For each preset that the family cannot count, the reason.
     pub lacks: BTreeMap<String, String>,
+    /// The reason for any preset that neither `presets` nor `lacks` names. It is not inherited.
+    lacks_others: Option<String>,
+    pub papi: Papi,
     #[serde(skip)]
     pub is_arm: bool,
 }
@@ -82,10 +89,12 @@ impl Family {
             |name: &String| family.presets.contains_key(name) || family.lacks.contains_key(name);
         let [presets, lacks] = [base.presets, base.lacks]
             .map(|table| table.into_iter().filter(|(name, _)| !is_own(name)).collect::<Vec<_>>());
+        family.papi.inherit(base.papi, is_own);
         family.presets.extend(presets);
         family.lacks.extend(lacks);
         family.notes = base.notes.into_iter().chain(family.notes).collect();
         family.events = base.events.into_iter().chain(family.events).collect();
+        family.events.retain(|name, _| !family.dropped_events.contains(name));
         family
     }
 
@@ -96,7 +105,8 @@ impl Family {
         name: &str,
     ) -> Result<(String, impl Iterator<Item = (u32, &str)>), String> {
         let formula = self.presets.get(name).ok_or_else(|| {
-            let reason = self.lacks.get(name).map_or("no event is known to count it", |why| why);
+            let reason = self.lacks.get(name).or(self.lacks_others.as_ref());
+            let reason = reason.map_or("no event is known to count it", |why| why);
             format!("on this CPU ({}), {reason}.", self.name)
         })?;
         let terms = formula.split('+').map(|term| {
