@@ -14,11 +14,12 @@ pub fn events(EventsArguments { words, all, format }: EventsArguments) -> anyhow
         let text = format!("{} {}", listed.name, listed.meaning).to_lowercase();
         words.iter().all(|word| text.contains(&word.trim().to_lowercase()))
     };
-    let rows =
-        catalogue.list().into_iter().filter(is_wanted).map(|Listed { name, kind, meaning }| {
-            let definition = CounterPlan::definition(&catalogue, &machine, &name);
-            EventRow { name, kind, meaning, definition }
-        });
+    let rows = catalogue.list().into_iter().filter(is_wanted).map(|listed| {
+        let Listed { name, kind, meaning, papi_difference } = listed;
+        let definition = CounterPlan::definition(&catalogue, &machine, &name);
+        let papi_difference = papi_difference.filter(|_| definition.is_ok());
+        EventRow { name, kind, meaning, definition, papi_difference }
+    });
     let rows: Vec<_> = rows.filter(|row| all || row.definition.is_ok()).collect();
     let natives = match catalogue.has_libpfm() {
         true => "installed, so its native names work too",

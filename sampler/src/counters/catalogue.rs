@@ -38,6 +38,8 @@ pub struct Listed {
     pub kind: &'static str,
     /// What the event counts. Empty if its source does not say.
     pub meaning: String,
+    /// How a preset differs from PAPI's on this host, if it does.
+    pub papi_difference: Option<String>,
 }
 
 enum Refusal {
@@ -102,15 +104,27 @@ impl Catalogue {
             name: name.into(),
             kind,
             meaning: meaning.into(),
+            papi_difference: None,
         };
         let sets = SETS.iter().map(|(name, _)| listed(name, "set", ""));
-        let presets = self.meanings.iter().map(|(name, meaning)| listed(name, "preset", meaning));
+        let presets = self.meanings.iter().map(|(name, meaning)| Listed {
+            papi_difference: self.papi_difference(name),
+            ..listed(name, "preset", meaning)
+        });
         let generic = self.generic.iter().map(|one| listed(&one.names[0], "generic", &one.meaning));
         let named = self.pmus.iter().filter(|pmu| !pmu.is_shared()).flat_map(|pmu| {
             let names = pmu.named_events().into_keys();
             names.map(move |name| listed(&format!("{}/{name}/", pmu.name), "sysfs", ""))
         });
         sets.chain(presets).chain(generic).chain(named).collect()
+    }
+
+    fn papi_difference(&self, preset: &str) -> Option<String> {
+        let families = self.cores.iter().map(|(_, family)| family);
+        let defining = families.filter(|family| family.presets.contains_key(preset));
+        let mut each: Vec<_> = defining.filter_map(|own| own.papi.difference(preset)).collect();
+        each.dedup();
+        (!each.is_empty()).then(|| each.join("; "))
     }
 
     pub(super) fn define(&self, typed: &str) -> Result<Definition, CounterError> {

@@ -14,6 +14,8 @@ pub struct EventRow {
     pub meaning: String,
     /// How the event is counted, or why it cannot be.
     pub definition: Result<String, String>,
+    /// How a preset that can be counted differs from PAPI's, if it does.
+    pub papi_difference: Option<String>,
 }
 
 const KINDS: [(&str, &str); 4] = [
@@ -38,6 +40,7 @@ pub fn events(
         table.data("meaning", |row| plain(&*row.meaning));
         table.data("definition", |row| optional(row.definition.clone().ok()));
         table.data("reason", |row| optional(row.definition.clone().err()));
+        table.data("papi_difference", |row| optional(row.papi_difference.clone()));
         return table.write_data(output, json!({"hardware": hardware}), rows);
     }
     output.paragraph("Hardware ", hardware)?;
@@ -57,6 +60,10 @@ pub fn events(
             };
             let label = format!("  {:width$}  ", inert(&row.name));
             output.paragraph(&label, &text)?;
+            if let Some(difference) = &row.papi_difference {
+                let indent = " ".repeat(width + 4);
+                output.paragraph(&indent, &format!("Differs: {difference}."))?;
+            }
         }
     }
     Ok(())

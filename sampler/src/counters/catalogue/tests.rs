@@ -138,3 +138,28 @@ fn an_arm_core_counts_only_the_common_events_that_it_lists() {
     weights.sort_unstable();
     assert_eq!(weights, [(0x80c0, 2), (0x80c1, 1)]);
 }
+
+#[test]
+fn the_list_says_where_a_preset_differs_from_papi() {
+    let ((zen, _tree), (hybrid, _other)) = (zen3(), alder_lake());
+    let difference = |catalogue: &Catalogue, name: &str| {
+        catalogue.list().into_iter().find(|row| row.name == name).unwrap().papi_difference
+    };
+    for name in ["PAPI_TOT_INS", "PAPI_BR_MSP", "PAPI_DP_OPS", "cycles"] {
+        assert_eq!(difference(&zen, name), None, "{name}");
+    }
+    assert!(difference(&zen, "PAPI_L2_TCM").unwrap().contains("no such preset"));
+    assert!(difference(&hybrid, "PAPI_TOT_INS").unwrap().contains("only on the P-cores"));
+}
+
+#[test]
+fn an_event_that_a_later_cpu_dropped_is_refused_there() {
+    let intel = |model| {
+        let cpuinfo = format!("vendor_id : GenuineIntel\ncpu family : 6\nmodel : {model}");
+        host(&[("proc/cpuinfo", &cpuinfo), ("@cpu/type", "4")])
+    };
+    let ((skylake, _tree), (sapphire_rapids, _other)) = (intel(0x55), intel(0x8f));
+    let name = "ITLB_MISSES.MISS_CAUSES_A_WALK";
+    assert_eq!(configs(&skylake, name), [(4, [0x0185, 0, 0])]);
+    assert!(refusal(&sapphire_rapids, name).1.contains("does not have the event"));
+}
