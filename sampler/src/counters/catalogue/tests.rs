@@ -153,7 +153,7 @@ fn the_list_says_where_a_preset_differs_from_papi() {
 }
 
 #[test]
-fn an_event_that_a_later_cpu_dropped_is_refused_there() {
+fn a_later_cpu_does_not_inherit_an_event_that_it_dropped_or_moved() {
     let intel = |model| {
         let cpuinfo = format!("vendor_id : GenuineIntel\ncpu family : 6\nmodel : {model}");
         host(&[("proc/cpuinfo", &cpuinfo), ("@cpu/type", "4")])
@@ -162,4 +162,5 @@ fn an_event_that_a_later_cpu_dropped_is_refused_there() {
     let name = "ITLB_MISSES.MISS_CAUSES_A_WALK";
     assert_eq!(configs(&skylake, name), [(4, [0x0185, 0, 0])]);
     assert!(refusal(&sapphire_rapids, name).1.contains("does not have the event"));
+    assert_eq!(configs(&sapphire_rapids, "L2_LINES_IN.ALL"), [(4, [0x1f25, 0, 0])]);
 }
