@@ -97,7 +97,11 @@ pub fn shares(total: u64, weights: &[u64]) -> impl Iterator<Item = u64> {
     let all = weights.iter().map(|&weight| u128::from(weight)).sum::<u128>().max(1);
     weights.iter().scan((0u128, 0), move |(so_far, given), &weight| {
         *so_far += u128::from(weight);
-        let due = (u128::from(total).saturating_mul(*so_far) / all) as u64;
+        let due = if *so_far == all {
+            total
+        } else {
+            (u128::from(total).saturating_mul(*so_far) / all) as u64
+        };
         Some(due - std::mem::replace(given, due))
     })
 }

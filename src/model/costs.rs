@@ -72,7 +72,12 @@ impl Costs {
         varint::push(&mut packed, unit);
         for &(node, cost) in costs {
             varint::push(&mut packed, (node.0 - std::mem::replace(&mut before, node.0)).into());
-            let multiple = if cost % unit == 0 { cost / unit } else { IRREGULAR };
+            // Dividing takes longer than all the rest, and costs that were split have no unit.
+            let multiple = match unit {
+                1 => cost,
+                _ if cost % unit == 0 => cost / unit,
+                _ => IRREGULAR,
+            };
             varint::push(&mut packed, multiple);
             if multiple == IRREGULAR {
                 varint::push(&mut packed, cost);

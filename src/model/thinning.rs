@@ -28,7 +28,9 @@ impl Thinning {
 
     /// The number of the first kept tick at or after `tick`.
     pub fn thin(self, tick: u64) -> u32 {
-        let number = tick.saturating_sub(self.first).div_ceil(self.stride.max(1));
+        let since = tick.saturating_sub(self.first);
+        // Most runs keep every tick, and dividing is slow.
+        let number = if self.stride <= 1 { since } else { since.div_ceil(self.stride) };
         number.min(u32::MAX.into()) as u32
     }
 
