@@ -61,41 +61,43 @@ fn eased_collector(directory: &Path, cores: f64) -> f64 {
 fn stolen(directory: &Path) -> bool {
     workloads::build(directory, "stolen", "mpicc.openmpi");
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let ours = format!("{PROFILER} -qo out -F {FAST}");
+    // Each has a name, a command, the bytes of the program's work array, and a target.
     let tools = [
-        ("no profiler", String::new()),
-        ("perf without stacks", format!("{PERF} -F {FAST}")),
-        ("hpcrun-rs", format!("{PROFILER} -qo out -F {FAST}")),
-        ("perf without stacks again", format!("{PERF} -F {FAST}")),
-        ("perf with 8 KB stacks", format!("{PERF} -F {FAST} {STACKS},8192")),
-        ("perf with 64 KB stacks", format!("{PERF} -F {FAST} {STACKS},65528")),
+        ("no profiler", String::new(), 0, None),
+        ("perf without stacks", format!("{PERF} -F {FAST}"), 0, None),
+        ("hpcrun-rs", ours.clone(), 0, Some(1.25)),
+        ("hpcrun-rs under a megabyte frame", ours, 1 << 20, Some(2.5)),
+        ("perf without stacks again", format!("{PERF} -F {FAST}"), 0, None),
+        ("perf with 8 KB stacks", format!("{PERF} -F {FAST} {STACKS},8192"), 0, None),
+        ("perf with 64 KB stacks", format!("{PERF} -F {FAST} {STACKS},65528"), 0, None),
     ];
-    let run = |tool: &(&str, String)| -> f64 {
+    let run = |(_, tool, array, _): &(&str, String, u32, Option<f64>)| -> f64 {
         let script = format!(
-            "{} {MPIEXEC} --bind-to core:overload-allowed -n {cores} ./stolen 1; rm -rf out perf.data",
-            tool.1
+            "{tool} {MPIEXEC} --bind-to core:overload-allowed -n {cores} ./stolen 1 {array}; rm -rf out perf.data"
         );
         stdout_of(&mut shell(directory, &script)).trim().parse().expect("it prints a percentage")
     };
     let rounds: Vec<_> = (0..STOLEN_ROUNDS).map(|_| tools.each_ref().map(run)).collect();
-    let taken = |round: &[f64; 6], tool: usize| round[tool] - median(&rounds, |round| round[0]);
+    let taken = |round: &[f64; 7], tool: usize| round[tool] - median(&rounds, |round| round[0]);
     println!("CPU taken from {cores} full cores at {FAST} Hz, median of {STOLEN_ROUNDS}:");
     report("with no profiler, %", &rounds, |round| round[0], None);
     let mut is_met = true;
-    for (tool, (name, _)) in tools.iter().enumerate().skip(1) {
-        report(&format!("{name}, % more"), &rounds, |round| taken(round, tool), None);
+    for (tool, &(name, .., target)) in tools.iter().enumerate().skip(1) {
+        report(
+            &format!("{name}, us a sample"),
+            &rounds,
+            |round| 1e4 * taken(round, tool) / FAST,
+            None,
+        );
         if tool > 1 {
-            is_met &= report(
-                "  times perf without stacks",
-                &rounds,
-                |round| taken(round, tool) / taken(round, 1),
-                (tool == 2).then_some(1.4),
-            );
+            let ratio = |round: &[f64; 7]| taken(round, tool) / taken(round, 1);
+            is_met &= report("  times perf without stacks", &rounds, ratio, target);
         }
     }
     let (eased_rate, collector) = (499.0 / EASING as f64, eased_collector(directory, cores as f64));
     println!("A long run, at {eased_rate:.0} Hz:");
-    report("cost of a sample, us", &rounds, |round| 1e4 * taken(round, 2) / FAST, None);
-    let sampling = |round: &[f64; 6]| taken(round, 2) / FAST * eased_rate;
+    let sampling = |round: &[f64; 7]| taken(round, 2) / FAST * eased_rate;
     is_met &= report("that times the rate, %", &rounds, sampling, Some(0.2));
     report("with the collector's idling, %", &rounds, |round| sampling(round) + collector, None);
     is_met

@@ -62,7 +62,9 @@ fn capture(pid: i32, window: u32) -> Vec<Vec<u8>> {
     let rate = (499..).find(fits).expect("some rate does");
     let mut sampler =
         Sampler::new(machine, rate, CounterPlan::default()).expect("this user may sample");
-    sampler.follow(pid, Start::Now, true, |_| true).expect("it runs");
+    sampler
+        .follow(pid, Start::Now, true, &sampler.cpus().iter().copied().collect())
+        .expect("it runs");
     while samples.len() < 1000 {
         std::thread::sleep(Duration::from_millis(10));
         sampler.drain_with_bytes(|record, bytes| {
@@ -85,7 +87,8 @@ fn replay_host(pid: i32, cpus: u32, samples: &[Vec<u8>], plan: RingPlan) -> [f64
         starts_paused: false,
     };
     let mut source =
-        CpuSource::new(Aggregator::new(PERIOD, clock.unix_now()), MeasurementWindow::new(&measure));
+        CpuSource::new(Aggregator::new(PERIOD, clock.unix_now()), MeasurementWindow::new(&measure))
+            .expect("it can be made");
     source.targets.extend((0..cpus).map(|cpu| (TargetId(cpu), (Slot(0), RankKey::default()))));
     let threads =
         procfs::process::Process::new(pid).and_then(|process| process.tasks()).expect("it runs");

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use hpcrun_sampler::{Body, Catalogue, CounterPlan, Machine};
 use hpcrun_unwinder::{
-    AddressSpace, DebugSearch, ElfFile, ElfSymbols, ImageAddress, Process, SymbolSource,
-    ThreadState, Unwinder,
+    AddressSpace, DebugSearch, ElfFile, ElfSymbols, ImageAddress, LiveMemory, OuterFrames, Process,
+    SymbolSource, ThreadState, Unwinder,
 };
 use indicatif::ProgressBar;
 
@@ -115,6 +115,16 @@ fn events(bytes: &[u8]) {
     });
 }
 
+/// A process whose memory is these bytes, over and over.
+struct Repeated<'a>(&'a [u8]);
+
+impl LiveMemory for Repeated<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let bytes = self.0.iter().cycle().skip(address as usize % self.0.len().max(1));
+        buffer.iter_mut().zip(bytes).map(|(place, byte)| *place = *byte).count()
+    }
+}
+
 /// An ELF file, whose bytes also serve as the stack, at addresses throughout it.
 fn image(bytes: &[u8]) {
     const PLACES: u64 = 64;
@@ -129,9 +139,18 @@ fn image(bytes: &[u8]) {
     let mut symbols = ElfSymbols::new(Path::new(""), None, Some(again), &DebugSearch::default());
     let words = bytes.as_chunks().0.iter().take(512).map(|word| u64::from_le_bytes(*word) % length);
     let stack: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
+    let (mut copier, memory) = (unwinder.copier(), Repeated(&stack));
     for pc in (0..PLACES).map(|place| place * length / PLACES) {
         let thread = ThreadState { pc, general: &std::array::from_fn(|_| STACK), stack: &stack };
-        unwinder.walk(Process { space: &space, memory: None }, thread, &mut Vec::new());
+        let (copied, none) = (copier.copy(&space, &memory, 0, thread), Default::default());
+        let outer =
+            OuterFrames::Read { at_sample: copied.pieces.as_ref().unwrap_or(&none), earlier: None };
+        unwinder.walk(
+            Process { space: &space, memory: Some(&memory) },
+            thread,
+            outer,
+            &mut Vec::new(),
+        );
         symbols.place(ImageAddress(pc.wrapping_sub(bias)));
         let around = symbols.surroundings(ImageAddress(pc.wrapping_sub(bias)));
         around

@@ -49,6 +49,12 @@ impl RingPlan {
         })
     }
 
+    /// The bytes in a ring that no limit holds back.
+    pub fn largest_ring(machine: &Machine) -> u64 {
+        let cpus = machine.cpus.len().max(1) as u64;
+        1 << (ALL_RINGS / cpus).clamp(COMFORTABLE_RING, LARGEST_RING).ilog2()
+    }
+
     /// The plans that lock at most `allowed` bytes for each CPU, largest first. The smallest is
     /// always offered.
     fn within(
@@ -56,11 +62,12 @@ impl RingPlan {
         allowed: u64,
         frequency: u32,
     ) -> impl Iterator<Item = Self> + use<> {
-        let cpus = machine.cpus.len().max(1) as u64;
-        let wanted = (ALL_RINGS / cpus).clamp(COMFORTABLE_RING, LARGEST_RING);
         let smallest = SMALLEST_RING.max(machine.page_size);
         // Each ring also locks one control page.
-        let first = allowed.saturating_sub(machine.page_size).min(wanted).max(smallest);
+        let first = allowed
+            .saturating_sub(machine.page_size)
+            .min(Self::largest_ring(machine))
+            .max(smallest);
         std::iter::successors(Some(1 << first.ilog2()), |bytes| Some(bytes / 2))
             .take_while(move |&bytes| bytes >= smallest)
             .map(move |ring_bytes| Self::for_ring(ring_bytes, frequency))
@@ -82,9 +89,9 @@ impl RingPlan {
 /// Which CPUs to open for each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CpuCoverage {
-    /// Every CPU, so that a rank may move itself anywhere.
+    /// Every CPU can be afforded.
     All,
-    /// Only those the rank is bound to at its start. Time elsewhere shows as unsampled.
+    /// Only those that the rank is bound to.
     Bound,
 }
 
@@ -147,6 +154,20 @@ mod tests {
     fn no_limit_still_bounds_the_memory_of_a_wide_host() {
         let plan = RingPlan::candidates(&machine(256, 4096, u64::MAX), 499).next().unwrap();
         assert_eq!(plan.ring_bytes, 512 << 10);
+    }
+
+    #[test]
+    fn a_ring_is_below_the_largest_exactly_where_a_higher_limit_enlarges_it() {
+        let ring = |host: &Machine| RingPlan::candidates(host, 499).next().unwrap().ring_bytes;
+        let mut helps = Vec::new();
+        for (cpus, limit) in
+            [(2, 64), (2, 8192), (16, 8192), (24, 8192), (48, 65_536), (256, 65_536), (256, 64)]
+        {
+            let host = machine(cpus, 4096, limit << 10);
+            assert_eq!(ring(&machine(cpus, 4096, u64::MAX)), RingPlan::largest_ring(&host));
+            helps.push(ring(&host) < RingPlan::largest_ring(&host));
+        }
+        assert_eq!(helps, [true, false, true, true, false, false, true]);
     }
 
     #[test]

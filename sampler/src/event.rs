@@ -4,6 +4,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::Pid;
 use perf_event_open_sys::bindings as abi;
 use perf_event_open_sys::{ioctls, perf_event_open};
 
@@ -17,6 +19,10 @@ const SAMPLE_TYPE: u64 = abi::PERF_SAMPLE_IDENTIFIER as u64
     | abi::PERF_SAMPLE_CALLCHAIN as u64
     | abi::PERF_SAMPLE_REGS_USER as u64
     | abi::PERF_SAMPLE_STACK_USER as u64;
+
+/// From `fcntl(2)`. The libc crate lacks these.
+const F_SETOWN_EX: i32 = 15;
+const F_OWNER_TID: i32 = 0;
 
 /// The kernel's -1: the event follows its thread to every CPU.
 pub(crate) const ANY_CPU: u32 = u32::MAX;
@@ -115,9 +121,8 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Samples, and wakes the reader, whenever `tid` or a later descendant reaches `address` on
-    /// `cpu`.
-    pub fn breakpoint(address: u64, tid: i32, cpu: u32) -> io::Result<Self> {
+    /// Samples, and wakes whoever polls the ring, whenever `tid` reaches `address` on `cpu`.
+    pub fn breakpoint(address: u64, tid: i32, cpu: u32, is_inherited: bool) -> io::Result<Self> {
         let length = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
         let config = [0, address, length];
         let mut attr = counter_event(&Encoding {
@@ -129,6 +134,7 @@ impl Event {
         attr.__bindgen_anon_1.sample_period = 1;
         attr.__bindgen_anon_2.wakeup_events = 1;
         sample_stacks(&mut attr, 8, Start::Now);
+        attr.set_inherit(is_inherited.into());
         Self::open(attr, tid, cpu)
     }
 
@@ -137,6 +143,18 @@ impl Event {
         let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
         unsafe { request(self.0.as_raw_fd(), 0) };
+    }
+
+    /// Sends `SIGIO` to `thread` at each sample, also of the inherited events, or stops that. If this
+    /// fails, no signal comes, and the reads that it was for count as late.
+    pub fn signal_samples_to(&self, thread: Option<Pid>) {
+        let owner = thread.map(|thread| [F_OWNER_TID, thread.as_raw()]);
+        // SAFETY: `owner` has the layout of `f_owner_ex`, and outlives the call.
+        let is_owned = owner.is_some_and(|owner| unsafe {
+            libc::fcntl(self.0.as_raw_fd(), F_SETOWN_EX, &owner) == 0
+        });
+        fcntl(&self.0, FcntlArg::F_SETFL(if is_owned { OFlag::O_ASYNC } else { OFlag::empty() }))
+            .ok();
     }
 
     /// Whether the event can be sampled. Some units can count, but not interrupt.

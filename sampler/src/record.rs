@@ -12,12 +12,51 @@ const TRAILER_BYTES: usize = 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TargetId(pub u32);
 
+/// The events that were opened together on one thread of a target, for some CPUs. The threads that
+/// it makes later inherit them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupId(pub u32);
+
+impl GroupId {
+    /// For what belongs to no group: breakpoints, and reports of lost records.
+    pub(crate) const NONE: Self = Self(u32::MAX);
+}
+
+/// The samples of one target that have one cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    /// Whose samples they are.
+    pub target: TargetId,
+    /// The counter's number in the plan. `None` for the CPU clock.
+    pub counter: Option<u32>,
+}
+
+/// The event that wrote a record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Origin {
+    pub target: TargetId,
+    pub group: GroupId,
+    pub source: Source,
+}
+
+impl Origin {
+    /// `None` for an event that does not sample stacks.
+    pub fn stream(self) -> Option<Stream> {
+        let counter = match self.source {
+            Source::Clock(_) => None,
+            Source::Counter(number, _) => Some(number),
+            Source::Count(_) | Source::Breakpoint | Source::Births => return None,
+        };
+        Some(Stream { target: self.target, counter })
+    }
+}
+
 /// One record from a ring.
 #[derive(Debug, PartialEq)]
 pub struct Record<'a> {
     /// Nanoseconds on `CLOCK_MONOTONIC`.
     pub time: u64,
-    /// The CPU that wrote it.
+    /// The CPU that wrote it. A breakpoint's sample need not have one.
     pub cpu: u32,
     /// The process that was running.
     pub pid: i32,
@@ -25,6 +64,8 @@ pub struct Record<'a> {
     pub tid: i32,
     /// The target whose event wrote it, if that is known.
     pub target: Option<TargetId>,
+    /// The group of that event.
+    pub group: GroupId,
     /// What happened.
     pub body: Body<'a>,
 }
@@ -78,8 +119,10 @@ pub(crate) enum Source {
     /// A counter, with its number in the plan and its period. Without a period, each sample states
     /// one.
     Counter(u32, Option<u64>),
+    /// A counter that is not sampled, with its number in the plan.
+    Count(u32),
     Breakpoint,
-    /// An event that only reports new threads, to wake the reader.
+    /// An event that only reports new threads, to wake the collector.
     Births,
 }
 
@@ -151,30 +194,65 @@ pub(crate) fn time_field(header: [u8; HEADER_BYTES]) -> Option<(usize, usize)> {
     Some((offset, size))
 }
 
+/// As much of a record as tells whether a thread has run since its sample.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Outline {
+    pub kind: OutlineKind,
+    pub tid: i32,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OutlineKind {
+    Sample,
+    Preempted,
+    Lost,
+    Other,
+}
+
+impl Outline {
+    /// `word` gives the word at an offset in the record. Also returns the record's size.
+    pub fn of(word: impl Fn(usize) -> [u8; 8]) -> Option<(Self, usize)> {
+        let (kind, misc, size) = Fields(&word(0)).header()?;
+        let (time_offset, _) = time_field(word(0)).filter(|_| size > TRAILER_BYTES)?;
+        let is_preempted = misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
+        let kind = match kind {
+            abi::PERF_RECORD_SAMPLE => OutlineKind::Sample,
+            abi::PERF_RECORD_SWITCH if is_preempted => OutlineKind::Preempted,
+            abi::PERF_RECORD_LOST => OutlineKind::Lost,
+            _ => OutlineKind::Other,
+        };
+        let tid = Fields(&word(time_offset - 8)[4..]).i32()?;
+        Some((Self { kind, tid, time: u64::from_ne_bytes(word(time_offset)) }, size))
+    }
+}
+
 impl<'a> Record<'a> {
     /// Returns `None` for a record of another kind, or one that is cut short.
     pub(crate) fn parse(
         bytes: &'a [u8],
         cpu: u32,
-        source_of: impl FnOnce(u64) -> Option<(TargetId, Source)>,
+        origin_of: impl FnOnce(u64) -> Option<Origin>,
     ) -> Option<Self> {
         let mut fields = Fields(bytes);
         let (kind, misc, _) = fields.header()?;
         if kind == abi::PERF_RECORD_SAMPLE {
             // Without its event, a sample's layout is unknown.
-            let (target, source) = source_of(fields.u64()?)?;
+            let Origin { target, group, source } = origin_of(fields.u64()?)?;
             let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
             let body = Body::Sample(fields.sample(source)?);
-            return Some(Self { time, cpu, pid, tid, target: Some(target), body });
+            return Some(Self { time, cpu, pid, tid, target: Some(target), group, body });
         }
         let body = Fields(fields.bytes(fields.0.len().checked_sub(TRAILER_BYTES)?)?);
         let (pid, tid, time) = (fields.i32()?, fields.i32()?, fields.u64()?);
-        let (target, source) = source_of(fields.u64()?).unzip();
+        let origin = origin_of(fields.u64()?);
+        let (target, source) = origin.map(|origin| (origin.target, origin.source)).unzip();
+        let group = origin.map_or(GroupId::NONE, |origin| origin.group);
         let body = body.side_record(kind, misc)?;
         // Other events' records are dropped, but for losses: a throttled counter loses no CPU time,
         // and nothing of its total.
         let is_wanted = matches!(source, Some(Source::Clock(_))) || matches!(body, Body::Lost(_));
-        is_wanted.then_some(Self { time, cpu, pid, tid, target, body })
+        is_wanted.then_some(Self { time, cpu, pid, tid, target, group, body })
     }
 }
 
@@ -212,7 +290,7 @@ impl<'a> Fields<'a> {
         let cause = match source {
             Source::Clock(period) => Cause::Clock(period),
             Source::Breakpoint => Cause::Breakpoint,
-            Source::Births => return None,
+            Source::Count(_) | Source::Births => return None,
             Source::Counter(event, period) => {
                 Cause::Overflow { event, weight: period.or_else(|| self.u64())? }
             }
@@ -286,8 +364,8 @@ pub(crate) mod tests {
 
     const PID_AND_TID: u64 = 7 | 8 << 32;
 
-    pub fn clock(_: u64) -> Option<(TargetId, Source)> {
-        Some((TargetId(0), Source::Clock(1000)))
+    pub fn clock(_: u64) -> Option<Origin> {
+        Some(Origin { target: TargetId(0), group: GroupId(0), source: Source::Clock(1000) })
     }
 
     fn record(kind: u32, misc: u32, words: &[u64]) -> Vec<u8> {
@@ -300,7 +378,7 @@ pub(crate) mod tests {
         record(abi::PERF_RECORD_SWITCH, 0, &[PID_AND_TID, time, 1])
     }
 
-    fn sample_record() -> Vec<u8> {
+    pub fn sample_record() -> Vec<u8> {
         let chain = [2, abi::PERF_CONTEXT_KERNEL, 0xffff_8000_0000_1234];
         let registers: Vec<u64> = (100..).take(SAMPLED_COUNT).collect();
         let stack = [24, 0xaa, 0xbb, 0xcc, 16];
@@ -325,7 +403,7 @@ pub(crate) mod tests {
     fn a_counters_sample_weighs_its_own_period_or_the_fixed_one() {
         let cause = |words: &[u64], period| {
             let bytes = record(abi::PERF_RECORD_SAMPLE, 0, words);
-            let source = |_| Some((TargetId(0), Source::Counter(3, period)));
+            let source = |id| Some(Origin { source: Source::Counter(3, period), ..clock(id)? });
             match Record::parse(&bytes, 0, source).unwrap().body {
                 Body::Sample(sample) => sample.cause,
                 other => panic!("{other:?}"),

@@ -1,8 +1,8 @@
 //! Reading rings that no kernel wrote, for benchmarks and fuzzing.
 
 use crate::order::{Unread, read_in_order};
-use crate::record::Source;
-use crate::{Record, TargetId};
+use crate::record::{Origin, Source};
+use crate::{GroupId, Record, TargetId};
 
 /// Visits all records of the `rings` in time order. The low half of an event's id is its target's
 /// number. The high half is 0 for a clock with this period, and 1 to 4 for the other kinds of
@@ -17,7 +17,10 @@ pub fn replay(rings: &[&[u8]], period_nanos: u64, mut visit: impl FnMut(Record))
         Source::Breakpoint,
         Source::Births,
     ];
-    let source_of = |id: u64| Some((TargetId(id as u32), *sources.get((id >> 32) as usize)?));
+    let source_of = |id: u64| {
+        let source = *sources.get((id >> 32) as usize)?;
+        Some(Origin { target: TargetId(id as u32), group: GroupId(id as u32), source })
+    };
     read_in_order(&mut unread, &due, &mut Vec::new(), |ring, bytes| {
         Record::parse(bytes, ring as u32, source_of).into_iter().for_each(&mut visit);
     });

@@ -19,10 +19,12 @@ pub(crate) struct Rings {
     pub plan: RingPlan,
     /// One ring for each CPU.
     pub samples: Vec<Ring>,
-    /// Small rings that wake the reader at each new thread, so that it is counted from its start.
+    /// Small rings that wake the collector at each new thread, so that it is counted from its start.
     pub births: Vec<Ring>,
     /// `ulimit -l` is too small to hold the rings, and the job has less to lock because of them.
     pub takes_from_job: bool,
+    /// Any further ring would leave the job less to lock.
+    pub share_the_jobs_account: bool,
 }
 
 /// Returns `None` when rings of this size exceed what may still be locked.
@@ -59,12 +61,16 @@ impl Rings {
             if let Some(rings) = Self::of_plan(machine, plan, wants_births)?
                 && account::own_charge() == before + bytes
             {
-                return Ok(rings);
+                return Ok(Self { share_the_jobs_account: true, ..rings });
             }
         }
         for plan in RingPlan::candidates(machine, rate) {
             if let Some(rings) = Self::of_plan(machine, plan, wants_births)? {
-                return Ok(Self { takes_from_job, ..rings });
+                return Ok(Self {
+                    takes_from_job,
+                    share_the_jobs_account: takes_from_job,
+                    ..rings
+                });
             }
         }
         Err(Error::LockedMemory)
@@ -80,6 +86,13 @@ impl Rings {
         };
         let births =
             if wants_births { map_on_each_cpu(machine, machine.page_size, 1)? } else { None };
-        Ok(Some(Self { plan, samples, births: births.unwrap_or_default(), takes_from_job: false }))
+        let births = births.unwrap_or_default();
+        Ok(Some(Self {
+            plan,
+            samples,
+            births,
+            takes_from_job: false,
+            share_the_jobs_account: false,
+        }))
     }
 }

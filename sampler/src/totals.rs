@@ -22,7 +22,11 @@ pub(crate) fn read_across_cpus<'a>(mut events: impl Iterator<Item = &'a Event>) 
 
 /// The events of one thread alone. They can still be read after it has ended.
 #[derive(Debug)]
-pub struct ThreadCounts(Vec<Event>);
+pub struct ThreadCounts {
+    events: Vec<Event>,
+    /// `None` while it depends on whether the thread has called `exec`.
+    is_on: Option<bool>,
+}
 
 impl ThreadCounts {
     pub(crate) fn open(plan: &CounterPlan, tid: i32, start: Start) -> io::Result<Self> {
@@ -30,16 +34,19 @@ impl ThreadCounts {
             let is_pinned = plan.is_pinned && !event.encoding.is_software();
             Event::of_thread(&event.encoding, is_pinned, tid, start)
         });
-        events.collect::<io::Result<_>>().map(Self)
+        let is_on = (start != Start::AtExec).then_some(start == Start::Now);
+        Ok(Self { events: events.collect::<io::Result<_>>()?, is_on })
     }
 
     /// Each event's number and its count so far.
     pub fn read(&self) -> impl Iterator<Item = (u32, Reading)> {
-        (0..).zip(&self.0).filter_map(|(number, event)| Some((number, event.read()?)))
+        (0..).zip(&self.events).filter_map(|(number, event)| Some((number, event.read()?)))
     }
 
     /// Starts or stops all the events.
-    pub fn switch(&self, is_on: bool) {
-        self.0.iter().for_each(|event| event.switch(is_on));
+    pub fn switch(&mut self, is_on: bool) {
+        if self.is_on.replace(is_on) != Some(is_on) {
+            self.events.iter().for_each(|event| event.switch(is_on));
+        }
     }
 }

@@ -34,7 +34,12 @@ impl Clock {
     /// The time on the monotonic clock that stamps the records.
     pub fn now(&self) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
-        (now.as_nanos() as u64).wrapping_add_signed(-self.namespace_offset)
+        self.of_records(now)
+    }
+
+    /// Converts from this process's monotonic clock to the one that stamps the records.
+    pub fn of_records(&self, time: Duration) -> u64 {
+        (time.as_nanos() as u64).wrapping_add_signed(-self.namespace_offset)
     }
 
     pub fn to_unix(&self, time: u64) -> u64 {

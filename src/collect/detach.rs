@@ -4,10 +4,23 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
-use nix::unistd::{Pid, setsid};
+use nix::unistd::{Pid, SysconfVar, setsid, sysconf};
 
 use crate::link::{Listener, close_where};
+
+/// Descriptors for images, sockets and the journal.
+const USUAL_DESCRIPTORS: u64 = 1024;
+
+/// Grows the table of descriptors to what a rank on each CPU can need. Once a process has threads, each
+/// growth waits for all CPUs to pass through the scheduler, and no ring is drained meanwhile.
+fn reserve_descriptors() -> Option<()> {
+    let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok()?? as u64;
+    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    let highest = (2 * cpus * cpus + USUAL_DESCRIPTORS).min(limit).checked_sub(1)?;
+    rustix::io::fcntl_dupfd_cloexec(io::stdin(), highest.try_into().ok()?).ok().map(drop)
+}
 
 /// Must run before anything is opened. Returns the listener, which comes as standard input.
 pub fn detach() -> io::Result<Listener> {
@@ -17,6 +30,7 @@ pub fn detach() -> io::Result<Listener> {
     // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
     close_where(|descriptor| descriptor > 2);
     hpcrun_sampler::raise_descriptor_limit();
+    reserve_descriptors();
     // On one rank's cores, the collector would slow that rank alone.
     let mut everywhere = CpuSet::new();
     (0..CpuSet::count()).try_for_each(|cpu| everywhere.set(cpu))?;

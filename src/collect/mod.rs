@@ -8,10 +8,13 @@
 //! - `aggregator` sums the samples by thread and call path until the next flush.
 //! - `output` encodes and writes each flush on other threads, so the thread that drains the rings
 //!   never waits for a disk.
+//! - `coverage` keeps each thread's events on the CPUs that it uses.
 //! - `recorder` drives these, and `ranks` talks to the ranks' wrappers.
 
 mod aggregator;
+mod breakpoints;
 mod clock;
+mod coverage;
 mod detach;
 mod easing;
 mod host;
@@ -38,8 +41,7 @@ use crate::link::{Listener, RunSettings, host_name};
 use crate::model::Cpu;
 use crate::store::{HostRecord, Log};
 
-/// Samples must reach the journal within a second, and a truncated stack can wait one extra flush
-/// for its callers.
+/// Samples must reach the journal within a second, and a postponed one can wait one extra flush.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(400);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
@@ -141,6 +143,7 @@ impl Collector {
                 (Event::Arrived(slot, rank), Ok(recorder)) => {
                     let followed = recorder.follow(slot, &rank, &self.clock);
                     self.ranks.welcome(slot, followed.err().map(|error| error.to_string()));
+                    recorder.keep_draining(&self.clock);
                     has_new_rank = true;
                 }
                 (Event::Arrived(slot, _), Err(refusal)) => {

@@ -33,15 +33,25 @@ pub struct MappedCode {
     pub time: u64,
 }
 
+/// Which threads of a process get a breakpoint.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Scope {
+    /// A library imports the function, but may never call it. mpi4py imports all of MPI.
+    MainThread,
+    AllThreads,
+}
+
 /// The state of the search in one process.
 #[derive(Clone, Default)]
 pub struct PcontrolSearch {
     /// The mappings whose symbols have not been examined yet, oldest first.
     unread: VecDeque<MappedCode>,
-    is_wanted: bool,
+    /// The scope that the breakpoints should have, and since when.
+    wanted: Option<(Scope, u64)>,
     /// The addresses of the function's entry points in the process.
     pub entries: Vec<u64>,
-    is_set: bool,
+    /// The scope that they have been given.
+    pub watched: Option<Scope>,
 }
 
 pub struct Pcontrol {
@@ -70,6 +80,17 @@ impl PcontrolSearch {
     pub fn has_unread(&self) -> bool {
         !self.unread.is_empty()
     }
+
+    /// The function has been called at `time`, so any thread may call it next.
+    pub fn note_call(&mut self, time: u64) {
+        self.want(Scope::AllThreads, time);
+    }
+
+    fn want(&mut self, scope: Scope, time: u64) {
+        if self.wanted.is_none_or(|(wanted, _)| wanted < scope) {
+            self.wanted = Some((scope, time));
+        }
+    }
 }
 
 impl Pcontrol {
@@ -87,29 +108,38 @@ impl Pcontrol {
             let elf = elf.clone();
             self.indexer.start(move || Symbols::read(&elf))
         });
-        if !search.is_set && (code.is_mpi || symbols.get().is_none_or(Symbols::are_relevant)) {
+        if search.watched.is_none()
+            && (code.is_mpi || symbols.get().is_none_or(Symbols::are_relevant))
+        {
             search.unread.push_back(code);
         }
     }
 
-    /// Examines the mappings whose symbols have been read. If the breakpoints are now due, returns
-    /// the time of the mapping that made them so. Each breakpoint slows a virtual machine's context
-    /// switches, so a program that does not call the function gets none, unless `is_needed`.
+    /// Examines the mappings whose symbols have been read. If breakpoints are now due, returns since
+    /// when. Each breakpoint slows a virtual machine's context switches, so a program that does not
+    /// import the function gets none, unless `is_needed`.
     pub fn catch_up(&self, search: &mut PcontrolSearch, is_needed: bool) -> Option<u64> {
-        while let Some(symbols) = self.symbols.get(&search.unread.front()?.image)?.get() {
+        let mut found_at = 0;
+        let read = |code: &MappedCode| self.symbols.get(&code.image)?.get();
+        while let Some(symbols) = search.unread.front().and_then(read) {
             let MappedCode { addresses, bias, is_mpi, time, .. } = search.unread.pop_front()?;
-            search.is_wanted |= symbols.calls_it && !is_mpi || is_needed;
+            if is_needed || symbols.calls_it && symbols.is_program {
+                search.want(Scope::AllThreads, time);
+            } else if symbols.calls_it && !is_mpi {
+                search.want(Scope::MainThread, time);
+            }
             // Only MPI's own entry gets a breakpoint. A tool's wrapper is called first, but passes
             // the call on to it.
             if search.entries.is_empty() && (is_mpi || symbols.is_program) {
                 let placed = symbols.entries.iter().map(|own| own.0.wrapping_add(bias));
                 search.entries.extend(placed.filter(|at| addresses.contains(at)));
+                found_at = time;
             }
-            if search.is_wanted && !search.entries.is_empty() {
-                (search.is_set, search.unread) = (true, VecDeque::new());
-                return Some(time);
+            if search.wanted.is_some() && !search.entries.is_empty() {
+                search.unread = VecDeque::new();
             }
         }
-        None
+        let (scope, wanted_at) = search.wanted.filter(|_| !search.entries.is_empty())?;
+        (search.watched.replace(scope) != Some(scope)).then_some(wanted_at.max(found_at))
     }
 }

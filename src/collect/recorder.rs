@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 use hpcrun_sampler::{
     CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
 };
-use hpcrun_unwinder::ReadPace;
-use nix::sched::sched_getaffinity;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::Pid;
 use rustc_hash::FxHashSet;
 
 use super::aggregator::Aggregator;
+use super::breakpoints::Breakpoints;
 use super::clock::Clock;
+use super::coverage::{self, Coverage};
 use super::easing::Easing;
 use super::output::Flush;
 use super::ranks::Slot;
@@ -30,9 +29,13 @@ use crate::store::Measure;
 /// The pause between drains while code is being mapped. It is short, so that files are opened
 /// before they can be deleted, and breakpoints are set before `MPI_Init` returns.
 pub const STARTING_PAUSE: Duration = Duration::from_millis(4);
-/// The pauses between drains while truncated stacks wait for their callers to be read.
-const STEADY_PAUSE: Duration = Duration::from_millis(20);
-const HURRIED_PAUSE: Duration = Duration::from_millis(2);
+/// Each kind of change to the events gets this long between two drains.
+const CHANGING_TIME: Duration = Duration::from_millis(3);
+/// While ranks or threads are being followed one after another, the rings are drained this often, in
+/// nanoseconds.
+const FOLLOWING_NANOS: u64 = 10_000_000;
+/// A sample is held for at most this many nanoseconds past a flush, if its thread does not run again.
+const LONGEST_HOLD: u64 = 50_000_000;
 /// Each part of a drain that walks stacks gets this long. All parts together take less time than a
 /// ring needs to fill.
 const WALKING_TIME: Duration = Duration::from_millis(15);
@@ -46,15 +49,16 @@ const ATTACH_PASSES: u32 = 4;
 /// New threads wake the collector at most this many times between flushes. Further ones wait for
 /// the timer.
 const NEW_THREAD_WAKE_UPS: u32 = 200;
-/// A breakpoint that is set this many nanoseconds after its library was mapped may miss a call,
-/// since the quickest `MPI_Init` takes about as long.
-const LATE_BREAKPOINT: u64 = 50_000_000;
 
 pub struct Recorder {
     sampler: Sampler,
     cpu_source: CpuSource,
     off_cpu: OffCpuSampler,
     counters: CounterSource,
+    coverage: Coverage,
+    breakpoints: Breakpoints,
+    /// When the latest drain began, on the records' clock. All earlier records have been handled.
+    drained_until: u64,
     warnings: Vec<String>,
     /// The warnings that are in the journal already. Each is written once.
     written_warnings: FxHashSet<String>,
@@ -75,8 +79,11 @@ impl Recorder {
             sampler.forgo_easing();
         }
         let aggregator = Aggregator::new(sampler.period_nanos(), clock.unix_now());
-        let cpu_source = CpuSource::new(aggregator, MeasurementWindow::new(measure));
+        let cpu_source = CpuSource::new(aggregator, MeasurementWindow::new(measure))?;
         Ok(Self {
+            coverage: Coverage::new(sampler.cpus()),
+            breakpoints: Breakpoints::default(),
+            drained_until: clock.now(),
             sampler,
             cpu_source,
             off_cpu: OffCpuSampler::default(),
@@ -119,7 +126,8 @@ impl Recorder {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.sampler.wakers(self.new_thread_wake_ups < NEW_THREAD_WAKE_UPS)
+        let rings = self.sampler.wakers(self.new_thread_wake_ups < NEW_THREAD_WAKE_UPS);
+        rings.chain([self.cpu_source.outer.waker()])
     }
 
     pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
@@ -131,7 +139,19 @@ impl Recorder {
             self.cpu_source.privileged.note(name, reason);
         }
         let expected = rank.local_size.unwrap_or(1) as usize;
-        self.follow_thread(slot, rank, rank.pid, Start::AtExec, expected).map(drop)
+        self.follow_thread(slot, rank, rank.pid, Start::AtExec, expected)?;
+        // The rank is still held, so its first sample can be read.
+        while self.cpu_source.outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME) {
+            self.keep_draining(clock);
+        }
+        Ok(())
+    }
+
+    /// For work that takes long in all: call this between its steps.
+    pub fn keep_draining(&mut self, clock: &Clock) {
+        if clock.now() > self.drained_until + FOLLOWING_NANOS {
+            self.drain(clock);
+        }
     }
 
     /// `expected` is how many threads on this host will need events of their own.
@@ -144,21 +164,21 @@ impl Recorder {
         expected: usize,
     ) -> Result<TargetId, Error> {
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        let cpus = self.sampler.cpus().len();
-        let coverage =
-            |clocks| cpu_coverage(clocks, expected, self.sampler.plan().descriptors(cpus), limit);
-        let bound = match coverage(cpus) {
-            CpuCoverage::All => None,
-            CpuCoverage::Bound => sched_getaffinity(Pid::from_raw(tid)).ok(),
+        let (online, allowed) = (self.coverage.online(), self.coverage.allowed(tid));
+        let is_affordable = |cpus, clocks| {
+            cpu_coverage(clocks * cpus, expected, self.sampler.plan().descriptors(cpus), limit)
+                == CpuCoverage::All
         };
-        let on_cpu = |cpu| bound.is_none_or(|bound| bound.is_set(cpu as usize).unwrap_or(true));
-        if coverage(2 * self.sampler.cpus().iter().filter(|&&cpu| on_cpu(cpu)).count())
-            != CpuCoverage::All
-        {
+        let is_bound = coverage::is_worth_binding(online.len(), allowed.len())
+            || !is_affordable(online.len(), 1);
+        let cpus = if is_bound { allowed } else { online.clone() };
+        if !is_affordable(cpus.len(), 2) {
             self.sampler.forgo_easing();
         }
         let counts = self.cpu_source.window.mode(slot).is_measuring;
-        let (target, own) = self.sampler.follow(tid, start, counts, on_cpu)?;
+        let (target, own) = self.sampler.follow(tid, start, counts, &cpus)?;
+        self.coverage.follow(&mut self.cpu_source.tasks, target, cpus, rank.is_attached);
+        self.cpu_source.outer.demand.has_changed = true;
         self.counters.follow(tid, own);
         self.cpu_source.targets.insert(target, (slot, rank.key.clone()));
         Ok(target)
@@ -167,9 +187,7 @@ impl Recorder {
     fn attach(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
         let (pid, mut seen) = (rank.pid, FxHashSet::default());
         for _ in 0..ATTACH_PASSES {
-            let listed = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
-            let tids = listed.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-            let new: Vec<i32> = tids.filter(|tid| seen.insert(*tid)).collect();
+            let new: Vec<_> = coverage::threads_of(pid).filter(|tid| seen.insert(*tid)).collect();
             for tid in new {
                 let target = match self.follow_thread(slot, rank, tid, Start::Now, seen.len()) {
                     Err(Error::NoSuchProcess(_)) => continue,
@@ -178,6 +196,7 @@ impl Recorder {
                 let now = clock.unix_now();
                 // If the thread is running, its first record corrects this state.
                 self.cpu_source.start_thread(pid, tid, target, None, State::Blocked, now);
+                self.keep_draining(clock);
             }
         }
         self.cpu_source.catch_up_on_maps(pid, clock);
@@ -186,91 +205,71 @@ impl Recorder {
 
     /// Handles the records in the rings. Returns how soon the next drain is due.
     pub fn drain(&mut self, clock: &Clock) -> Duration {
-        let drain_start = clock.unix_now();
-        let cpu_source = &mut self.cpu_source;
-        cpu_source.images.start_drain();
+        let (cpu_source, drain_start) = (&mut self.cpu_source, clock.now());
+        cpu_source.start_drain(std::mem::replace(&mut self.drained_until, drain_start));
         cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         cpu_source.retry_backlog(0);
         cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.sampler.drain(|record| cpu_source.handle(record, clock));
-        self.new_thread_wake_ups += u32::from(!cpu_source.tasks.new_threads.is_empty());
-        self.counters.open_for_new_threads(&mut cpu_source.tasks, &self.sampler);
-        cpu_source.advance_window(drain_start);
-        let is_reading_symbols = self.update_events(clock);
-        let CpuSource { tasks: Tasks { processes, threads, .. }, truncated, unwinder, .. } =
-            &mut self.cpu_source;
-        unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        let pace = truncated.read(
-            unwinder,
-            |pid| processes.get(&pid).filter(|process| process.is_alive()).map(|p| p.for_walk()),
-            |tid| threads.get(&tid).is_some_and(|thread| thread.time.is_running()),
-        );
-        unwinder.set_deadline(Instant::now() + WALKING_TIME);
+        cpu_source.advance_window(clock.to_unix(drain_start));
+        let is_changing = self.update_events(clock);
+        self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
-        let for_stacks = match pace {
-            ReadPace::Idle => Duration::MAX,
-            ReadPace::Steady => STEADY_PAUSE,
-            ReadPace::Hurried => HURRIED_PAUSE,
-        };
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
-            || is_reading_symbols
+            || is_changing
             || self.cpu_source.backlog.can_progress();
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
         let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
-        for_stacks.min(until_due).min(if has_work { STARTING_PAUSE } else { Duration::MAX })
+        match until_due.min(self.sampler.longest_pause()) {
+            _ if self.sampler.has_changes() => Duration::ZERO,
+            until_due if has_work => until_due.min(STARTING_PAUSE),
+            until_due => until_due,
+        }
     }
 
     /// The drain after the job has ended.
     pub fn drain_last(&mut self, clock: &Clock) {
         self.drain(clock);
         self.cpu_source.unwinder.set_deadline(Instant::now() + LAST_WALKING_TIME);
+        self.cpu_source.release_all(u64::MAX, self.drained_until, clock);
         while self.cpu_source.backlog.can_progress() && !self.cpu_source.unwinder.is_late() {
-            std::thread::sleep(HURRIED_PAUSE);
+            std::thread::sleep(STARTING_PAUSE);
             self.cpu_source.retry_backlog(0);
         }
     }
 
-    /// Sets the `MPI_Pcontrol` breakpoints that are due, and starts or stops the counters if a
-    /// rank's mode has changed. Returns whether some process's symbols are still being read.
+    /// Brings the events, the readers, the breakpoints and the counters in line with what the drain
+    /// has shown, as far as there is time. Returns whether more of that is due soon.
     fn update_events(&mut self, clock: &Clock) -> bool {
-        let CpuSource { tasks, pcontrol, window, .. } = &mut self.cpu_source;
-        let (mut due, mut is_reading) = (Vec::new(), false);
-        for (&pid, process) in tasks.processes.iter_mut().filter(|(_, p)| p.pcontrol.has_unread()) {
-            let since = pcontrol.catch_up(&mut process.pcontrol, window.starts_paused);
-            due.extend(since.map(|since| (pid, since)));
-            is_reading |= process.pcontrol.has_unread();
-        }
-        for (pid, since) in due {
-            let Tasks { processes, threads, .. } = &self.cpu_source.tasks;
-            let entries =
-                processes.get(&pid).into_iter().flat_map(|process| &process.pcontrol.entries);
-            let own =
-                threads.values().map(|thread| &thread.record).filter(|thread| thread.pid == pid);
-            let mut wanted =
-                entries.flat_map(|&entry| own.clone().map(move |thread| (thread, entry)));
-            let set = wanted.try_for_each(|(thread, entry)| {
-                self.sampler.watch(TargetId(thread.target), thread.tid, entry)
-            });
-            if let Err(error) = set {
-                self.warnings.push(format!("the whole run was measured, since {error}"));
-                self.cpu_source.window.starts_paused = false;
-                self.cpu_source.switch_modes(clock.unix_now());
-            } else if clock.unix_now().saturating_sub(since) > LATE_BREAKPOINT {
-                self.warnings.push(
-                    "MPI_Pcontrol was watched late, so a call right after MPI_Init may have been \
-                     missed. --start-paused needs no such call."
-                        .into(),
-                );
+        let Self { sampler, cpu_source: source, coverage, .. } = self;
+        let deadline = || Instant::now() + CHANGING_TIME;
+        let is_moving =
+            coverage.check(&mut coverage::Context { sampler, source, clock }, deadline());
+        source.outer.publish(&mut source.tasks);
+        let is_directing = source.outer.direct(sampler, deadline());
+        self.new_thread_wake_ups += u32::from(!source.tasks.new_threads.is_empty());
+        self.counters.open_for_new_threads(&mut source.tasks, sampler);
+        let is_reading = self.breakpoints.update(source, coverage.new_groups.drain(..), sampler);
+        if std::mem::take(&mut source.has_switched_mode) {
+            self.counters.switch(&source.tasks);
+            for (&target, &(slot, _)) in &source.targets {
+                sampler.set_counting(target, source.window.mode(slot).is_measuring);
             }
         }
-        if std::mem::take(&mut self.cpu_source.has_switched_mode) {
-            self.counters.switch(&self.cpu_source.tasks);
-            for (&target, &(slot, _)) in &self.cpu_source.targets {
-                self.sampler.set_counting(target, self.cpu_source.window.mode(slot).is_measuring);
-            }
+        if let Err(error) = sampler.make_changes(deadline()) {
+            self.warnings.push(format!("the whole run was measured, since {error}"));
+            self.breakpoints = Breakpoints::default();
+            source.window.starts_paused = false;
+            source.switch_modes(clock.unix_now());
+        } else if !sampler.has_changes() && self.breakpoints.were_late(clock.unix_now()) {
+            self.warnings.push(
+                "MPI_Pcontrol was watched late, so a call right after MPI_Init may have been \
+                 missed. --start-paused needs no such call."
+                    .into(),
+            );
         }
-        is_reading
+        is_moving || is_directing || is_reading || source.has_switched_mode
     }
 
     /// The threads whose wrappers have to say where they sleep.
@@ -312,21 +311,24 @@ impl Recorder {
     pub fn fill(&mut self, flush: &mut Flush, clock: &Clock, share: f64, last: bool) {
         self.cpu_source.aggregator.timeline.share = share;
         self.cpu_source.aggregator.paths.share = share;
+        self.cpu_source.release_all(
+            clock.unix_now().saturating_sub(LONGEST_HOLD),
+            self.drained_until,
+            clock,
+        );
         let oldest = clock.unix_now().saturating_sub(LONGEST_POSTPONEMENT);
         self.cpu_source.retry_backlog(if last { u64::MAX } else { oldest });
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
-        cpu_source.truncated.settle(last, |pending, frames, ending| {
-            frames.iter().for_each(|frame| cpu_source.images.mark_sampled(frame.image));
-            cpu_source.aggregator.add(&pending, frames, ending);
-        });
         cpu_source.tasks.fill(batch, &mut cpu_source.aggregator, clock, last);
+        cpu_source.outer.retain(&cpu_source.tasks);
         cpu_source.aggregator.fill(batch);
         let living = cpu_source.tasks.threads.values().map(|thread| thread.record.id);
         cpu_source.aggregator.retain_threads(living);
         self.counters.fill(batch, &self.sampler, &cpu_source.tasks, last);
         batch.host.samples_kernel = self.sampler.samples_kernel();
+        batch.host.has_largest_rings = self.sampler.has_largest_rings();
         batch.host.has_inner_launcher = cpu_source.inner_launcher.is_some();
         batch.host.lost_samples = cpu_source.losses.samples;
         batch.host.throttled_samples = cpu_source.losses.throttled as u64;
@@ -343,11 +345,16 @@ impl Recorder {
                  `hpcrun-rs {launcher} ... ./app` or `{launcher} ... hpcrun-rs ./app`."
             ));
         }
+        if self.coverage.lacks_descriptors {
+            self.warnings.push(
+                "some threads moved to CPUs where there were too few file descriptors to sample them. \
+                 Raise `ulimit -Hn`, or have the launcher bind the ranks."
+                    .into(),
+            );
+        }
         let is_new = |warning: &String| self.written_warnings.insert(warning.clone());
         batch.warnings.extend(self.warnings.drain(..).filter(is_new));
-        let spaces = cpu_source.tasks.processes.values().map(|process| &process.space);
-        let mapped = spaces.chain(cpu_source.backlog.spaces()).flat_map(|space| space.images());
-        cpu_source.images.close_unused(&mut cpu_source.unwinder, mapped);
+        cpu_source.close_unused_images();
         if last && cpu_source.tasks.threads_made == COUNT_LIMIT {
             batch.warnings.push(format!(
                 "threads after a host's first {COUNT_LIMIT} are not in the profile."

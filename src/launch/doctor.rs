@@ -18,8 +18,7 @@ use super::process::program::{self, Search};
 use super::process::signals::Signals;
 
 const TRIAL_SAMPLES: u64 = 10;
-/// With a smaller copy of the stack in each sample, many production codes need live reads for their
-/// outer frames.
+/// Most stacks fit into a copy of this size, and a ring for it outlasts a busy moment.
 const ENOUGH_STACK_BYTES: u32 = 16 << 10;
 const ENOUGH_DISK_BYTES: u64 = 100 << 20;
 
@@ -65,7 +64,7 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
     let paranoid = machine.paranoid;
     let cpus = machine.cpus.len();
     let mut sampler = Sampler::new(machine, frequency, CounterPlan::default())?;
-    sampler.follow(0, Start::Now, true, |_| true)?;
+    sampler.follow(0, Start::Now, true, &sampler.cpus().iter().copied().collect())?;
     let cpu_time =
         || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::MAX, Duration::from);
     let until =
@@ -83,22 +82,11 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
         ),
         _ => (Verdict::Fine, format!("{scope} can be sampled (perf_event_paranoid is {paranoid})")),
     };
-    let window =
-        format!("each sample copies {} KB of stack", sampler.stack_window().div_ceil(1024));
-    let memory = if sampler.takes_from_job() {
-        let finding = format!(
-            "{window}, the rest is read late, and a job that uses io_uring can fail for lack of \
-             locked memory. Raise `ulimit -l`."
-        );
-        (Verdict::Limited, finding)
-    } else if sampler.stack_window() >= ENOUGH_STACK_BYTES {
-        (Verdict::Fine, window)
-    } else {
-        (
-            Verdict::Limited,
-            format!("{window}, and the rest is read late. Raise `ulimit -l` for more."),
-        )
-    };
+    let memory = locked_memory(
+        sampler.stack_window(),
+        sampler.has_largest_rings(),
+        sampler.takes_from_job(),
+    );
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
     let descriptors = match cpu_coverage(cpus, cpus, 0, limit) {
         CpuCoverage::All => {
@@ -116,6 +104,21 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
         check("locked memory", memory),
         check("descriptors", descriptors),
     ])
+}
+
+fn locked_memory(window: u32, has_largest_rings: bool, takes_from_job: bool) -> (Verdict, String) {
+    let copied = format!("each sample copies {} KB of stack", window.div_ceil(1024));
+    let finding = match window < ENOUGH_STACK_BYTES {
+        _ if takes_from_job => format!(
+            "{copied}, and a job that uses io_uring can fail for lack of locked memory. Raise `ulimit -l`."
+        ),
+        true if !has_largest_rings => {
+            format!("{copied}, and a larger stack costs a second read. Raise `ulimit -l` for more.")
+        }
+        true => return (Verdict::Fine, format!("{copied}, the most for this host at this rate")),
+        false => return (Verdict::Fine, copied),
+    };
+    (Verdict::Limited, finding)
 }
 
 fn counters() -> (Verdict, String) {
@@ -204,5 +207,19 @@ fn output_directory(output: &Path) -> (Verdict, String) {
             Verdict::Limited,
             format!("{finding}. Free some space, or choose another directory with -o."),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn more_locked_memory_is_asked_for_only_where_it_would_be_used() {
+        let asks = |window, is_largest| {
+            super::locked_memory(window, is_largest, false).1.contains("ulimit")
+        };
+        assert_eq!(
+            [asks(5000, false), asks(10_700, true), asks(40_000, false)],
+            [true, false, false]
+        );
     }
 }

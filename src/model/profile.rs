@@ -53,6 +53,8 @@ pub struct Host {
     pub cpu: Cpu,
     /// The ranks' variables that steer OpenMP and binding, each with all of its values.
     pub settings: BTreeSet<(String, String)>,
+    /// A higher `ulimit -l` would have left the buffers for samples as they were.
+    pub has_largest_rings: bool,
     pub lost_samples: u64,
     pub throttled_samples: u64,
     /// How far its times may be off the job's axis. `None` if nothing bounds that.

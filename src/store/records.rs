@@ -60,6 +60,8 @@ pub struct HostRecord {
     /// When the rate was eased, and the nanoseconds of a sample since.
     pub eased: Option<(u64, u64)>,
     pub samples_kernel: bool,
+    /// A higher `ulimit -l` would have left the rings as they were.
+    pub has_largest_rings: bool,
     pub has_inner_launcher: bool,
     /// The physical cores that the job may use.
     pub cores: u32,

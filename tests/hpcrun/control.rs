@@ -51,6 +51,22 @@ fn pcontrol_is_seen_from_fortran() {
 }
 
 #[test]
+fn a_library_that_calls_pcontrol_is_obeyed_and_one_that_only_imports_it_costs_one_breakpoint() {
+    let sandbox = Sandbox::alone(
+        "mpicc.openmpi -O2 -g -shared -fPIC src/control.c -o libcontrol.so
+        gcc ./libcontrol.so -o control
+        mpicc.openmpi -O2 -pthread src/breakpoints.c -Wl,--no-as-needed ./libcontrol.so -o breakpoints",
+    );
+    let (_, profile) = sandbox.record("mpiexec.openmpi -n 1 ./control");
+    let parts = ["before", "wanted", "second_phase", "after"];
+    assert_eq!(parts.map(|part| (seconds_in(&profile, "", part) / 0.3).round()), [0., 1., 1., 0.]);
+    let alone = sandbox.run("mpiexec.openmpi -n 1 ./breakpoints");
+    let (profiled, _) = sandbox.record("mpiexec.openmpi -n 1 ./breakpoints");
+    let taken = ["main", "old", "new"].map(|thread| alone.truth(thread) - profiled.truth(thread));
+    assert_eq!(taken, [1., 0., 0.]);
+}
+
+#[test]
 fn a_window_is_measured_and_the_program_runs_on() {
     let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
     let (ran, profile) = sandbox.record("--delay 300ms --duration 0.4s ./shares 1");

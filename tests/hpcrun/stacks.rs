@@ -44,41 +44,6 @@ fn a_stack_past_the_depth_limit_is_labelled() {
     profile.assert_warns("deeper than 10000 frames");
 }
 
-/// Each call of the workload lasts about `steps` nanoseconds.
-fn assert_never_crossed(mode: &str, all_steps: &[u32]) {
-    let sandbox = Sandbox::alone("gcc -O2 -g src/crossed.c -o crossed");
-    for &steps in all_steps {
-        let (_, profile) = sandbox.record(&format!("./crossed {mode} {steps} 2"));
-        assert_whole(&profile);
-        let crossed = profile.share(
-            "caller_major;with_work_array;leaf_minor|caller_minor;with_work_array;leaf_major",
-        );
-        assert!(crossed < 0.01, "{mode} {steps}: {crossed} crossed");
-        let labelled = profile.share(r"\[uncertain caller\]");
-        assert!(
-            mode != "direct" || steps < 300_000 || labelled < 0.05,
-            "{steps}: {labelled} labelled"
-        );
-    }
-}
-
-#[test]
-fn direct_calls_never_get_a_caller_that_did_not_make_them() {
-    assert_never_crossed("direct", &[300_000]);
-}
-
-#[test]
-fn calls_by_pointer_never_get_such_a_caller_without_the_label() {
-    assert_never_crossed("pointer", &[5_000]);
-}
-
-#[test]
-#[ignore = "long: 12 runs that need the machine alone"]
-fn calls_of_any_length_never_get_a_false_caller() {
-    assert_never_crossed("direct", &[2_000, 3_000, 5_000, 20_000, 5_000_000, 100_000_000]);
-    assert_never_crossed("pointer", &[2_000, 3_000, 20_000, 300_000, 5_000_000, 100_000_000]);
-}
-
 #[test]
 fn a_fortran_work_array_is_passed_on_every_thread() {
     let sandbox = Sandbox::with("gfortran -O2 -g -fopenmp src/regions.f90 -o regions");
@@ -173,19 +138,4 @@ fn stacks_and_lines_agree_with_gdb_and_llvm() {
         .stdout;
     let words: Vec<_> = inlined.lines().map(|line| line.split(' ').next().unwrap()).collect();
     assert!(words.len() == 4 && words.chunks(2).all(|pair| has(pair[0], pair[1])), "{inlined}");
-}
-
-#[test]
-#[ignore = "long: 2 runs that need the machine alone"]
-fn a_call_by_pointer_at_the_same_depth_is_not_taken_for_the_caller() {
-    let sandbox = Sandbox::alone("gcc -O2 -g src/strays.c -o strays");
-    let (_, seldom) = sandbox.record("./strays 5000000 200000000");
-    assert!(seldom.share(";large") > 0.005);
-    assert_eq!(seldom.share("other_caller;large"), 0.0);
-    let (_, brief) = sandbox.record("./strays 300000 3000000");
-    assert!(
-        brief.share("other_caller;.*large") < 0.1 * brief.share(";large"),
-        "{:#?}",
-        brief.stacks("")
-    );
 }

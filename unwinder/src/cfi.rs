@@ -5,7 +5,6 @@
 //! for.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule,
@@ -39,13 +38,12 @@ struct Entry {
 pub(crate) struct Row {
     pub start: u64,
     pub rule: Rule,
-    pub in_eh_frame: bool,
 }
 
 /// The tables, indexed here so that `.eh_frame_hdr` is not needed.
 #[derive(Debug, Default)]
 pub(crate) struct CallFrameInfo {
-    pub eh_frame: Arc<[u8]>,
+    eh_frame: Vec<u8>,
     debug_frame: Vec<u8>,
     bases: BaseAddresses,
     entries: Vec<Entry>,
@@ -60,7 +58,7 @@ impl CallFrameInfo {
             (elf.section_data(".eh_frame"), elf.section_data(".debug_frame"));
         let mut info = Self {
             damaged: eh_frame.is_err() || debug_frame.is_err(),
-            eh_frame: eh_frame.unwrap_or_default().into(),
+            eh_frame: eh_frame.unwrap_or_default(),
             debug_frame: debug_frame.unwrap_or_default(),
             bases: BaseAddresses::default()
                 .set_eh_frame(start(".eh_frame"))
@@ -180,6 +178,6 @@ impl CallFrameInfo {
                 number => rule.saved.push((number, saved)),
             }
         }
-        Ok(Row { start: row.start_address(), rule, in_eh_frame: entry.table == Table::EhFrame })
+        Ok(Row { start: row.start_address(), rule })
     }
 }

@@ -24,6 +24,6 @@ pub use symbols::{
     SourceFrame, SourceLoop, Surroundings, SymbolSource, short_name,
 };
 pub use walk::{
-    AddressSpace, Break, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, Process, ReadPace, ThreadState,
-    TruncatedStacks, Truncation, Trust, Unwinder, Walk,
+    AddressSpace, Break, Copied, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, OuterFrames, Process,
+    StackCopier, StackPieces, ThreadState, Trust, Unwinder, Walk,
 };

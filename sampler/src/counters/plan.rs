@@ -151,7 +151,8 @@ impl CounterPlan {
         own.sum::<usize>() + if self.is_sampled() { cpus } else { 0 }
     }
 
-    pub(crate) fn is_sampled(&self) -> bool {
+    /// Whether any event is sampled, and not only counted.
+    pub fn is_sampled(&self) -> bool {
         self.events.iter().any(|event| event.interval.is_some())
     }
 

@@ -158,9 +158,17 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
         summary.parts.iter().find(|(part, _)| *part == Part::Unsampled).map_or(0, |part| part.1);
     let missed = summary.lost_samples + summary.throttled_samples;
     if missed as f64 > WARNING_SHARE * samples as f64 {
+        // Larger buffers do nothing against throttling.
+        let could_grow = |host: &Host| host.lost_samples > 0 && !host.has_largest_rings;
         advice.push(format!(
-            "{} samples were lost and {} throttled, and their time is in [unsampled]. Lower -F, or raise `ulimit -l`.",
-            summary.lost_samples, summary.throttled_samples
+            "{} samples were lost and {} throttled, and their time is in [unsampled]. Lower -F{}.",
+            summary.lost_samples,
+            summary.throttled_samples,
+            if selected.profile.hosts.iter().any(could_grow) {
+                ", or raise `ulimit -l`"
+            } else {
+                ""
+            },
         ));
     } else if !selected.profile.run.is_damaged
         && !selected.profile.warnings.iter().any(|warning| warning.ends_with(FORBIDDEN_PROGRAM))

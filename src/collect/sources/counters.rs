@@ -31,7 +31,7 @@ impl CounterSource {
         for tid in std::mem::take(&mut tasks.new_threads) {
             let Some(thread) = tasks.threads.get_mut(&tid) else { continue };
             let (activity, record) = (&thread.activity, &mut thread.record);
-            if let Some(counts) = self.waiting.remove(&tid) {
+            if let Some(mut counts) = self.waiting.remove(&tid) {
                 counts.switch(activity.mode.is_measuring);
                 record.is_counted_from_start = true;
                 self.threads.insert(record.id, counts);
@@ -46,10 +46,10 @@ impl CounterSource {
     }
 
     /// Starts or stops each thread's counters to match its mode.
-    pub fn switch(&self, tasks: &Tasks) {
+    pub fn switch(&mut self, tasks: &Tasks) {
         for thread in tasks.threads.values() {
-            let counts = self.threads.get(&thread.record.id);
-            counts.inspect(|counts| counts.switch(thread.activity.mode.is_measuring));
+            let counts = self.threads.entry(thread.record.id);
+            counts.and_modify(|counts| counts.switch(thread.activity.mode.is_measuring));
         }
     }
 

@@ -109,7 +109,7 @@ impl OffCpuSampler {
     }
 
     fn sample_thread(&mut self, pid: i32, tid: i32, context: &mut Context) {
-        context.tasks.open_memory(pid);
+        context.tasks.note_sampled(pid);
         let (Some(thread), Some(process)) =
             (context.tasks.threads.get_mut(&tid), context.tasks.processes.get(&pid))
         else {

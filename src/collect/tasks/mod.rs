@@ -3,20 +3,23 @@
 mod activity;
 pub mod cpu_time;
 mod environment;
+pub mod groups;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{AddressSpace, ImageId, LiveMemory};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::activity::Activity;
 pub use self::activity::{OffCpuSample, State};
 use self::cpu_time::CpuTime;
 use self::environment::Settings;
+use self::groups::{Groups, Membership};
 use super::aggregator::Aggregator;
 use super::clock::Clock;
 use super::host::allowed_cpus;
@@ -35,6 +38,7 @@ pub struct Thread {
     pub slot: Slot,
     pub time: CpuTime,
     pub activity: Activity,
+    pub membership: Membership,
     /// The stack pointer at the thread's latest sample.
     pub stack_pointer: u64,
     /// The thread's count of page faults, and when it was read.
@@ -55,11 +59,14 @@ pub struct Process {
     /// as one.
     pub mpi_images: Vec<ImageId>,
     /// Mappings may have been missed, so `/proc` has to be asked.
-    needs_maps: bool,
+    pub needs_maps: bool,
     maps_read_at: Option<Instant>,
     slot: Slot,
-    memory: Option<File>,
+    pub memory: Option<Arc<File>>,
     has_tried_memory: bool,
+    has_read_settings: bool,
+    /// The readers have yet to be shown its mappings or its memory.
+    pub is_unpublished: bool,
     live_threads: u32,
     /// The sum of its threads' CPU time, as recorded so far.
     threads_nanos: u64,
@@ -86,6 +93,9 @@ pub struct NewThread<'a> {
 pub struct Tasks {
     pub threads: FxHashMap<i32, Thread>,
     pub processes: FxHashMap<i32, Process>,
+    pub groups: Groups,
+    /// The CPUs on which each target has run since this was last taken.
+    pub used_cpus: FxHashSet<(TargetId, u32)>,
     pub threads_made: u32,
     processes_made: u32,
     /// Ended threads whose id was reused before they could be flushed.
@@ -95,6 +105,12 @@ pub struct Tasks {
     /// The threads that have started since the counter source last took this list.
     pub new_threads: Vec<i32>,
     pub settings: Settings,
+}
+
+/// `None` if the thread is gone.
+pub fn name_of(pid: i32, tid: i32) -> Option<String> {
+    let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.trim_ascii_end()).into())
 }
 
 impl Thread {
@@ -107,7 +123,7 @@ impl Thread {
 
 impl Process {
     pub fn for_walk(&self) -> hpcrun_unwinder::Process<'_> {
-        let memory = self.memory.as_ref().map(|file| file as &dyn LiveMemory);
+        let memory = self.memory.as_deref().map(|file| file as &dyn LiveMemory);
         hpcrun_unwinder::Process { space: &self.space, memory }
     }
 
@@ -126,12 +142,18 @@ impl Process {
         is_due
     }
 
+    /// A thread of the process has run unseen. It may have mapped code, or called `exec`.
+    pub fn note_unseen_time(&mut self) {
+        (self.needs_maps, self.maps_read_at) = (true, None);
+        (self.has_tried_memory, self.has_read_settings) = (false, false);
+    }
+
     pub fn exec(&mut self) {
         self.space = AddressSpace::default();
         self.mpi_images = Vec::new();
         self.needs_maps = false;
         self.memory = None;
-        self.has_tried_memory = false;
+        (self.has_tried_memory, self.has_read_settings) = (false, false);
         self.pcontrol = PcontrolSearch::default();
         self.pruning = Pruning::default();
     }
@@ -164,6 +186,8 @@ impl Tasks {
                 slot,
                 memory: None,
                 has_tried_memory: false,
+                has_read_settings: false,
+                is_unpublished: true,
                 live_threads: 0,
                 threads_nanos: 0,
                 baseline: is_attached.then(|| cpu_time::of_process(pid)).flatten().unwrap_or(0),
@@ -174,13 +198,13 @@ impl Tasks {
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.live_threads += 1;
+        let creator =
+            parent.and_then(|(_, tid)| Some((tid, &mut self.threads.get_mut(&tid)?.membership)));
+        let membership = self.groups.inherit(target, creator, time);
         let creator = parent.and_then(|(_, parent)| self.threads.get(&parent));
         let name = match creator {
             Some(parent) => parent.record.name.clone(),
-            None => {
-                let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
-                String::from_utf8_lossy(name.trim_ascii_end()).into()
-            }
+            None => name_of(pid, tid).unwrap_or_default(),
         };
         let record = ThreadRecord {
             id: self.threads_made,
@@ -197,6 +221,7 @@ impl Tasks {
             is_attached.then(|| cpu_time::of_thread(pid, tid)).flatten().unwrap_or_default();
         let thread = Thread {
             activity: Activity::new(record.id, state, mode, time),
+            membership,
             record,
             slot,
             time: CpuTime::starting_from(ran),
@@ -237,17 +262,25 @@ impl Tasks {
         self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
     }
 
-    /// On the first call for a process, reads its settings and opens its memory. If that is
-    /// forbidden, its wrapper will be asked to open it.
+    /// Called at each sample. At a process's first, reads its settings and opens its memory.
+    pub fn note_sampled(&mut self, pid: i32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if !std::mem::replace(&mut process.has_read_settings, true) {
+            self.settings.read(pid);
+            self.open_memory(pid);
+        }
+    }
+
+    /// On the first call for a process, opens its memory. If that is forbidden, its wrapper will be
+    /// asked to open it.
     pub fn open_memory(&mut self, pid: i32) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         if !std::mem::replace(&mut process.has_tried_memory, true) {
-            self.settings.read(pid);
             match File::open(format!("/proc/{pid}/mem")) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.unreadable.push((process.slot, pid));
                 }
-                opened => process.memory = opened.ok(),
+                opened => process.memory = opened.ok().map(Arc::new),
             }
         }
     }
@@ -258,7 +291,7 @@ impl Tasks {
 
     pub fn set_memory(&mut self, pid: i32, memory: File) {
         if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.is_alive()) {
-            process.memory = Some(memory);
+            (process.memory, process.is_unpublished) = (Some(memory.into()), true);
         }
     }
 

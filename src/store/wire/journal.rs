@@ -52,6 +52,7 @@ messages! {
         14 missed_nanos: uint64,
         15 collector_cpu_nanos: uint64,
         16 collector_peak_bytes: uint64,
+        17 has_largest_rings: bool,
     }
     Eased for (u64, u64) => (
         1 time: uint64,

@@ -86,6 +86,7 @@ messages! {
         8 clock_error_nanos: optional uint64,
         9 collector_cpu_nanos: uint64,
         10 collector_peak_bytes: uint64,
+        11 has_largest_rings: bool,
     }
     Counter for model::Counter => {
         1 name: string,

@@ -86,7 +86,7 @@ impl Unwinder {
             let caller = walker.caller_among(&live, slot, word, lowest, &copy);
             live.extend(caller.map(|caller| LiveCall { slot, word, caller }));
         }
-        let frame = |address: u64| Some(self.frame(process.space.find(address)?, address));
+        let frame = |address| self.frame_at(process.space, address);
         let is_clock = |at: &Frame| {
             self.image(at.image).is_some_and(|image| {
                 image.is_clock(at.address.0, &self.indexer, &self.budget).unwrap_or_else(|| {
@@ -162,8 +162,7 @@ impl Walker<'_> {
             registers.pc = word;
             let mut step = |registers| {
                 let mut progress = Progress::new(Cursor::new(registers, false), &mut frames, false);
-                self.step(&mut progress, &mut read)
-                    .map(|()| progress.slots.first().map(|found| found.0))
+                self.step(&mut progress, &mut read).map(|()| progress.return_slot)
             };
             let (found, required) = match step(registers) {
                 Err(Stop::Root) => return live.is_empty().then_some(None),
@@ -204,7 +203,7 @@ impl Walker<'_> {
             Stop::Root => return Ending::Whole(Trust::Recovered),
             Stop::Broken(Break::BadUnwindInfo) => progress.cursor,
             Stop::Broken(reason) => return Ending::Broken(reason),
-            Stop::Missing(_) | Stop::NeedsVectorLength => return Ending::Broken(Break::StackGone),
+            Stop::Missing | Stop::NeedsVectorLength => return Ending::Broken(Break::StackGone),
         };
         let is_leaf = LINK.is_some() && stuck.interrupted;
         if stuck.registers.get(FP).is_ok() || is_leaf {

@@ -37,7 +37,7 @@ impl Walker<'_> {
         }
         let own = pair.0.address.0;
         let verdict = match (image.unwind_info(own), image.call_before(own.wrapping_add(1))) {
-            (UnwindInfo::Known { rule, .. }, _) if rule.is_signal_return => Call::Possible,
+            (UnwindInfo::Known(rule), _) if rule.is_signal_return => Call::Possible,
             (_, Some(target)) => self.reach(target, outer.bias, callee),
             (_, None) => Call::Impossible,
         };

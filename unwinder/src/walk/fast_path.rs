@@ -1,40 +1,64 @@
 //! The walk of one sample, which tries the fast path first.
 //!
-//! An *ordinary* frame has unwind information that needs only the stack pointer, the frame pointer
-//! and the return address. The fast path tracks just those. At the first frame that is not
-//! ordinary, or that lies outside the sample's copy, it gives up, and the slow path starts again
-//! from the innermost frame.
+//! The fast path follows only ordinary frames: see `fast_step`. At the first frame that is not
+//! ordinary, or whose words are missing, it gives up, and the slow path starts again from the
+//! innermost frame.
 
 use super::budget::Searches;
-use super::image::FastStep;
+use super::fast_step::{FastRegisters, FastStep};
 use super::memory::StackCopy;
 use super::outcome::{DEPTH_LIMIT, Ending, Trust};
-use super::process::{Process, ThreadState};
+use super::process::{OuterFrames, Process, ThreadState};
 use super::slow_path::Walk;
 use super::space::AddressSpace;
 use super::unwinder::{Unwinder, Walker};
-use crate::arch::native::{FastRegisters, SP};
+use crate::arch::native::{SP, without_signature};
 use crate::{Frame, ImageAddress};
 
 impl Unwinder {
     /// Replaces `frames` with the stack of `thread`, innermost first.
-    pub fn walk(&self, process: Process, thread: ThreadState, frames: &mut Vec<Frame>) -> Walk {
+    pub fn walk(
+        &self,
+        process: Process,
+        thread: ThreadState,
+        outer: OuterFrames,
+        frames: &mut Vec<Frame>,
+    ) -> Walk {
         let copy = StackCopy { start: thread.general[usize::from(SP)], bytes: thread.stack };
+        let read = |address| copy.word(address).or_else(|| outer.word(address));
         frames.clear();
         let walk = self.budget.run(Searches::Charged, || {
             if self.budget.may_go_on()
-                && self.walk_fast(process.space, thread, copy, frames).is_some()
+                && self.walk_fast(process.space, thread, read, frames).is_some()
             {
                 return Walk::Ended(Ending::Whole(Trust::Exact));
             }
             frames.clear();
-            Walker { unwinder: self, process }.walk_slow(thread, copy, frames)
+            Walker { unwinder: self, process }.walk_slow(thread, read, outer, frames)
         });
-        walk.unwrap_or_else(|obstacle| {
-            frames.clear();
-            frames.extend(process.space.find(thread.pc).map(|at| self.frame(at, thread.pc)));
-            Walk::Postponed(obstacle)
-        })
+        match (walk, outer) {
+            (Ok(Walk::Ended(Ending::Whole(Trust::Exact))), OuterFrames::Read { at_sample, .. })
+                if at_sample.were_used() =>
+            {
+                Walk::Ended(Ending::Whole(Trust::Recovered))
+            }
+            (Ok(walk), _) => walk,
+            (Err(obstacle), _) => {
+                frames.clear();
+                frames.extend(self.frame_at(process.space, thread.pc));
+                Walk::Postponed(obstacle)
+            }
+        }
+    }
+
+    /// The frame of the instruction at `address`, if that is in code.
+    pub fn frame_at(&self, space: &AddressSpace, address: u64) -> Option<Frame> {
+        Some(self.frame(space.find(address)?, address))
+    }
+
+    #[cold]
+    fn find_fast_step(&self, frame: Frame) -> Option<FastStep> {
+        Some(self.image(frame.image)?.fast_step(frame.address.0))
     }
 
     /// Returns `None` at the first frame that is not ordinary.
@@ -42,22 +66,29 @@ impl Unwinder {
         &self,
         space: &AddressSpace,
         thread: ThreadState,
-        copy: StackCopy,
+        read: impl Fn(u64) -> Option<u64> + Copy,
         frames: &mut Vec<Frame>,
     ) -> Option<()> {
-        let mut registers = FastRegisters::new(thread.pc, thread.general, space.highest_code());
+        let (mut registers, highest_code) = (FastRegisters::new(thread), space.highest_code());
         let mut address = thread.pc;
         let mut region = space.find(address)?;
+        // Stacks mostly go back and forth between two images, such as the program and libc.
+        let mut other = region;
         while frames.len() < DEPTH_LIMIT {
-            if !(region.start..region.end).contains(&address) {
-                region = space.find(address)?;
+            if !region.holds(address) {
+                (region, other) =
+                    (if other.holds(address) { other } else { space.find(address)? }, region);
             }
             let own = address.wrapping_sub(region.bias);
-            frames.push(Frame { image: region.image, address: ImageAddress(own) });
-            match self.image(region.image)?.fast_step(own, &mut registers, |at| copy.word(at)) {
-                FastStep::ReturnsTo(return_address) => address = return_address.wrapping_sub(1),
+            let frame = Frame { image: region.image, address: ImageAddress(own) };
+            frames.push(frame);
+            match self.fast_steps.get_or(frame, || self.find_fast_step(frame))? {
+                FastStep::Follow(rule) => {
+                    let return_address = rule.follow(&mut registers, read)?;
+                    address = without_signature(return_address, highest_code).wrapping_sub(1);
+                }
                 FastStep::Root => return Some(()),
-                FastStep::Declined => return None,
+                FastStep::Decline => return None,
             }
         }
         None
@@ -86,7 +117,8 @@ mod tests {
             unwinder.set_deadline(Instant::now() + std::time::Duration::from_millis(patience));
             let thread = ThreadState { pc, general: &[0; GENERAL_COUNT], stack: &[] };
             let mut frames = Vec::new();
-            let walk = unwinder.walk(Process { space: &space, memory: None }, thread, &mut frames);
+            let process = Process { space: &space, memory: None };
+            let walk = unwinder.walk(process, thread, OuterFrames::Unread, &mut frames);
             assert_eq!(frames, [Frame { image, address: ImageAddress(pc) }]);
             if let Walk::Postponed(obstacle) = walk { Some(obstacle) } else { None }
         };

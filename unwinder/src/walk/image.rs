@@ -9,7 +9,9 @@ use regex::bytes::Regex;
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
-use crate::arch::native::{self, FastRegisters, FastRow, FastStepper, Instructions};
+use super::copier::Tables;
+use super::fast_step::FastStep;
+use crate::arch::native::{self, Instructions};
 use crate::arch::{Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
 use crate::rule::{Correction, Rule, Saved};
@@ -26,17 +28,10 @@ static CLOCKS: LazyLock<Regex> =
 pub(super) enum UnwindInfo {
     /// The frame has no caller.
     Root,
-    /// The image has a rule. `fast_row` is set if the fast path can follow that rule.
-    Known { rule: Arc<Rule>, fast_row: Option<FastRow> },
+    /// The image has this rule.
+    Known(Arc<Rule>),
     /// The image has no rule that holds here.
     Missing,
-}
-
-/// The result of one step on the fast path.
-pub(super) enum FastStep {
-    ReturnsTo(u64),
-    Root,
-    Declined,
 }
 
 /// An image whose tables are read when a walk first meets it: most images are never sampled.
@@ -47,8 +42,7 @@ pub(super) struct LazyImage {
 
 pub(super) struct Image {
     pub elf: Arc<ElfFile>,
-    cfi: CallFrameInfo,
-    stepper: RefCell<FastStepper>,
+    pub tables: Arc<Tables>,
     unwind_infos: RefCell<FxHashMap<u64, UnwindInfo>>,
     /// The rules by the start of their row, so that all addresses of a row share one.
     rows: RefCell<FxHashMap<u64, Arc<Rule>>>,
@@ -64,11 +58,9 @@ pub(super) struct Image {
 impl Image {
     /// Reads and indexes the unwind information, which can take seconds.
     pub fn read(elf: Arc<ElfFile>) -> Self {
-        let cfi = CallFrameInfo::read(&elf);
         Self {
-            stepper: RefCell::new(FastStepper::new(&elf, &cfi)),
+            tables: Arc::new(Tables { cfi: CallFrameInfo::read(&elf), elf: elf.clone() }),
             elf,
-            cfi,
             unwind_infos: RefCell::default(),
             rows: RefCell::default(),
             rules_from_code: RefCell::default(),
@@ -81,7 +73,7 @@ impl Image {
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.has_bad_row.get() || self.cfi.damaged
+        self.has_bad_row.get() || self.tables.cfi.damaged
     }
 
     pub fn unwind_info(&self, address: u64) -> UnwindInfo {
@@ -93,22 +85,18 @@ impl Image {
     }
 
     fn classify(&self, address: u64) -> UnwindInfo {
-        let row = self.cfi.row(address);
+        let row = self.tables.cfi.row(address);
         let readable = row.as_ref().and_then(|row| row.as_ref().ok());
         match native::correction(&self.elf, address, readable) {
-            Some(Correction::Known(rule)) => {
-                return UnwindInfo::Known { rule: Arc::new(rule), fast_row: None };
-            }
+            Some(Correction::Known(rule)) => return UnwindInfo::Known(Arc::new(rule)),
             Some(Correction::Stale) => return UnwindInfo::Missing,
             None => {}
         }
         match row {
             Some(Ok(row)) if row.rule.return_address == Saved::Lost => UnwindInfo::Root,
             Some(Ok(row)) => {
-                let fast_row = FastRow::new(&row, &self.cfi);
                 let mut rows = self.rows.borrow_mut();
-                let rule = rows.entry(row.start).or_insert_with(|| Arc::new(row.rule)).clone();
-                UnwindInfo::Known { rule, fast_row }
+                UnwindInfo::Known(rows.entry(row.start).or_insert_with(|| row.rule.into()).clone())
             }
             Some(Err(_)) => {
                 self.has_bad_row.set(true);
@@ -120,30 +108,18 @@ impl Image {
         }
     }
 
-    pub fn fast_step(
-        &self,
-        address: u64,
-        registers: &mut FastRegisters,
-        read: impl Fn(u64) -> Option<u64>,
-    ) -> FastStep {
-        let row_of = |unwind_info: &UnwindInfo| match unwind_info {
-            UnwindInfo::Root => Err(FastStep::Root),
-            UnwindInfo::Known { fast_row: Some(row), .. } => Ok(*row),
-            _ => Err(FastStep::Declined),
-        };
-        let known = self.unwind_infos.borrow().get(&address).map(row_of);
-        let row = match known.unwrap_or_else(|| row_of(&self.unwind_info(address))) {
-            Ok(row) => row,
-            Err(ending) => return ending,
-        };
-        let mut stepper = self.stepper.borrow_mut();
-        stepper.step(row, registers, read).map_or(FastStep::Declined, FastStep::ReturnsTo)
+    pub fn fast_step(&self, address: u64) -> FastStep {
+        match self.unwind_info(address) {
+            UnwindInfo::Root => FastStep::Root,
+            UnwindInfo::Known(rule) => FastStep::of(&rule),
+            UnwindInfo::Missing => FastStep::Decline,
+        }
     }
 
     /// The function around `address`, or else the gap between functions that have unwind
     /// information.
     pub fn extent(&self, address: u64) -> Range<u64> {
-        let extent = self.cfi.extent(address);
+        let extent = self.tables.cfi.extent(address);
         let code = self.elf.code_around(address).unwrap_or(address..address);
         extent.start.max(code.start)..extent.end.min(code.end)
     }

@@ -36,6 +36,7 @@ pub(super) struct StackCopy<'a> {
 }
 
 impl StackCopy<'_> {
+    #[inline]
     pub fn word(&self, address: u64) -> Option<u64> {
         let rest = self.bytes.get(address.checked_sub(self.start)? as usize..)?;
         rest.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))

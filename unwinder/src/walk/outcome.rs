@@ -8,7 +8,7 @@ pub const DEPTH_LIMIT: usize = 10_000;
 pub enum Trust {
     /// From the sample alone, by the images' own unwind information.
     Exact,
-    /// Partly from machine code or the running process, with every such frame checked.
+    /// Partly from machine code, with every such frame checked, or from the running process.
     Recovered,
     /// With a caller that is possible but not proven: see [`crate::Frame::UNCERTAIN_CALLER`].
     Uncertain,

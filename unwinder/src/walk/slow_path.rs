@@ -8,23 +8,19 @@
 //! 3. A scan of the stack for a return address that leads to the root. That word could be left over
 //!    from an earlier call, so the stack counts as uncertain.
 //!
-//! If a rule needs a word past the sample's copy, the walk ends in a [`Truncation`], from which it
-//! can go on in the memory of the running process.
+//! If a rule needs a word that was not read at the sample, `late` takes over.
 //!
 //! A *slot* is the address of a word on the stack, and a *return slot* holds a return address.
 
-use super::budget::{Obstacle, Searches};
+use super::budget::Obstacle;
 use super::image::UnwindInfo;
-use super::memory::{LiveMemory, LiveStack, StackCopy};
 use super::outcome::{Break, Call, DEPTH_LIMIT, Ending, Trust};
-use super::process::ThreadState;
+use super::process::{OuterFrames, ThreadState};
 use super::unwinder::Walker;
 use crate::Frame;
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::{Caller, Fault, Registers, Rule};
 
-/// So many return slots on each side of a truncation are compared, to tell one call from another.
-const FINGERPRINT_SLOTS: usize = 4;
 /// A scan walks on from at most this many plausible return addresses.
 const SCAN_ATTEMPTS: usize = 16;
 /// Reading the clock costs about as much as a frame, so the deadline is checked only this often.
@@ -34,8 +30,8 @@ const FRAMES_PER_CLOCK_READ: usize = 64;
 pub enum Walk {
     /// The walk is over.
     Ended(Ending),
-    /// The stack goes on past the sample's copy.
-    Truncated(Box<Truncation>),
+    /// The stack goes on past the sample's copy, and the rest is [`OuterFrames::Unread`].
+    Truncated,
     /// Only the innermost frame is known so far. A later walk of the same sample can find the rest.
     Postponed(Obstacle),
 }
@@ -62,32 +58,11 @@ impl Cursor {
     }
 }
 
-/// The frame in which a stack leaves the sample's copy.
-#[derive(Clone, Debug)]
-pub struct Truncation {
-    cursor: Cursor,
-    /// What identifies the truncation: the start of the frame's function, and the address of the
-    /// first stack word that was missing.
-    pub(super) place: (u64, u64),
-    /// The outermost return slots in the copy, and what they held.
-    pub(super) inner_slots: Vec<(u64, u64)>,
-    /// How the frames inside the copy were obtained.
-    pub(super) inner_trust: Trust,
-}
-
-/// What a live read found just outside a truncation.
-pub(super) struct OuterSlots {
-    /// What the call check said of the truncated frame's caller.
-    pub first_call: Call,
-    /// The innermost return slots, and what they held.
-    pub slots: Vec<(u64, u64)>,
-}
-
 /// Why a walk cannot take another step.
 pub(super) enum Stop {
     Root,
-    /// The stack word at this address is not available.
-    Missing(u64),
+    /// A stack word is not available.
+    Missing,
     NeedsVectorLength,
     Broken(Break),
 }
@@ -97,8 +72,8 @@ pub(super) struct Progress<'a> {
     pub cursor: Cursor,
     /// The frames so far, innermost first.
     pub frames: &'a mut Vec<Frame>,
-    /// The return slots so far, and what they held.
-    pub slots: Vec<(u64, u64)>,
+    /// The return slot that the latest step took its caller from.
+    pub return_slot: Option<u64>,
     pub trust: Trust,
     /// Whether the call check also applies to frames that have unwind information.
     pub checks_every_call: bool,
@@ -106,59 +81,35 @@ pub(super) struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(cursor: Cursor, frames: &'a mut Vec<Frame>, checks_every_call: bool) -> Self {
-        Self { cursor, frames, slots: Vec::new(), trust: Trust::Exact, checks_every_call }
+        Self { cursor, frames, return_slot: None, trust: Trust::Exact, checks_every_call }
     }
 }
 
 impl Walker<'_> {
-    /// Walks as far as the sample's copy reaches.
-    pub fn walk_slow(&self, thread: ThreadState, copy: StackCopy, frames: &mut Vec<Frame>) -> Walk {
+    /// `read` gives the stack's words as they were at the sample.
+    pub fn walk_slow(
+        &self,
+        thread: ThreadState,
+        mut read: impl Fn(u64) -> Option<u64> + Copy,
+        outer: OuterFrames,
+        frames: &mut Vec<Frame>,
+    ) -> Walk {
         let registers = Registers::new(thread.pc, thread.general);
         let mut progress = Progress::new(Cursor::new(registers, true), frames, false);
-        let stop = self.run(&mut progress, &mut |address| copy.word(address));
-        let Progress { cursor, mut slots, trust, .. } = progress;
+        let stop = self.run(&mut progress, &mut read);
+        let Progress { cursor, trust, .. } = progress;
         Walk::Ended(match stop {
             Stop::Root => Ending::Whole(trust),
-            Stop::Missing(slot) => {
-                let place = (self.extent(cursor.address()).start, slot);
-                let inner_slots = slots.split_off(slots.len().saturating_sub(FINGERPRINT_SLOTS));
-                return Walk::Truncated(
-                    Truncation { cursor, place, inner_slots, inner_trust: trust }.into(),
-                );
-            }
-            Stop::Broken(Break::NoUnwindInfo) if self.scan(cursor, copy, frames) => {
+            Stop::Missing => match outer {
+                OuterFrames::Unread => return Walk::Truncated,
+                OuterFrames::Read { earlier, .. } => self.walk_late(cursor, earlier, frames),
+            },
+            Stop::Broken(Break::NoUnwindInfo) if self.scan(cursor, read, frames) => {
                 Ending::Whole(Trust::Uncertain)
             }
             Stop::Broken(reason) => Ending::Broken(reason),
             Stop::NeedsVectorLength => Ending::Broken(Break::BadUnwindInfo),
         })
-    }
-
-    /// Reads the callers of the truncated frame from the running process, and checks each. Returns
-    /// `None` if they lead neither to the root nor to the depth limit.
-    pub fn read_outer_frames(
-        &self,
-        truncation: &Truncation,
-        memory: &dyn LiveMemory,
-        frames: &mut Vec<Frame>,
-    ) -> Option<OuterSlots> {
-        let mut stack = LiveStack::new(memory);
-        frames.clear();
-        let mut progress = Progress::new(truncation.cursor, frames, true);
-        let walked = self.unwinder.budget.run(Searches::Free, || {
-            let stop = self.run(&mut progress, &mut |at| stack.word(at));
-            let &(_, first_caller) = progress.slots.first()?;
-            Some((
-                stop,
-                self.check_call(truncation.cursor.address(), self.without_signature(first_caller)),
-            ))
-        });
-        let (stop, first_call) = walked.ok()??;
-        let mut slots = progress.slots;
-        slots.truncate(FINGERPRINT_SLOTS);
-        frames.remove(0);
-        matches!(stop, Stop::Root | Stop::Broken(Break::TooDeep))
-            .then_some(OuterSlots { first_call, slots })
     }
 
     /// Takes steps until one fails.
@@ -184,12 +135,11 @@ impl Walker<'_> {
         progress.frames.pop();
         (progress.trust, progress.checks_every_call) = (Trust::Recovered, true);
         let start = progress.cursor;
-        let (frames, slots) = (progress.frames.len(), progress.slots.len());
+        let frames = progress.frames.len();
         let mut attempt = |&length| {
             progress.cursor = start;
             progress.cursor.registers.vector_length = Some(length);
             progress.frames.truncate(frames);
-            progress.slots.truncate(slots);
             self.run(progress, read)
         };
         let lengths = native::vector_lengths();
@@ -224,14 +174,14 @@ impl Walker<'_> {
         let unwind_info = image.map(|image| image.unwind_info(address.wrapping_sub(region.bias)));
         // No call precedes the code that a signal handler returns to.
         let shown = match &unwind_info {
-            Some(UnwindInfo::Known { rule, .. }) if rule.is_signal_return => cursor.registers.pc,
+            Some(UnwindInfo::Known(rule)) if rule.is_signal_return => cursor.registers.pc,
             _ => address,
         };
         progress.frames.push(self.unwinder.frame(region, shown));
         let mut failure = Break::NoUnwindInfo;
         match unwind_info {
             Some(UnwindInfo::Root) => return Err(Stop::Root),
-            Some(UnwindInfo::Known { rule, .. }) => {
+            Some(UnwindInfo::Known(rule)) => {
                 match self.leave(cursor, &rule, progress.checks_every_call, read) {
                     Ok(caller) => {
                         progress.advance(caller, &rule);
@@ -251,7 +201,7 @@ impl Walker<'_> {
         };
         let rule = rule.ok_or(Stop::Broken(failure))?;
         let caller = self.leave(cursor, &rule, true, read).map_err(|stop| match stop {
-            Stop::Missing(_) if failure == Break::NoUnwindInfo => stop,
+            Stop::Missing if failure == Break::NoUnwindInfo => stop,
             _ => Stop::Broken(failure),
         })?;
         progress.trust = Trust::Recovered;
@@ -268,7 +218,7 @@ impl Walker<'_> {
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> Result<Caller, Stop> {
         let mut caller = rule.apply(&cursor.registers, read).map_err(|fault| match fault {
-            Fault::Memory(address) => Stop::Missing(address),
+            Fault::Memory(_) => Stop::Missing,
             Fault::VectorLength => Stop::NeedsVectorLength,
             Fault::Register | Fault::Expression => Stop::Broken(Break::BadUnwindInfo),
         })?;
@@ -298,19 +248,23 @@ impl Walker<'_> {
     /// The last resort. It takes the first word, in the link register or on the stack, that passes
     /// the call check and leads to the root. Proven calls are tried first. Returns whether there is
     /// such a word.
-    fn scan(&self, cursor: Cursor, copy: StackCopy, frames: &mut Vec<Frame>) -> bool {
+    fn scan(
+        &self,
+        cursor: Cursor,
+        mut read: impl Fn(u64) -> Option<u64> + Copy,
+        frames: &mut Vec<Frame>,
+    ) -> bool {
         if !self.unwinder.budget.may_search() {
             return false;
         }
         let (sp, known) = (cursor.registers.sp(), frames.len());
         let link = LINK.and_then(|link| cursor.registers.get(link).ok()).map(|word| (None, word));
-        let words = (sp..u64::MAX).step_by(8).map_while(|at| Some((Some(at), copy.word(at)?)));
+        let words = (sp..u64::MAX).step_by(8).map_while(|at| Some((Some(at), read(at)?)));
         let check = |word| self.check_call(cursor.address(), self.without_signature(word));
         let checked = link.into_iter().chain(words).map(|(slot, word)| (slot, check(word)));
         let plausible = checked.filter(|(_, call)| *call != Call::Impossible);
         let mut plausible: Vec<_> = plausible.take(SCAN_ATTEMPTS).collect();
         plausible.sort_by_key(|(_, call)| *call != Call::Proven);
-        let mut read = |address| copy.word(address);
         let fp = cursor.registers.get(FP).ok();
         let guesses = move |(slot, _)| native::guesses(slot, sp, fp, read);
         for rule in plausible.into_iter().flat_map(guesses) {
@@ -328,7 +282,7 @@ impl Walker<'_> {
 
 impl Progress<'_> {
     fn advance(&mut self, caller: Caller, rule: &Rule) {
-        self.slots.extend(caller.return_slot);
+        self.return_slot = caller.return_slot.map(|(slot, _)| slot);
         let Cursor { registers, interrupted, .. } = self.cursor;
         self.cursor = Cursor {
             is_above_empty_frame: !interrupted && caller.registers.sp() == registers.sp(),

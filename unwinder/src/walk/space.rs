@@ -4,7 +4,7 @@
 //! and a new mapping copies only one block.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::ImageId;
 
@@ -17,6 +17,12 @@ pub(super) struct Region {
     pub bias: u64,
 }
 
+impl Region {
+    pub fn holds(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+}
+
 /// A block is split at this many regions, so that adding one moves few others. Tests split sooner.
 const BLOCK_LIMIT: usize = if cfg!(test) { 4 } else { 256 };
 
@@ -24,7 +30,7 @@ const BLOCK_LIMIT: usize = if cfg!(test) { 4 } else { 256 };
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     /// The regions in ascending order. No block is empty.
-    blocks: Rc<Vec<Rc<Vec<Region>>>>,
+    blocks: Arc<Vec<Arc<Vec<Region>>>>,
     regions: usize,
 }
 
@@ -39,12 +45,12 @@ impl AddressSpace {
         if start >= end {
             return;
         }
-        let blocks = Rc::make_mut(&mut self.blocks);
-        blocks.extend(blocks.is_empty().then(Rc::default));
+        let blocks = Arc::make_mut(&mut self.blocks);
+        blocks.extend(blocks.is_empty().then(Arc::default));
         let index = blocks.partition_point(|block| end_of(block) <= start).min(blocks.len() - 1);
         let reached = blocks[index + 1..].partition_point(|block| block[0].start < end);
         let later: Vec<_> = blocks.drain(index + 1..index + 1 + reached).collect();
-        let regions = Rc::make_mut(&mut blocks[index]);
+        let regions = Arc::make_mut(&mut blocks[index]);
         later.iter().for_each(|block| regions.extend_from_slice(block));
 
         let first = regions.partition_point(|region| region.end <= start);
@@ -60,7 +66,7 @@ impl AddressSpace {
         self.regions = self.regions + replacement.iter().flatten().count() - overlapped.len();
         regions.splice(first..last, replacement.into_iter().flatten());
         if regions.len() >= BLOCK_LIMIT {
-            let upper = Rc::new(regions.split_off(regions.len() / 2));
+            let upper = Arc::new(regions.split_off(regions.len() / 2));
             blocks.insert(index + 1, upper);
         }
     }
@@ -72,8 +78,8 @@ impl AddressSpace {
             next.is_some_and(|range| range.start < region.end)
         };
         let kept: Vec<_> = self.all().filter(is_mapped).collect();
-        let blocks = kept.chunks(BLOCK_LIMIT / 2).map(|block| Rc::new(block.to_vec()));
-        *self = Self { blocks: Rc::new(blocks.collect()), regions: kept.len() };
+        let blocks = kept.chunks(BLOCK_LIMIT / 2).map(|block| Arc::new(block.to_vec()));
+        *self = Self { blocks: Arc::new(blocks.collect()), regions: kept.len() };
     }
 
     pub(super) fn find(&self, address: u64) -> Option<Region> {

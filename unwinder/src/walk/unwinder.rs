@@ -8,12 +8,14 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, Obstacle};
+use super::copier::{SharedTables, StackCopier};
+use super::fast_step::StepCache;
 use super::generated::GeneratedCode;
 use super::image::{Image, LazyImage};
 use super::outcome::Call;
 use super::process::Process;
 use super::space::{AddressSpace, Region};
-use crate::{ElfFile, Frame, ImageAddress, ImageId, Indexer};
+use crate::{ElfFile, Frame, ImageAddress, ImageId, Indexer, Pending};
 
 /// Walks the stacks of all processes on a host. They share its images, and what it learns of them.
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub struct Unwinder {
     images: Vec<Option<LazyImage>>,
     /// Pairs of caller and callee that passed the call check.
     pub(super) passed_calls: RefCell<FxHashMap<(Frame, Frame), Call>>,
+    shared: SharedTables,
+    pub(super) fast_steps: StepCache,
     pub(super) generated: GeneratedCode,
     pub(super) indexer: Indexer,
     pub(super) budget: Budget,
@@ -66,6 +70,7 @@ impl Unwinder {
     /// Frees an image that is no longer mapped in any process.
     pub fn close_image(&mut self, image: ImageId) {
         self.images[image.0 as usize] = None;
+        self.shared.set(image, None);
     }
 
     /// Whether a walk has met damage in the image's unwind information.
@@ -86,13 +91,31 @@ impl Unwinder {
         Some(self.file(image)?.indexed.get()?.get()?)
     }
 
+    fn start_index(&self, id: ImageId, file: &LazyImage) -> Pending<Box<Image>> {
+        let (elf, shared) = (file.elf.clone(), self.shared.clone());
+        self.indexer.start(move || {
+            let image = Box::new(Image::read(elf));
+            shared.set(id, Some(&image.tables));
+            image
+        })
+    }
+
+    /// Has the image's tables read now, and not when a walk first needs them.
+    pub fn index_ahead(&self, id: ImageId) {
+        self.file(id).map(|file| file.indexed.get_or_init(|| self.start_index(id, file)));
+    }
+
+    /// A copier that knows every image that this unwinder has indexed, now or later.
+    pub fn copier(&self) -> StackCopier {
+        StackCopier::new(self.shared.clone())
+    }
+
     /// The image with its tables read. The first walk to need it waits until the deadline. A walk
     /// that has to do without it is postponed.
     pub(super) fn image(&self, id: ImageId) -> Option<&Image> {
         let file = self.file(id)?;
         let pending = file.indexed.get_or_init(|| {
-            let elf = file.elf.clone();
-            let pending = self.indexer.start(|| Box::new(Image::read(elf)));
+            let pending = self.start_index(id, file);
             pending.wait(self.budget.time_left());
             pending
         });

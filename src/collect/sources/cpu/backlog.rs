@@ -3,25 +3,35 @@
 
 use std::collections::VecDeque;
 
-use hpcrun_sampler::UserRegisters;
-use hpcrun_unwinder::{AddressSpace, Frame, Obstacle};
+use hpcrun_sampler::{Stream, UserRegisters};
+use hpcrun_unwinder::{AddressSpace, Obstacle, StackPieces};
 
 use crate::collect::aggregator::PendingSample;
 
 /// This holds half a second of the largest samples of two CPUs, or of typical ones of sixteen.
 const BYTE_LIMIT: usize = 32 << 20;
 
-pub struct Postponed {
-    pub pending: PendingSample,
+/// Where and when a sample was taken.
+#[derive(Clone, Copy)]
+pub struct Occasion {
     pub pid: i32,
     pub tid: i32,
+    pub cpu: u32,
+    pub stream: Stream,
+    /// The time in its record.
+    pub time: u64,
+}
+
+pub struct Postponed {
+    pub pending: PendingSample,
+    pub at: Occasion,
     pub registers: UserRegisters,
     pub stack: Vec<u8>,
+    /// What was read of the stack past that copy.
+    pub outer: StackPieces,
     /// The address space when the sample was taken. By the time of the walk, the process may have
     /// ended or called `exec`.
     pub space: AddressSpace,
-    /// The only frame that the sample keeps if its time runs out.
-    pub innermost: Option<Frame>,
     pub obstacle: Obstacle,
 }
 
@@ -32,13 +42,15 @@ pub struct Backlog {
     bytes: usize,
 }
 
-fn size(stack: &[u8]) -> usize {
-    size_of::<Postponed>() + stack.len()
+impl Postponed {
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.stack.len() + self.outer.size()
+    }
 }
 
 impl Backlog {
-    pub fn has_room(&self, stack: &[u8]) -> bool {
-        self.bytes + size(stack) <= BYTE_LIMIT
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.bytes + bytes <= BYTE_LIMIT
     }
 
     pub fn len(&self) -> usize {
@@ -46,12 +58,12 @@ impl Backlog {
     }
 
     pub fn push(&mut self, sample: Postponed) {
-        self.bytes += size(&sample.stack);
+        self.bytes += sample.size();
         self.waiting.push_back(sample);
     }
 
     pub fn pop(&mut self) -> Option<Postponed> {
-        self.waiting.pop_front().inspect(|sample| self.bytes -= size(&sample.stack))
+        self.waiting.pop_front().inspect(|sample| self.bytes -= sample.size())
     }
 
     /// Whether trying again soon can help. It cannot if all samples wait for search credit, which

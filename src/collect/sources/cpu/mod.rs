@@ -1,22 +1,23 @@
 //! The source of CPU samples. It handles each record from the kernel's rings: it tracks threads and
-//! mappings, walks the stack of each sample, and passes the result to the aggregator.
-//!
-//! A walk can end in three ways. A finished stack is counted at once. A truncated one waits for its
-//! outer callers to be read from the live process. One that cannot be walked yet waits in the
-//! backlog.
+//! mappings, and has `stacks` walk each sample's stack and pass it to the aggregator.
 
 mod backlog;
+mod demand;
 mod losses;
+mod outer_stacks;
 mod privileged;
+mod probe;
+mod stacks;
 
-use hpcrun_sampler::{Body, Cause, Mapping, Record, Sample, TargetId};
-use hpcrun_unwinder::{
-    Break, Ending, Frame, Indexer, Process, ThreadState, TruncatedStacks, Unwinder, Walk,
-};
+use std::collections::BTreeSet;
+
+use hpcrun_sampler::{Body, Cause, Error, Mapping, Record, Sample, Stream, TargetId};
+use hpcrun_unwinder::{AddressSpace, Frame, Indexer, Unwinder};
 use rustc_hash::FxHashMap;
 
-use self::backlog::{Backlog, Postponed};
+use self::backlog::{Backlog, Occasion, Postponed};
 use self::losses::Losses;
+use self::outer_stacks::OuterStacks;
 use self::privileged::Privileged;
 use crate::classify::{self, Property};
 use crate::collect::aggregator::{Aggregator, PendingSample};
@@ -25,7 +26,7 @@ use crate::collect::images::{Images, Mapped};
 use crate::collect::maps::for_each_mapping;
 use crate::collect::pcontrol::{MappedCode, Pcontrol};
 use crate::collect::ranks::Slot;
-use crate::collect::tasks::{NewThread, State, Tasks};
+use crate::collect::tasks::{NewThread, State, Tasks, Thread, name_of};
 use crate::collect::window::MeasurementWindow;
 use crate::store::RankKey;
 
@@ -36,8 +37,9 @@ pub struct CpuSource {
     pub targets: FxHashMap<TargetId, (Slot, RankKey)>,
     pub unwinder: Unwinder,
     pub images: Images,
-    /// Samples with truncated stacks, which wait for their outer callers.
-    pub truncated: TruncatedStacks<PendingSample>,
+    pub outer: OuterStacks,
+    /// For each thread, a sample that waits to learn whether its outer frames were read in time.
+    held: FxHashMap<i32, Postponed>,
     pub aggregator: Aggregator,
     pub window: MeasurementWindow,
     pub losses: Losses,
@@ -53,13 +55,15 @@ pub struct CpuSource {
 }
 
 impl CpuSource {
-    pub fn new(aggregator: Aggregator, window: MeasurementWindow) -> Self {
-        Self {
+    pub fn new(aggregator: Aggregator, window: MeasurementWindow) -> Result<Self, Error> {
+        let unwinder = Unwinder::new(Indexer::spawn());
+        Ok(Self {
             tasks: Tasks::default(),
             targets: FxHashMap::default(),
-            unwinder: Unwinder::new(Indexer::spawn()),
+            outer: OuterStacks::new(&unwinder, aggregator.period)?,
+            unwinder,
             images: Images::default(),
-            truncated: TruncatedStacks::default(),
+            held: FxHashMap::default(),
             aggregator,
             window,
             losses: Losses::default(),
@@ -70,20 +74,41 @@ impl CpuSource {
             privileged: Privileged::default(),
             pcontrol: Pcontrol::new(Indexer::spawn()),
             frames: Vec::new(),
-        }
+        })
+    }
+
+    /// `drained_until` is when the previous drain began, on the records' clock.
+    pub fn start_drain(&mut self, drained_until: u64) {
+        self.images.start_drain();
+        let is_held = |tid, time| self.held.get(&tid).is_some_and(|held| held.at.time == time);
+        self.outer.collect(drained_until, is_held);
+    }
+
+    /// Closes the images that no process has mapped, and no waiting sample needs.
+    pub fn close_unused_images(&mut self) {
+        let spaces = (self.tasks.processes.values().map(|process| &process.space))
+            .chain(self.backlog.spaces())
+            .chain(self.held.values().map(|held| &held.space));
+        self.images.close_unused(&mut self.unwinder, spaces.flat_map(AddressSpace::images));
     }
 
     pub fn handle(&mut self, record: Record, clock: &Clock) {
-        let Record { time: monotonic_time, cpu, pid, tid, target, body } = record;
+        let Record { time: monotonic_time, cpu, pid, tid, target, group, body } = record;
         let time = clock.to_unix(monotonic_time);
         let period = self.aggregator.period;
         match body {
             Body::Lost(records) => {
                 self.losses.note_gap(cpu, time, records, period);
+                // Any thread may have run in the gap.
+                self.release_all(u64::MAX, 0, clock);
                 return self.tasks.mark_all_stale();
             }
             Body::Throttle => return self.losses.throttle(cpu, time),
             Body::Unthrottle => return self.losses.unthrottle(cpu, time, period),
+            Body::Sample(sample @ Sample { cause: Cause::Breakpoint, .. }) => {
+                self.advance_window(time);
+                return self.handle_pcontrol(pid, tid, &sample, time);
+            }
             Body::Sample(Sample { cause: Cause::Clock(_), .. }) => {
                 self.losses.note_arrival(cpu, time)
             }
@@ -95,19 +120,26 @@ impl CpuSource {
         // A thread that calls `exec` takes over the id of its process's main thread.
         let takes_over = matches!(body, Body::Exec(_)) && self.tasks.has_ended(tid);
         let is_leaving = matches!(body, Body::Exit | Body::SwitchOut { .. });
-        if matches!(body, Body::Exit | Body::SwitchOut { is_preempted: false }) {
-            self.truncated.moved_on(tid);
-        }
         if takes_over || !is_leaving && !self.tasks.threads.contains_key(&tid) {
             self.start_thread(pid, tid, target, None, State::Running, time);
         }
-        let thread = self.tasks.threads.get_mut(&tid);
+        let Some(thread) = self.tasks.threads.get(&tid) else { return };
         // Attaching can follow a thread twice.
-        let Some(thread) = thread.filter(|thread| thread.record.target == target.0) else { return };
+        if thread.record.target != target.0
+            || !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
+        {
+            return;
+        }
+        if !self.held.is_empty() && !matches!(body, Body::SwitchOut { .. }) {
+            self.release(tid, monotonic_time, clock);
+        }
+        let Some(thread) = self.tasks.threads.get_mut(&tid) else { return };
         thread.has_changed = true;
         // A thread that is followed in mid-run has no record of getting the CPU.
         if matches!(body, Body::SwitchIn) || !is_leaving && !thread.time.is_running() {
             thread.time.switch_in(cpu, monotonic_time);
+            thread.membership.switches = thread.membership.switches.saturating_add(1);
+            self.tasks.used_cpus.insert((target, cpu));
         }
         let state = match body {
             _ if thread.activity.state() == State::Ended => State::Ended,
@@ -118,7 +150,21 @@ impl CpuSource {
         };
         thread.activity.enter(state, time, &mut self.aggregator);
         match body {
-            Body::Sample(sample) => self.handle_sample(pid, tid, &sample, time, clock),
+            Body::Sample(sample) => {
+                let counter = if let Cause::Overflow { event, .. } = sample.cause {
+                    Some(event)
+                } else {
+                    None
+                };
+                let at = Occasion {
+                    pid,
+                    tid,
+                    cpu,
+                    stream: Stream { target, counter },
+                    time: monotonic_time,
+                };
+                self.handle_sample(at, &sample, clock);
+            }
             Body::Map(mapping) => {
                 self.tasks.processes.entry(pid).and_modify(|process| {
                     process.pruning.before_mapping(&mut process.space, pid, time, clock)
@@ -152,8 +198,8 @@ impl CpuSource {
         }
     }
 
-    /// `parent` is the process and thread that made the new thread. A thread that starts out
-    /// blocked existed before the collector attached to it.
+    /// `parent` is the process and thread that made the new thread. A thread that has none, and
+    /// starts out blocked, existed before the collector attached to it.
     pub fn start_thread(
         &mut self,
         pid: i32,
@@ -165,7 +211,7 @@ impl CpuSource {
     ) {
         if let Some(&(slot, ref rank)) = self.targets.get(&target) {
             let mode = self.window.mode(slot);
-            let is_attached = state == State::Blocked;
+            let is_attached = state == State::Blocked && parent.is_none();
             let new = NewThread { target, slot, rank, parent, is_attached, mode, state, time };
             self.tasks.start(pid, tid, new);
         }
@@ -200,6 +246,7 @@ impl CpuSource {
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_mpi = classify::library_is(&String::from_utf8_lossy(name), Property::MpiInterface);
         process.record.loads_mpi |= is_mpi;
+        process.is_unpublished = true;
         if is_mpi && !process.mpi_images.contains(&image) {
             process.mpi_images.push(image);
         }
@@ -207,6 +254,10 @@ impl CpuSource {
             self.has_mapped_file = true;
             let code = MappedCode { image, addresses, bias, is_mpi, time };
             self.pcontrol.note_mapping(&mut process.pcontrol, code, elf);
+            // The program is mapped first, and the readers need its tables at its first sample.
+            if process.space.regions() == 1 {
+                self.unwinder.index_ahead(image);
+            }
         }
     }
 
@@ -218,99 +269,58 @@ impl CpuSource {
         }
     }
 
-    fn handle_pcontrol(&mut self, pid: i32, slot: Slot, sample: &Sample, time: u64) {
+    /// Reads from `/proc` what these threads may have done on a CPU without events.
+    pub fn catch_up_on_threads(&mut self, tids: &[i32], clock: &Clock) {
+        let mut pids = BTreeSet::new();
+        for tid in tids {
+            let Some(Thread { record, has_changed, .. }) = self.tasks.threads.get_mut(tid) else {
+                continue;
+            };
+            pids.insert(record.pid);
+            if let Some(name) = name_of(record.pid, record.tid) {
+                (record.name, *has_changed) = (name, true);
+            }
+        }
+        for pid in pids {
+            self.tasks.processes.entry(pid).and_modify(|process| process.note_unseen_time());
+            self.catch_up_on_maps(pid, clock);
+        }
+    }
+
+    fn handle_pcontrol(&mut self, pid: i32, tid: i32, sample: &Sample, time: u64) {
         // After `exec`, other code can be at the breakpoint's address.
-        let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
-        if let Some((_, registers)) = found.filter(|(p, r)| p.pcontrol.entries.contains(&r.pc)) {
-            self.window.set_level(slot, registers.first_argument() as i32);
+        if let Some(thread) = self.tasks.threads.get(&tid)
+            && let Some(process) = self.tasks.processes.get_mut(&pid)
+            && let Some(registers) = sample.registers
+            && process.pcontrol.entries.contains(&registers.pc)
+        {
+            process.pcontrol.note_call(time);
+            self.window.set_level(thread.slot, registers.first_argument() as i32);
             self.switch_modes(time);
         }
     }
 
-    fn handle_sample(&mut self, pid: i32, tid: i32, sample: &Sample, time: u64, clock: &Clock) {
-        let Some(thread) = self.tasks.threads.get_mut(&tid) else { return };
-        let (slot, mode, cause) = (thread.slot, thread.activity.mode, sample.cause);
+    fn handle_sample(&mut self, at: Occasion, sample: &Sample, clock: &Clock) {
+        let Some(thread) = self.tasks.threads.get_mut(&at.tid) else { return };
+        let (mode, cause, time) = (thread.activity.mode, sample.cause, clock.to_unix(at.time));
         let ticks = match cause {
-            Cause::Breakpoint => return self.handle_pcontrol(pid, slot, sample, time),
             Cause::Clock(nanos) => {
                 self.unwinder.add_credit(nanos);
                 thread.activity.note_cpu_sample(time, &mut self.aggregator)
             }
-            Cause::Overflow { .. } => Vec::new(),
+            Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
         };
         if !mode.is_measuring {
-            return self.truncated.moved_on(tid);
+            return self.outer.demand.note(at.stream, at.cpu, false);
         }
         thread.stack_pointer = sample.registers.map_or(0, |registers| registers.stack_pointer());
-        let kernel = sample.kernel_addresses().collect();
+        let kernel: Vec<_> = sample.kernel_addresses().collect();
+        if kernel.is_empty() {
+            thread.membership.outside_fork = time;
+        }
         let (thread, phase) = (thread.record.id, mode.phase);
-        let pending = PendingSample { thread, cause, time, phase, ticks, kernel };
-        self.catch_up_on_maps(pid, clock);
-        self.tasks.open_memory(pid);
-        let found = self.tasks.processes.get(&pid).zip(sample.registers.as_ref());
-        // During `exec`, the user registers are still those of the program before.
-        let Some((process, registers)) = found.filter(|(process, registers)| {
-            pending.kernel.is_empty() || process.space.holds(registers.pc)
-        }) else {
-            return self.aggregator.add_stackless(&pending);
-        };
-        let state =
-            ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
-        self.truncated.moved_on(tid);
-        match self.unwinder.walk(process.for_walk(), state, &mut self.frames) {
-            Walk::Postponed(obstacle) if self.backlog.has_room(sample.stack) => {
-                self.backlog.push(Postponed {
-                    pending,
-                    pid,
-                    tid,
-                    registers: *registers,
-                    stack: sample.stack.to_vec(),
-                    space: process.space.clone(),
-                    innermost: self.frames.first().copied(),
-                    obstacle,
-                });
-            }
-            walk => self.count(pid, tid, pending, walk),
-        }
-    }
-
-    /// Counts a sample whose walk has just filled `frames`.
-    fn count(&mut self, pid: i32, tid: i32, pending: PendingSample, walk: Walk) {
-        self.frames.iter().for_each(|frame| self.images.mark_sampled(frame.image));
-        match walk {
-            Walk::Ended(ending) => self.aggregator.add(&pending, &self.frames, ending),
-            Walk::Truncated(cut) => self.truncated.defer(pid, tid, cut, &self.frames, pending),
-            Walk::Postponed(_) => {
-                self.aggregator.add(&pending, &self.frames, Ending::Broken(Break::NoTime))
-            }
-        }
-    }
-
-    /// Walks the postponed samples that can get further, until the unwinder's deadline. Samples
-    /// from before `oldest` may wait no longer, and keep only their innermost frame.
-    pub fn retry_backlog(&mut self, oldest: u64) {
-        for _ in 0..self.backlog.len() {
-            let Some(mut sample) = self.backlog.pop() else { break };
-            let Postponed { pid, tid, registers, ref stack, ref space, .. } = sample;
-            let walk = if self.unwinder.is_past(sample.obstacle) && !self.unwinder.is_late() {
-                let memory =
-                    self.tasks.processes.get(&pid).and_then(|process| process.for_walk().memory);
-                let state = ThreadState { pc: registers.pc, general: &registers.general, stack };
-                self.unwinder.walk(Process { space, memory }, state, &mut self.frames)
-            } else {
-                self.frames.splice(.., sample.innermost);
-                Walk::Postponed(sample.obstacle)
-            };
-            match walk {
-                Walk::Postponed(obstacle) if sample.pending.time >= oldest => {
-                    sample.obstacle = obstacle;
-                    self.backlog.push(sample);
-                }
-                walk => {
-                    self.count(pid, tid, sample.pending, walk);
-                    self.truncated.moved_on(tid);
-                }
-            }
-        }
+        self.catch_up_on_maps(at.pid, clock);
+        self.tasks.note_sampled(at.pid);
+        self.walk(at, sample, PendingSample { thread, cause, time, phase, ticks, kernel });
     }
 }

@@ -168,7 +168,7 @@ mod tests {
             (16, in_link(0), None),
             (8, frame_rule(16, Saved::AtCfa(8), vec![(FP, Saved::AtCfa(0))]), None),
         ] {
-            let row = Row { start, rule: described, in_eh_frame: true };
+            let row = Row { start, rule: described };
             let found = correct(start, Some(&row), false, &assembled(0, &resolver));
             assert_eq!(found, truth.map(Correction::Known), "{start}");
         }
@@ -190,7 +190,7 @@ mod tests {
             let (start, number) = if *index < 3 { (0, SP) } else { (12, FP) };
             let cfa = Cfa::Register { number, offset: 0 };
             let rule = Rule { cfa, ..frame_rule(0, Saved::InRegister(LR), Vec::new()) };
-            let row = Row { start, rule, in_eh_frame: true };
+            let row = Row { start, rule };
             correct(4 * index, Some(&row), false, &assembled(0, &function)).is_some()
         };
         assert_eq!((0..8).filter(is_stale).collect::<Vec<_>>(), [1, 2, 5, 6]);

@@ -3,13 +3,11 @@
 mod calls;
 mod decode;
 mod emulate;
-mod fast_step;
 mod frames;
 mod operations;
 
 use crate::registers::x86_64 as registers;
 pub(crate) use calls::{Instructions, SYSTEM_CALL};
 pub(crate) use emulate::rule_from_code;
-pub(crate) use fast_step::{FastRegisters, FastRow, FastStepper};
 pub(crate) use frames::{correction, guesses};
 pub(crate) use registers::{FP, GENERAL_COUNT, LINK, SP, vector_lengths, without_signature};

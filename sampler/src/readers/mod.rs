@@ -1,0 +1,142 @@
+//! Reading a thread's memory as it was at its sample, with no privilege and without stopping it.
+//!
+//! ```text
+//! thread   ──── runs ────┤sample│·· preempted ··├──── runs on ────
+//! reader                         └─ Probe::read ─┘
+//! ```
+//!
+//! Each CPU gets a *reader*: a thread of ours that is pinned to it. A sample signals the reader, which
+//! then takes the CPU from the sampled thread before that runs another instruction. While the reader
+//! works, the thread's memory holds still. What to read is up to a [`Probe`].
+//!
+//! The signal comes from `O_ASYNC` on the sampled event. Unlike `wakeup_events`, that can be switched
+//! at any time, so only the samples that need a read pay for one.
+//!
+//! The scheduler promises none of this, so each read is checked twice. The reader checks that the
+//! thread left the CPU right after its sample: see `timing`. The thread can then be moved to another
+//! CPU, so whoever takes a [`Read`] has to check that it was [`Read::finished`] before the thread's
+//! next record.
+
+mod slice;
+mod thread;
+mod timing;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use rustc_hash::FxHashMap;
+
+use self::thread::Reader;
+use crate::{Error, Sample, Sampler, Stream};
+
+/// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
+pub trait Probe: Clone + Send + 'static {
+    /// What it brings back.
+    type Output: Send + 'static;
+
+    /// The thread waits while this runs, so it must be brief, and must not block. The `waker` calls
+    /// the thread that drains the rings.
+    fn read(&mut self, pid: i32, tid: i32, sample: &Sample, waker: &Waker) -> Option<Self::Output>;
+
+    /// The bytes that `output` holds.
+    fn size(output: &Self::Output) -> usize;
+}
+
+/// What a probe found at one sample.
+#[derive(Debug)]
+pub struct Read<T> {
+    /// The sampled thread.
+    pub tid: i32,
+    /// The time in the sample's record.
+    pub sampled: u64,
+    /// When the probe had finished, on this process's monotonic clock.
+    pub finished: Duration,
+    /// What the probe returned.
+    pub output: T,
+}
+
+/// Makes [`Readers::waker`] readable.
+#[derive(Clone)]
+pub struct Waker(Arc<EventFd>);
+
+impl Waker {
+    /// Asks for a drain.
+    pub fn wake(&self) {
+        self.0.write(1).ok();
+    }
+}
+
+/// The readers of a host. Each starts when its CPU first needs it.
+pub struct Readers<P: Probe> {
+    probe: P,
+    waker: Waker,
+    /// By CPU. `None` if the reader could not be started or pinned.
+    readers: FxHashMap<u32, Option<Reader<P::Output>>>,
+}
+
+impl<P: Probe> Readers<P> {
+    /// Starts no thread yet.
+    pub fn new(probe: P) -> Result<Self, Error> {
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(|errno| Error::System { what: "make an eventfd", source: errno.into() })?;
+        Ok(Self { probe, waker: Waker(waker.into()), readers: FxHashMap::default() })
+    }
+
+    /// Becomes readable when a reader asks for a drain, until [`Self::take_all`].
+    pub fn waker(&self) -> BorrowedFd<'_> {
+        self.waker.0.as_fd()
+    }
+
+    /// Has a stream's samples on a CPU read if, and only if, `is_wanted` says so. Returns false if the
+    /// `deadline` came first. Call it again then, and whenever the sampler has new events.
+    pub fn direct(
+        &mut self,
+        sampler: &mut Sampler,
+        is_wanted: impl Fn(Stream, u32) -> bool,
+        deadline: Instant,
+    ) -> bool {
+        let (mut is_done, Sampler { events, rings, machine, .. }) = (true, sampler);
+        for (&id, open) in events.iter_mut() {
+            let Some((index, stream)) = open.ring.zip(open.origin.stream()) else { continue };
+            let cpu = machine.cpus[index];
+            if is_wanted(stream, cpu) == open.is_read {
+                continue;
+            }
+            if Instant::now() >= deadline {
+                is_done = false;
+                break;
+            }
+            open.is_read ^= true;
+            let reader = self.readers.entry(cpu).or_insert_with(|| {
+                Reader::start(
+                    self.probe.clone(),
+                    cpu,
+                    rings.samples[index].view(),
+                    self.waker.clone(),
+                )
+                .ok()
+            });
+            if let Some(reader) = reader {
+                reader.mailbox().events.extend(open.is_read.then_some((id, open.origin)));
+                open.event.signal_samples_to(open.is_read.then_some(reader.tid));
+            }
+        }
+        for reader in self.readers.values().flatten() {
+            reader.mailbox().events.retain(|id, _| events.get(id).is_some_and(|open| open.is_read));
+        }
+        is_done
+    }
+
+    /// The reads on this CPU that have not been taken yet.
+    pub fn take(&self, cpu: u32) -> Vec<Read<P::Output>> {
+        self.readers.get(&cpu).and_then(Option::as_ref).map(Reader::take_reads).unwrap_or_default()
+    }
+
+    /// The reads on all CPUs that have not been taken yet.
+    pub fn take_all(&self) -> impl Iterator<Item = Read<P::Output>> {
+        self.waker.0.read().ok();
+        self.readers.values().flatten().flat_map(Reader::take_reads)
+    }
+}

@@ -1,0 +1,186 @@
+//! The reader of one CPU.
+
+use std::io;
+use std::os::unix::thread::JoinHandleExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::pthread::pthread_kill;
+use nix::sys::signal::{SigSet, Signal};
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{Pid, gettid};
+use rustc_hash::FxHashMap;
+
+use super::slice::Slice;
+use super::timing::{Sampled, Timing};
+use super::{Probe, Read, Waker};
+use crate::record::{Origin, Outline};
+use crate::ring::RingView;
+use crate::{Body, Record};
+
+/// A host can have hundreds of readers, and each needs little stack.
+const STACK_BYTES: usize = 256 << 10;
+/// A reader stops reading while this many bytes of its results wait to be taken.
+const WAITING_BYTES: usize = 4 << 20;
+
+/// What a reader and its owner share.
+pub(super) struct Mailbox<T> {
+    /// The events that wake the reader, by id.
+    pub events: FxHashMap<u64, Origin>,
+    reads: Vec<Read<T>>,
+    bytes: usize,
+}
+
+struct Shared<T> {
+    mailbox: Mutex<Mailbox<T>>,
+    is_over: AtomicBool,
+}
+
+impl<T> Shared<T> {
+    fn mailbox(&self) -> MutexGuard<'_, Mailbox<T>> {
+        self.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The owner's end of a reader, which stops when this is dropped.
+pub(super) struct Reader<T> {
+    pub tid: Pid,
+    shared: Arc<Shared<T>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Worker<P: Probe> {
+    probe: P,
+    ring: RingView,
+    shared: Arc<Shared<P::Output>>,
+    waker: Waker,
+    /// The ring's records before this position have been seen.
+    position: u64,
+    timing: Timing,
+    slice: Slice,
+    record: Vec<u8>,
+}
+
+impl<T: Send + 'static> Reader<T> {
+    /// Fails if the user may have no more threads, or this process may not run on `cpu`.
+    pub fn start(
+        probe: impl Probe<Output = T>,
+        cpu: u32,
+        ring: RingView,
+        waker: Waker,
+    ) -> io::Result<Self> {
+        let mailbox = Mailbox { events: FxHashMap::default(), reads: Vec::new(), bytes: 0 };
+        let shared = Arc::new(Shared { mailbox: mailbox.into(), is_over: false.into() });
+        let (position, timing, record) = (ring.head(), Timing::default(), Vec::new());
+        let worker = Worker {
+            probe,
+            ring,
+            shared: shared.clone(),
+            waker,
+            position,
+            timing,
+            slice: Slice::default(),
+            record,
+        };
+        let (introduce, introduction) = mpsc::channel();
+        let thread = Builder::new().name(format!("reader-{cpu}")).stack_size(STACK_BYTES).spawn(
+            move || {
+                worker.slice.request();
+                if SigSet::all().thread_block().is_ok() && introduce.send(gettid()).is_ok() {
+                    worker.run();
+                }
+            },
+        )?;
+        let tid = introduction.recv().map_err(io::Error::other)?;
+        let (reader, mut only) = (Self { tid, shared, thread: Some(thread) }, CpuSet::new());
+        only.set(cpu as usize)?;
+        sched_setaffinity(tid, &only)?;
+        Ok(reader)
+    }
+}
+
+impl<T> Reader<T> {
+    pub fn mailbox(&self) -> MutexGuard<'_, Mailbox<T>> {
+        self.shared.mailbox()
+    }
+
+    pub fn take_reads(&self) -> Vec<Read<T>> {
+        let mut mailbox = self.mailbox();
+        mailbox.bytes = 0;
+        std::mem::take(&mut mailbox.reads)
+    }
+}
+
+impl<T> Drop for Reader<T> {
+    fn drop(&mut self) {
+        self.shared.is_over.store(true, Ordering::Release);
+        if let Some(thread) = self.thread.take() {
+            pthread_kill(thread.as_pthread_t(), Signal::SIGIO).ok();
+            thread.join().ok();
+        }
+    }
+}
+
+fn monotonic_time() -> Option<Duration> {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).ok().map(Duration::from)
+}
+
+impl<P: Probe> Worker<P> {
+    fn run(mut self) {
+        // The reader waits for nothing else. All threads of a process share a signalfd's queue, and
+        // every exit of a thread wakes a ring's, so polling either would wake all readers at once.
+        let signal = SigSet::from(Signal::SIGIO);
+        while signal.wait().is_ok() && !self.shared.is_over.load(Ordering::Acquire) {
+            self.read_standing_threads();
+            // Nobody polls a ring whose samples signal, and a burst of records could fill it.
+            if self.ring.is_half_full() {
+                self.waker.wake();
+            }
+        }
+    }
+
+    fn read_standing_threads(&mut self) {
+        let head = self.ring.head();
+        if !self.ring.still_has(self.position) {
+            self.position = self.ring.tail();
+            self.timing.forget_samples();
+        }
+        while self.position < head {
+            let (ring, position) = (&self.ring, self.position);
+            let Some((outline, size)) = Outline::of(|at| ring.word(position + at as u64)) else {
+                break;
+            };
+            self.timing.note(outline, position);
+            self.position += size as u64;
+        }
+        self.position = head;
+        while let Some(sampled) = self.timing.standing.pop() {
+            self.read(sampled);
+        }
+    }
+
+    fn read(&mut self, Sampled { tid, time, position }: Sampled) -> Option<()> {
+        let began = monotonic_time()?;
+        let (id, bytes) = self.ring.copy_sample(position, &mut self.record)?;
+        let mailbox = self.shared.mailbox();
+        let origin = mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < WAITING_BYTES);
+        drop(mailbox);
+        let record =
+            Record::parse(bytes, 0, |_| origin).filter(|own| (own.tid, own.time) == (tid, time))?;
+        let Body::Sample(sample) = &record.body else { return None };
+        let output = self.probe.read(record.pid, tid, sample, &self.waker)?;
+        let finished = monotonic_time()?;
+        let mut mailbox = self.shared.mailbox();
+        mailbox.bytes += P::size(&output);
+        mailbox.reads.push(Read { tid, sampled: time, finished, output });
+        let is_filling = mailbox.bytes > WAITING_BYTES / 2;
+        drop(mailbox);
+        if self.slice.note_read(finished - began) {
+            self.slice.request();
+        }
+        is_filling.then(|| self.waker.wake())
+    }
+}

@@ -1,0 +1,69 @@
+//! What each CPU's reader does at a sample: it copies the frames that lie past the sample's copy.
+
+use std::fs::File;
+use std::sync::{Arc, RwLock};
+
+use hpcrun_sampler::{Probe, Sample, Waker};
+use hpcrun_unwinder::{AddressSpace, StackCopier, StackPieces, ThreadState};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Addresses that agree above this many bits are taken for the same unknown code.
+const CODE_BITS: u32 = 20;
+const REPORTED_LIMIT: usize = 1024;
+
+/// A process as the last drain left it.
+pub struct Readable {
+    pub space: AddressSpace,
+    pub memory: Arc<File>,
+}
+
+/// The processes that the readers can read, by id.
+pub type Readables = Arc<RwLock<FxHashMap<i32, Arc<Readable>>>>;
+
+#[derive(Clone)]
+pub struct StackProbe {
+    processes: Readables,
+    copier: StackCopier,
+    /// What the collector has been woken for: a process, and some code in it if the process is known.
+    /// Some of it stays unknown, such as generated code.
+    reported: FxHashSet<(i32, Option<(u64, bool)>)>,
+}
+
+impl StackProbe {
+    pub fn new(processes: Readables, copier: StackCopier) -> Self {
+        Self { processes, copier, reported: FxHashSet::default() }
+    }
+
+    /// Wakes the collector, so that the next sample finds what this one lacked.
+    fn report(&mut self, pid: i32, code: Option<(u64, bool)>, waker: &Waker) {
+        if self.reported.len() == REPORTED_LIMIT {
+            self.reported.clear();
+        }
+        if self.reported.insert((pid, code)) {
+            waker.wake();
+        }
+    }
+}
+
+impl Probe for StackProbe {
+    type Output = StackPieces;
+
+    fn read(&mut self, pid: i32, tid: i32, sample: &Sample, waker: &Waker) -> Option<StackPieces> {
+        let Some(process) = self.processes.read().ok()?.get(&pid).cloned() else {
+            self.report(pid, None, waker);
+            return None;
+        };
+        let registers = sample.registers.as_ref()?;
+        let thread =
+            ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
+        let copied = self.copier.copy(&process.space, &*process.memory, tid, thread);
+        if let Some(address) = copied.unknown_code {
+            self.report(pid, Some((address >> CODE_BITS, process.space.holds(address))), waker);
+        }
+        copied.pieces
+    }
+
+    fn size(pieces: &StackPieces) -> usize {
+        pieces.size()
+    }
+}

@@ -1,0 +1,51 @@
+//! The outer frames of a stack that was not read at its sample.
+//!
+//! What the stack holds at another time can belong to another call. Such frames have to pass the
+//! call check, and come behind [`Frame::UNCERTAIN_CALLER`]. The running process is tried first. If
+//! the frames have been overwritten there, the thread's last good read may have them.
+
+use super::memory::LiveStack;
+use super::outcome::{Break, DEPTH_LIMIT, Ending, Trust};
+use super::pieces::StackPieces;
+use super::slow_path::{Cursor, Progress, Stop};
+use super::unwinder::Walker;
+use crate::Frame;
+
+impl Walker<'_> {
+    /// Adds the callers of the last of the `frames`, which is at `cursor`.
+    pub fn walk_late(
+        &self,
+        cursor: Cursor,
+        earlier: Option<&StackPieces>,
+        frames: &mut Vec<Frame>,
+    ) -> Ending {
+        let Some(memory) = self.process.memory else {
+            return Ending::Broken(Break::LiveReadForbidden);
+        };
+        let mut live = LiveStack::new(memory);
+        self.add_callers(cursor, frames, |at| live.word(at))
+            .or_else(|| self.add_callers(cursor, frames, |at| earlier?.word(at)))
+            .unwrap_or(Ending::Broken(Break::StackGone))
+    }
+
+    /// `None` if the callers lead neither to the root nor to the depth limit.
+    fn add_callers(
+        &self,
+        cursor: Cursor,
+        frames: &mut Vec<Frame>,
+        mut read: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<Ending> {
+        let (known, last) = (frames.len(), frames.pop()?);
+        let ending = match self.run(&mut Progress::new(cursor, frames, true), &mut read) {
+            Stop::Root => Ending::Whole(Trust::Uncertain),
+            Stop::Broken(Break::TooDeep) => Ending::Broken(Break::TooDeep),
+            _ => {
+                frames.splice(known - 1.., [last]);
+                return None;
+            }
+        };
+        frames.insert(known, Frame::UNCERTAIN_CALLER);
+        frames.truncate(DEPTH_LIMIT);
+        Some(ending)
+    }
+}
