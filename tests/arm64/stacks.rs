@@ -106,29 +106,29 @@ fn stacks_past_the_copy_are_recovered(cpu: Cpu) {
     let deep = guest.profile("deep");
     assert_whole(&deep);
     let (stacks, expected) = (deep.stacks("--focus bottom"), "descend;".repeat(2001));
-    let is_complete =
-        |(stack, _): &(String, f64)| stack.ends_with(&format!(";main;{expected}bottom"));
+    let is_complete = |(stack, _): &(String, f64)| {
+        stack.replace("[uncertain caller];", "").ends_with(&format!(";main;{expected}bottom"))
+    };
     assert!(!stacks.is_empty() && stacks.iter().all(is_complete));
     assert!(deep.share_of_stacks("recovered") > 0.95);
 }
 
 fn no_false_chain_goes_without_the_label(cpu: Cpu) {
-    // A late read sees which leaf is running only in `saving`, whose leaves put x30 on the stack.
     let guest = Guest::with(
         cpu,
         "$GCC src/crossed.c -o bottom; $CLANG src/crossed.c -o top
         $CLANG -mno-omit-leaf-frame-pointer src/crossed.c -o saving",
     );
     let cases = [
-        ("bottom pointer 3001", true),
-        ("top direct 3001", false),
-        ("top pointer 3000001", false),
-        ("saving direct 70001", true),
-        ("saving pointer 3001", false),
+        "bottom pointer 3001",
+        "top direct 3001",
+        "top pointer 3000001",
+        "saving direct 70001",
+        "saving pointer 3001",
     ];
     let name = |case: &str| case.replace(' ', "_");
-    guest.boot(&cases.map(|(case, _)| format!("record {} ./{case} 0.4\n", name(case))).concat());
-    for (case, is_knowable) in cases {
+    guest.boot(&cases.map(|case| format!("record {} ./{case} 0.4\n", name(case))).concat());
+    for case in cases {
         let profile = guest.profile(&name(case));
         assert_whole(&profile);
         let crossed = profile.share(
@@ -137,7 +137,7 @@ fn no_false_chain_goes_without_the_label(cpu: Cpu) {
         assert_eq!(crossed, 0.0, "{case}");
         profile.assert_mostly(";main;caller_m.*;with_work_array;leaf_m", 0.95);
         let labelled = profile.share(r"\[uncertain caller\]");
-        assert!(!is_knowable || labelled < 0.05, "{case}: {labelled} labelled");
+        assert!(labelled < 0.05, "{case}: {labelled} labelled");
     }
 }
 

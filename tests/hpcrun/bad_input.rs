@@ -104,7 +104,8 @@ fn a_cut_or_newer_file_is_named_and_the_rest_survives() {
     );
 
     // A journal that is cut after the merge does not take the merged profile with it.
-    let cut = "journal=$(ls p/*.journal); truncate -s $(($(stat -c %s $journal) - 150)) $journal";
+    // The last byte keeps the cut from falling between two chunks by chance.
+    let cut = "truncate -s -150 p/*.journal; truncate -s +1 p/*.journal";
     sandbox.run(&format!("{copy}; {cut}"));
     assert_eq!(damaged.show("report"), whole);
     sandbox.run(&format!("hpcrun-rs merge p; cmp p/profile.1 {}/profile", profile.directory));

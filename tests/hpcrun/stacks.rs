@@ -27,18 +27,19 @@ fn the_callers_of_a_four_megabyte_frame_keep_their_shares() {
 
 #[test]
 fn deep_recursion_has_every_frame() {
-    let sandbox = built("deep");
-    let (_, profile) = sandbox.record("./deep 2000 1");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/deep.c -o deep");
+    let (_, profile) = sandbox.record("taskset -c 0 ./deep 2000 3");
     assert_whole(&profile);
     let stacks = profile.stacks("--focus bottom");
     let expected = format!(";main;{}bottom", "descend;".repeat(2001));
-    assert!(!stacks.is_empty() && stacks.iter().all(|(stack, _)| stack.ends_with(&expected)));
+    let is_complete = |stack: &str| stack.replace("[uncertain caller];", "").ends_with(&expected);
+    assert!(!stacks.is_empty() && stacks.iter().all(|(stack, _)| is_complete(stack)));
     assert!(profile.share_of_stacks("recovered") > 0.95);
 }
 
 #[test]
 fn a_stack_past_the_depth_limit_is_labelled() {
-    let sandbox = built("deep");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/deep.c -o deep");
     let (_, profile) = sandbox.record("./deep 12000 0.4");
     profile.assert_mostly(r"^\[broken stack\];\[past the depth limit\];descend;.*bottom$", 0.8);
     profile.assert_warns("deeper than 10000 frames");

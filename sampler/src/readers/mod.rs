@@ -17,6 +17,7 @@
 //! CPU, so whoever takes a [`Read`] has to check that it was [`Read::finished`] before the thread's
 //! next record.
 
+mod allowance;
 mod slice;
 mod thread;
 mod timing;
@@ -30,6 +31,9 @@ use rustc_hash::FxHashMap;
 
 use self::thread::Reader;
 use crate::{Error, Sample, Sampler, Stream};
+
+/// The readers of a host share about this many bytes for results that wait to be taken.
+const WAITING_BYTES: usize = 256 << 20;
 
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
 pub trait Probe: Clone + Send + 'static {
@@ -113,6 +117,7 @@ impl<P: Probe> Readers<P> {
                 Reader::start(
                     self.probe.clone(),
                     cpu,
+                    WAITING_BYTES / machine.cpus.len().clamp(8, 64),
                     rings.samples[index].view(),
                     self.waker.clone(),
                 )

@@ -14,6 +14,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, gettid};
 use rustc_hash::FxHashMap;
 
+use super::allowance::Allowance;
 use super::slice::Slice;
 use super::timing::{Sampled, Timing};
 use super::{Probe, Read, Waker};
@@ -23,8 +24,6 @@ use crate::{Body, Record};
 
 /// A host can have hundreds of readers, and each needs little stack.
 const STACK_BYTES: usize = 256 << 10;
-/// A reader stops reading while this many bytes of its results wait to be taken.
-const WAITING_BYTES: usize = 4 << 20;
 
 /// What a reader and its owner share.
 pub(super) struct Mailbox<T> {
@@ -61,6 +60,9 @@ struct Worker<P: Probe> {
     position: u64,
     timing: Timing,
     slice: Slice,
+    allowance: Allowance,
+    /// The reader stops reading while this many bytes of its results wait to be taken.
+    byte_limit: usize,
     record: Vec<u8>,
 }
 
@@ -69,6 +71,7 @@ impl<T: Send + 'static> Reader<T> {
     pub fn start(
         probe: impl Probe<Output = T>,
         cpu: u32,
+        byte_limit: usize,
         ring: RingView,
         waker: Waker,
     ) -> io::Result<Self> {
@@ -83,6 +86,8 @@ impl<T: Send + 'static> Reader<T> {
             position,
             timing,
             slice: Slice::default(),
+            allowance: Allowance::default(),
+            byte_limit,
             record,
         };
         let (introduce, introduction) = mpsc::channel();
@@ -163,20 +168,22 @@ impl<P: Probe> Worker<P> {
     }
 
     fn read(&mut self, Sampled { tid, time, position }: Sampled) -> Option<()> {
-        let began = monotonic_time()?;
+        let began = monotonic_time().filter(|&now| self.allowance.permits(now))?;
         let (id, bytes) = self.ring.copy_sample(position, &mut self.record)?;
         let mailbox = self.shared.mailbox();
-        let origin = mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < WAITING_BYTES);
+        let origin = mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < self.byte_limit);
         drop(mailbox);
         let record =
             Record::parse(bytes, 0, |_| origin).filter(|own| (own.tid, own.time) == (tid, time))?;
         let Body::Sample(sample) = &record.body else { return None };
-        let output = self.probe.read(record.pid, tid, sample, &self.waker)?;
+        let output = self.probe.read(record.pid, tid, sample, &self.waker);
         let finished = monotonic_time()?;
+        self.allowance.charge(began, finished);
+        let output = output?;
         let mut mailbox = self.shared.mailbox();
         mailbox.bytes += P::size(&output);
         mailbox.reads.push(Read { tid, sampled: time, finished, output });
-        let is_filling = mailbox.bytes > WAITING_BYTES / 2;
+        let is_filling = mailbox.bytes > self.byte_limit / 2;
         drop(mailbox);
         if self.slice.note_read(finished - began) {
             self.slice.request();

@@ -19,13 +19,11 @@ impl Walker<'_> {
         earlier: Option<&StackPieces>,
         frames: &mut Vec<Frame>,
     ) -> Ending {
-        let Some(memory) = self.process.memory else {
-            return Ending::Broken(Break::LiveReadForbidden);
-        };
-        let mut live = LiveStack::new(memory);
-        self.add_callers(cursor, frames, |at| live.word(at))
+        let mut live = self.process.memory.map(LiveStack::new);
+        let reason = if live.is_some() { Break::StackGone } else { Break::LiveReadForbidden };
+        self.add_callers(cursor, frames, |at| live.as_mut()?.word(at))
             .or_else(|| self.add_callers(cursor, frames, |at| earlier?.word(at)))
-            .unwrap_or(Ending::Broken(Break::StackGone))
+            .unwrap_or(Ending::Broken(reason))
     }
 
     /// `None` if the callers lead neither to the root nor to the depth limit.

@@ -1,0 +1,45 @@
+//! A bound on the share of its CPU that a reader takes from the job. Reading a stack of 10,000 frames
+//! takes half of a sampling period, and doing that at every sample would distort what is measured.
+
+use std::time::Duration;
+
+/// Reads take at most one part in this many of the time.
+const DIVISOR: u32 = 5;
+/// They may be ahead of that by this much, so that a burst of samples or one stall costs no read.
+const CREDIT: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Allowance {
+    /// The time at which the reads so far are within the bound.
+    paid_at: Duration,
+}
+
+impl Allowance {
+    pub fn permits(&self, now: Duration) -> bool {
+        self.paid_at <= now + CREDIT
+    }
+
+    pub fn charge(&mut self, began: Duration, finished: Duration) {
+        self.paid_at = self.paid_at.max(began) + (DIVISOR * (finished - began)).min(CREDIT / 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brief_reads_are_all_made_and_long_ones_take_a_fifth_of_the_time() {
+        let reads_of = |micros| {
+            let mut allowance = Allowance::default();
+            let samples = (0..10_000).map(Duration::from_millis);
+            let made = samples.filter_map(|now| {
+                allowance
+                    .permits(now)
+                    .then(|| allowance.charge(now, now + Duration::from_micros(micros)))
+            });
+            made.count() / 100
+        };
+        assert_eq!([30, 200, 1000].map(reads_of), [100, 100, 20]);
+    }
+}
