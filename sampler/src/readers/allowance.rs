@@ -32,13 +32,14 @@ mod tests {
     fn brief_reads_are_all_made_and_long_ones_take_a_fifth_of_the_time() {
         let reads_of = |micros| {
             let mut allowance = Allowance::default();
-            let samples = (0..10_000).map(Duration::from_millis);
-            let made = samples.filter_map(|now| {
-                allowance
-                    .permits(now)
-                    .then(|| allowance.charge(now, now + Duration::from_micros(micros)))
-            });
-            made.count() / 100
+            let mut made = 0;
+            for now in (0..10_000).map(Duration::from_millis) {
+                if allowance.permits(now) {
+                    allowance.charge(now, now + Duration::from_micros(micros));
+                    made += 1;
+                }
+            }
+            made / 100
         };
         assert_eq!([30, 200, 1000].map(reads_of), [100, 100, 20]);
     }
