@@ -13,7 +13,10 @@ fn boot(sandbox: &Sandbox, script: &str, programs: &str) -> Ran {
     let kernel = unpacked("older-kernel");
     let boot =
         format!("CPUS=64 guest '{}' script {programs} $(command -v hpcrun-rs)", kernel.display());
-    sandbox.start_as_root(&format!("{boot}; chown -R nobody out")).wait().succeeded("the guest")
+    let boot = format!("{boot}; chown -R nobody out");
+    let ran = sandbox.start_as_root(&boot).wait().succeeded("the guest");
+    // The guest's output is a terminal, so a slow merge draws a progress bar and then erases its line.
+    Ran { stdout: ran.stdout.replace("\x1b[2K", "\n"), ..ran }
 }
 
 /// A move is noticed at the next drain, and the emulator makes that slow. Twice the samples would
