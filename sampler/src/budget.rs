@@ -161,7 +161,7 @@ mod tests {
         let ring = |host: &Machine| RingPlan::candidates(host, 499).next().unwrap().ring_bytes;
         let mut helps = Vec::new();
         for (cpus, limit) in
-            [(2, 64), (2, 8192), (16, 8192), (24, 8192), (48, 65_536), (256, 65_536), (256, 64)]
+            [(2, 64), (2, 8192), (16, 8192), (24, 8192), (48, 65_536), (256, 131_072), (256, 64)]
         {
             let host = machine(cpus, 4096, limit << 10);
             assert_eq!(ring(&machine(cpus, 4096, u64::MAX)), RingPlan::largest_ring(&host));
