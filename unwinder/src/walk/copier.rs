@@ -19,7 +19,7 @@ use super::process::ThreadState;
 use super::space::AddressSpace;
 use crate::arch::native;
 use crate::cfi::CallFrameInfo;
-use crate::rule::{Registers, Rule};
+use crate::rule::{Correction, Registers, Rule};
 use crate::{ElfFile, Frame, ImageAddress, ImageId};
 
 /// Saved registers lie just below the return address, which is asked for first.
@@ -263,8 +263,14 @@ impl StackCopier {
             let tables = self.tables.get(region.image)?;
             let Tables { elf, cfi } = &*tables;
             let code = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-            let rule = match (cfi.row(own), search_from) {
-                (Some(Ok(row)), _) => Some(row.rule),
+            let row = cfi.row(own).and_then(Result::ok);
+            let described = match native::correction(elf, own, row.as_ref()) {
+                Some(Correction::Known(rule)) => Some(rule),
+                Some(Correction::Stale) => None,
+                None => row.map(|row| row.rule),
+            };
+            let rule = match (described, search_from) {
+                (Some(rule), _) => Some(rule),
                 (_, Some(pc)) => native::rule_from_code(pc.wrapping_sub(region.bias), &code),
                 (_, None) => return Some(None),
             };
