@@ -32,7 +32,8 @@ use rustc_hash::FxHashMap;
 use self::thread::Reader;
 use crate::{Error, Sample, Sampler, Stream};
 
-/// The readers of a host share about this many bytes for results that wait to be taken.
+/// The readers of a host share about this many bytes for results that wait to be taken. Past 64
+/// CPUs, each keeps a 64th of it.
 const WAITING_BYTES: usize = 256 << 20;
 
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.

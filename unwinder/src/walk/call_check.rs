@@ -62,7 +62,7 @@ impl Walker<'_> {
         let address = self.address_of(target, bias)?;
         let region = self.process.space.find(address)?;
         let (image, own) = (self.unwinder.image(region.image)?, address.wrapping_sub(region.bias));
-        match image.elf.stub_section(own) {
+        match image.tables.elf.stub_section(own) {
             Some(_) => self.address_of(*image.exits(own).first()?, region.bias),
             None => Some(address),
         }

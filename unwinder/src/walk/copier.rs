@@ -7,9 +7,9 @@
 //! only leaves that walk without a word that it needs.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fast_step::{FastRegisters, FastStep};
 use super::memory::{LiveMemory, StackCopy};
@@ -17,10 +17,10 @@ use super::outcome::DEPTH_LIMIT;
 use super::pieces::StackPieces;
 use super::process::ThreadState;
 use super::space::AddressSpace;
+use super::tables::{Description, SharedTables};
 use crate::arch::native;
-use crate::cfi::CallFrameInfo;
-use crate::rule::{Correction, Registers, Rule};
-use crate::{ElfFile, Frame, ImageAddress, ImageId};
+use crate::rule::{Registers, Rule};
+use crate::{Frame, ImageAddress};
 
 /// Saved registers lie just below the return address, which is asked for first.
 const LEAD: u64 = 256;
@@ -34,30 +34,6 @@ const UNGUIDED_BYTES: u64 = 48 << 10;
 const COMPARED_SLOTS: usize = 16;
 /// A copier forgets what it has learnt when it has this many entries. A host has one for each CPU.
 const CACHE_LIMIT: usize = 1 << 12;
-
-/// The parts of an indexed image that never change.
-pub(super) struct Tables {
-    pub elf: Arc<ElfFile>,
-    pub cfi: CallFrameInfo,
-}
-
-/// The images that an unwinder has indexed, for use on other threads.
-#[derive(Clone, Default)]
-pub(super) struct SharedTables(Arc<RwLock<FxHashMap<ImageId, Weak<Tables>>>>);
-
-impl SharedTables {
-    pub fn set(&self, image: ImageId, tables: Option<&Arc<Tables>>) {
-        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        match tables {
-            Some(tables) => all.insert(image, Arc::downgrade(tables)),
-            None => all.remove(&image),
-        };
-    }
-
-    fn get(&self, image: ImageId) -> Option<Arc<Tables>> {
-        self.0.read().ok()?.get(&image)?.upgrade()
-    }
-}
 
 /// What [`StackCopier::copy`] found.
 #[derive(Debug, Default)]
@@ -74,6 +50,8 @@ pub struct StackCopier {
     tables: SharedTables,
     /// `None` where the image has no rule.
     rules: FxHashMap<Frame, Option<(FastStep, Arc<Rule>)>>,
+    /// The frames that the tables do not describe, and whose machine code has not been followed.
+    undescribed: FxHashSet<Frame>,
     /// The stack pointer of each thread's outermost frame.
     roots: FxHashMap<i32, u64>,
 }
@@ -159,7 +137,8 @@ enum End {
 
 impl StackCopier {
     pub(super) fn new(tables: SharedTables) -> Self {
-        Self { tables, rules: FxHashMap::default(), roots: FxHashMap::default() }
+        let (rules, undescribed, roots) = Default::default();
+        Self { tables, rules, undescribed, roots }
     }
 
     /// Copies the outer frames of thread `tid`, which must not have run since it was sampled.
@@ -170,7 +149,7 @@ impl StackCopier {
         tid: i32,
         thread: ThreadState,
     ) -> Copied {
-        if self.rules.len() + self.roots.len() > CACHE_LIMIT {
+        if self.rules.len() + self.undescribed.len() + self.roots.len() > CACHE_LIMIT {
             *self = Self::new(self.tables.clone());
         }
         let mut stack = Stack {
@@ -260,19 +239,19 @@ impl StackCopier {
         let own = address.wrapping_sub(region.bias);
         let frame = Frame { image: region.image, address: ImageAddress(own) };
         if !self.rules.contains_key(&frame) {
+            if search_from.is_none() && self.undescribed.contains(&frame) {
+                return Some(None);
+            }
             let tables = self.tables.get(region.image)?;
-            let Tables { elf, cfi } = &*tables;
-            let code = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-            let row = cfi.row(own).and_then(Result::ok);
-            let described = match native::correction(elf, own, row.as_ref()) {
-                Some(Correction::Known(rule)) => Some(rule),
-                Some(Correction::Stale) => None,
-                None => row.map(|row| row.rule),
-            };
-            let rule = match (described, search_from) {
-                (Some(rule), _) => Some(rule),
+            let code = |address, buffer: &mut [u8]| tables.elf.read_code(address, buffer);
+            let rule = match (tables.describe(own), search_from) {
+                (Description::Row(row), _) => Some(row.rule),
+                (Description::Corrected(rule), _) => Some(rule),
                 (_, Some(pc)) => native::rule_from_code(pc.wrapping_sub(region.bias), &code),
-                (_, None) => return Some(None),
+                (_, None) => {
+                    self.undescribed.insert(frame);
+                    return Some(None);
+                }
             };
             self.rules.insert(frame, rule.map(|rule| (FastStep::of(&rule), rule.into())));
         }
@@ -283,6 +262,7 @@ impl StackCopier {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ImageId;
     use crate::arch::native::{GENERAL_COUNT, SP};
     use crate::rule::{Cfa, Saved};
 

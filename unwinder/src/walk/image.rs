@@ -9,12 +9,12 @@ use regex::bytes::Regex;
 use rustc_hash::FxHashMap;
 
 use super::budget::Budget;
-use super::copier::Tables;
 use super::fast_step::FastStep;
+use super::tables::{Description, Tables};
 use crate::arch::native::{self, Instructions};
 use crate::arch::{Disassembly, InstructionSet, Target};
 use crate::cfi::CallFrameInfo;
-use crate::rule::{Correction, Rule, Saved};
+use crate::rule::{Rule, Saved};
 use crate::{ElfFile, Indexer, Pending};
 
 /// Functions that wrap a system call are small, so no larger one is searched for a system call.
@@ -41,7 +41,6 @@ pub(super) struct LazyImage {
 }
 
 pub(super) struct Image {
-    pub elf: Arc<ElfFile>,
     pub tables: Arc<Tables>,
     unwind_infos: RefCell<FxHashMap<u64, UnwindInfo>>,
     /// The rules by the start of their row, so that all addresses of a row share one.
@@ -59,8 +58,7 @@ impl Image {
     /// Reads and indexes the unwind information, which can take seconds.
     pub fn read(elf: Arc<ElfFile>) -> Self {
         Self {
-            tables: Arc::new(Tables { cfi: CallFrameInfo::read(&elf), elf: elf.clone() }),
-            elf,
+            tables: Arc::new(Tables { cfi: CallFrameInfo::read(&elf), elf }),
             unwind_infos: RefCell::default(),
             rows: RefCell::default(),
             rules_from_code: RefCell::default(),
@@ -85,26 +83,22 @@ impl Image {
     }
 
     fn classify(&self, address: u64) -> UnwindInfo {
-        let row = self.tables.cfi.row(address);
-        let readable = row.as_ref().and_then(|row| row.as_ref().ok());
-        match native::correction(&self.elf, address, readable) {
-            Some(Correction::Known(rule)) => return UnwindInfo::Known(Arc::new(rule)),
-            Some(Correction::Stale) => return UnwindInfo::Missing,
-            None => {}
-        }
-        match row {
-            Some(Ok(row)) if row.rule.return_address == Saved::Lost => UnwindInfo::Root,
-            Some(Ok(row)) => {
+        match self.tables.describe(address) {
+            Description::Row(row) if row.rule.return_address == Saved::Lost => UnwindInfo::Root,
+            Description::Row(row) => {
                 let mut rows = self.rows.borrow_mut();
                 UnwindInfo::Known(rows.entry(row.start).or_insert_with(|| row.rule.into()).clone())
             }
-            Some(Err(_)) => {
+            Description::Corrected(rule) => UnwindInfo::Known(Arc::new(rule)),
+            Description::Damaged => {
                 self.has_bad_row.set(true);
                 UnwindInfo::Missing
             }
             // The loader's `_start` has no unwind information.
-            None if self.elf.is_entry_code(address, self.extent(address)) => UnwindInfo::Root,
-            None => UnwindInfo::Missing,
+            Description::Absent if self.tables.elf.is_entry_code(address, self.extent(address)) => {
+                UnwindInfo::Root
+            }
+            Description::Absent | Description::Stale => UnwindInfo::Missing,
         }
     }
 
@@ -120,12 +114,12 @@ impl Image {
     /// information.
     pub fn extent(&self, address: u64) -> Range<u64> {
         let extent = self.tables.cfi.extent(address);
-        let code = self.elf.code_around(address).unwrap_or(address..address);
+        let code = self.tables.elf.code_around(address).unwrap_or(address..address);
         extent.start.max(code.start)..extent.end.min(code.end)
     }
 
     fn code(&self) -> impl Fn(u64, &mut [u8]) -> usize {
-        |address, buffer| self.elf.read_code(address, buffer)
+        |address, buffer| self.tables.elf.read_code(address, buffer)
     }
 
     /// The rule that following the machine code gives. That counts as a search, unless it is
@@ -165,7 +159,7 @@ impl Image {
                 return false;
             }
             let mut code = vec![0; length as usize];
-            let count = self.elf.read_code(extent.start, &mut code);
+            let count = self.tables.elf.read_code(extent.start, &mut code);
             let mut texts = Instructions.texts(extent.start, &code[..count]).into_iter();
             texts.any(|(_, text)| text.is_some_and(|text| text.starts_with(native::SYSTEM_CALL)))
         };
@@ -178,7 +172,7 @@ impl Image {
     /// still being read.
     pub fn is_clock(&self, address: u64, indexer: &Indexer, budget: &Budget) -> Option<bool> {
         let clocks = self.clocks.get_or_init(|| {
-            let elf = self.elf.clone();
+            let elf = self.tables.elf.clone();
             let clocks = indexer.start(move || {
                 let symbols = elf.symbols_like(&CLOCKS).into_iter();
                 symbols.filter_map(|(_, address)| Some(address?.0)).collect()
@@ -193,7 +187,7 @@ impl Image {
     /// changed since the call.
     fn constant_target(&self, target: Target) -> Target {
         let holds = |section, slot| {
-            self.elf.section_addresses(section).is_some_and(|range| range.contains(&slot))
+            self.tables.elf.section_addresses(section).is_some_and(|range| range.contains(&slot))
         };
         match target {
             Target::Slot(slot) if !holds(".got", slot) && !holds(".got.plt", slot) => {

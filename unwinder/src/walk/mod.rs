@@ -25,6 +25,7 @@ mod pieces;
 mod process;
 mod slow_path;
 mod space;
+mod tables;
 mod unwinder;
 
 pub use budget::Obstacle;

@@ -8,13 +8,14 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, Obstacle};
-use super::copier::{SharedTables, StackCopier};
+use super::copier::StackCopier;
 use super::fast_step::StepCache;
 use super::generated::GeneratedCode;
 use super::image::{Image, LazyImage};
 use super::outcome::Call;
 use super::process::Process;
 use super::space::{AddressSpace, Region};
+use super::tables::SharedTables;
 use crate::{ElfFile, Frame, ImageAddress, ImageId, Indexer, Pending};
 
 /// Walks the stacks of all processes on a host. They share its images, and what it learns of them.

@@ -1,0 +1,59 @@
+//! The parts of an indexed image that never change. The walk and the readers share them, so that both
+//! follow the same rules.
+
+use std::sync::{Arc, PoisonError, RwLock, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::arch::native;
+use crate::cfi::{CallFrameInfo, Row};
+use crate::rule::{Correction, Rule};
+use crate::{ElfFile, ImageId};
+
+pub(super) struct Tables {
+    pub elf: Arc<ElfFile>,
+    pub cfi: CallFrameInfo,
+}
+
+/// What an image's tables say about the frame at one address.
+pub(super) enum Description {
+    Row(Row),
+    /// The tables are known to be wrong or silent here, and this rule is right.
+    Corrected(Rule),
+    /// The row is known to be wrong here.
+    Stale,
+    Damaged,
+    Absent,
+}
+
+impl Tables {
+    pub fn describe(&self, address: u64) -> Description {
+        let row = self.cfi.row(address);
+        let readable = row.as_ref().and_then(|row| row.as_ref().ok());
+        match (native::correction(&self.elf, address, readable), row) {
+            (Some(Correction::Known(rule)), _) => Description::Corrected(rule),
+            (Some(Correction::Stale), _) => Description::Stale,
+            (None, Some(Ok(row))) => Description::Row(row),
+            (None, Some(Err(_))) => Description::Damaged,
+            (None, None) => Description::Absent,
+        }
+    }
+}
+
+/// The images that an unwinder has indexed, for use on other threads.
+#[derive(Clone, Default)]
+pub(super) struct SharedTables(Arc<RwLock<FxHashMap<ImageId, Weak<Tables>>>>);
+
+impl SharedTables {
+    pub fn set(&self, image: ImageId, tables: Option<&Arc<Tables>>) {
+        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        match tables {
+            Some(tables) => all.insert(image, Arc::downgrade(tables)),
+            None => all.remove(&image),
+        };
+    }
+
+    pub fn get(&self, image: ImageId) -> Option<Arc<Tables>> {
+        self.0.read().ok()?.get(&image)?.upgrade()
+    }
+}
