@@ -159,7 +159,7 @@ fn hard_frames_are_passed_and_counted_for_what_they_are(cpu: Cpu) {
         ("opaque", "uncertain", r";main;run_opaque;\[uncertain caller\];opaque_kernel$"),
         ("smashed", "broken", r"^\[broken stack\];\[[a-z ]+\];run_smashed$"),
     ];
-    // Callers past the copy are vouched for only after several reads.
+    // The first few samples come before the readers know the program, so those cases need more.
     let seconds =
         |case| if ["altstack", "variable", "thread"].contains(&case) { 0.25 } else { 0.08 };
     let record = |(case, _, _)| format!("record {case} -F 999 ./frames {case} {}\n", seconds(case));

@@ -69,7 +69,8 @@ fn a_fortran_work_array_is_passed_on_every_thread() {
 
 #[test]
 fn hard_frames_are_passed_and_counted_for_what_they_are() {
-    let sandbox = built("frames");
+    // A stack is read at its sample only once the collector has had a core to learn the program.
+    let sandbox = Sandbox::alone("gcc -O2 -g -pthread src/frames.c -o frames");
     for (case, kind, stack) in [
         ("signal", "exact", ";main;run_signal;take_signal;.*raise.*;handler;spin"),
         ("altstack", "recovered", ";main;run_altstack;take_signal;.*raise.*;handler;spin"),
