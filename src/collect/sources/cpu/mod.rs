@@ -254,8 +254,9 @@ impl CpuSource {
             self.has_mapped_file = true;
             let code = MappedCode { image, addresses, bias, is_mpi, time };
             self.pcontrol.note_mapping(&mut process.pcontrol, code, elf);
-            // The program is mapped first, and the readers need its tables at its first sample.
-            if process.space.regions() == 1 {
+            // Every stack has frames of the program, which is mapped first, and of libc. The readers
+            // need their tables at the first sample.
+            if process.space.regions() == 1 || name.starts_with(b"libc.so") {
                 self.unwinder.index_ahead(image);
             }
         }
