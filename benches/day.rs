@@ -26,7 +26,7 @@ use collect::aggregator::{Aggregator, PendingSample, Tick};
 use figures::{bytes_in, cost_of, report, seconds_of, summary_of};
 use hpcrun_sampler::{Cause, EASING};
 use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
-use model::{Id, NodeId, Rank};
+use model::{Delay, Id, NodeId, Rank};
 use nix::sys::resource::{UsageWho, getrusage};
 use store::{Batch, Directory, Journal, RankKey, RawFrame, ThreadRecord};
 
@@ -94,6 +94,7 @@ fn main() -> ExitCode {
                 let ticks = aggregator.timeline.ticks(time..time + period).step_by(stride as usize);
                 pending.ticks.clear();
                 pending.ticks.extend(ticks.map(|first| Tick {
+                    delay: Delay::from_nanos(first * 61_000 % 2_000_000),
                     first,
                     count: stride as u32,
                     phase: Some(1),

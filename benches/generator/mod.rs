@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::model::{CallTree, Exit, Id, NodeId, Rank, Span, StackCounts, Thinning};
+use crate::model::{CallTree, Delay, Exit, Id, NodeId, Rank, Span, StackCounts, Thinning};
 use crate::store::{
     Batch, Directory, Journal, Manifest, Outcome, RankKey, RankRecord, RawFrame, ThreadRecord,
     Times, Track,
@@ -147,7 +147,9 @@ impl Generator {
             let spans = (0..(TICKS / stride) as u32).map(|start| {
                 let at = draw([start]) as usize % model.paths.len() + draw([rank]) as usize % 16;
                 let node = paths.of(model.paths[at % model.paths.len()]);
-                Span { start, length: 1, node, phase: 1, in_kernel: false }
+                // Each thread's samples drift against the ticks.
+                let delay = Delay::from_nanos(u64::from(id + start) * 61_000 % 2_000_000);
+                Span { start, length: 1, node, phase: 1, in_kernel: false, delay }
             });
             batch.tracks.push(Track::new(
                 id,

@@ -138,6 +138,21 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
+    /// Samples the page faults of `tid` alone on `cpu`, as far as [`Self::allow_one_sample`] says.
+    pub fn page_fault(stack_window: u32, tid: i32, cpu: u32) -> io::Result<Self> {
+        let mut attr = software_event(abi::PERF_COUNT_SW_PAGE_FAULTS);
+        attr.__bindgen_anon_1.sample_period = 1;
+        sample_stacks(&mut attr, stack_window, Start::Later);
+        attr.set_inherit(0);
+        Self::open(attr, tid, cpu)
+    }
+
+    /// Starts an event that is not inherited. It stops by itself after one more sample.
+    pub fn allow_one_sample(&self) {
+        // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
+        unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) };
+    }
+
     /// Starts or stops the event, with all that were inherited from it. That cannot fail.
     pub fn switch(&self, is_on: bool) {
         let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };

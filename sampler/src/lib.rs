@@ -11,6 +11,7 @@ mod event;
 mod kernel_symbols;
 mod machine;
 mod order;
+mod periods;
 mod prefetch;
 mod readers;
 mod record;

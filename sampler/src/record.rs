@@ -18,7 +18,7 @@ pub struct TargetId(pub u32);
 pub struct GroupId(pub u32);
 
 impl GroupId {
-    /// For what belongs to no group: breakpoints, and reports of lost records.
+    /// For what belongs to no group: breakpoints, single page faults, and reports of lost records.
     pub(crate) const NONE: Self = Self(u32::MAX);
 }
 
@@ -27,7 +27,7 @@ impl GroupId {
 pub struct Stream {
     /// Whose samples they are.
     pub target: TargetId,
-    /// The counter's number in the plan. `None` for the CPU clock.
+    /// The counter's number in the plan. `None` for the CPU clock and for single page faults.
     pub counter: Option<u32>,
 }
 
@@ -43,7 +43,7 @@ impl Origin {
     /// `None` for an event that does not sample stacks.
     pub fn stream(self) -> Option<Stream> {
         let counter = match self.source {
-            Source::Clock(_) => None,
+            Source::Clock(_) | Source::Fault => None,
             Source::Counter(number, _) => Some(number),
             Source::Count(_) | Source::Breakpoint | Source::Births => return None,
         };
@@ -122,6 +122,8 @@ pub(crate) enum Source {
     /// A counter that is not sampled, with its number in the plan.
     Count(u32),
     Breakpoint,
+    /// An event that samples one page fault at a time.
+    Fault,
     /// An event that only reports new threads, to wake the collector.
     Births,
 }
@@ -133,6 +135,8 @@ pub enum Cause {
     Clock(u64),
     /// The thread is about to run an instruction that is watched.
     Breakpoint,
+    /// The thread has made the page fault that was asked for.
+    Fault,
     /// A counter has overflowed.
     Overflow {
         /// Its number in the plan.
@@ -290,6 +294,7 @@ impl<'a> Fields<'a> {
         let cause = match source {
             Source::Clock(period) => Cause::Clock(period),
             Source::Breakpoint => Cause::Breakpoint,
+            Source::Fault => Cause::Fault,
             Source::Count(_) | Source::Births => return None,
             Source::Counter(event, period) => {
                 Cause::Overflow { event, weight: period.or_else(|| self.u64())? }

@@ -5,7 +5,8 @@ use super::{Order, Selected, Shape, calls};
 use crate::model::*;
 
 const TICK: u64 = 2_000_000;
-const MARKERS: [Marker; 6] = [
+const MARKERS: [Marker; 7] = [
+    Marker::Kernel,
     Marker::Hidden,
     Marker::UncertainCaller,
     Marker::Blocked,
@@ -18,7 +19,8 @@ const MARKERS: [Marker; 6] = [
 pub type Script<'a> = &'a [(&'a str, u64)];
 
 #[derive(Default)]
-struct Builder {
+pub struct Builder {
+    modules: Interner<Module, ModuleId>,
     functions: Interner<Function, FunctionId>,
     locations: Interner<Location, LocationId>,
     tree: CallTree<LocationId>,
@@ -26,43 +28,52 @@ struct Builder {
 
 impl Builder {
     /// A frame is `[origin/]function[:line]`, a marker with `_` for a space, or `?` for `[uncertain
-    /// caller]`.
+    /// caller]`. A library's name, such as `libtbb`, can stand for the origin.
     fn locate(&mut self, frame: &str) -> LocationId {
         let (kind, rest) = frame.split_once('/').unwrap_or(("", frame));
-        let (name, line) =
-            rest.split_once(':').map_or((rest, None), |(name, line)| (name, line.parse().ok()));
+        let (name, line) = rest
+            .rsplit_once(':')
+            .and_then(|(name, line)| Some((name, Some(line.parse().ok()?))))
+            .unwrap_or((rest, None));
         let spelt = frame.replace('_', " ").replace('?', Marker::UncertainCaller.name());
         let marker = MARKERS.into_iter().find(|marker| marker.name() == spelt);
         let origin = match kind {
             "mpi" => Origin::Mpi,
             "omp" => Origin::OpenMp,
+            "gpu" => Origin::Gpu,
             "c" => Origin::Libc,
-            "lib" => Origin::Library,
+            _ if kind.starts_with("lib") => Origin::Library,
             "kernel" => Origin::Kernel,
             _ => marker.map_or(Origin::Program, Marker::origin),
         };
-        let (kind, module) = (FrameKind::Native(Naming::Symbol), Some(ModuleId(origin as u32)));
+        let path = if kind.len() > 3 && origin == Origin::Library {
+            kind.into()
+        } else {
+            format!("m{}", origin as u32)
+        };
+        let module = self.modules.id(Module { path });
+        let (kind, module) = (FrameKind::Native(Naming::Symbol), Some(module));
         let code = Function { name: name.into(), variant: 0, kind, module, origin };
         let function = self.functions.id(marker.map_or(code, Function::of_marker));
         let line = line.map(|number| SourceLine { file: FileId(0), number });
         self.locations.id(Location { function, line, is_inlined: false, instruction: None })
     }
 
-    fn node(&mut self, stack: &str) -> NodeId {
+    pub fn node(&mut self, stack: &str) -> NodeId {
         let labels: Vec<_> = stack.split(' ').map(|frame| self.locate(frame)).collect();
         self.tree.path(None, labels).unwrap()
     }
 
-    fn finish(mut self, threads: Vec<Thread>) -> Profile {
+    pub fn finish(mut self, threads: Vec<Thread>) -> Profile {
         self.locate(Marker::Hidden.name());
-        let ends = threads.iter().filter_map(|thread| Some(thread.timeline.last()?.ticks().end));
+        let ends = threads.iter().map(|thread| thread.timeline.outline.end);
         Profile {
-            run: Run { finished: true, ..Run::default() },
+            run: Run { finished: true, frequency: (1_000_000_000 / TICK) as u32, ..Run::default() },
             hosts: vec![Host { clock_error_nanos: Some(0), ..Host::default() }],
             grid: Grid { tick_nanos: TICK, ticks: ends.max().unwrap_or(0) },
             threads,
             code: Code {
-                modules: (0..6).map(|number| Module { path: format!("m{number}") }).collect(),
+                modules: self.modules.into_values(),
                 functions: self.functions.into_values(),
                 files: vec![SourceFile { path: "a.c".into(), text: None, is_newer: false }],
                 locations: self.locations.into_values(),
@@ -94,7 +105,7 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
                 let is_wait = stack.ends_with("[blocked]") || stack.ends_with("[runnable]");
                 if is_wait { &mut thread.waits } else { &mut thread.costs }
                     .add([(node, ticks * TICK)]);
-                spans.push(Span { start, length, node, phase: 1, in_kernel: false });
+                spans.push(Span { start, length, node, phase: 1, ..Span::default() });
                 start += length;
             }
             threads.push(Thread { timeline: Timeline::new(spans), ..thread });

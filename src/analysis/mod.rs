@@ -16,8 +16,8 @@ pub use compare::{
     changed_calls, diff, growth, scaling,
 };
 pub use diagnose::{
-    Cause, Cost, Crowd, Diagnosis, Doubt, Efficiency, Finding, HotLoop, Note, Pattern, Places,
-    Problem, Site, Verdict, WorkerId, diagnose, extent,
+    Among, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, Interval, Note,
+    Pattern, Places, Problem, Remedy, Site, Verdict, WorkerId, diagnose, extent,
 };
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};
@@ -32,7 +32,7 @@ pub use query::lookup::{find_files, find_functions};
 pub use query::loops::{LoopFacts, loop_facts};
 pub use query::metrics::{Metric, Series};
 pub use query::number_set::NumberSet;
-pub use query::ranking::{By, Row, Subject, details, rank_by, shown_subjects};
+pub use query::ranking::{By, Row, Subject, details, rank_by, shown_subjects, wall_of_threads};
 pub use query::ratios::Ratio;
 pub use query::selected::{Selected, Split};
 pub use query::selection::{Selection, check_exist};

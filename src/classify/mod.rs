@@ -42,6 +42,17 @@ pub fn library_origin(file_name: &str) -> Origin {
     origin(Subject::Library, stem(file_name)).unwrap_or(Origin::Library)
 }
 
+/// The runtime that a library with these exported functions is. Its interface has to be a fifth of
+/// them, since other libraries have a runtime linked in.
+pub fn runtime_exporting(functions: &[String]) -> Option<Origin> {
+    let origins: Vec<_> =
+        functions.iter().filter_map(|name| origin(Subject::Export, name)).collect();
+    let is_mostly = |runtime: &Origin| {
+        5 * origins.iter().filter(|&origin| origin == runtime).count() > functions.len()
+    };
+    [Origin::Mpi, Origin::OpenMp, Origin::Gpu].into_iter().find(is_mostly)
+}
+
 pub fn library_is(file_name: &str, property: Property) -> bool {
     has(Subject::Library, stem(file_name), property)
 }
@@ -53,7 +64,12 @@ pub fn function_origin(name: &str, kind: &FrameKind, module: Origin) -> Origin {
 }
 
 pub fn function_is(function: &Function, property: Property) -> bool {
-    has(Subject::FunctionOf(function.origin), &function.name, property)
+    name_is(&function.name, function.origin, property)
+}
+
+/// Like `function_is`, for a function of which only the name is known.
+pub fn name_is(name: &str, origin: Origin, property: Property) -> bool {
+    has(Subject::FunctionOf(origin), name, property)
 }
 
 /// What a function does, if the table says. `module` is the file name of its module.
@@ -63,7 +79,8 @@ pub fn detail(function: &Function, module: &str) -> Option<Detail> {
         (FrameKind::Marker(marker), _) => (*marker == Marker::OpenMpIdle).then_some(Detail::Idle),
         // Programs reach a stripped runtime by a tail call, which is nearly always a fork or a barrier.
         (FrameKind::Native(Naming::Address), Origin::OpenMp) => Some(Detail::Barrier),
-        (_, Origin::Library) => look_up(Subject::Library, stem(module), does),
+        (_, Origin::Library) => look_up(Subject::FunctionOf(Origin::Program), &function.name, does)
+            .or_else(|| look_up(Subject::Library, stem(module), does)),
         (_, origin) => look_up(Subject::FunctionOf(origin), &function.name, does),
     }
 }
@@ -99,9 +116,24 @@ mod tests {
             ("libpsmile.so", Origin::Library),
             ("libmpiwrap.so", Origin::Library),
             ("libmpi_mpifh.so.40", Origin::Mpi),
+            ("libcuda.so.1", Origin::Gpu),
+            ("libamdhip64.so.6", Origin::Gpu),
+            ("libze_loader.so.1", Origin::Gpu),
+            ("libcudalign.so", Origin::Library),
         ] {
             assert_eq!(library_origin(name), origin, "{name}");
         }
+    }
+
+    #[test]
+    fn a_runtime_is_told_by_most_of_what_it_exports() {
+        let runtime =
+            |names: &str| runtime_exporting(&names.split(' ').map(Into::into).collect::<Vec<_>>());
+        assert_eq!(runtime("MPI_Init PMPI_Init MPIR_Err"), Some(Origin::Mpi));
+        assert_eq!(runtime("_cray$mt_execute_parallel omp_get_thread_num"), Some(Origin::OpenMp));
+        assert_eq!(runtime("hipMalloc hipFree"), Some(Origin::Gpu));
+        assert_eq!(runtime("GOMP_parallel solve factor scale dot norm"), None);
+        assert_eq!(runtime("cublasDgemm zero_fill"), None);
     }
 
     #[test]

@@ -2,17 +2,20 @@
 //! MPI or runtime, add a row here.
 
 use Fact::{Does, Is, OwnedBy};
-use Subject::{Executable, FunctionOf, Library};
+use Subject::{Executable, Export, FunctionOf, Library};
 
-use crate::model::Origin::{self, Libc, Mpi, OpenMp, Program};
+use crate::model::Origin::{self, Gpu, Libc, Mpi, OpenMp, Program};
 
 /// What a row's pattern is matched against.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
     /// A library's file name up to its first dot, such as `libc`, `libc-2` or `libgomp-a34b3233`.
     Library,
-    /// The name of a function of this origin.
+    /// The name of a function of this origin. Rows for `Program` that say what a function does also
+    /// hold in libraries.
     FunctionOf(Origin),
+    /// The name of a function that a library exports.
+    Export,
     /// The name of a program that a process runs.
     Executable,
 }
@@ -36,6 +39,7 @@ pub enum Detail {
     Barrier,
     Lock,
     Idle,
+    Join,
     Spinning,
     Other,
 }
@@ -47,6 +51,24 @@ pub enum Property {
     MpiInit,
     MpiSend,
     MpiSpawn,
+    /// A collective call of MPI-IO, which waits for the other ranks as well as for the file.
+    MpiCollectiveIo,
+    /// Where MPI waits for messages. What it reads and writes there is no file.
+    MpiProgress,
+    /// Under MPI, this moves the data of a message.
+    Copy,
+    /// A call that asks whether a message has come, and does not wait for it.
+    MpiPoll,
+    /// A function that gives up the CPU for a while.
+    Sleep,
+    /// A function that takes a lock. That is work, unless the thread has to sleep for it.
+    Mutex,
+    /// The raw system call, in which C++ and others sleep until another thread wakes them.
+    Futex,
+    /// A library that has threads of its own to share its work among.
+    ThreadPool,
+    /// A program or library that runs other code, and that its users do not build.
+    Interpreter,
     /// A function of an MPI that is linked into the program, as opposed to the program's callbacks.
     LinkedInMpi,
     /// A function of the OpenMP runtime that opens a parallel region.
@@ -71,21 +93,39 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (Library, r"^(lib(c|m|mvec|pthread|dl|rt|gcc_s)|ld|\[vdso\])(-|$)", &[OwnedBy(Libc)]),
     // Programs call the runtimes of C++ and Fortran in the same way as libc.
     (Library, r"^lib(stdc\+\+|c\+\+|gfortran|quadmath|imf|svml|ifcore)(-|$)", &[OwnedBy(Libc)]),
-    (Library, "^lib(hdf5|netcdf|pnetcdf|adios|cgns)", &[Does(Detail::FileAccess)]),
+    (Library, "^lib(cuda|cudart|nvidia-(ptxjitcompiler|gpucomp|nvvm)|amdhip64|amd_comgr|hsa-runtime64|hsakmt|ze_(loader|intel_gpu)|igdrcl)(-[0-9a-f]+)?$", &[OwnedBy(Gpu)]),
+    (Library, "^lib(hdf5|netcdf|pnetcdf|adios|cgns|lustreapi|gpfs|daos)", &[Does(Detail::FileAccess)]),
+    (Library, "^libtbb(12)?(_debug)?(-[0-9a-f]+)?$", &[Does(Detail::Idle), Is(Property::ThreadPool)]),
+    (Library, "^lib(scipy_)?openblas", &[Is(Property::ThreadPool)]),
+    (Library, "^(lib)?(python[0-9]*|pypy.*|perl[0-9]*|ruby.*|R|lua.*|tcl(sh)?[0-9]*|julia(-internal|-codegen)?|node|jvm|octinterp|php[0-9]*)$", &[Is(Property::Interpreter)]),
     (Library, "^ld-", &[Is(Property::Loader)]),
+
+    // Runtimes under other names, by what they export.
+    (Export, "^P?MPIX?_", &[OwnedBy(Mpi)]),
+    (Export, r"^(GOMP_|omp_|__kmpc_|_cray\$mt_)", &[OwnedBy(OpenMp)]),
+    (Export, "^(cu|cuda|hip|ze)[A-Z]|^hsa_", &[OwnedBy(Gpu)]),
 
     // Runtimes that are linked into the program. MPI reserves `MPI_`, but `mpi_x_` is anyone's.
     (FunctionOf(Program), "^MPI_", &[OwnedBy(Mpi)]),
     (FunctionOf(Program), "^(GOMP_|gomp_|__kmp)", &[OwnedBy(OpenMp)]),
+    (FunctionOf(Program), "^(__cudart[0-9]+$|libcudart_static_|cudart::)", &[OwnedBy(Gpu)]),
     (FunctionOf(Program), "^(__libc_start_(call_)?main|start_thread|clone3|__clone3?)$", &[OwnedBy(Libc)]),
     (FunctionOf(Program), "^(MPIR_|MPID|MPIC_|MPL_|ompi_|opal_|mca_)", &[Is(Property::LinkedInMpi)]),
 
-    // MPI.
+    // Waits that are compiled into their caller, or into OpenBLAS.
+    (FunctionOf(Program), "^std::(__1::)?(__atomic_wait|(barrier<.*>|latch)::(arrive_and_)?wait|counting_semaphore<.*>::acquire)|^exec_blas_async_wait$", &[Does(Detail::Barrier)]),
+    (FunctionOf(Program), "^std::(__1::)?this_thread::sleep_", &[Is(Property::Sleep)]),
+
+    // MPI. A tail call of `MPI_Finalize` leaves only the function that does its work on the stack.
     (FunctionOf(Mpi), "^MPI_", &[Is(Property::MpiInterface)]),
-    (FunctionOf(Mpi), "^MPI_Init", &[Is(Property::MpiInit)]),
+    (FunctionOf(Mpi), "^(MPI_Init|ompi_mpi_init|MPI[IR]_Init_thread)", &[Is(Property::MpiInit)]),
     (FunctionOf(Mpi), "(?i)send$", &[Is(Property::MpiSend)]),
     (FunctionOf(Mpi), "^MPI_Comm_spawn", &[Is(Property::MpiSpawn)]),
     (FunctionOf(Mpi), "^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$", &[Does(Detail::StartUp)]),
+    (FunctionOf(Mpi), "^(ompi_mpi_(instance_)?(init|finalize)|MPI[IRD]_(Init_thread|Finalize)(_impl)?)$", &[Does(Detail::StartUp)]),
+    (FunctionOf(Mpi), "^(?i:p?mpi_(test|testall|testany|testsome|iprobe|improbe|request_get_status|win_test|parrived)(_|$))", &[Is(Property::MpiPoll)]),
+    (FunctionOf(Mpi), "^(opal_progress|ompi_request_|ompi_coll_|mca_pml_|ucp_|MPIDI?_.*(?i:progress))", &[Is(Property::MpiProgress)]),
+    (FunctionOf(Mpi), "^MPI_File_(open|close|sync|preallocate|seek_shared|set_(view|size|info|atomicity)|(read|write).*_(all|ordered)(_begin|_end)?(_c)?)$", &[Does(Detail::Collective), Is(Property::MpiCollectiveIo)]),
     (FunctionOf(Mpi), "^MPI_File_", &[Does(Detail::FileAccess)]),
     (FunctionOf(Mpi), "^MPI_(Win_|R?(?i:put|get|accumulate|get_accumulate)(_c)?$|Fetch_and_op|Compare_and_swap)", &[Does(Detail::OneSided)]),
     (FunctionOf(Mpi), "^MPI_(?i:reduce_local)", &[Does(Detail::Other)]),
@@ -102,13 +142,19 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (FunctionOf(Libc), "^__", &[Is(Property::LibcVariant)]),
     (FunctionOf(Libc), "^_*(libc_|IO_(new_)?)?(
             p?(read|write)v?(64)?2? | open(at)?(64)? | creat | close | f(data)?sync | [fl]?(x?stat)(at)?(64)?
-          | f?truncate(64)? | unlink | rename | mkdir | lseek(64)? | sendfile | (posix_)?fallocate(64)?
+          | f?truncate(64)? | aio_(read|write|suspend)(64)? | unlink | rename | mkdir | lseek(64)? | sendfile | (posix_)?fallocate(64)?
           | f(open|close|read|write|flush|seeko?|puts|gets|putc|getc)(64)? | puts | putc(har)? | getc(har)?
           | getline | getdelim | v?[fd]?printf | (isoc[0-9]+_)?v?f?scanf
         )(_chk|_unlocked|_nocancel)?$", &[Does(Detail::FileAccess)]),
     (FunctionOf(Libc), "^(_gfortran_(st_(read|write|open|close|flush|rewind)|transfer_|flush)|for_(read|write|open|close))", &[Does(Detail::FileAccess)]),
     (FunctionOf(Libc), "std::(__1::)?(basic_)?(filebuf|[io]?fstream|__basic_file)|stdio_sync_filebuf|std::(endl|flush)", &[Does(Detail::FileAccess)]),
     (FunctionOf(Libc), "^_*(sched_yield|pthread_spin_lock)$", &[Does(Detail::Spinning)]),
+    (FunctionOf(Libc), "^_*(pthread_(barrier_wait|cond_(timed|clock)?wait)|(new_)?sem_(timed|clock)?wait|cnd_(timed)?wait)|^std::.*(condition_variable::wait|_M_futex_wait)", &[Does(Detail::Barrier)]),
+    (FunctionOf(Libc), "^_*(pthread_(timed|clock)?join|thrd_join)|^std::(__1::)?thread::join", &[Does(Detail::Join)]),
+    (FunctionOf(Libc), "^_*(GI_+)?(pthread_(mutex_(timed|clock)?lock|rwlock_(rd|wr)lock)|mtx_lock|lll_lock_wait)", &[Is(Property::Mutex)]),
+    (FunctionOf(Libc), "^_*(mem(cpy|move)|process_vm_(read|write)v)", &[Is(Property::Copy)]),
+    (FunctionOf(Libc), "^syscall$", &[Is(Property::Futex)]),
+    (FunctionOf(Libc), "^_*(GI_+)?(u?sleep|(clock_)?nanosleep|thrd_sleep|sched_yield|p?select|gfortran_sleep_.*)$", &[Is(Property::Sleep)]),
 
     // Launchers, as the kernel names them: cut to 15 bytes.
     (Executable, r"^(mpi(exec|run)(_mpt|_rsh)?|orterun|prterun|srun|aprun|jsrun|ibrun)(\.|$)", &[Is(Property::Launcher)]),
@@ -125,6 +171,7 @@ impl Detail {
             Self::Barrier => "barrier",
             Self::Lock => "lock",
             Self::Idle => "idle",
+            Self::Join => "join",
             Self::Spinning => "spinning",
             Self::Other => "other",
         }

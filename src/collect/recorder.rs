@@ -215,6 +215,10 @@ impl Recorder {
         let is_changing = self.update_events(clock);
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
+        for (target, tid, cpu) in self.off_cpu.fault_requests.drain(..) {
+            self.cpu_source.outer.demand.has_changed |=
+                self.sampler.sample_next_fault(target, tid, cpu);
+        }
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || self.cpu_source.backlog.can_progress();
@@ -323,6 +327,7 @@ impl Recorder {
         self.new_thread_wake_ups = 0;
         cpu_source.tasks.fill(batch, &mut cpu_source.aggregator, clock, last);
         cpu_source.outer.retain(&cpu_source.tasks);
+        self.sampler.retain_fault_events(|tid| cpu_source.tasks.threads.contains_key(&tid));
         cpu_source.aggregator.fill(batch);
         let living = cpu_source.tasks.threads.values().map(|thread| thread.record.id);
         cpu_source.aggregator.retain_threads(living);

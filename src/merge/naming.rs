@@ -126,6 +126,11 @@ impl Names {
         self.images.get(image.content.as_ref()?)?.named.places.get(&address)
     }
 
+    pub fn origin(&self, image: &ImageRecord) -> Origin {
+        let names = image.content.as_ref().and_then(|content| self.images.get(content));
+        origin_of(image, names.and_then(|names| names.named.runtime))
+    }
+
     pub fn problems(&self) -> impl Iterator<Item = String> {
         self.images.values().filter_map(|image| image.problem.clone())
     }
@@ -156,9 +161,17 @@ impl ImageNames {
             Content::Hash(_) => None,
         };
         let is_gone = elf.is_none();
+        let runtime = match &elf {
+            Some(elf) => classify::runtime_exporting(&elf.exported_functions()),
+            None => search
+                .earlier
+                .iter()
+                .find(|own| own.content == *content)
+                .and_then(|own| own.runtime),
+        };
         let source = ElfSymbols::new(path, build_id, elf, &debug_search(search.settings));
         Self {
-            named: NamedImage { content: content.clone(), places: BTreeMap::new() },
+            named: NamedImage { content: content.clone(), runtime, places: BTreeMap::new() },
             listings: BTreeMap::new(),
             problem: None,
             readers: Readers::Nobody,
@@ -172,7 +185,7 @@ impl ImageNames {
         let earlier = search.earlier.iter().find(|own| own.content == self.named.content);
         let Self { named, source: Some(source), is_gone, .. } = self else { return };
         // Nobody tunes the loops of MPI or libc.
-        let has_loops = !origin_of(wanted.records[0]).is_runtime();
+        let has_loops = !origin_of(wanted.records[0], named.runtime).is_runtime();
         let mut addresses: Vec<_> = wanted.addresses.keys().copied().collect();
         addresses.retain(|address| !named.places.contains_key(address));
         addresses.sort_unstable();
@@ -247,11 +260,12 @@ fn quality(named: &NamedPlace) -> (bool, bool, usize) {
     (named.place.is_named(), has_lines(named), named.place.frames.len())
 }
 
-pub fn origin_of(image: &ImageRecord) -> Origin {
-    match image.is_program {
-        true => Origin::Program,
-        false => classify::library_origin(
-            &image.path().file_name().unwrap_or_default().to_string_lossy(),
-        ),
+/// A library whose name says nothing can be the `runtime` that its exports suggest.
+fn origin_of(image: &ImageRecord, runtime: Option<Origin>) -> Origin {
+    let name = image.path().file_name().unwrap_or_default().to_string_lossy();
+    match classify::library_origin(&name) {
+        _ if image.is_program => Origin::Program,
+        Origin::Library => runtime.unwrap_or(Origin::Library),
+        origin => origin,
     }
 }

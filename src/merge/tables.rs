@@ -8,7 +8,7 @@ use hpcrun_unwinder::{
 use rustc_hash::FxHashMap;
 
 use super::machine_code::MachineCodeBuilder;
-use super::naming::{Names, origin_of};
+use super::naming::Names;
 use super::sources::{Build, normalised};
 use crate::classify::{self, Property};
 use crate::model::{
@@ -80,7 +80,7 @@ impl Tables {
     pub fn expand_code(&mut self, names: &Names, image: &ImageRecord, address: u64) -> Expansion {
         let described = Module { path: image.path().to_string_lossy().into() };
         let file_name = described.name().to_owned();
-        let (module, origin) = (self.modules.id(described), origin_of(image));
+        let (module, origin) = (self.modules.id(described), names.origin(image));
         let named = names.place(image, address).filter(|named| !named.place.frames.is_empty());
         let Some(NamedPlace { place, surroundings }) = named else {
             let kind = match image.is_generated() {

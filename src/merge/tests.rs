@@ -84,9 +84,10 @@ impl Cutter<'_> {
     fn samples(&mut self, thread: u32, own: &ThreadSums) {
         let (on_cpu, off_cpu) = (self.costs(&own.on_cpu), self.costs(&own.off_cpu));
         let with_stacks = self.any_from(0);
-        for (at, (on_cpu, off_cpu)) in on_cpu.into_iter().zip(off_cpu).enumerate() {
+        let parts = on_cpu.into_iter().zip(off_cpu).zip(self.costs(&own.in_kernel));
+        for (at, ((on_cpu, off_cpu), in_kernel)) in parts.enumerate() {
             let stacks = if at == with_stacks { own.stacks } else { StackCounts::default() };
-            self.batches[at].times.push(Times { thread, stacks, on_cpu, off_cpu });
+            self.batches[at].times.push(Times { thread, stacks, on_cpu, off_cpu, in_kernel });
         }
         for (is_counter, all) in [(true, &own.overflows), (false, &own.labelled)] {
             for (&of, sums) in all {

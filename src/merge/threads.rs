@@ -6,6 +6,7 @@ use super::accounting::{Account, Measured};
 use super::code::{JournalIds, Markers};
 use super::counts::{Counts, Sampled};
 use super::reported::{Reported, ThreadReported};
+use super::totals::shares;
 use crate::model::{
     Costs, Counter, Id, LabelledSamples, NodeId, PathSums, Span, StackCounts, Thinning, Thread,
     Timeline,
@@ -120,6 +121,14 @@ fn scaled(nanos: u64, period: u64, scale: f64) -> u64 {
     nanos / period * (period as f64 * scale) as u64 + rest
 }
 
+/// Splits a thread's `nanos` in the kernel among the paths on which it was `seen` to go in. What is
+/// beyond those, such as the time of its exit, goes to the path `stackless`.
+fn place_kernel_time(nanos: u64, seen: &Costs, stackless: NodeId) -> Vec<(NodeId, u64)> {
+    let (paths, weights): (Vec<_>, Vec<_>) = seen.iter().unzip();
+    let placed = nanos.min(seen.total());
+    paths.into_iter().zip(shares(placed, &weights)).chain([(stackless, nanos - placed)]).collect()
+}
+
 /// Counts as broken the share of the samples whose paths were in a damaged chunk.
 fn with_lost_paths(stacks: StackCounts, share: f64) -> StackCounts {
     let mut lost = (stacks.samples() as f64 * share).round() as u64;
@@ -165,7 +174,9 @@ pub fn threads_of<'a>(
     let place = |node: Option<NodeId>| {
         node.map_or(markers.unsampled, |node| find(node).unwrap_or(markers.damaged))
     };
-    let placed = |pile: &Pile| pile.iter().map(|(node, cost)| (place(Some(node)), cost)).collect();
+    let placed = |pile: &Pile| -> Costs {
+        pile.iter().map(|(node, cost)| (place(Some(node)), cost)).collect()
+    };
     let is_complete = journal.host.lost_samples == 0 && journal.file.damaged_bytes == 0;
     let (period, is_running) = (journal.host.first_period(), reported.is_some());
     let (mut scratch, no_samples) = (PathSums::default(), ThreadSums::default());
@@ -191,6 +202,7 @@ pub fn threads_of<'a>(
 
             let mut lost = 0.0;
             for piece in own.on_cpu.pieces() {
+                let period = piece.unit().unwrap_or(period);
                 for (node, nanos) in piece.iter() {
                     let node = find(node).unwrap_or_else(|| {
                         lost += nanos as f64 / own.on_cpu.total() as f64;
@@ -202,7 +214,9 @@ pub fn threads_of<'a>(
             let (kernel, unsampled) = (unseen.kernel as u64, unseen.unsampled as u64);
             let unseen = reported.unseen.rise_to(kernel.saturating_add(unsampled));
             let unsampled = reported.unsampled.rise_to(unsampled).min(unseen);
-            scratch.add_all([(markers.kernel, unseen - unsampled), (markers.unsampled, unsampled)]);
+            let in_kernel = placed(&own.in_kernel);
+            scratch.add_all(place_kernel_time(unseen - unsampled, &in_kernel, markers.kernel));
+            scratch.add(markers.unsampled, unsampled);
             let costs = take_sums(&mut scratch);
 
             // Without its path, a wait's state is unknown too, so it is left out.
@@ -246,6 +260,14 @@ pub fn threads_of<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn kernel_time_follows_its_stacks_as_far_as_they_reach() {
+        let seen = [(NodeId(5), 300), (NodeId(6), 100)].into_iter().collect();
+        let parts =
+            |nanos| place_kernel_time(nanos, &seen, NodeId(0)).into_iter().map(|part| part.1);
+        assert!(parts(200).eq([150, 50, 0]) && parts(1000).eq([300, 100, 600]));
+    }
 
     #[test]
     fn a_paused_run_loses_its_share_of_stolen_time_but_no_sample() {

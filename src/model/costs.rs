@@ -120,6 +120,11 @@ impl Costs {
         }
     }
 
+    /// The weight of which most costs are a multiple, if they have one.
+    pub fn unit(&self) -> Option<u64> {
+        varint::take(&mut &*self.packed).filter(|&unit| unit >= LEAST_UNIT)
+    }
+
     pub fn total(&self) -> u64 {
         self.total
     }

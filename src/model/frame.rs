@@ -35,12 +35,14 @@ pub enum Origin {
     Kernel,
     /// Not code: see [`Marker`].
     Marker,
+    /// The runtime or driver of a GPU.
+    Gpu,
 }
 
 impl Origin {
     /// Views fold the internal functions of a runtime into the entry point that was called.
     pub fn is_runtime(self) -> bool {
-        matches!(self, Self::Mpi | Self::OpenMp | Self::Libc)
+        matches!(self, Self::Mpi | Self::OpenMp | Self::Libc | Self::Gpu)
     }
 }
 

@@ -44,5 +44,5 @@ pub use recent::Block;
 pub use run::{Easing, Exit, Run, Stage};
 pub use text::{escaped, inert, is_active};
 pub use thinning::{FEWEST_TICKS, JOB_INSTANTS, Thinning};
-pub use timeline::{Burst, Grid, Outline, Span, Timeline, extend_timeline};
+pub use timeline::{Burst, Delay, Grid, Outline, Span, Timeline, extend_timeline};
 pub use tree::{CallTree, Node};

@@ -144,6 +144,11 @@ pub struct StoredFinding {
     pub kind: String,
     pub seconds: f64,
     pub text: String,
+    /// The elapsed seconds that a fix would gain: the best guess, the least and the most. Format 1
+    /// lacks them.
+    pub gain: Option<(f64, f64, f64)>,
+    /// The sentences of `text` that say why the finding may be wrong, or its gain smaller.
+    pub caveats: Vec<String>,
 }
 
 impl Profile {

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::journal::Journal;
 use super::journal_file::Header;
 use super::records::{Batch, Owner, Samples, Times};
-use super::sums::SampleSums;
+use super::sums::{Pile, SampleSums};
 use super::track::Track;
 
 /// Damage costs a whole chunk, so one has about this many bytes of totals or of timelines, or this many paths.
@@ -79,9 +79,10 @@ pub fn checkpoint(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
         let readings = journal.readings.range((owner, 0)..=(owner, u32::MAX));
         batch.threads.extend(threads.remove(&thread));
         batch.readings.extend(readings.map(|(&key, &reading)| (key, reading)));
-        let (on_cpu, off_cpu) = (own.on_cpu.to_costs(), own.off_cpu.to_costs());
+        let [on_cpu, off_cpu, in_kernel] =
+            [&own.on_cpu, &own.off_cpu, &own.in_kernel].map(Pile::to_costs);
         size += THREAD_BYTES + on_cpu.packed_bytes();
-        batch.times.push(Times { thread, stacks: own.stacks, on_cpu, off_cpu });
+        batch.times.push(Times { thread, stacks: own.stacks, on_cpu, off_cpu, in_kernel });
         for (list, sums) in
             [(&mut batch.overflows, &own.overflows), (&mut batch.labelled, &own.labelled)]
         {

@@ -6,7 +6,7 @@ use hpcrun_unwinder::{Place, Surroundings};
 
 use super::records::Content;
 use super::settings::NameSettings;
-use crate::model::Profile;
+use crate::model::{Origin, Profile};
 
 #[derive(Debug, PartialEq)]
 pub struct Merged {
@@ -29,6 +29,8 @@ pub struct JournalFile {
 #[derive(Debug, PartialEq)]
 pub struct NamedImage {
     pub content: Content,
+    /// The runtime that the image is, to judge by the functions that it exports.
+    pub runtime: Option<Origin>,
     pub places: BTreeMap<u64, NamedPlace>,
 }
 

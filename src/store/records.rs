@@ -244,6 +244,9 @@ pub struct Times {
     pub on_cpu: Costs,
     /// These paths end in the marker for their state.
     pub off_cpu: Costs,
+    /// The time on a CPU between samples, by paths that end in `[kernel]`. The thread's CPU clock tells
+    /// how much of that there was, and this tells where.
+    pub in_kernel: Costs,
 }
 
 /// A thread's samples of one event or measurement.

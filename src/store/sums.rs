@@ -33,6 +33,7 @@ pub struct ThreadSums {
     pub stacks: StackCounts,
     pub on_cpu: Pile,
     pub off_cpu: Pile,
+    pub in_kernel: Pile,
     pub tracks: Vec<Track>,
     /// The samples of counters, by event.
     pub overflows: BTreeMap<u32, SampleSums>,
@@ -94,11 +95,12 @@ impl SampleSums {
 impl Sums {
     pub fn add(&mut self, times: Vec<Times>, overflows: Vec<Samples>, labelled: Vec<Samples>) {
         let Self { threads, scratch } = self;
-        for Times { thread, stacks, on_cpu, off_cpu } in times {
+        for Times { thread, stacks, on_cpu, off_cpu, in_kernel } in times {
             let own = threads.entry(thread).or_default();
             own.stacks += stacks;
             own.on_cpu.add(on_cpu, scratch);
             own.off_cpu.add(off_cpu, scratch);
+            own.in_kernel.add(in_kernel, scratch);
         }
         for samples in overflows {
             let own = threads.entry(samples.thread).or_default();
@@ -134,7 +136,7 @@ impl Sums {
             let samples = own.overflows.values_mut().chain(own.labelled.values_mut());
             let piles = samples.flat_map(|sums| [&mut sums.counts, &mut sums.amounts]);
             piles
-                .chain([&mut own.on_cpu, &mut own.off_cpu])
+                .chain([&mut own.on_cpu, &mut own.off_cpu, &mut own.in_kernel])
                 .for_each(|pile| pile.add_up(&mut scratch));
         }
         self.threads.values().for_each(|own| scratch.add_all(own.on_cpu.first.iter()));

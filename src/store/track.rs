@@ -44,7 +44,9 @@ impl Track {
     }
 
     pub fn packed_bytes(&self) -> usize {
-        self.timeline.packed().len() + 8 * self.bursts.values().map(Vec::len).sum::<usize>()
+        self.timeline.packed().len()
+            + self.timeline.packed_delays().len()
+            + 8 * self.bursts.values().map(Vec::len).sum::<usize>()
     }
 
     /// All of a thread's `tracks` as one, with a `stride` that is a multiple of theirs.

@@ -3,8 +3,8 @@
 use hpcrun_unwinder::short_name;
 
 use crate::analysis::{
-    self, By, Cost, Crowd, Doubt, Finding, HotLoop, Note, Pattern, Places, Problem, Selected, Site,
-    Subject, Verdict, WorkerId,
+    self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, Interval, Note, Pattern, Places,
+    Problem, Remedy, Selected, Site, Subject, Verdict, WorkerId,
 };
 use crate::model::{Code, HostId, Id, StoredFinding, ranges};
 
@@ -18,7 +18,9 @@ const NAMED_CODE: usize = 3;
 pub fn summary_findings(selected: &Selected) -> Vec<StoredFinding> {
     match &selected.profile.findings {
         _ if selected.is_narrowed => Vec::new(),
-        Some(stored) if !selected.internals => stored.clone(),
+        Some(stored) if !selected.internals && stored.iter().all(|own| own.gain.is_some()) => {
+            stored.clone()
+        }
         _ => analysis::diagnose(selected, None)
             .verdict
             .map(|verdict| in_words(selected, &verdict))
@@ -27,10 +29,17 @@ pub fn summary_findings(selected: &Selected) -> Vec<StoredFinding> {
 }
 
 pub fn in_words(selected: &Selected, verdict: &Verdict) -> Vec<StoredFinding> {
-    let stored = |finding: &Finding| StoredFinding {
-        kind: finding.problem.kind().into(),
-        seconds: finding.cost.seconds,
-        text: statement(selected, verdict, finding) + &closing(finding),
+    let stored = |finding: &Finding| {
+        let Finding { problem, gain, .. } = finding;
+        let caveats: Vec<_> = finding.caveats.iter().map(|&own| caveat(own, problem)).collect();
+        let sentences = [statement(selected, verdict, finding), gain_sentence(problem, *gain)];
+        StoredFinding {
+            kind: problem.kind().into(),
+            seconds: finding.cost.seconds,
+            text: [&sentences[..], &caveats].concat().join(" "),
+            gain: Some((gain.value, gain.low, gain.high)),
+            caveats,
+        }
     };
     verdict.findings.iter().map(stored).collect()
 }
@@ -43,16 +52,22 @@ pub fn evidence(problem: &Problem) -> Vec<Site> {
         Late { causes, waits, .. } | Lock { causes, waits } => {
             first(causes).into_iter().chain(first(waits)).collect()
         }
-        Communication(at) | OpenMpOverhead(at) | Serial(at) | Io(at) | Blocked(at) => {
-            Vec::from_iter(first(at))
-        }
+        Shared { waits: at, .. }
+        | Undecided { waits: at, .. }
+        | Serial(at)
+        | Io(at)
+        | Gpu(at)
+        | Blocked(at) => Vec::from_iter(first(at)),
         Unoptimised { functions, .. } => functions.iter().take(NAMED_CODE).copied().collect(),
-        ScalarLoops { loops, .. } | NarrowVectors { loops, .. } => {
+        ScalarLoops(loops) | NarrowVectors { loops, .. } => {
             loops.iter().take(NAMED_CODE).map(|one| one.site).collect()
         }
-        Binding(_) | Oversubscription(_) | IdleCores { .. } | SlowHost { .. } | SlowStart => {
-            Vec::new()
-        }
+        Starved
+        | Binding(_)
+        | Oversubscription(_)
+        | IdleCores { .. }
+        | SlowHost { .. }
+        | SlowStart => Vec::new(),
     }
 }
 
@@ -67,6 +82,9 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
         format!("{}. They wait {amount} for a CPU.", if crowd.groups > 1 { &others } else { "" })
     };
     match &finding.problem {
+        Problem::Starved => format!(
+            "Busy host: workers waited {amount} for a CPU, probably behind other programs. That makes them wait for each other too, so run on idle cores before you trust another finding."
+        ),
         Problem::Binding(crowd @ Crowd { host, cpus, workers, .. }) => {
             let names = workers
                 .iter()
@@ -98,7 +116,7 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
             host_of(host).name,
             listed("rank", ranks.iter().map(|rank| rank.0))
         ),
-        Problem::Late { pattern, waiting, late, causes, waits } => {
+        Problem::Late { pattern, is_rotating, waiting, late, causes, waits } => {
             let names = |who: &[WorkerId]| {
                 let ranks = listed("rank", who.iter().map(|who| who.rank.0));
                 let threads = listed("thread", who.iter().map(|who| who.thread));
@@ -108,35 +126,44 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
                     _ => ranks,
                 }
             };
-            let title = match pattern {
-                Pattern::Imbalance => "Load imbalance",
-                Pattern::Rotating => "Imbalance that moves between ranks",
-                Pattern::Sender => "Late sender",
-                Pattern::Receiver => "Late receiver",
-                Pattern::SerialIo => "Serial I/O",
-                Pattern::Threads { .. } => "Unequal OpenMP work",
+            let (title, waiting, late) = (title(*pattern), names(waiting), names(late));
+            let held_up = if causes.is_empty() {
+                String::new()
+            } else {
+                format!(", held up in {}", places(causes))
             };
-            let (waiting, late) = (names(waiting), names(late));
-            let (causes, waits) = (places(causes), places(waits));
-            match pattern {
-                Pattern::Rotating | Pattern::Threads { is_rotating: true } => format!(
-                    "{title}: {late} are late in turn, in {causes}. The others wait {amount} in {waits}."
+            let waits = places(waits);
+            match is_rotating {
+                true => format!(
+                    "{title}: the others waited {amount} in {waits} for {late} in turn{held_up}."
                 ),
-                _ => format!(
-                    "{title}: {waiting} waited {amount} in {waits} for {late}, held up in {causes}."
-                ),
+                false => {
+                    format!("{title}: {waiting} waited {amount} in {waits} for {late}{held_up}.")
+                }
             }
         }
-        Problem::Communication(at) => format!(
-            "Communication: the ranks spend {amount} in {}, with nobody seen to be late.",
-            places(at)
+        Problem::Shared { among: Among::Ranks, waits } => format!(
+            "Communication: all ranks are in MPI at once for {amount}, in {}. That is the cost of moving the data, so balancing the work will not help.",
+            places(waits)
         ),
-        Problem::OpenMpOverhead(at) => format!(
-            "OpenMP overhead: the threads spend {amount} in {}, with nobody seen to be late.",
-            places(at)
+        Problem::Shared { among: Among::Threads { is_openmp }, waits } => format!(
+            "{}: all threads wait at once for {amount}, in {}. Fewer and larger pieces of work would cost less.",
+            if *is_openmp { "OpenMP overhead" } else { "Threads' overhead" },
+            places(waits)
         ),
+        Problem::Undecided { among, waits, remedy } => {
+            let (who, other) = match among {
+                Among::Ranks => ("ranks", "communication"),
+                Among::Threads { .. } => ("threads", "the overhead of their runtime"),
+            };
+            format!(
+                "Undecided: {who} wait {amount} in {}. That is either imbalance or {other}, and this run cannot tell which. To settle it, {}.",
+                places(waits),
+                settling_run(*remedy, selected.profile.run.frequency)
+            )
+        }
         Problem::Serial(at) => format!(
-            "Serial stretch: the other OpenMP threads idle for {amount} while one runs {}.",
+            "Serial stretch: the other threads idle for {amount} while one runs {}.",
             places(at)
         ),
         Problem::Lock { causes, waits } => format!(
@@ -146,6 +173,9 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
             places(causes)
         ),
         Problem::Io(at) => format!("I/O takes {amount}, in {}.", places(at)),
+        Problem::Gpu(at) => {
+            format!("GPU: threads call the GPU or wait for it for {amount}, in {}.", places(at))
+        }
         Problem::Blocked(at) => {
             format!("Threads are blocked, outside MPI and OpenMP, for {amount}, in {}.", places(at))
         }
@@ -157,42 +187,95 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
             if *is_stated { "was" } else { "seems to be" },
             first_few(functions, |site| site_name(code, site))
         ),
-        Problem::ScalarLoops { loops, has_tuned_flags } => format!(
-            "Not vectorised: {cpu_amount} is in floating-point loops that run scalar: {}. {}; the compiler's vectorisation report says what stops it.",
+        Problem::ScalarLoops(loops) => format!(
+            "Not vectorised: {cpu_amount} is in floating-point loops that run scalar: {}. {}The compiler's vectorisation report says what stops it.",
             loop_names(loops),
-            match has_tuned_flags {
-                true => "A sum needs `omp simd reduction` or -ffast-math",
-                false => "Try -O3 -march=native",
-            }
+            for_scalar_loops(loops)
         ),
         Problem::NarrowVectors { loops, widest_bits } => format!(
-            "Narrow vectors: {cpu_amount} is in loops that use less than this CPU's {widest_bits} bits: {}. Try {}, unless they wait for memory.",
+            "Narrow vectors: {cpu_amount} is in loops that use less than this CPU's {widest_bits} bits: {}.{}",
             loop_names(loops),
-            match loops.iter().all(|one| one.vector_bits == Some(256)) {
-                true => "-march=native -mprefer-vector-width=512",
-                false => "-march=native",
-            }
+            for_narrow_loops(loops)
         ),
     }
 }
 
-/// What follows the statement: the doubt, or else the advice that a doubt would rule out.
-fn closing(Finding { problem, doubt, .. }: &Finding) -> String {
-    match (*doubt, problem) {
-        (Some(Doubt::UnseenRanks), _) => " Not all ranks are in view, so one of the others may be late.".into(),
-        (Some(Doubt::ThinnedTimeline { tick_seconds }), _) => format!(
-            " Each wait is too brief for this long run's timeline, with an instant every {:.0} ms, so imbalance that changes as quickly would look the same. To tell, record with a short --duration.",
-            1e3 * tick_seconds
-        ),
-        (Some(Doubt::BriefWaits), _) => " Each wait is too brief for the samples, so imbalance that changes as quickly would look the same.".into(),
-        (Some(Doubt::Starved(cost)), _) => format!(
-            " But {} waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
+fn title(pattern: Pattern) -> &'static str {
+    match pattern {
+        Pattern::Imbalance => "Load imbalance",
+        Pattern::Rotating => "Imbalance that moves between ranks",
+        Pattern::Sender => "Late sender",
+        Pattern::Receiver => "Late receiver",
+        Pattern::SerialIo => "Serial I/O",
+        Pattern::Threads { is_openmp: true } => "Unequal OpenMP work",
+        Pattern::Threads { is_openmp: false } => "Unequal work among threads",
+    }
+}
+
+fn settling_run(remedy: Remedy, frequency: u32) -> String {
+    let rate = format!("-F {}", frequency.saturating_mul(10).min(10_000).max(frequency));
+    match remedy {
+        Remedy::AllRanks => "look at a run in which all ranks are measured together".into(),
+        Remedy::NewRecording => "record the job again with this release".into(),
+        Remedy::OneHost => {
+            "record a run on one host, or on hosts whose clocks are synchronised".into()
+        }
+        Remedy::ShorterWindow => format!("record a part of the run with --duration 20s {rate}"),
+        Remedy::HigherRate => format!("record a longer run, or one with {rate}"),
+    }
+}
+
+/// Advises those of the `flags` that were not used.
+fn try_flags(flags: &[(bool, &str)]) -> Option<String> {
+    let lacking: Vec<_> = flags.iter().filter(|flag| !flag.0).map(|flag| flag.1).collect();
+    (!lacking.is_empty()).then(|| format!("Try {}.", lacking.join(" ")))
+}
+
+fn for_scalar_loops(loops: &[HotLoop]) -> String {
+    let flags = loops[0].flags;
+    let advice = try_flags(&[(flags.has_level, "-O3"), (flags.has_target, "-march=native")]);
+    let for_sums =
+        (!flags.has_fast_math).then(|| "A sum needs `omp simd reduction` or -ffast-math.".into());
+    advice.or(for_sums).map(|advice| advice + " ").unwrap_or_default()
+}
+
+fn for_narrow_loops(loops: &[HotLoop]) -> String {
+    let (flags, bits) = (loops[0].flags, loops[0].vector_bits);
+    let is_wide = flags.has_width || bits != Some(256);
+    let advice =
+        try_flags(&[(flags.has_target, "-march=native"), (is_wide, "-mprefer-vector-width=512")]);
+    advice.map(|advice| format!(" {advice}")).unwrap_or_default()
+}
+
+/// `1.20 s (0.90 to 1.50 s)`
+pub fn with_range(Interval { value, low, high }: Interval) -> String {
+    format!("{value:.2} s ({low:.2} to {high:.2} s)")
+}
+
+fn gain_sentence(problem: &Problem, gain: Interval) -> String {
+    match problem {
+        Problem::Undecided { .. }
+        | Problem::IdleCores { .. }
+        | Problem::Unoptimised { .. }
+        | Problem::ScalarLoops(_)
+        | Problem::NarrowVectors { .. } => {
+            format!("A fix would shorten the run by at most {:.2} s.", gain.high)
+        }
+        _ => format!("A fix would shorten the run by {}.", with_range(gain)),
+    }
+}
+
+fn caveat(caveat: Caveat, problem: &Problem) -> String {
+    match caveat {
+        Caveat::Starved(cost) => format!(
+            "But {} waited {} for a CPU, probably behind other programs, which looks the same. To tell, run on idle cores.",
             if matches!(problem, Problem::Late { .. }) { "the late ones" } else { "workers" },
             of_job(cost)
         ),
-        (None, Problem::Communication(_)) => " That is the cost of moving the data, so balancing the work will not help.".into(),
-        (None, Problem::OpenMpOverhead(_)) => " Fewer and larger regions would cost less.".into(),
-        (None, _) => String::new(),
+        Caveat::HostByHost => "The waits are too brief to compare between hosts, so this assumes that ranks on different hosts keep step like those on one.".into(),
+        Caveat::DuringWait => "These lines ran while the others waited. What delayed them may have run before.".into(),
+        Caveat::IfAllGone => "That assumes that none of this time is left.".into(),
+        Caveat::MemoryBound => "Such loops are often limited by the bandwidth of memory, and then wider vectors gain nothing. To tell, see whether they run faster with fewer ranks or threads on a host.".into(),
     }
 }
 
@@ -215,7 +298,6 @@ pub fn note_text(note: &Note) -> String {
         ),
         Note::StaggeredRanks => "The ranks were measured at different times. So their work is not comparable, and waiting for a rank that was not being measured has no cause.".into(),
         Note::IdleCores { used, cores } => idle_cores(used, cores),
-        Note::Starved(cost) => format!("Workers waited {} for a CPU, probably behind other programs. That causes waiting too.", of_job(cost)),
         Note::SleepWithoutStack(cost) => format!("Workers slept for {} where no stack could be read, and that has no part in the findings. See `hpcrun-rs doctor`.", of_job(cost)),
         Note::OneWorker => "There is one worker, so it waits for no other. `hpcrun-rs report --metric wall` shows where its time went.".into(),
     }
@@ -259,7 +341,9 @@ fn place_names(code: &Code, places: &Places) -> String {
         let name = site_name(code, site);
         if *percent < 90.0 { format!("{name} [{percent:.0}%]") } else { name }
     });
-    names.collect::<Vec<_>>().join(" and ")
+    let names = names.collect::<Vec<_>>().join(" and ");
+    let is_most = places.iter().map(|place| place.1).sum::<f64>() >= 50.0;
+    if is_most { names } else { format!("many places, led by {names}") }
 }
 
 fn loop_name(selected: &Selected, one: &HotLoop) -> String {
@@ -283,14 +367,25 @@ mod tests {
     use crate::analysis::{Selection, fixtures::job};
 
     #[test]
-    fn a_doubt_takes_the_place_of_the_advice() {
-        let text = |second_half| {
-            let step = [("main:1", 10), ("main:3 mpi/MPI_Allreduce", 10), (second_half, 30)];
-            let profile = job(&[&[&step.repeat(20)[..]][..]; 4]);
-            summary_findings(&Selection::default().apply(&profile).unwrap()).remove(0).text
+    fn a_finding_has_its_gain_and_its_caveats() {
+        let findings = |second_half| {
+            let step = [("main:1", 40), ("main:3 mpi/MPI_Allreduce", 40), (second_half, 120)];
+            let profile = job(&[&[&step.repeat(5)[..]][..]; 4]);
+            summary_findings(&Selection::default().apply(&profile).unwrap())
         };
-        assert!(text("main:3 mpi/MPI_Allreduce").contains("late. That is the cost of moving"));
-        let starved = text("main:3 mpi/MPI_Allreduce [runnable]");
-        assert!(starved.contains("late. But workers waited 4.80 s (60% of the job)"), "{starved}");
+        let idle = findings("main:3 mpi/MPI_Allreduce").remove(0);
+        assert!(
+            idle.text.ends_with("A fix would shorten the run by 1.60 s (1.52 to 1.60 s)."),
+            "{idle:?}"
+        );
+        let [busy, exchange] = &findings("main:3 mpi/MPI_Allreduce [runnable]")[..] else {
+            panic!()
+        };
+        assert!(
+            busy.text.starts_with("Busy host: workers waited 4.80 s (60% of the job)"),
+            "{busy:?}"
+        );
+        assert!(exchange.caveats[0].starts_with("But workers waited 4.80 s"), "{exchange:?}");
+        assert!(exchange.text.ends_with(&exchange.caveats[0]) && idle.caveats.is_empty());
     }
 }

@@ -9,7 +9,7 @@ use crate::analysis::Category;
 use crate::model::Origin;
 
 /// Each origin's name and colour, in the order of the variants of `Origin`.
-pub const ORIGINS: [(Origin, &str, [u8; 3]); 7] = [
+pub const ORIGINS: [(Origin, &str, [u8; 3]); 8] = [
     (Origin::Program, "program", [242, 166, 64]),
     (Origin::Library, "libraries", [238, 222, 100]),
     (Origin::Mpi, "MPI", [106, 180, 234]),
@@ -17,6 +17,7 @@ pub const ORIGINS: [(Origin, &str, [u8; 3]); 7] = [
     (Origin::Libc, "libc", [206, 198, 186]),
     (Origin::Kernel, "kernel", [216, 146, 188]),
     (Origin::Marker, "not code", [228, 228, 232]),
+    (Origin::Gpu, "GPU runtime", [176, 160, 240]),
 ];
 
 pub fn of_origin(origin: Origin) -> [u8; 3] {
@@ -33,6 +34,7 @@ pub fn of_category(category: Category) -> [u8; 3] {
         Category::Runnable => [213, 94, 0],
         Category::Kernel => of_origin(Origin::Kernel),
         Category::Unsampled => of_origin(Origin::Libc),
+        Category::Gpu => of_origin(Origin::Gpu),
     }
 }
 

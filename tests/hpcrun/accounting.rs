@@ -3,7 +3,9 @@
 use nix::sys::signal::{Signal, kill};
 
 use crate::processes::CHANGES;
-use crate::rig::{Profile, Ran, Sandbox, needs_root, number, wait_until};
+use crate::rig::{
+    Profile, Ran, Sandbox, assert_share, marked_line, needs_root, number, wait_until,
+};
 
 const COLLECTOR_LIMIT: f64 = 100e6;
 
@@ -31,6 +33,61 @@ fn time_in_system_calls_is_the_kernels_and_its_threads() {
     for command in ["./changes kernel", "sh -c './changes kernel; true'"] {
         let (ran, profile) = sandbox.record(command);
         assert_kernel_time_is_on_its_thread(&ran, &profile, ran.truth("stalled"));
+    }
+}
+
+#[test]
+fn kernel_time_is_on_the_line_that_entered_the_kernel_in_every_view() {
+    let sandbox = Sandbox::alone("gcc -O2 -g src/entries.c -o entries");
+    let (ran, profile) = sandbox.record("./entries");
+    for mark in ["write", "touch"] {
+        let (line, truth) = (marked_line("entries.c", mark), ran.truth(mark));
+        let on_line = |view| {
+            let rows = profile.json(view)["rows"].take();
+            let rows = rows.as_array().unwrap().iter().filter(|row| row["line"] == line);
+            rows.map(|row| number(row, "/self")).sum::<f64>()
+        };
+        let seconds = on_line("report -n 0");
+        assert!((0.75..1.2).contains(&(seconds / truth)), "{mark}: {seconds} of {truth}");
+        assert!((on_line("annotate --file entries.c") - seconds).abs() < 1e-6, "{mark}");
+    }
+    let diagnosis = profile.json("diagnose");
+    let io = diagnosis["findings"].as_array().unwrap().iter().find(|own| own["kind"] == "io");
+    let (told, listed) = (number(io.unwrap(), "/seconds"), profile.number("/worker_seconds_in/io"));
+    assert!((told / listed - 1.0).abs() < 0.01, "{told} and {listed}");
+}
+
+#[test]
+fn parts_of_the_time_add_up_to_the_whole_run() {
+    let sandbox = Sandbox::with("mpicc.openmpi -O2 -g src/late.c -o late");
+    let (_, profile) = sandbox.record("mpiexec.openmpi --oversubscribe -n 4 ./late balanced");
+    for options in ["--by function", "--by rank", "--by category --metric wall"] {
+        let whole = profile.rows(options);
+        for windows in [&["0.."][..], &["0..0.3s", "0.3s..0.9s", "0.9s.."]] {
+            let parts =
+                windows.iter().flat_map(|time| profile.rows(&format!("{options} --time {time}")));
+            let parts: Vec<_> = parts.collect();
+            for row in &whole {
+                let sum = |rows: &[serde_json::Value]| {
+                    let alike = rows.iter().filter(|own| own["name"] == row["name"]);
+                    alike.map(|own| number(own, "/self")).sum::<f64>()
+                };
+                assert!(
+                    (sum(&parts) - sum(&whole)).abs() < 1e-5,
+                    "{windows:?}: {} for {row}",
+                    sum(&parts)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_program_in_step_with_the_sampling_rate_cannot_hide() {
+    let sandbox = Sandbox::alone("gcc -O2 -g src/metronome.c -o metronome");
+    for (rate, seconds) in [(499, 1.0), (100, 2.5)] {
+        let (_, profile) = sandbox.record(&format!("-F {rate} ./metronome {rate} {seconds}"));
+        assert_share("brief", profile.share(";brief"), 0.25, profile.number("/samples"));
     }
 }
 

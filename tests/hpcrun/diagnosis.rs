@@ -7,12 +7,22 @@ use serde_json::{Value, json};
 
 use crate::rig::{Profile, Ran, Sandbox, field, marked_line, number};
 
-const MPIS: [&str; 2] = ["openmpi", "mpich"];
+pub const MPIS: [&str; 2] = ["openmpi", "mpich"];
+
+/// The first finding on the job itself. A machine that stalls adds one of its own before that.
+#[track_caller]
+pub fn first_finding(diagnosis: &Value) -> &Value {
+    let mut findings = diagnosis["findings"].as_array().unwrap().iter();
+    let Some(first) = findings.find(|own| own["kind"] != "cpu_contention") else {
+        panic!("{diagnosis:#}")
+    };
+    first
+}
 
 #[track_caller]
-fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32])>) -> Value {
+pub fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32])>) -> Value {
     let (diagnosis, shown) = (profile.json("diagnose"), profile.show("diagnose"));
-    assert_eq!(diagnosis["findings"][0]["kind"], kind, "{shown}");
+    assert_eq!(first_finding(&diagnosis)["kind"], kind, "{shown}");
     if let Some((file, mark, ranks)) = cause {
         let first = &diagnosis["causes"][0];
         assert_eq!(
@@ -31,11 +41,12 @@ fn assert_finds(profile: &Profile, kind: &str, cause: Option<(&str, &str, &[u32]
 fn assert_nothing_is_invented(profile: &Profile, options: &str, waited: f64) {
     let diagnosis = profile.json(&format!("diagnose {options}"));
     let findings = diagnosis["findings"].as_array().unwrap().iter();
+    let findings = findings.filter(|finding| finding["kind"] != "cpu_contention");
     let told: f64 = findings.map(|finding| finding["seconds"].as_f64().unwrap()).sum();
     assert!(diagnosis["judged"] == true && told <= 1.25 * waited, "{waited}: {diagnosis:#}");
 }
 
-fn of_both_ranks(ran: &Ran, truth: &str) -> f64 {
+pub fn of_both_ranks(ran: &Ran, truth: &str) -> f64 {
     ran.truth(&format!("{truth}0")) + ran.truth(&format!("{truth}1"))
 }
 
@@ -60,7 +71,7 @@ fn check_late_ranks(mpi: &str) {
     ] {
         let (ran, profile) = sandbox.record(&format!("{run} {fault}"));
         let diagnosis = assert_finds(&profile, kind, Some(("late.c", mark, ranks)));
-        let charged = diagnosis["findings"][0]["seconds"].as_f64().unwrap();
+        let charged = number(first_finding(&diagnosis), "/seconds");
         // Waiting for a stalled CPU may go to this finding or to another.
         let [least, most] = ["undisturbed", "waited"].map(|truth| of_both_ranks(&ran, truth));
         assert!(
@@ -216,7 +227,7 @@ fn a_stored_late_rank_is_charged_with_the_time_that_the_others_waited() {
         let diagnosis = assert_finds(&profile, kind, None);
         let cause = &diagnosis["causes"][0];
         assert_eq!(json!([cause["function"], cause["ranks"]]), json!([function, ranks]), "{fault}");
-        let charged = number(&diagnosis, "/findings/0/seconds");
+        let charged = number(first_finding(&diagnosis), "/seconds");
         let waited = of_both_ranks(&ran, "waited");
         assert!((charged / waited - 1.0).abs() < 0.1, "{fault}: {charged} of {waited}");
     }
@@ -229,11 +240,10 @@ fn a_stored_balanced_job_has_no_finding() {
         [("late-balanced", ""), ("team-balanced", ""), ("late-coordinator", "--coordinators 0")]
     {
         let diagnosis = sandbox.replay(name).1.json(&format!("diagnose {options}"));
-        assert_eq!(
-            json!([diagnosis["judged"], diagnosis["findings"]]),
-            json!([true, []]),
-            "{name}"
-        );
+        // One of them was recorded on a host that was busy.
+        let mut findings = diagnosis["findings"].as_array().unwrap().iter();
+        let is_clean = findings.all(|finding| finding["kind"] == "cpu_contention");
+        assert!(diagnosis["judged"] == true && is_clean, "{name}: {diagnosis:#}");
     }
 }
 
@@ -243,7 +253,7 @@ fn stored_brief_exchanges_are_communication_and_not_work() {
     for name in ["late-messages", "late-copies"] {
         let (ran, profile) = sandbox.replay(name);
         let work = mean_work(&assert_finds(&profile, "communication", None));
-        let worked = of_both_ranks(&ran, "worked") / 2.0;
+        let worked = (of_both_ranks(&ran, "worked") + of_both_ranks(&ran, "filled")) / 2.0;
         assert!((work / worked - 1.0).abs() < 0.2, "{name}: {work} s of work, not {worked}");
     }
 }

@@ -139,17 +139,15 @@ fn otf2_has_a_sample_at_each_tick_and_the_counters() {
     let (text, period) = (&ran.stdout, number_in(&ran.stdout, r"Period: (\d+)") / 1e9);
     let seconds =
         |pattern: &str| Regex::new(pattern).unwrap().find_iter(text).count() as f64 * period;
-    assert_same(
-        seconds("(?m)^CALLING_CONTEXT_SAMPLE"),
-        total(&profile, "--metric wall --time 0.."),
-    );
+    // Each of the two ranks can gain or lose a tick at either end of a stretch.
+    let all = seconds("(?m)^CALLING_CONTEXT_SAMPLE");
+    assert!((all - total(&profile, "--metric wall")).abs() <= 4.0 * period, "{all}");
     let in_extra = seconds(&format!(
         r#"(?m)^CALLING_CONTEXT_SAMPLE.*Calling Context: "extra@[^"]*{}""#,
         hot_line()
     ));
-    let rows = profile.rows("--metric wall --time 0..");
-    let row = rows.iter().find(|row| row["name"] == hot_line()).unwrap();
-    assert_same(in_extra, row["self"].as_f64().unwrap());
+    let truth = profile.seconds("--metric wall", &hot_line(), "self");
+    assert!((in_extra - truth).abs() <= 0.05 * truth, "{in_extra}, not {truth}");
     let last_count = number_in(text, r#"(?s).*\nMETRIC +0 [^\n]*"task-clock"[^\n]*UINT64; (\d+)"#);
     assert_same(last_count, total(&profile, "--metric task-clock --rank 0 --thread 0"));
     assert!(

@@ -6,7 +6,7 @@ use std::fs;
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::frozen::{answer, assert_has};
+use crate::frozen::{answer, assert_same_answer};
 use crate::rig::{Hosts, Sandbox, source_root, wait_until};
 
 const FIRST: &str = "first/hpcrun-rs";
@@ -53,7 +53,7 @@ fn assert_same_answers(sandbox: &Sandbox, further_views: &[&str]) {
         for view in VIEWS.iter().chain(further_views) {
             let view = format!("{view} {form}");
             let expected = answer(sandbox, FIRST, &view);
-            assert_has(&answer(sandbox, "hpcrun-rs", &view), &expected, &format!("`{view}`"));
+            assert_same_answer(&answer(sandbox, "hpcrun-rs", &view), &expected, &view);
         }
     }
 }

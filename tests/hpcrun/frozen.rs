@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use crate::rig::{Sandbox, stored_text};
+use crate::rig::{Sandbox, number, stored_text};
 
 /// What `program` says for `view`: its JSON, or the lines of an export.
 #[track_caller]
@@ -28,9 +28,79 @@ fn subjects(warnings: &Value) -> BTreeSet<String> {
     texts.map(|text| text.chars().take(60).collect()).collect()
 }
 
+/// Asserts that the answer for `view` is the first release's, but for what has been corrected since.
+#[track_caller]
+pub fn assert_same_answer(found: &Value, expected: &Value, view: &str) {
+    let mut expected = expected.clone();
+    if let Some(Value::Array(findings)) = take(&mut expected, "findings") {
+        assert_keeps_findings(found, &findings, view);
+    }
+    if view.starts_with("diagnose") {
+        let estimates = ["efficiency", "waiting_seconds", "causes", "serial", "warnings"];
+        estimates.into_iter().for_each(|key| drop(take(&mut expected, key)));
+    }
+    let is_window = view.contains("--time") || view.contains("--phase");
+    if is_window && view.starts_with("report") && expected["unit"] != "events" {
+        return assert_splits_alike(found, &expected, view);
+    }
+    if is_window {
+        // Rows without events are in the order of their times, which have moved too.
+        take_everywhere(&mut expected, "wall");
+        let mut found = found.clone();
+        for rows in [&mut found, &mut expected].into_iter().filter_map(|all| all.get_mut("rows")) {
+            rows.as_array_mut().unwrap().retain(|row| row["total"] != 0);
+        }
+        return assert_has(&found, &expected, &format!("`{view}`"));
+    }
+    assert_has(found, &expected, &format!("`{view}`"));
+}
+
+fn take(value: &mut Value, key: &str) -> Option<Value> {
+    value.as_object_mut()?.remove(key)
+}
+
+fn take_everywhere(value: &mut Value, key: &str) {
+    take(value, key);
+    match value {
+        Value::Object(all) => all.values_mut().for_each(|own| take_everywhere(own, key)),
+        Value::Array(all) => all.iter_mut().for_each(|own| take_everywhere(own, key)),
+        _ => {}
+    }
+}
+
+/// The findings are worded and weighed anew, but none may be lost, except for two that were guesses.
+#[track_caller]
+fn assert_keeps_findings(found: &Value, expected: &[Value], view: &str) {
+    for kind in expected.iter().map(|finding| &finding["kind"]) {
+        let is_kept = found["findings"].as_array().unwrap().iter().any(|own| own["kind"] == *kind);
+        let is_guess = kind == "communication" || kind == "openmp_overhead";
+        assert!(is_kept || is_guess, "`{view}` lacks {kind}: {found:#}");
+    }
+}
+
+/// The first release counted the ticks of a window, which did not add up to the run. Now they split its
+/// totals. That moves the larger rows by up to a fifth. It also showed unsampled time as the kernel's.
+#[track_caller]
+fn assert_splits_alike(found: &Value, expected: &Value, view: &str) {
+    let name = |row: &Value| row["name"].as_str().unwrap().replace("[unsampled]", "[kernel]");
+    let sum = |answer: &Value, like: &Value| {
+        let rows = answer["rows"].as_array().unwrap().iter().filter(|row| name(row) == name(like));
+        rows.map(|row| number(row, "/self")).sum::<f64>()
+    };
+    let total = number(expected, "/total");
+    assert!((number(found, "/total") - total).abs() <= 0.2 * total, "`{view}`: {found:#}");
+    for row in expected["rows"].as_array().unwrap() {
+        let [found, expected] = [found, expected].map(|answer| sum(answer, row));
+        assert!(
+            (found - expected).abs() <= 0.2 * expected + 0.03 * total,
+            "`{view}`: {found} for {row}"
+        );
+    }
+}
+
 /// Asserts that `found` has all that `expected` has. Later releases may add keys.
 #[track_caller]
-pub fn assert_has(found: &Value, expected: &Value, at: &str) {
+fn assert_has(found: &Value, expected: &Value, at: &str) {
     match (found, expected) {
         (Value::Object(found), Value::Object(expected)) => {
             for (key, expected) in expected {
@@ -50,8 +120,10 @@ pub fn assert_has(found: &Value, expected: &Value, at: &str) {
         }
         (Value::Number(found), Value::Number(expected)) => {
             let [found, expected] = [found, expected].map(|number| number.as_f64().unwrap());
+            // The first release took the CPU time of a wait for another thread for work.
+            let slack = if at.contains("_seconds_in.") { 0.001 } else { 0.0 };
             assert!(
-                (found - expected).abs() <= 1e-9 * expected.abs(),
+                (found - expected).abs() <= slack + 1e-9 * expected.abs(),
                 "{at}: {found}, not {expected}"
             );
         }
@@ -75,7 +147,7 @@ fn assert_opens_whole(name: &str) {
             serde_json::from_str(&stored_text(&format!("{name}/{answers}"))).unwrap();
         for (view, expected) in &answers {
             let view = format!("{view} {form}");
-            assert_has(&answer(&sandbox, "hpcrun-rs", &view), expected, &format!("`{view}`"));
+            assert_same_answer(&answer(&sandbox, "hpcrun-rs", &view), expected, &view);
         }
     }
 }

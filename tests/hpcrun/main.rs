@@ -37,5 +37,6 @@ mod stacks;
 mod stress;
 mod top;
 mod views;
+mod waiting;
 mod wall;
 mod wide_guest;

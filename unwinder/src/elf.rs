@@ -220,6 +220,17 @@ impl ElfFile {
         found.unwrap_or_default()
     }
 
+    /// The names of the functions that the image defines for others.
+    pub fn exported_functions(&self) -> Vec<String> {
+        let names = self.with_parsed(|parsed| {
+            let functions = parsed.dynamic_symbols().filter(|symbol| {
+                symbol.is_definition() && symbol.kind() == object::SymbolKind::Text
+            });
+            functions.filter_map(|symbol| symbol.name().ok().map(Into::into)).collect()
+        });
+        names.unwrap_or_default()
+    }
+
     /// Whether `address` is in the code at which a process starts. `extent` is the function around
     /// it, or the gap between functions.
     pub(crate) fn is_entry_code(&self, address: u64, extent: Range<u64>) -> bool {

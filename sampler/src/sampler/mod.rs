@@ -11,6 +11,7 @@
 
 mod breakpoints;
 mod changes;
+mod faults;
 mod polling;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -28,6 +29,7 @@ use self::polling::{Drained, Polling};
 use crate::counters::PlannedEvent;
 use crate::event::{ANY_CPU, Clock, Event, Interval};
 use crate::order::read_in_order;
+use crate::periods::period_of;
 use crate::record::{Origin, Source};
 use crate::ring::Ring;
 use crate::rings::Rings;
@@ -81,6 +83,8 @@ pub struct Sampler {
     /// For each group, the ids of its events.
     groups: Vec<Vec<u64>>,
     changes: VecDeque<Change>,
+    /// By thread, the CPU and the id of the event that samples its next page fault.
+    fault_events: FxHashMap<i32, (u32, u64)>,
     descriptor_limit: usize,
     /// The ids of each clock and its slower twin.
     clock_pairs: Vec<[u64; 2]>,
@@ -131,6 +135,7 @@ impl Sampler {
             targets: Vec::new(),
             groups: Vec::new(),
             changes: VecDeque::new(),
+            fault_events: FxHashMap::default(),
             descriptor_limit: limit as usize,
             clock_pairs: Vec::new(),
             may_ease: true,
@@ -158,7 +163,7 @@ impl Sampler {
         self.rings.takes_from_job
     }
 
-    /// The CPU time that one sample stands for.
+    /// The CPU time that one sample stands for, on average over the CPUs.
     pub fn period_nanos(&self) -> u64 {
         self.clock.period_nanos
     }
@@ -280,10 +285,11 @@ impl Sampler {
         let cpus =
             || self.machine.cpus.iter().copied().enumerate().filter(|(_, cpu)| cpus.contains(cpu));
         for (index, cpu) in cpus() {
-            let slow = Clock { period_nanos: self.clock.period_nanos * EASING, ..self.clock };
-            for (clock, start) in [(self.clock, start)]
-                .into_iter()
-                .chain(self.may_ease.then_some((slow, Start::Later)))
+            let period_nanos = period_of(self.clock.period_nanos, index, std::process::id());
+            let [fast, slow] = [period_nanos, period_nanos * EASING]
+                .map(|period_nanos| Clock { period_nanos, ..self.clock });
+            for (clock, start) in
+                [(fast, start)].into_iter().chain(self.may_ease.then_some((slow, Start::Later)))
             {
                 let event = Event::cpu_clock(clock, tid, cpu, start)?;
                 keep(Source::Clock(clock.period_nanos), event, Some(index))?;

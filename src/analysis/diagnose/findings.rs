@@ -1,18 +1,17 @@
 //! What the rules find, as numbers, ranks and places in the code. `view` puts it into words.
 
-use super::sums::Sums;
-use super::worker_timelines::{Job, Site, SiteId, WorkerId};
+use super::activity::Site;
+use super::interval::Interval;
+use super::worker_timelines::WorkerId;
 use crate::model::{Cpus, HostId, LoopId, Rank};
-
-/// A finding needs this share of the workers' time. Equal cores differ by a few percent from moment
-/// to moment, which is no fault.
-pub const NOTABLE_SHARE: f64 = 0.08;
 
 #[derive(Debug)]
 pub struct Finding {
     pub problem: Problem,
     pub cost: Cost,
-    pub doubt: Option<Doubt>,
+    /// By how many seconds the run would be shorter without the problem.
+    pub gain: Interval,
+    pub caveats: Vec<Caveat>,
 }
 
 /// Time summed over threads. `percent` is of the workers' time, or for machine code of CPU time.
@@ -25,6 +24,8 @@ pub struct Cost {
 /// Every list of places, functions or loops has its largest first.
 #[derive(Debug)]
 pub enum Problem {
+    /// Other programs took the workers' CPUs.
+    Starved,
     Binding(Crowd),
     Oversubscription(Crowd),
     IdleCores {
@@ -38,29 +39,37 @@ pub enum Problem {
     },
     Late {
         pattern: Pattern,
+        is_rotating: bool,
         waiting: Vec<WorkerId>,
         late: Vec<WorkerId>,
         causes: Places,
         waits: Places,
     },
-    Communication(Places),
-    OpenMpOverhead(Places),
+    /// All wait at once.
+    Shared {
+        among: Among,
+        waits: Places,
+    },
+    /// The evidence fits both `Late` and `Shared`.
+    Undecided {
+        among: Among,
+        waits: Places,
+        remedy: Remedy,
+    },
     Serial(Places),
     Lock {
         causes: Places,
         waits: Places,
     },
     Io(Places),
+    Gpu(Places),
     Blocked(Places),
     SlowStart,
     Unoptimised {
         functions: Vec<Site>,
         is_stated: bool,
     },
-    ScalarLoops {
-        loops: Vec<HotLoop>,
-        has_tuned_flags: bool,
-    },
+    ScalarLoops(Vec<HotLoop>),
     NarrowVectors {
         loops: Vec<HotLoop>,
         widest_bits: u32,
@@ -75,14 +84,34 @@ pub enum Pattern {
     Sender,
     Receiver,
     SerialIo,
-    Threads { is_rotating: bool },
+    Threads { is_openmp: bool },
+}
+
+/// Who waits for each other.
+#[derive(Clone, Copy, Debug)]
+pub enum Among {
+    Ranks,
+    Threads { is_openmp: bool },
+}
+
+/// The run that would settle an undecided finding.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remedy {
+    AllRanks,
+    /// The profile lacks the exact times of its samples.
+    NewRecording,
+    /// The hosts' clocks are too far apart.
+    OneHost,
+    /// The timeline has been thinned.
+    ShorterWindow,
+    HigherRate,
 }
 
 /// The main sites of some waiting, each with its percentage of that waiting.
 pub type Places = Vec<(Site, f64)>;
 
 /// Workers that compete for a set of CPUs. It is the worst of `groups` such sets.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Crowd {
     pub host: HostId,
     pub cpus: Cpus,
@@ -97,19 +126,34 @@ pub struct HotLoop {
     /// `None` for a scalar loop.
     pub vector_bits: Option<u32>,
     pub has_call: bool,
+    pub may_wait_for_memory: bool,
+    pub flags: Flags,
 }
 
-/// Why the true problem may be another one that looks the same.
+/// Which of the flags that help a loop it was built with, as far as the compiler has recorded them.
+#[derive(Clone, Copy, Debug)]
+pub struct Flags {
+    /// `-O3` or higher.
+    pub has_level: bool,
+    /// `-march` or its like, for more than the oldest CPUs.
+    pub has_target: bool,
+    /// `-mprefer-vector-width=512`.
+    pub has_width: bool,
+    pub has_fast_math: bool,
+}
+
+/// Why a finding may be wrong, or its gain smaller.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
-    UnseenRanks,
-    /// The waits are briefer than the ticks, which a long run has thinned out.
-    ThinnedTimeline {
-        tick_seconds: f64,
-    },
-    BriefWaits,
+pub enum Caveat {
     /// The workers, or the late ones if there are any, waited this long for a CPU.
     Starved(Cost),
+    /// The waits are too brief to compare between hosts.
+    HostByHost,
+    /// The named lines ran while the others waited, and the cause may have run before.
+    DuringWait,
+    /// The gain is for a run that spends no time on this at all.
+    IfAllGone,
+    MemoryBound,
 }
 
 /// A fact that limits or explains the whole diagnosis.
@@ -123,7 +167,6 @@ pub enum Note {
     TooShort { measured_seconds: f64, needed_seconds: f64 },
     StaggeredRanks,
     IdleCores { used: usize, cores: usize },
-    Starved(Cost),
     SleepWithoutStack(Cost),
     OneWorker,
 }
@@ -132,6 +175,7 @@ impl Problem {
     /// The `kind` of a finding in the JSON output.
     pub fn kind(&self) -> &'static str {
         match self {
+            Self::Starved => "cpu_contention",
             Self::Binding(_) => "binding",
             Self::Oversubscription(_) => "oversubscription",
             Self::IdleCores { .. } => "idle_cores",
@@ -140,54 +184,36 @@ impl Problem {
             Self::Late { pattern: Pattern::Rotating, .. } => "moving_imbalance",
             Self::Late { pattern: Pattern::Sender, .. } => "late_sender",
             Self::Late { pattern: Pattern::Receiver, .. } => "late_receiver",
-            Self::Late { pattern: Pattern::Threads { .. }, .. } => "openmp_imbalance",
+            Self::Late { pattern: Pattern::Threads { is_openmp: true }, .. } => "openmp_imbalance",
+            Self::Late { pattern: Pattern::Threads { .. }, .. } => "thread_imbalance",
             Self::Late { pattern: Pattern::SerialIo, .. } | Self::Io(_) => "io",
-            Self::Communication(_) => "communication",
-            Self::OpenMpOverhead(_) => "openmp_overhead",
+            Self::Shared { among: Among::Ranks, .. } => "communication",
+            Self::Shared { among: Among::Threads { is_openmp: true }, .. } => "openmp_overhead",
+            Self::Shared { among: Among::Threads { .. }, .. } => "thread_overhead",
+            Self::Undecided { .. } => "undecided",
+            Self::Gpu(_) => "gpu",
             Self::Serial(_) => "serial",
             Self::Lock { .. } => "lock",
             Self::Blocked(_) => "blocked",
             Self::SlowStart => "start_up",
             Self::Unoptimised { .. } => "unoptimised",
-            Self::ScalarLoops { .. } => "scalar_loop",
+            Self::ScalarLoops(_) => "scalar_loop",
             Self::NarrowVectors { .. } => "narrow_vectors",
         }
     }
-}
 
-/// The findings so far, and what the rules need in order to weigh another.
-pub struct Findings<'a> {
-    pub job: &'a Job<'a>,
-    /// The elapsed ticks times the number of workers.
-    pub capacity: f64,
-    /// A factor on all amounts. It is below 1 on crowded CPUs, so that waiting for a CPU inside a
-    /// barrier is not counted twice.
-    pub discount: f64,
-    /// The ticks of waiting for a CPU that the job's own threads do not explain.
-    pub starved: Sums<WorkerId>,
-    /// Ranks are missing, left out or paused while others run, so a late one may be unseen.
-    pub is_partial: bool,
-    pub list: Vec<Finding>,
-}
-
-impl Findings<'_> {
-    pub fn is_notable(&self, ticks: f64) -> bool {
-        ticks * self.discount >= NOTABLE_SHARE * self.capacity
+    /// The site that the others mostly wait for, if the problem has one.
+    pub fn main_cause(&self) -> Option<Site> {
+        match self {
+            Self::Late { causes, .. } | Self::Serial(causes) => causes.first().map(|place| place.0),
+            _ => None,
+        }
     }
 
-    pub fn cost(&self, ticks: f64) -> Cost {
-        let ticks = ticks * self.discount;
-        Cost { seconds: ticks * self.job.tick_seconds, percent: 100.0 * ticks / self.capacity }
-    }
-
-    pub fn add(&mut self, problem: Problem, ticks: f64, doubt: Option<Doubt>) {
-        self.list.push(Finding { problem, cost: self.cost(ticks), doubt });
-    }
-
-    /// Picks the largest site, and the next if that is at least half as large.
-    pub fn places(&self, ranked: &[(SiteId, f64)]) -> Places {
-        let total: f64 = ranked.iter().map(|place| place.1).sum();
-        let main = ranked.iter().take(2).filter(|place| 2.0 * place.1 >= ranked[0].1);
-        main.map(|&(site, ticks)| (self.job.site(site), 100.0 * ticks / total)).collect()
+    pub fn loops(&self) -> &[HotLoop] {
+        match self {
+            Self::ScalarLoops(loops) | Self::NarrowVectors { loops, .. } => loops,
+            _ => &[],
+        }
     }
 }

@@ -2,17 +2,22 @@
 //!
 //! `verdict` drives these steps:
 //!
-//! - `worker_timelines` says what each worker did at each tick.
-//! - `efficiency` compares the workers' useful work with each other and with the elapsed time.
-//! - `waiting` sorts the waiting into kinds, and has `blame` trace it to the lines that caused it.
+//! - `worker_timelines` says which `activity` each worker had at each tick.
+//! - `waiting` sorts the waiting into kinds, and has the estimator in `estimate` trace it to its causes.
+//!   `placement` finds who waited for a CPU. Together they are the `evidence`.
 //! - `rules` turn whatever is large enough into `findings`.
+//! - `efficiency` compares the workers' useful time with each other and with the elapsed time.
 //!
 //! No message is seen, so who sent to whom is unknown: every busy rank shares the blame for every
 //! waiting one. A spin loop in the program's own code looks like work.
 
-mod blame;
+mod activity;
 mod efficiency;
+mod estimate;
+mod evidence;
 mod findings;
+mod interval;
+mod placement;
 mod rules;
 mod sums;
 mod verdict;
@@ -22,7 +27,11 @@ mod worker_timelines;
 #[cfg(test)]
 mod tests;
 
+pub use activity::Site;
 pub use efficiency::Efficiency;
-pub use findings::{Cost, Crowd, Doubt, Finding, HotLoop, Note, Pattern, Places, Problem};
+pub use findings::{
+    Among, Caveat, Cost, Crowd, Finding, HotLoop, Note, Pattern, Places, Problem, Remedy,
+};
+pub use interval::Interval;
 pub use verdict::{Cause, Diagnosis, Verdict, diagnose};
-pub use worker_timelines::{Site, WorkerId, extent};
+pub use worker_timelines::{WorkerId, extent};

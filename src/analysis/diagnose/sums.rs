@@ -23,6 +23,17 @@ impl<K: Copy + Ord> Sums<K> {
         }
     }
 
+    pub fn scale(&mut self, factor: f64) {
+        self.0.values_mut().for_each(|amount| *amount *= factor);
+    }
+
+    /// The positive sums, scaled so that they add up to `total`.
+    pub fn resized(&self, total: f64) -> Self {
+        let positive = || self.0.iter().filter(|sum| *sum.1 > 0.0 && total > 0.0);
+        let factor = total / positive().map(|sum| sum.1).sum::<f64>();
+        Self(positive().map(|(&key, amount)| (key, amount * factor)).collect())
+    }
+
     pub fn total(&self) -> f64 {
         self.0.values().fold(0.0, |sum, amount| sum + amount)
     }

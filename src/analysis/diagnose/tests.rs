@@ -3,7 +3,7 @@
 use super::*;
 use crate::analysis::Selection;
 use crate::analysis::fixtures::{Script, job};
-use crate::model::{Host, HostId, Profile, Rank};
+use crate::model::{Delay, Host, HostId, Profile, Rank, Span, Timeline};
 
 const COMMON: &str = "main:1 common:10";
 const EXTRA: &str = "main:2 extra:20";
@@ -24,6 +24,13 @@ fn diagnosed(profile: &Profile) -> Diagnosis {
 
 fn kinds(verdict: &Verdict) -> Vec<&'static str> {
     verdict.findings.iter().map(|finding| finding.problem.kind()).collect()
+}
+
+fn remedy(verdict: &Verdict) -> Remedy {
+    let Problem::Undecided { remedy, .. } = verdict.findings[0].problem else {
+        panic!("{:?}", verdict.findings)
+    };
+    remedy
 }
 
 /// The line, the ticks and the ranks of the largest cause.
@@ -86,24 +93,11 @@ fn an_exchange_whose_edges_are_sampled_a_tick_apart_has_no_late_rank() {
 }
 
 #[test]
-fn an_exchange_that_waits_for_a_cpu_is_not_called_the_cost_of_its_data() {
-    let doubt = |second_half| {
-        let profile = ranks(4, 20, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10), (second_half, 30)]);
-        let verdict = diagnosed(&profile).verdict.unwrap();
-        assert_eq!(kinds(&verdict), ["communication"]);
-        verdict.findings[0].doubt
-    };
-    assert_eq!(doubt(ALLREDUCE), None);
-    let starved = doubt("main:3 mpi/MPI_Allreduce [runnable]");
-    assert!(matches!(starved, Some(Doubt::Starved(cost)) if (cost.seconds - 4.8).abs() < 0.005));
-}
-
-#[test]
 fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_did() {
     let has_caveat = |profile: Profile, kind| {
         let verdict = diagnosed(&profile).verdict.unwrap();
-        assert_eq!(kinds(&verdict), [kind]);
-        matches!(verdict.findings[0].doubt, Some(Doubt::Starved(_)))
+        let finding = verdict.findings.iter().find(|finding| finding.problem.kind() == kind);
+        matches!(finding.unwrap().caveats[..], [Caveat::Starved(_)])
     };
     let of_ranks = |late, waiting| {
         ranks(64, 20, move |rank, _| {
@@ -132,7 +126,7 @@ fn lateness_is_doubted_if_the_late_ones_waited_for_a_cpu_and_not_if_the_others_d
 }
 
 #[test]
-fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
+fn without_exact_times_steps_shorter_than_a_tick_are_judged_by_their_sums() {
     let sampled = |slow_rank| {
         ranks(8, 2000, move |rank, step| match draw(rank, step) {
             ..60 => vec![(COMMON, 1)],
@@ -144,8 +138,15 @@ fn steps_shorter_than_a_tick_are_judged_by_their_sums() {
     assert_eq!((kinds(&unequal), line, late), (vec!["imbalance"], 20, vec![3]));
     assert!((ticks / (7.0 * 800.0) - 1.0).abs() < 0.1, "{ticks}");
     let equal = diagnosed(&sampled(None)).verdict.unwrap();
-    assert_eq!(kinds(&equal), ["communication"]);
-    assert_eq!(equal.findings[0].doubt, Some(Doubt::BriefWaits));
+    assert_eq!((kinds(&equal), remedy(&equal)), (vec!["undecided"], Remedy::NewRecording));
+}
+
+#[test]
+fn copying_inside_mpi_is_communication_however_brief() {
+    let copy = "main:3 mpi/MPI_Allreduce c/process_vm_readv [kernel]";
+    let profile =
+        ranks(8, 2000, |rank, step| vec![(if draw(rank, step) < 60 { COMMON } else { copy }, 1)]);
+    assert_eq!(kinds(&diagnosed(&profile).verdict.unwrap()), ["communication"]);
 }
 
 #[test]
@@ -237,8 +238,17 @@ fn a_run_that_is_mostly_its_start_gets_no_verdict() {
 #[test]
 fn ranks_that_take_brief_turns_wait_for_each_other_and_not_for_the_network() {
     let receive = "main:5 mpi/MPI_Recv";
-    let profile =
+    let mut profile =
         ranks(2, 100, |rank, step| vec![(if rank == step % 2 { COMMON } else { receive }, 4)]);
+    for thread in &mut profile.threads {
+        let timed =
+            thread.timeline.unpack().flat_map(|span| span.ticks().map(move |at| (at, span)));
+        let timed = timed.map(|(start, span)| {
+            let delay = Delay::from_nanos(20_000 * draw(thread.rank.0.into(), start.into()));
+            Span { start, length: 1, delay, ..span }
+        });
+        thread.timeline = Timeline::new(timed.collect());
+    }
     let verdict = diagnosed(&profile).verdict.unwrap();
     assert_eq!(
         (kinds(&verdict), first_cause(&verdict)),
@@ -258,7 +268,7 @@ fn a_worker_sampled_a_tick_after_its_master_is_not_late_or_early() {
 fn waiting_is_not_blamed_on_the_network_while_a_rank_is_left_out() {
     let mut profile = ranks(1, 10, |_, _| vec![(COMMON, 10), (ALLREDUCE, 10)]);
     profile.run.ranks = vec![Rank(0), Rank(1)];
-    assert_eq!(diagnosed(&profile).verdict.unwrap().findings[0].doubt, Some(Doubt::UnseenRanks));
+    assert_eq!(remedy(&diagnosed(&profile).verdict.unwrap()), Remedy::AllRanks);
 }
 
 #[test]
@@ -267,7 +277,7 @@ fn waiting_for_a_coordinator_that_is_left_out_is_not_blamed_on_the_network() {
         ranks(3, 10, |rank, _| vec![(COMMON, 10), (if rank == 0 { EXTRA } else { ALLREDUCE }, 10)]);
     let selected = Selection::default().apply(&profile).unwrap();
     let verdict = diagnose(&selected, Some(&"0".parse().unwrap())).verdict.unwrap();
-    assert_eq!(verdict.findings[0].doubt, Some(Doubt::UnseenRanks));
+    assert_eq!(remedy(&verdict), Remedy::AllRanks);
 }
 
 #[test]
@@ -276,5 +286,63 @@ fn a_step_that_aliases_with_the_samples_is_no_imbalance() {
         let place_in_step = (tick * 83 + rank * 30) % 100;
         vec![(if place_in_step < 45 { COMMON } else { ALLREDUCE }, 1)]
     });
-    assert_eq!(kinds(&diagnosed(&profile).verdict.unwrap()), ["communication"]);
+    assert_eq!(kinds(&diagnosed(&profile).verdict.unwrap()), ["undecided"]);
+}
+
+#[test]
+fn a_title_rests_on_most_of_the_causes() {
+    let with_output = |ticks| {
+        let lines =
+            ["main:4 a:40", "main:4 a:41", "main:4 a:42", "main:4 a:43"].map(|line| (line, 5));
+        let profile = ranks(2, 10, move |rank, _| match rank {
+            0 => [&[(COMMON, 20), ("main:5 c/open", ticks)][..], &lines].concat(),
+            _ => vec![(COMMON, 20), (ALLREDUCE, 20 + ticks)],
+        });
+        kinds(&diagnosed(&profile).verdict.unwrap())
+    };
+    assert_eq!([with_output(6), with_output(30)], [["imbalance"], ["io"]]);
+}
+
+#[test]
+fn threads_that_wait_outside_openmp_wait_for_each_other() {
+    let (barrier, join) =
+        ("main:7 c/pthread_barrier_wait [blocked]", "main:8 c/pthread_join [blocked]");
+    let [quick, slow] =
+        [[(COMMON, 10), (barrier, 30)], [(COMMON, 10), (EXTRA, 30)]].map(|step| step.repeat(10));
+    let verdict = diagnosed(&job(&[&[&[(join, 400)], &quick, &slow]])).verdict.unwrap();
+    assert_eq!((kinds(&verdict), verdict.workers), (vec!["thread_imbalance"], 2));
+    assert_eq!(first_cause(&verdict), (20, 300.0, vec![0]));
+    assert!((verdict.if_fixed.balanced.value - 250.0 * SECONDS_PER_TICK).abs() < 1e-3);
+}
+
+#[test]
+fn a_queue_for_a_lock_is_apart_from_the_serial_run_of_the_same_line() {
+    let (region, lock) = (
+        "main:1 omp/GOMP_parallel region:30 extra:20",
+        "main:1 omp/GOMP_parallel region:29 omp/GOMP_critical_start",
+    );
+    let master = [&[(region, 10), (lock, 10)].repeat(10)[..], &[(EXTRA, 300)]].concat();
+    let worker =
+        [&[(lock, 10), (region, 10)].repeat(10)[..], &[("c/clone [OpenMP_idle]", 300)]].concat();
+    let verdict = diagnosed(&job(&[&[&master, &worker]])).verdict.unwrap();
+    let seconds: Vec<_> = verdict.findings.iter().map(|finding| finding.cost.seconds).collect();
+    assert_eq!((kinds(&verdict), seconds), (vec!["serial", "lock"], vec![0.6, 0.4]));
+}
+
+#[test]
+fn serialisation_and_transfer_are_told_apart() {
+    let profile = ranks(2, 10, |rank, step| {
+        vec![(COMMON, 40), (if rank == step % 2 { EXTRA } else { ALLREDUCE }, 40), (ALLREDUCE, 20)]
+    });
+    let Verdict { efficiency, if_fixed, .. } = diagnosed(&profile).verdict.unwrap();
+    let found = [
+        efficiency.load_balance,
+        efficiency.serialisation,
+        efficiency.transfer,
+        if_fixed.balanced.value,
+        if_fixed.ideal_network.value,
+    ];
+    for (found, truth) in found.into_iter().zip([1.0, 0.75, 0.8, 1.6, 1.6]) {
+        assert!((found / truth - 1.0).abs() < 0.015, "{found} for {truth}");
+    }
 }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::blame::Delay;
+use super::activity::{Activity, Site};
 use super::efficiency::Efficiency;
-use super::findings::{Finding, Findings, Note};
-use super::rules::machine_code;
+use super::estimate::{Estimate, Holdup};
+use super::evidence::Evidence;
+use super::findings::{Finding, Note};
+use super::interval::Interval;
+use super::rules;
 use super::sums::Sums;
-use super::waiting::Waiting;
-use super::worker_timelines::{Activity, Job, Site, SiteId};
+use super::worker_timelines::Job;
 use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
 use crate::classify::Detail;
-use crate::model::{Id, Rank};
+use crate::model::Rank;
 
 /// With fewer ticks outside MPI's start, a share is uncertain by more than 5 points.
 const LEAST_TICKS: usize = 100;
@@ -29,7 +31,15 @@ pub struct Cause {
     pub ranks: Vec<Rank>,
 }
 
-/// All seconds but `elapsed` are summed over threads.
+/// The elapsed seconds that the run would take after a change.
+pub struct Prediction {
+    /// With the work spread evenly over all workers at all times.
+    pub balanced: Interval,
+    /// With messages that take no time.
+    pub ideal_network: Interval,
+}
+
+/// All seconds but `elapsed` and those of `if_fixed` are summed over threads.
 pub struct Verdict {
     pub elapsed: f64,
     pub ranks: usize,
@@ -37,13 +47,14 @@ pub struct Verdict {
     pub efficiency: Efficiency,
     /// The MPI and OpenMP parts of a job that has both.
     pub parts: Option<[Efficiency; 2]>,
+    pub if_fixed: Prediction,
     /// Seconds by what they were waiting for.
     pub waiting: Vec<(&'static str, f64)>,
     /// The causes of all waiting, largest first.
     pub causes: Vec<Cause>,
     /// The serial code during which OpenMP threads idle, largest first.
     pub serial: Vec<Cause>,
-    /// The findings about waiting, then those about machine code. Each group has its largest first.
+    /// The findings, with the one to start with first.
     pub findings: Vec<Finding>,
     /// For each number of cores from 0, the elapsed seconds in which so many did useful work.
     pub busy_cores: Vec<f64>,
@@ -55,44 +66,46 @@ pub struct Diagnosis {
     pub notes: Vec<Note>,
 }
 
-fn causes<'a>(job: &Job, delays: impl Iterator<Item = &'a Delay>) -> Vec<Cause> {
-    let mut ticks = Sums::<SiteId>::default();
-    let mut runners = BTreeMap::<SiteId, Sums<Rank>>::new();
-    for delay in delays {
-        for (site, amount) in delay.causes() {
-            ticks.add(site, amount);
-            let Some(who) = delay.runners.get(&site) else { continue };
-            let (ranks, scale) = (runners.entry(site).or_default(), amount / who.total());
+fn causes<'a>(job: &Job, holdups: impl Iterator<Item = &'a Holdup>) -> Vec<Cause> {
+    // A line is one cause, whatever it was doing.
+    let mut lines = BTreeMap::new();
+    for holdup in holdups {
+        for (id, amount) in holdup.causes() {
+            let site = job.site(id);
+            let (_, ticks, ranks) = lines
+                .entry((site.function, site.line, site.callee))
+                .or_insert((site, 0.0, Sums::<Rank>::default()));
+            *ticks += amount;
+            let Some(who) = holdup.runners.get(&id) else { continue };
+            let scale = amount / who.total();
             who.0.iter().for_each(|(who, share)| ranks.add(who.rank, share * scale));
         }
     }
-    let cause = |(site, ticks): (SiteId, f64)| Cause {
-        site: job.site(site),
+    let lines = lines.into_values().filter(|line| line.1 >= LEAST_CAUSE_TICKS);
+    let causes = lines.map(|(site, ticks, ranks)| Cause {
+        site,
         seconds: ticks * job.tick_seconds,
-        ranks: runners.get(&site).map(Sums::main_keys).unwrap_or_default(),
-    };
-    ticks.ranked().into_iter().filter(|cause| cause.1 >= LEAST_CAUSE_TICKS).map(cause).collect()
+        ranks: ranks.main_keys(),
+    });
+    let mut causes: Vec<_> = causes.collect();
+    causes.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    causes
 }
 
 /// Notes on missing ranks, an unfinished run, and clocks that are too far apart.
-fn caveats(job: &Job) -> Vec<Note> {
-    let (run, hosts) = (&job.selected.profile.run, &job.selected.profile.hosts);
-    let mut notes = Vec::new();
+fn limits(job: &Job) -> Vec<Note> {
+    let (run, mut notes) = (&job.selected.profile.run, Vec::new());
     if !run.missing_ranks.is_empty() {
         notes.push(Note::MissingRanks(run.missing_ranks.clone()));
     } else if !run.finished {
         notes.push(Note::Unfinished);
     }
-    let errors = job.ranks.iter().map(|rank| hosts[rank.host.index()].clock_error_nanos);
-    let error = errors.into_iter().try_fold(0, |most, error| Some(error?.max(most)));
-    if job.ranks.iter().any(|rank| rank.host != job.ranks[0].host) {
-        match error.map(|nanos| 2.0 * nanos as f64 / 1e9) {
-            None => notes.push(Note::UnsynchronisedClocks),
-            Some(seconds) if seconds > 2.0 * job.tick_seconds => {
-                notes.push(Note::ClocksApart { seconds })
-            }
-            Some(_) => {}
+    match job.clocks_apart().map(|nanos| nanos as f64 / 1e9) {
+        None => notes.push(Note::UnsynchronisedClocks),
+        Some(seconds) if seconds > 2.0 * job.tick_seconds => {
+            notes.push(Note::ClocksApart { seconds })
         }
+        Some(_) => {}
     }
     notes
 }
@@ -106,52 +119,69 @@ fn usable_ticks(job: &Job, present: &[u32], working: &[u32]) -> usize {
     (0..job.ticks).filter(is_usable).count()
 }
 
-/// Applies all rules. Their order matters: crowded CPUs discount the later findings, and a slow
-/// host takes its delays out of `waiting`. `elapsed` is in ticks.
-fn apply_rules(
-    job: &Job,
-    waiting: &mut Waiting,
-    elapsed: f64,
-    has_coordinators: bool,
-    is_staggered: bool,
-    notes: &mut Vec<Note>,
-) -> Vec<Finding> {
-    let (selected, run) = (job.selected, &job.selected.profile.run);
-    let is_partial = is_staggered
-        || has_coordinators
-        || !run.missing_ranks.is_empty()
-        || selected.threads.chunk_by(|a, b| a.rank == b.rank).count() < run.ranks.len();
-    let mut findings = Findings {
-        job,
-        capacity: elapsed * job.workers().count() as f64,
-        discount: 1.0,
-        starved: Sums::default(),
-        is_partial,
-        list: Vec::new(),
-    };
-    let crowding = findings.crowded_cpus(elapsed);
-    if selected.threads.len() == selected.profile.threads.len() && !has_coordinators {
-        notes.extend(findings.idle_cores(elapsed));
-    }
-    if findings.is_notable(crowding.unexplained.total()) {
-        notes.push(Note::Starved(findings.cost(crowding.unexplained.total())));
-    }
+/// Notes on what the findings leave out.
+fn remarks(evidence: &Evidence) -> impl Iterator<Item = Note> {
+    let job = evidence.job;
+    let idle = rules::unused_cores(evidence).filter(|cores| !cores.2);
     let unknown = job.count_by_tick(|state| state.activity == Activity::Unknown);
     let unknown = unknown.into_iter().map(f64::from).sum();
-    if findings.is_notable(unknown) {
-        notes.push(Note::SleepWithoutStack(findings.cost(unknown)));
+    let is_alone = evidence.workers == 1.0 && job.selected.profile.run.ranks.len() <= 1;
+    let notes = [
+        idle.map(|(used, cores, _)| Note::IdleCores { used, cores }),
+        evidence.is_notable(unknown).then(|| Note::SleepWithoutStack(evidence.cost(unknown))),
+        is_alone.then_some(Note::OneWorker),
+    ];
+    notes.into_iter().flatten()
+}
+
+/// The seconds of each kind of waiting, under its key in the JSON output.
+fn by_kind(evidence: &Evidence) -> Vec<(&'static str, f64)> {
+    let waiting = &evidence.waiting;
+    let split = |estimate: &Estimate| {
+        let [late, shared] = rules::undecided(evidence, estimate);
+        [estimate.late.value - late, estimate.shared.total() - shared, late + shared]
+    };
+    let (ranks, threads) = (split(&waiting.ranks), split(&waiting.threads));
+    let kinds = [
+        ("late_ranks", ranks[0]),
+        ("communication", ranks[1]),
+        ("start_up", waiting.starting),
+        ("late_threads", threads[0]),
+        ("serial", waiting.serial.total()),
+        ("locks", waiting.locks.total() + waiting.behind_locks),
+        ("openmp_overhead", threads[1]),
+        ("undecided", ranks[2] + threads[2]),
+    ];
+    kinds.map(|(kind, ticks)| (kind, evidence.cost(ticks).seconds)).into()
+}
+
+fn prediction(evidence: &Evidence) -> Prediction {
+    let waiting = &evidence.waiting;
+    let without =
+        |ticks| evidence.gain(ticks).rest_of(evidence.elapsed * evidence.job.tick_seconds);
+    let serial = evidence
+        .counted(waiting.serial.total(), evidence.workers / evidence.job.ranks.len() as f64);
+    Prediction {
+        balanced: without(
+            (waiting.ranks.late + waiting.threads.late + serial).times(evidence.uncrowded),
+        ),
+        ideal_network: without(waiting.ranks.shared_ticks().times(evidence.uncrowded)),
     }
-    findings.discount = 1.0 - crowding.own / findings.capacity;
-    findings.starved = crowding.unexplained;
-    findings.slow_host(&mut waiting.mpi);
-    findings.add_waiting(waiting);
-    findings.list.sort_by(|a, b| b.cost.seconds.total_cmp(&a.cost.seconds));
-    findings.list.extend(machine_code::findings(selected));
-    findings.list
+}
+
+/// The efficiency of the whole job, and that of its two parts if it is hybrid.
+fn efficiencies(evidence: &Evidence) -> (Efficiency, Option<[Efficiency; 2]>) {
+    let Evidence { job, elapsed, waiting, workers, .. } = evidence;
+    let ideal = elapsed - waiting.ranks.shared.total() / workers;
+    let mpi = Efficiency::of(waiting.outside_mpi.iter().copied(), ideal, *elapsed);
+    let useful = job.workers().map(|worker| worker.useful);
+    let whole = Efficiency::of(useful, ideal - waiting.threads.shared.total() / workers, *elapsed);
+    let is_hybrid = job.ranks.len() > 1 && job.ranks.iter().any(|rank| rank.has_pool());
+    (whole, is_hybrid.then(|| [mpi, Efficiency::of_threads(job, whole, mpi)]))
 }
 
 /// Returns `None`, with the reason in `notes`, if the run cannot be judged.
-fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<Note>) -> Option<Verdict> {
+fn verdict(job: &Job, notes: &mut Vec<Note>) -> Option<Verdict> {
     let run = &job.selected.profile.run;
     if run.has_inner_launcher {
         notes.push(Note::InnerLauncher);
@@ -180,33 +210,31 @@ fn verdict(job: &Job, has_coordinators: bool, notes: &mut Vec<Note>) -> Option<V
     for tick in (0..job.ticks).filter(|&tick| present[tick] > 0) {
         busy_cores[working[tick] as usize] += job.tick_seconds;
     }
-    let mut waiting = Waiting::of(job);
-    let efficiency =
-        Efficiency::of(job.workers().map(|worker| worker.work / 1e9), elapsed * job.tick_seconds);
-    let mpi = Efficiency::of(waiting.outside_mpi.iter().copied(), elapsed);
-    let is_hybrid = job.ranks.len() > 1 && job.ranks.iter().any(|rank| rank.uses_openmp());
-    let verdict = Verdict {
+    let is_partial = is_staggered
+        || job.has_coordinators
+        || !run.missing_ranks.is_empty()
+        || job.selected.threads.chunk_by(|a, b| a.rank == b.rank).count() < run.ranks.len();
+    let evidence = Evidence::gather(job, elapsed, is_partial);
+    notes.extend(remarks(&evidence));
+    let (efficiency, parts) = efficiencies(&evidence);
+    Some(Verdict {
         elapsed: elapsed * job.tick_seconds,
         ranks: job.ranks.len(),
         workers,
         efficiency,
-        parts: is_hybrid.then(|| [mpi, Efficiency::of_threads(job, efficiency, mpi)]),
-        waiting: waiting.by_kind().map(|(kind, ticks)| (kind, ticks * job.tick_seconds)).into(),
-        causes: causes(job, waiting.delays()),
-        serial: causes(job, [&waiting.serial].into_iter()),
+        parts,
+        if_fixed: prediction(&evidence),
+        waiting: by_kind(&evidence),
+        causes: causes(job, evidence.waiting.holdups()),
+        serial: causes(job, [&evidence.waiting.serial].into_iter()),
+        findings: rules::apply(&evidence),
         busy_cores,
-        // This comes last, because the rules change `waiting`.
-        findings: apply_rules(job, &mut waiting, elapsed, has_coordinators, is_staggered, notes),
-    };
-    if workers == 1 && run.ranks.len() <= 1 {
-        notes.push(Note::OneWorker);
-    }
-    Some(verdict)
+    })
 }
 
 /// `coordinators` are ranks that only hand out work. They are left out.
 pub fn diagnose(selected: &Selected, coordinators: Option<&NumberSet>) -> Diagnosis {
-    let job = Job::new(selected, |rank| coordinators.is_none_or(|set| !set.contains(rank.0)));
-    let mut notes = caveats(&job);
-    Diagnosis { verdict: verdict(&job, coordinators.is_some(), &mut notes), notes }
+    let job = Job::new(selected, coordinators);
+    let mut notes = limits(&job);
+    Diagnosis { verdict: verdict(&job, &mut notes), notes }
 }

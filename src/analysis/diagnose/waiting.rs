@@ -1,171 +1,236 @@
-//! Sorts the workers' waiting into kinds, and finds the cause of each.
+//! Sorts the workers' waiting into kinds, and has the estimator find the cause of each.
 //!
-//! For MPI, each rank is one participant in `blame`, and counts with all its workers. Inside each
-//! rank that uses OpenMP, the ticks at which the rank is busy are examined again:
+//! For MPI, each rank is one participant, and counts with all its workers. Inside each rank that has
+//! several workers, the ticks at which the rank is busy are examined again:
 //!
-//! - While the master runs outside any region, the other threads' idling is charged to its line.
+//! - While the master runs outside any region, the idling of its pool is charged to its line.
 //! - Queueing for a lock is charged to the lines that the busy threads run.
-//! - Other waiting in the runtime goes to `blame`, with the threads as participants.
+//! - The other waiting goes to the estimator, with the threads as participants.
 
 use std::collections::BTreeMap;
 
-use super::blame::{Blame, Delay, Participant, Status};
+use super::activity::{Activity, SiteId, TickState};
+use super::estimate::{Estimate, Group, Holdup, Observation, Participant, Role, Sampling};
+use super::interval::Interval;
 use super::sums::Sums;
-use super::worker_timelines::{Activity, Job, RankTimelines, SiteId, TickState, WorkerId};
+use super::worker_timelines::{Job, RankTimelines, WorkerId};
 use crate::classify::Detail;
 
 /// All amounts are in ticks, summed over workers.
 #[derive(Default)]
 pub struct Waiting {
-    pub mpi: Blame,
-    pub barriers: Blame,
-    pub serial: Delay,
-    pub locks: Delay,
+    pub ranks: Estimate,
+    /// This has neither `serial` nor `behind_locks`.
+    pub threads: Estimate,
+    pub serial: Holdup,
+    pub locks: Holdup,
     /// Waiting at barriers for threads that a lock has held up.
-    pub behind_locks: Delay,
-    /// The time in `MPI_Init` and `MPI_Finalize`.
+    pub behind_locks: f64,
+    /// The time in `MPI_Init`, and in `MPI_Finalize` once no rank is busy.
     pub starting: f64,
     /// Each rank's ticks outside MPI.
     pub outside_mpi: Vec<f64>,
     pub io: Sums<SiteId>,
+    pub gpu: Sums<SiteId>,
     pub blocked: Sums<SiteId>,
 }
 
+fn observed(role: Role, state: TickState) -> Observation {
+    let TickState { site, is_asleep, is_copying, delay, .. } = state;
+    Observation { role, site, is_asleep, is_copying, delay }
+}
+
 /// A rank waits only while none of its threads works.
-fn rank_status(rank: &RankTimelines, tick: usize) -> Status {
-    let with =
-        |wanted: fn(Activity) -> bool| rank.at(tick).filter(move |state| wanted(state.activity));
-    let active = with(|activity| matches!(activity, Activity::Work | Activity::Io));
+fn observe_rank(rank: &RankTimelines, tick: usize) -> Observation {
+    let (master, states) = (rank.workers[0].states[tick], rank.at(tick));
+    // A master that is in MPI has no region open, so a sample in one is from a moment before or after.
+    let has_no_region = matches!(master.activity, Activity::Mpi(_)) && !master.is_in_region;
+    let active = states.clone().filter(|state| {
+        matches!(state.activity, Activity::Work | Activity::Io)
+            && !(has_no_region && state.is_in_region)
+    });
     // Rotate among the active threads, so that on average each one's line gets its share.
     if let Some(state) = active.clone().nth(tick % active.count().max(1)) {
-        Status::Busy(state.site)
-    } else if let Some(state) = with(|activity| matches!(activity, Activity::Mpi(_))).next() {
-        Status::Waiting(state.site)
-    } else if matches!(
-        rank.workers[0].states[tick].activity,
-        Activity::Starting | Activity::Unknown
-    ) {
-        Status::Absent
-    } else {
-        with(|activity| !matches!(activity, Activity::Absent | Activity::Unknown))
-            .next()
-            .map_or(Status::Absent, |state| Status::Busy(state.site))
+        let timed = if matches!(master.activity, Activity::Mpi(_)) { state } else { master };
+        return Observation { site: state.site, ..observed(Role::Busy, timed) };
+    }
+    if let Some(state) = states.clone().find(|state| matches!(state.activity, Activity::Mpi(_))) {
+        return observed(Role::Waiting, state);
+    }
+    let mut known =
+        states.filter(|state| !matches!(state.activity, Activity::Absent | Activity::Unknown));
+    match master.activity {
+        Activity::Starting | Activity::Unknown => Observation::default(),
+        _ => known.next().map(|state| observed(Role::Busy, state)).unwrap_or_default(),
+    }
+}
+
+fn sampling(job: &Job) -> Sampling {
+    let profile = job.selected.profile;
+    let (run, tick) = (&profile.run, profile.grid.tick_nanos.max(1));
+    let first_tick = u64::from(job.selected.window.ticks.start);
+    let eased_from =
+        run.easing.map_or(0, |easing| (easing.after_nanos / tick).saturating_sub(first_tick));
+    Sampling {
+        tick,
+        periods: [1_000_000_000 / u64::from(run.frequency.max(1)), profile.longest_period_nanos()],
+        eased_from: eased_from as usize,
+        clock_error: job.clocks_apart(),
+        sites: job.sites.len(),
     }
 }
 
 impl Waiting {
     pub fn of(job: &Job) -> Self {
-        let (mut waiting, mut ranks) = (Self::default(), Vec::new());
+        let (mut waiting, mut ranks, mut teams) = (Self::default(), Group::new(), Vec::new());
         for rank in &job.ranks {
-            let statuses: Vec<_> = (0..job.ticks).map(|tick| rank_status(rank, tick)).collect();
-            let weight = rank.workers.len() as f64;
-            let busy = statuses.iter().filter(|status| matches!(status, Status::Busy(_)));
+            let observations: Vec<_> =
+                (0..job.ticks).map(|tick| observe_rank(rank, tick)).collect();
+            let busy = observations.iter().filter(|own| own.role == Role::Busy);
             waiting.outside_mpi.push(busy.count() as f64);
-            for state in rank.workers.iter().flat_map(|worker| &worker.states) {
-                match state.activity {
-                    Activity::Starting => waiting.starting += weight,
-                    Activity::Io => waiting.io.add(state.site, 1.0),
-                    Activity::Blocked => waiting.blocked.add(state.site, 1.0),
-                    _ => {}
-                }
-            }
-            if rank.uses_openmp() {
-                waiting.add_team(rank, &statuses);
-            }
-            let who = WorkerId { rank: rank.rank, thread: 0 };
-            ranks.push(Participant { who, weight, statuses });
+            waiting.count_activities(rank);
+            teams.extend(rank.has_team().then(|| waiting.team(rank, &observations)));
+            let (who, weight) =
+                (WorkerId { rank: rank.rank, thread: 0 }, rank.workers.len() as f64);
+            ranks.push(Participant { who, host: rank.host, weight, observations });
         }
-        waiting.mpi.add(&ranks);
-        waiting.mpi.discard_aliasing();
-        waiting.barriers.discard_aliasing();
-        // A thread that has left a critical section waits at the next barrier for those still
-        // queueing. Such a delay has the same cause as the queue, so it counts as the lock's.
-        let held = waiting.locks.causes().first().map(|cause| cause.0);
-        let queueing = waiting.locks.total();
-        let is_for_lock = |delay: &Delay| {
-            delay.causes().first().map(|cause| cause.0) == held && delay.total() < 2.0 * queueing
-        };
-        let (behind, rest): (BTreeMap<_, _>, _) = std::mem::take(&mut waiting.barriers.delays)
-            .into_iter()
-            .partition(|(_, delay)| is_for_lock(delay));
-        behind.values().for_each(|delay| waiting.behind_locks.absorb(delay));
-        waiting.barriers.delays = rest;
-        waiting.mpi.shared.0.retain(|&site, ticks| {
-            let is_ending = job.site(site).activity == Activity::Mpi(Detail::StartUp);
-            waiting.starting += if is_ending { *ticks } else { 0.0 };
-            !is_ending
-        });
+        waiting.take_ending(job, &mut ranks);
+        let sampling = sampling(job);
+        let is_between_two = |site| job.site(site).activity == Activity::Mpi(Detail::PointToPoint);
+        (waiting.ranks, waiting.threads) = rayon::join(
+            || Estimate::of(&[ranks], &sampling, is_between_two),
+            || Estimate::of(&teams, &Sampling { clock_error: Some(0), ..sampling }, |_| false),
+        );
+        waiting.separate_serial_and_locks(job);
         waiting
     }
 
-    /// Adds the waiting of one rank's OpenMP threads.
-    fn add_team(&mut self, rank: &RankTimelines, rank_statuses: &[Status]) {
+    fn count_activities(&mut self, rank: &RankTimelines) {
+        let runs = rank.workers.iter().flat_map(|worker| {
+            worker.states.chunk_by(|a, b| a.site == b.site && a.activity == b.activity)
+        });
+        for run in runs {
+            let (TickState { activity, site, .. }, ticks) = (run[0], run.len() as f64);
+            match activity {
+                Activity::Starting => self.starting += ticks * rank.workers.len() as f64,
+                Activity::Io => self.io.add(site, ticks),
+                Activity::Gpu => self.gpu.add(site, ticks),
+                Activity::Blocked => self.blocked.add(site, ticks),
+                // What a lone worker waits for is no other worker.
+                Activity::Threads(_) if rank.workers.len() == 1 => self.blocked.add(site, ticks),
+                _ => {}
+            }
+        }
+    }
+
+    /// Counts the time in `MPI_Finalize` for which no rank is late as start-up, and not as waiting.
+    fn take_ending(&mut self, job: &Job, ranks: &mut Group) {
+        let mut is_any_busy = vec![false; job.ticks];
+        for rank in ranks.iter() {
+            let ticks = is_any_busy.iter_mut().zip(&rank.observations);
+            ticks.for_each(|(any, own)| *any |= own.role == Role::Busy);
+        }
+        for rank in ranks {
+            for (own, _) in rank.observations.iter_mut().zip(&is_any_busy).filter(|tick| !tick.1) {
+                if own.role == Role::Waiting
+                    && job.site(own.site).activity == Activity::Mpi(Detail::StartUp)
+                {
+                    own.role = Role::Absent;
+                    self.starting += rank.weight;
+                }
+            }
+        }
+    }
+
+    /// Counts the serial stretches and the locks of one rank, and returns its threads as a group.
+    fn team(&mut self, rank: &RankTimelines, of_rank: &[Observation]) -> Group {
         let who = |worker: usize| rank.workers[worker].id();
         let participant = |worker| Participant {
             who: who(worker),
+            host: rank.host,
             weight: 1.0,
-            statuses: vec![Status::Absent; rank_statuses.len()],
+            observations: vec![Observation::default(); of_rank.len()],
         };
-        let mut participants: Vec<_> = (0..rank.workers.len()).map(participant).collect();
-        // Threads are sampled up to a tick apart. So while the master is in a brief serial stretch,
-        // a worker's sample can still be from a neighbouring region. Then one of its waits during a
-        // region really belongs to the stretch, and the two samples are swapped.
-        let mut misplaced = vec![Vec::<SiteId>::new(); rank.workers.len()];
-        for tick in
-            (0..rank_statuses.len()).filter(|&tick| matches!(rank_statuses[tick], Status::Busy(_)))
-        {
+        let mut group: Group = (0..rank.workers.len()).map(participant).collect();
+        let has_pool = rank.has_pool();
+        for tick in (0..of_rank.len()).filter(|&tick| of_rank[tick].role == Role::Busy) {
             let (master, states) = (rank.workers[0].states[tick], rank.at(tick).enumerate());
             // The master's own sample decides, so this holds for stretches of any length.
-            if master.activity.is_busy() && !master.is_in_region {
-                let is_own_thread =
-                    |state: &TickState| state.activity.is_busy() && !state.is_in_region;
-                for (worker, state) in states.skip(1).filter(|(_, state)| !is_own_thread(state)) {
-                    misplaced[worker].extend(state.activity.is_busy().then_some(state.site));
-                    self.serial.waited.add(who(worker), 1.0);
-                    self.serial.waited_at.add(master.site, 1.0);
-                    self.serial.charge(master.site, who(0), 1.0);
-                }
-                continue;
+            if has_pool && master.activity.is_busy() {
+                // A task that the master runs outside any region leaves the others idle too.
+                let is_idle = |state: &TickState| match master.is_in_region {
+                    true => state.activity == Activity::OpenMp(Detail::Idle),
+                    false => !state.activity.is_busy() || state.is_in_region,
+                };
+                let count = states.clone().filter(|(_, state)| is_idle(state)).count() as f64;
+                self.add_serial(master.site, who(0), count);
             }
             let busy = states.clone().filter(|(_, state)| state.activity.is_busy());
             for (worker, state) in states {
-                participants[worker].statuses[tick] = match state.activity {
-                    Activity::OpenMp(Detail::Lock) => {
-                        self.locks.waited.add(who(worker), 1.0);
+                let role = match state.activity.wait_for_threads() {
+                    // A thread that queues for a lock is late at the next barrier.
+                    Some(Detail::Lock) => {
                         self.locks.waited_at.add(state.site, 1.0);
-                        let each = 1.0 / busy.clone().count() as f64;
-                        busy.clone().for_each(|(holder, state)| {
-                            self.locks.charge(state.site, who(holder), each)
+                        let holder = busy.clone().nth(tick % busy.clone().count().max(1));
+                        holder.into_iter().for_each(|(holder, own)| {
+                            self.locks.charge(own.site, who(holder), 1.0)
                         });
-                        Status::Absent
+                        Role::Busy
                     }
-                    Activity::OpenMp(_) => {
-                        misplaced[worker].pop().map_or(Status::Waiting(state.site), Status::Busy)
+                    Some(_) => Role::Waiting,
+                    None if matches!(state.activity, Activity::Absent | Activity::Unknown) => {
+                        Role::Absent
                     }
-                    Activity::Absent | Activity::Unknown => Status::Absent,
-                    _ => Status::Busy(state.site),
+                    None => Role::Busy,
                 };
+                group[worker].observations[tick] = observed(role, state);
             }
         }
-        self.barriers.add(&participants);
+        group
     }
 
-    /// The ticks of each kind of waiting, under its key in the JSON output.
-    pub fn by_kind(&self) -> [(&'static str, f64); 7] {
-        let late = |blame: &Blame| blame.delays.values().fold(0.0, |sum, one| sum + one.total());
-        [
-            ("late_ranks", late(&self.mpi)),
-            ("communication", self.mpi.shared.total()),
-            ("start_up", self.starting),
-            ("late_threads", late(&self.barriers)),
-            ("serial", self.serial.total()),
-            ("locks", self.locks.total() + self.behind_locks.total()),
-            ("openmp_overhead", self.barriers.shared.total()),
-        ]
+    fn add_serial(&mut self, site: SiteId, master: WorkerId, idle_threads: f64) {
+        if idle_threads > 0.0 {
+            self.serial.waited_at.add(site, idle_threads);
+            self.serial.charge(site, master, idle_threads);
+        }
     }
 
-    pub fn delays(&self) -> impl Iterator<Item = &Delay> {
-        let blamed = self.mpi.delays.values().chain(self.barriers.delays.values());
-        blamed.chain([&self.serial, &self.locks, &self.behind_locks])
+    /// The estimator has seen serial stretches and queues as lateness too. They have counts of their own.
+    fn separate_serial_and_locks(&mut self, job: &Job) {
+        let Self { threads, serial, behind_locks, .. } = self;
+        let (before, mut blamed) = (threads.late.value, Sums::default());
+        threads
+            .holdups
+            .iter()
+            .flat_map(Holdup::causes)
+            .for_each(|(site, ticks)| blamed.add(site, ticks));
+        // Outside a region, a line's lateness is all serial. Inside, it can be some of both.
+        let share = |(&site, &ticks): (&SiteId, &f64)| {
+            let blamed = blamed.0.get(&site).filter(|_| job.site(site).is_in_region);
+            (site, blamed.map_or(1.0, |blamed| (ticks / blamed).min(1.0)))
+        };
+        let serial_shares: BTreeMap<_, _> = serial.waited_at.0.iter().map(share).collect();
+        for holdup in &mut threads.holdups {
+            holdup.split_off(|site| serial_shares.get(&site).copied().unwrap_or(0.0));
+            let is_queue = |site| job.site(site).activity.wait_for_threads() == Some(Detail::Lock);
+            *behind_locks += holdup.split_off(|site| if is_queue(site) { 1.0 } else { 0.0 });
+        }
+        threads.holdups.retain(|holdup| holdup.total() > 0.0);
+        // Where the estimator has missed part of the serial stretches, it took that for shared waiting.
+        let (taken, shared) = (serial.total() + *behind_locks, threads.shared.total());
+        let left = threads
+            .holdups
+            .iter()
+            .map(Holdup::total)
+            .sum::<f64>()
+            .min((before + shared - taken).max(0.0));
+        let less = |ticks: f64| (ticks - taken).max(0.0);
+        threads.late = Interval::new(left, less(threads.late.low), less(threads.late.high));
+        threads.shared = threads.shared.resized((less(before + shared) - left).min(shared));
+    }
+
+    pub fn holdups(&self) -> impl Iterator<Item = &Holdup> {
+        self.ranks.holdups.iter().chain(&self.threads.holdups).chain([&self.serial, &self.locks])
     }
 }

@@ -2,60 +2,15 @@
 //!
 //! A worker stands for one core. Threads of a rank whose lifetimes do not overlap share a worker,
 //! so a program that keeps starting short threads is not judged as if it had a core for each.
-//! Helper threads are left out.
+//! A thread that only waits for another to end lends that one its worker. Helper threads are left out.
 
-use crate::analysis::query::category::{Category, Class, State};
-use crate::analysis::query::metrics::Metric;
+use rayon::prelude::*;
+
+use super::activity::{Activity, Site, SiteId, TickState, states_of_nodes};
+use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
-use crate::analysis::query::source_lines::attribute_lines;
 use crate::classify::Detail;
-use crate::model::{FunctionId, HostId, Id, Interner, Rank, SourceLine, Thread};
-
-/// A place in the code, as in the table of lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Site {
-    pub function: FunctionId,
-    pub line: Option<SourceLine>,
-    pub callee: Option<FunctionId>,
-    pub activity: Activity,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct SiteId(u32);
-
-impl Id for SiteId {
-    fn from_index(index: usize) -> Self {
-        Self(index as u32)
-    }
-
-    fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Activity {
-    /// The worker had no thread at this tick, or was not being measured.
-    #[default]
-    Absent,
-    Work,
-    Io,
-    Blocked,
-    /// Off the CPU, with no stack to tell why.
-    Unknown,
-    /// In `MPI_Init`.
-    Starting,
-    Mpi(Detail),
-    OpenMp(Detail),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct TickState {
-    pub activity: Activity,
-    pub site: SiteId,
-    pub is_in_region: bool,
-    pub is_on_cpu: bool,
-}
+use crate::model::{HostId, Id, Rank, Thread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkerId {
@@ -69,8 +24,8 @@ pub struct WorkerTimeline<'a> {
     pub threads: Vec<&'a Thread>,
     /// One state for each selected tick.
     pub states: Vec<TickState>,
-    /// Nanoseconds of useful work.
-    pub work: f64,
+    /// Its ticks outside MPI and the runtimes of threads.
+    pub useful: f64,
 }
 
 pub struct RankTimelines<'a> {
@@ -86,50 +41,8 @@ pub struct Job<'a> {
     pub sites: Vec<Site>,
     pub ticks: usize,
     pub tick_seconds: f64,
-}
-
-impl Activity {
-    fn of(class: Class) -> Self {
-        let detail = class.detail.unwrap_or(Detail::Other);
-        match class.purpose {
-            Category::Mpi if class.is_starting => Self::Starting,
-            Category::Mpi if detail == Detail::FileAccess => Self::Io,
-            Category::Mpi => Self::Mpi(detail),
-            Category::OpenMp => Self::OpenMp(detail),
-            Category::Io => Self::Io,
-            _ if class.category() == Category::Blocked => Self::Blocked,
-            _ => Self::Work,
-        }
-    }
-
-    /// Whether the worker waits for no other worker, so that others may be waiting for it.
-    pub fn is_busy(self) -> bool {
-        matches!(self, Self::Work | Self::Io | Self::Blocked)
-    }
-}
-
-/// Returns the state that each path of the profile stands for, and the table of sites.
-fn states_of_nodes(selected: &Selected) -> (Vec<TickState>, Vec<Site>) {
-    let attributions = attribute_lines(selected);
-    let mut sites = Interner::<Site, SiteId>::default();
-    let states = selected.classes.iter().zip(&selected.placed).map(|(&class, placed)| {
-        let Some(shown) = placed.map(|placed| selected.without_state(placed.node)) else {
-            return TickState::default();
-        };
-        let has_stack = !selected.code.function_at(selected.nodes[shown.index()].label).is_state();
-        let activity = if has_stack { Activity::of(class) } else { Activity::Unknown };
-        let attribution = attributions[shown.index()];
-        let own = selected.code.location(selected.nodes[shown.index()].label).function;
-        let site = Site {
-            function: attribution.map_or(own, |at| at.function),
-            line: attribution.map(|at| at.line),
-            callee: attribution.and_then(|at| at.callee).filter(|_| activity != Activity::Work),
-            activity,
-        };
-        let (is_in_region, is_on_cpu) = (class.is_in_region, class.state == State::Running);
-        TickState { activity, site: sites.id(site), is_in_region, is_on_cpu }
-    });
-    (states.collect(), sites.into_values())
+    /// Ranks that only hand out work have been left out.
+    pub has_coordinators: bool,
 }
 
 impl<'a> WorkerTimeline<'a> {
@@ -137,61 +50,106 @@ impl<'a> WorkerTimeline<'a> {
         WorkerId { rank: self.threads[0].rank, thread: self.threads[0].number }
     }
 
-    /// Adds a thread's ticks and work. The totals have no stacks for kernel time, so it counts as
-    /// work in the share in which the timeline shows the kernel being entered from work.
     fn add(&mut self, thread: &'a Thread, selected: &Selected, of_nodes: &[TickState]) {
-        let (mut in_kernel, mut for_work, window) = (0, 0, &selected.window);
+        let window = &selected.window;
         for span in window.spans(thread) {
-            let state = of_nodes[span.node.index()];
+            let state = TickState { delay: span.delay, ..of_nodes[span.node.index()] };
             self.states[(span.start - window.ticks.start) as usize..][..span.length as usize]
                 .fill(state);
-            in_kernel += span.length * u32::from(span.in_kernel);
-            for_work += span.length * u32::from(span.in_kernel && state.activity == Activity::Work);
+            self.useful += if state.activity.is_busy() { span.length.into() } else { 0.0 };
         }
-        let (mut own, mut kernel) = (0, 0);
-        selected.visit_costs(Metric::Cpu, thread, selected.ticks(), |node, nanos| {
-            let sum = if Some(node) == selected.kernel_node { &mut kernel } else { &mut own };
-            *sum += nanos * u64::from(of_nodes[node.index()].activity == Activity::Work);
-        });
-        let kernel_share =
-            if in_kernel == 0 { 1.0 } else { f64::from(for_work) / f64::from(in_kernel) };
-        self.work += own as f64 + kernel as f64 * kernel_share;
         self.threads.push(thread);
+    }
+
+    /// Whether this worker waits for a thread to end for nearly all the time that `other` is there.
+    fn only_awaits(&self, other: &Self) -> bool {
+        let during = self
+            .states
+            .iter()
+            .zip(&other.states)
+            .filter(|(_, other)| other.activity != Activity::Absent);
+        let is_free = |own: &TickState| {
+            matches!(own.activity, Activity::Threads(Detail::Join) | Activity::Absent)
+        };
+        let (free, all) = during
+            .fold((0, 0), |(free, all), (own, _)| (free + usize::from(is_free(own)), all + 1));
+        10 * free > 9 * all
+    }
+
+    fn absorb(&mut self, other: Self) {
+        for (own, other) in self.states.iter_mut().zip(other.states) {
+            if other.activity != Activity::Absent {
+                *own = other;
+            }
+        }
+        self.useful = self.states.iter().filter(|state| state.activity.is_busy()).count() as f64;
+        self.threads.extend(other.threads);
     }
 }
 
+/// The workers of one rank's `threads`.
+fn workers_of<'a>(
+    threads: &[&'a Thread],
+    selected: &Selected,
+    of_nodes: &[TickState],
+) -> Vec<WorkerTimeline<'a>> {
+    let mut workers = Vec::<WorkerTimeline>::new();
+    for &thread in threads {
+        // A thread can start within the tick at which another ends.
+        let end = |worker: &WorkerTimeline| {
+            worker.threads.last().map(|thread| thread.timeline.outline.end)
+        };
+        let free = workers
+            .iter()
+            .position(|worker| end(worker) <= Some(thread.timeline.outline.start + 1));
+        let index = free.unwrap_or_else(|| {
+            let states = vec![TickState::default(); selected.window.ticks.len()];
+            workers.push(WorkerTimeline { threads: Vec::new(), states, useful: 0.0 });
+            workers.len() - 1
+        });
+        workers[index].add(thread, selected, of_nodes);
+    }
+    if workers.len() > 1 && workers[0].only_awaits(&workers[1]) {
+        let awaited = workers.remove(1);
+        workers[0].absorb(awaited);
+    }
+    workers
+}
+
 impl<'a> Job<'a> {
-    pub fn new(selected: &'a Selected<'a>, takes_part: impl Fn(Rank) -> bool) -> Self {
-        let (of_nodes, sites) = states_of_nodes(selected);
-        let window = &selected.window;
-        let ticks = window.ticks.len();
+    /// `coordinators` are left out.
+    pub fn new(selected: &'a Selected<'a>, coordinators: Option<&NumberSet>) -> Self {
+        let ((of_nodes, sites), window) = (states_of_nodes(selected), &selected.window);
+        let takes_part = |rank: Rank| coordinators.is_none_or(|set| !set.contains(rank.0));
         let mut threads = selected.threads.clone();
         threads.retain(|thread| !thread.is_helper && takes_part(thread.rank));
         threads.retain(|thread| window.spans(thread).next().is_some());
-        let ranks = threads.chunk_by(|a, b| a.rank == b.rank).map(|threads| {
-            let mut workers = Vec::<WorkerTimeline>::new();
-            for &thread in threads {
-                // A thread can start within the tick at which another ends.
-                let end = |worker: &WorkerTimeline| {
-                    worker.threads.last().map(|thread| thread.timeline.outline.end)
-                };
-                let free = workers
-                    .iter()
-                    .position(|worker| end(worker) <= Some(thread.timeline.outline.start + 1));
-                let index = free.unwrap_or_else(|| {
-                    workers.push(WorkerTimeline {
-                        threads: Vec::new(),
-                        states: vec![TickState::default(); ticks],
-                        work: 0.0,
-                    });
-                    workers.len() - 1
-                });
-                workers[index].add(thread, selected, &of_nodes);
-            }
+        let ranks = threads.par_chunk_by(|a, b| a.rank == b.rank).map(|threads| {
+            let workers = workers_of(threads, selected, &of_nodes);
             RankTimelines { rank: threads[0].rank, host: threads[0].host, workers }
         });
-        let tick_seconds = selected.profile.grid.tick_nanos as f64 / 1e9;
-        Self { selected, ranks: ranks.collect(), sites, ticks, tick_seconds }
+        Self {
+            selected,
+            ranks: ranks.collect(),
+            sites,
+            ticks: window.ticks.len(),
+            tick_seconds: selected.profile.grid.tick_nanos as f64 / 1e9,
+            has_coordinators: coordinators.is_some(),
+        }
+    }
+
+    pub fn spans_hosts(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.host != self.ranks[0].host)
+    }
+
+    /// How many nanoseconds apart the clocks of two ranks may be. `None` if nothing bounds that.
+    pub fn clocks_apart(&self) -> Option<u64> {
+        let hosts = &self.selected.profile.hosts;
+        let mut errors = self.ranks.iter().map(|rank| hosts[rank.host.index()].clock_error_nanos);
+        match self.spans_hosts() {
+            true => errors.try_fold(0, |most: u64, error| Some(error?.saturating_mul(2).max(most))),
+            false => Some(0),
+        }
     }
 
     pub fn workers(&self) -> impl Iterator<Item = &WorkerTimeline<'a>> + Clone {
@@ -227,17 +185,30 @@ impl RankTimelines<'_> {
             .count()
     }
 
-    pub fn uses_openmp(&self) -> bool {
-        let shows_it =
-            |state: &TickState| state.is_in_region || matches!(state.activity, Activity::OpenMp(_));
-        self.workers[1..].iter().any(|worker| worker.states.iter().any(shows_it))
+    fn any_but_master(&self, holds: impl Fn(&TickState) -> bool) -> bool {
+        self.workers[1..].iter().any(|worker| worker.states.iter().any(&holds))
+    }
+
+    /// Whether its threads get their work from a runtime, in parallel regions.
+    pub fn has_pool(&self) -> bool {
+        self.any_but_master(|state| {
+            state.is_in_region || matches!(state.activity, Activity::OpenMp(_))
+        })
+    }
+
+    /// Whether its threads wait for each other.
+    pub fn has_team(&self) -> bool {
+        let waits = |state: &TickState| state.activity.wait_for_threads().is_some();
+        self.has_pool()
+            || self.workers.len() > 1
+                && self.workers.iter().any(|worker| worker.states.iter().any(waits))
     }
 }
 
 /// The numbers of ranks and of workers, and the elapsed seconds, of the part of a run that is
 /// selected and measured.
 pub fn extent(selected: &Selected) -> (usize, usize, f64) {
-    let (job, run) = (Job::new(selected, |_| true), &selected.profile.run);
+    let (job, run) = (Job::new(selected, None), &selected.profile.run);
     let seconds = match selected.is_timed || run.paused_nanos > 0 {
         true => {
             job.ranks.iter().map(|rank| rank.measured_ticks()).max().unwrap_or(0) as f64

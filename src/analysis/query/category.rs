@@ -3,10 +3,12 @@
 //! A path's class follows from its parent's class and its last function. The entry point that the
 //! user's code called decides: a `write` under `MPI_File_write` is MPI time, and a `printf` is I/O
 //! down to its leaves. Only a call back into the user's code makes a path work again, except under
-//! MPI. Whether the thread was on a CPU is kept apart, in `State`.
+//! MPI. Waiting for another thread outside OpenMP is `Blocked`, spinning or not. Whether the
+//! thread was on a CPU is kept apart, in `State`.
 
+use super::polling::polling_sleeps;
 use crate::classify::{self, Detail, Property};
-use crate::model::{Function, Id, Marker, Origin, Profile};
+use crate::model::{Function, Id, Marker, NodeId, Origin, Profile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Category {
@@ -19,6 +21,7 @@ pub enum Category {
     Runnable,
     Kernel,
     Unsampled,
+    Gpu,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -35,10 +38,18 @@ pub struct Class {
     pub purpose: Category,
     pub detail: Option<Detail>,
     pub state: State,
-    /// The path is inside an OpenMP parallel region.
+    /// The path is inside an OpenMP parallel region, or a library that shares its work among threads.
     pub is_in_region: bool,
     /// The path is inside `MPI_Init`, where waiting cannot be blamed on a line of another rank.
     pub is_starting: bool,
+    /// The path is inside a call of MPI that sends.
+    pub is_sending: bool,
+    /// MPI is copying data here, so it waits for nobody.
+    pub is_copying: bool,
+    /// The path is inside a collective call of MPI-IO, and may yet get to the file.
+    may_reach_file: bool,
+    /// The kind of wait that it would be if the thread slept here.
+    if_asleep: Option<Detail>,
     /// The runtime that the innermost frame of the user's code has called, if any.
     entered: Option<Origin>,
     /// The path has a frame of the user's code.
@@ -46,7 +57,7 @@ pub struct Class {
 }
 
 impl Category {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Work,
         Self::Mpi,
         Self::OpenMp,
@@ -55,10 +66,12 @@ impl Category {
         Self::Runnable,
         Self::Kernel,
         Self::Unsampled,
+        Self::Gpu,
     ];
 
     pub fn name(self) -> &'static str {
-        ["work", "mpi", "openmp", "io", "blocked", "runnable", "kernel", "unsampled"][self as usize]
+        ["work", "mpi", "openmp", "io", "blocked", "runnable", "kernel", "unsampled", "gpu"]
+            [self as usize]
     }
 }
 
@@ -67,28 +80,47 @@ impl Category {
 struct Meaning {
     origin: Origin,
     detail: Option<Detail>,
+    marker: Option<Marker>,
     is_mpi_entry: bool,
     is_mpi_init: bool,
+    is_mpi_send: bool,
+    is_copy: bool,
+    is_collective_io: bool,
+    /// MPI waits for messages here.
+    is_progress: bool,
     is_region: bool,
-    marker: Option<Marker>,
+    is_pool: bool,
+    if_asleep: Option<Detail>,
 }
 
 fn meaning(function: &Function, module: &str) -> Meaning {
     let is = |property| classify::function_is(function, property);
+    let detail = classify::detail(function, module);
+    let is_pool =
+        function.origin == Origin::Library && classify::library_is(module, Property::ThreadPool);
+    let exchanges = matches!(detail, Some(Detail::Collective | Detail::PointToPoint));
     Meaning {
         origin: function.origin,
-        detail: classify::detail(function, module),
+        detail,
+        marker: function.marker(),
         is_mpi_entry: is(Property::MpiInterface),
         is_mpi_init: is(Property::MpiInit),
-        is_region: is(Property::Fork) || function.region().is_some(),
-        marker: function.marker(),
+        is_mpi_send: is(Property::MpiSend),
+        is_copy: is(Property::Copy),
+        is_collective_io: is(Property::MpiCollectiveIo),
+        is_progress: is(Property::MpiProgress) || exchanges && !is(Property::MpiCollectiveIo),
+        is_region: is(Property::Fork) || function.region().is_some() || is_pool,
+        is_pool,
+        if_asleep: (is(Property::Mutex).then_some(Detail::Lock))
+            .or(is(Property::Futex).then_some(Detail::Barrier)),
     }
 }
 
 impl Class {
-    /// Time off the CPU stays MPI's, OpenMP's or I/O's if it is spent there.
+    /// Time off the CPU stays MPI's, OpenMP's, I/O's or the GPU's if it is spent there.
     pub fn category(&self) -> Category {
-        let is_waiting = matches!(self.purpose, Category::Mpi | Category::OpenMp | Category::Io);
+        let is_waiting =
+            matches!(self.purpose, Category::Mpi | Category::OpenMp | Category::Io | Category::Gpu);
         match self.state {
             State::Blocked if !is_waiting => Category::Blocked,
             State::Runnable if !is_waiting => Category::Runnable,
@@ -96,46 +128,86 @@ impl Class {
         }
     }
 
+    fn doing(self, purpose: Category, detail: Option<Detail>) -> Self {
+        Self { purpose, detail, ..self }
+    }
+
     /// The class of this path with a call of `callee` added.
-    fn calling(mut self, callee: Meaning) -> Self {
-        let set = |class: Self, purpose, detail| Self { purpose, detail, ..class };
-        let is_entry =
-            self.entered.is_none() || !self.has_user && self.entered == Some(Origin::Libc);
+    fn calling(mut self, callee: Meaning, is_inlined: bool) -> Self {
+        let is_thread_start = !self.has_user && self.entered == Some(Origin::Libc);
+        let is_entry = self.entered.is_none() || is_thread_start;
         self.is_in_region |= callee.is_region;
         if callee.origin.is_runtime() && is_entry {
             self.entered = Some(callee.origin);
         }
+        let is_work = self.purpose == Category::Work;
+        let asleep = match self.if_asleep {
+            Some(detail) if is_work => self.doing(Category::Blocked, Some(detail)),
+            _ => self,
+        };
         match (callee.marker, callee.origin) {
-            (Some(Marker::Blocked), _) => Self { state: State::Blocked, ..self },
+            (Some(Marker::Blocked), _) => Self { state: State::Blocked, ..asleep },
             (Some(Marker::Runnable), _) => Self { state: State::Runnable, ..self },
-            (Some(Marker::Unsampled), _) => set(self, Category::Unsampled, None),
+            (Some(Marker::Unsampled), _) => self.doing(Category::Unsampled, None),
             // Everything under an MPI entry point is MPI time, its callbacks too.
-            _ if self.purpose == Category::Mpi && self.detail != Some(Detail::Other) => self,
-            (_, Origin::Mpi) if callee.is_mpi_entry || is_entry => {
-                self.is_starting = callee.is_mpi_init;
-                set(self, Category::Mpi, callee.detail.or(Some(Detail::Other)))
+            _ if self.purpose == Category::Mpi && self.detail != Some(Detail::Other) => {
+                self.inside_mpi(callee)
             }
+            (_, Origin::Mpi) if callee.is_mpi_entry || is_entry => Self {
+                is_starting: callee.is_mpi_init,
+                is_sending: callee.is_mpi_send,
+                may_reach_file: callee.is_collective_io,
+                ..self.doing(Category::Mpi, callee.detail.or(Some(Detail::Other)))
+            },
             _ if self.purpose == Category::Mpi => self,
             (_, Origin::OpenMp) if is_entry => {
-                set(self, Category::OpenMp, callee.detail.or(Some(Detail::Other)))
+                self.doing(Category::OpenMp, callee.detail.or(Some(Detail::Other)))
             }
-            (_, Origin::Libc) if self.purpose == Category::Work => match callee.detail {
-                Some(Detail::Spinning) => set(self, Category::Blocked, callee.detail),
-                Some(_) if self.has_user => set(self, Category::Io, None),
-                _ => self,
+            (_, Origin::Gpu) => self.doing(Category::Gpu, None),
+            (_, Origin::Library) if self.purpose == Category::Gpu => self,
+            (_, Origin::Libc) if is_work => match callee.detail {
+                Some(Detail::FileAccess) if self.has_user => self.doing(Category::Io, None),
+                Some(Detail::FileAccess) => self,
+                Some(wait) => self.doing(Category::Blocked, Some(wait)),
+                None => Self { if_asleep: self.if_asleep.or(callee.if_asleep), ..self },
             },
             (_, Origin::Program | Origin::Library) => {
-                // A library that an I/O library calls, as for compression, is doing I/O too.
-                let is_io = callee.detail.is_some()
-                    || self.purpose == Category::Io && callee.origin == Origin::Library;
-                let purpose = if is_io { Category::Io } else { Category::Work };
-                Self { entered: None, has_user: true, ..set(self, purpose, None) }
+                self.in_user_code(callee, is_inlined, is_thread_start)
             }
-            (_, Origin::Kernel) if self.purpose == Category::Work => {
-                set(self, Category::Kernel, None)
-            }
+            (_, Origin::Kernel) if is_work && self.if_asleep == Some(Detail::Lock) => asleep,
+            (_, Origin::Kernel) if is_work => self.doing(Category::Kernel, None),
             _ => self,
         }
+    }
+
+    /// A collective call of MPI-IO is waiting, except where it gets to the file.
+    fn inside_mpi(self, callee: Meaning) -> Self {
+        let is_file = callee.origin != Origin::Mpi && callee.detail == Some(Detail::FileAccess);
+        match self.may_reach_file {
+            true if is_file => self.doing(Category::Mpi, Some(Detail::FileAccess)),
+            _ => Self {
+                may_reach_file: self.may_reach_file && !callee.is_progress,
+                is_copying: self.is_copying || callee.is_copy,
+                ..self
+            },
+        }
+    }
+
+    fn in_user_code(self, callee: Meaning, is_inlined: bool, is_thread_start: bool) -> Self {
+        let class = match (callee.detail, self.purpose) {
+            // The waits of C++ are made of many small functions, all of which belong to the wait.
+            (_, Category::Blocked) if is_inlined || self.detail == Some(Detail::Barrier) => self,
+            (Some(Detail::FileAccess), _) => self.doing(Category::Io, None),
+            (Some(wait), _) => self.doing(Category::Blocked, Some(wait)),
+            // The first function of a pool's thread waits for work, and calls others to do it.
+            _ if callee.is_pool && is_thread_start => {
+                self.doing(Category::Blocked, Some(Detail::Idle))
+            }
+            // A library that an I/O library calls, as for compression, is doing I/O too.
+            (_, Category::Io) if callee.origin == Origin::Library => self,
+            _ => self.doing(Category::Work, None),
+        };
+        Self { entered: None, has_user: true, if_asleep: None, ..class }
     }
 }
 
@@ -147,10 +219,14 @@ pub fn classify(profile: &Profile) -> Vec<Class> {
     let meanings: Vec<_> =
         code.functions.iter().map(|function| meaning(function, module(function))).collect();
     let mut classes = Vec::<Class>::with_capacity(profile.nodes.len());
-    for node in &profile.nodes {
-        let above = node.parent.map(|parent| classes[parent.index()]).unwrap_or_default();
-        let function = code.location(node.label).function;
-        classes.push(above.calling(meanings[function.index()]));
+    let polls = polling_sleeps(profile);
+    for (id, node) in (0..).map(NodeId).zip(&profile.nodes) {
+        let mut above = node.parent.map(|parent| classes[parent.index()]).unwrap_or_default();
+        if polls.contains(&id) && above.purpose == Category::Work {
+            above = above.doing(Category::Mpi, Some(Detail::PointToPoint));
+        }
+        let location = code.location(node.label);
+        classes.push(above.calling(meanings[location.function.index()], location.is_inlined));
     }
     classes
 }
@@ -173,6 +249,10 @@ mod tests {
             ("main mpi/MPI_Get", "mpi one-sided"),
             ("main mpi/MPI_Get_count", "mpi other"),
             ("main mpi/MPI_File_write_all c/write", "mpi io"),
+            ("main mpi/MPI_File_write_at_all c/sched_yield", "mpi collective"),
+            ("main mpi/MPI_File_set_view mpi/opal_progress c/readv", "mpi collective"),
+            ("main mpi/MPI_File_write_at mpi/copy", "mpi io"),
+            ("main mpi/ompi_mpi_finalize c/usleep [blocked]", "mpi start-up"),
             ("main mpi/MPI_Init lib/hwloc c/fopen", "mpi start-up"),
             ("c/clone c/start_thread mpi/progress lib/event_loop [blocked]", "mpi other"),
             ("main omp/GOMP_parallel omp/spin c/syscall [blocked]", "openmp barrier"),
@@ -188,6 +268,21 @@ mod tests {
             ("main c/usleep [blocked]", "blocked"),
             ("main solve [runnable]", "runnable"),
             ("c/clone lib/blas_server c/sched_yield", "blocked spinning"),
+            ("main c/pthread_barrier_wait c/futex [blocked]", "blocked barrier"),
+            ("main c/pthread_cond_wait [kernel]", "blocked barrier"),
+            ("main c/pthread_join [blocked]", "blocked join"),
+            ("main c/pthread_mutex_lock", "work"),
+            ("main c/pthread_mutex_lock c/futex [blocked]", "blocked lock"),
+            ("main c/syscall [blocked]", "blocked barrier"),
+            ("main std::latch::wait std::__detail::spin", "blocked barrier"),
+            ("main libtbb/dispatch c/sched_yield", "blocked idle"),
+            ("main libtbb/dispatch body", "work"),
+            ("c/clone c/start_thread libopenblas/server", "blocked idle"),
+            ("c/clone c/start_thread libopenblas/server libopenblas/dgemm_kernel", "work"),
+            ("main libopenblas/dgemm libopenblas/exec_blas_async_wait", "blocked barrier"),
+            ("main gpu/cuCtxSynchronize lib/driver c/poll [blocked]", "gpu"),
+            ("main gpu/cuCtxSynchronize c/sched_yield", "gpu"),
+            ("main c/write [kernel]", "io"),
             ("main solve kernel/page_fault", "kernel"),
             ("[unsampled]", "unsampled"),
         ] {

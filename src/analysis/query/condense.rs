@@ -14,7 +14,7 @@ use super::category::{Category, State};
 use super::loops::Nests;
 use super::metrics::Metric;
 use super::selected::Selected;
-use crate::model::{Id, Interner, LoopCopy, Node, NodeId, Thread};
+use crate::model::{Id, LoopCopy, Node, NodeId, Thread};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -25,10 +25,12 @@ pub struct Limits {
     pub bursts: usize,
 }
 
-/// A shown path, and what kind of time it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// One of the profile's paths: where it is shown, and what kind of time it is.
+#[derive(Clone, Copy)]
 pub struct Leaf {
     pub node: NodeId,
+    /// The leaf of its caller.
+    pub parent: Option<u32>,
     pub category: Category,
     pub is_on_cpu: bool,
     /// The node in `nests` of the innermost loop around it, and whether the cost is that loop's
@@ -109,16 +111,27 @@ fn fill_cells(selected: &Selected, lanes: &mut [Lane], leaf_of: &[Option<u32>], 
     stride
 }
 
+/// Returns the leaves, and for each of the profile's paths its leaf, if it is in focus.
+fn leaves(selected: &Selected, nests: &[Option<(NodeId, bool)>]) -> (Vec<Leaf>, Vec<Option<u32>>) {
+    let (mut leaves, mut leaf_of) = (Vec::new(), Vec::<Option<u32>>::new());
+    for (index, placed) in selected.placed.iter().enumerate() {
+        let class = selected.classes[index];
+        let leaf = placed.as_ref().map(|placed| Leaf {
+            node: placed.node,
+            parent: selected.profile.nodes[index].parent.and_then(|above| leaf_of[above.index()]),
+            category: class.category(),
+            is_on_cpu: class.state == State::Running,
+            nest: nests[index],
+        });
+        leaf_of.push(leaf.map(|_| leaves.len() as u32));
+        leaves.extend(leaf);
+    }
+    (leaves, leaf_of)
+}
+
 pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
-    let mut leaves = Interner::<Leaf, NodeId>::default();
     let Nests { tree: nests, of_nodes } = Nests::of(selected);
-    let leaf_of = selected.placed.iter().zip(&selected.classes).zip(of_nodes).map(
-        |((placed, class), nest)| {
-            let (category, is_on_cpu) = (class.category(), class.state == State::Running);
-            Some(leaves.id(Leaf { node: placed.as_ref()?.node, category, is_on_cpu, nest }).0)
-        },
-    );
-    let leaf_of: Vec<_> = leaf_of.collect();
+    let (leaves, leaf_of) = leaves(selected, &of_nodes);
     let has_paths = |&index: &usize| {
         let series = &selected.series[index];
         !series.metric.is_time()
@@ -195,15 +208,7 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
         }
         burst_ticks *= 4;
     }
-    Condensed {
-        leaves: leaves.into_values(),
-        nests: nests.into_values(),
-        counters,
-        lanes,
-        grouping,
-        stride,
-        burst_ticks,
-    }
+    Condensed { leaves, nests: nests.into_values(), counters, lanes, grouping, stride, burst_ticks }
 }
 
 #[cfg(test)]

@@ -51,12 +51,14 @@ impl PathState {
         match function.origin {
             Origin::Marker => false,
             Origin::Program => inside == Origin::Mpi && is(Property::LinkedInMpi),
-            // MPI brings many libraries of its own.
-            Origin::Library => inside == Origin::Mpi && function.module != self.user_module,
+            // MPI and the drivers of GPUs bring many libraries of their own.
+            Origin::Library => {
+                matches!(inside, Origin::Mpi | Origin::Gpu) && function.module != self.user_module
+            }
             Origin::Kernel => inside != Origin::Libc,
             Origin::Libc => true,
             Origin::Mpi if inside != Origin::Mpi && is(Property::MpiInterface) => false,
-            Origin::Mpi | Origin::OpenMp => !is_thread_start,
+            Origin::Mpi | Origin::OpenMp | Origin::Gpu => !is_thread_start,
         }
     }
 }

@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 use super::category::{Category, Class, State};
 use super::selected::{Selected, Split};
 use super::source_lines::attribute_lines;
-use crate::classify::Detail;
 use crate::model::{FunctionId, Id, NodeId, Origin, SourceLine, Thread};
 
 /// The longest stay that is reported, in seconds. A live profile remembers little more.
@@ -69,8 +68,9 @@ struct Observation {
 fn occupation(class: &Class) -> Occupation {
     match class.purpose {
         _ if class.state == State::Blocked => Occupation::Blocked,
-        Category::Mpi | Category::OpenMp => Occupation::Spinning,
-        _ if class.detail == Some(Detail::Spinning) => Occupation::Spinning,
+        Category::Mpi | Category::OpenMp | Category::Blocked | Category::Gpu => {
+            Occupation::Spinning
+        }
         Category::Io => Occupation::Io,
         _ => Occupation::Computing,
     }

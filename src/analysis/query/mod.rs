@@ -25,6 +25,8 @@ pub mod lookup;
 pub mod loops;
 pub mod metrics;
 pub mod number_set;
+mod polling;
+mod portions;
 pub mod ranking;
 pub mod ratios;
 pub mod selected;

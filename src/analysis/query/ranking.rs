@@ -130,6 +130,16 @@ pub fn category_sums(selected: &Selected, metric: Metric) -> [u64; Category::ALL
     sums
 }
 
+/// The wall time of the workers among `threads`, for each category that has any.
+pub fn wall_of_threads(selected: &Selected, threads: &[&Thread]) -> Vec<(Category, u64)> {
+    let mut sums = Category::ALL.map(|category| (category, 0));
+    for (node, nanos) in threads.iter().flat_map(|thread| selected.path_costs(Metric::Wall, thread))
+    {
+        sums[selected.classes[node.index()].category() as usize].1 += nanos;
+    }
+    sums.into_iter().filter(|sum| sum.1 > 0).collect()
+}
+
 fn by_category(selected: &Selected) -> Vec<Row> {
     let sums: Vec<_> =
         selected.series.iter().map(|series| category_sums(selected, series.metric)).collect();
@@ -140,8 +150,11 @@ fn by_category(selected: &Selected) -> Vec<Row> {
         };
         Row::new(Subject::Category(category), selected.amounts(amount), None, None)
     };
-    let can_occur =
-        |&category: &Category| category != Category::Runnable || selected.metric() == Metric::Wall;
+    let can_occur = |&category: &Category| match category {
+        Category::Runnable => selected.metric() == Metric::Wall,
+        Category::Gpu => sums.iter().any(|sums| sums[category as usize] > 0),
+        _ => true,
+    };
     Category::ALL.into_iter().filter(can_occur).map(row).collect()
 }
 

@@ -1,13 +1,15 @@
 //! A profile with a selection applied, and the ways to read its costs.
 //!
-//! The costs of a whole run come from each thread's exact totals. Under `--time` or `--phase` they
-//! come from the timeline, where a tick stands for its full length.
+//! The costs of a whole run come from each thread's exact totals. Under `--time` or `--phase`, the
+//! timeline tells which part of those totals counts.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::category::{Class, State};
 use super::fold::Placed;
 use super::metrics::{Coverage, Metric, Series};
+use super::portions::Portions;
 use super::window::Window;
 use crate::model::{Burst, Code, Costs, Id, LocationId, Node, NodeId, Profile, Span, Thread};
 
@@ -38,7 +40,9 @@ pub struct Selected<'a> {
     /// The path of kernel time that has no stack.
     pub(in crate::analysis) kernel_node: Option<NodeId>,
     pub(in crate::analysis) window: Window,
-    /// Costs come from the timeline, since only part of the run is wanted.
+    /// The window's portions by the timelines of all threads, for the threads that have none.
+    pub(super) common_portions: OnceLock<Portions>,
+    /// Only part of the run is wanted.
     pub is_timed: bool,
     /// Helper threads count like workers. Otherwise their wall time, nearly all sleep, is left out.
     pub(in crate::analysis) has_helpers: bool,
@@ -191,12 +195,33 @@ impl Selected<'_> {
             (Metric::Counter(index), Some(ticks)) => {
                 self.bursts(index, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
             }
+            (_, Some(ticks)) if !self.profile.is_live && ticks == self.window.ticks => {
+                let (own, all) = (OnceLock::new(), &self.profile.threads);
+                let portions = match thread.timeline.packed() {
+                    [] => self.common_portions.get_or_init(|| self.portions(all)),
+                    _ => own.get_or_init(|| self.portions(std::slice::from_ref(thread))),
+                };
+                for (node, total) in metric.costs(thread).flat_map(Costs::iter) {
+                    if let part @ 1.. = portions.part(&self.profile.nodes, node, total) {
+                        visit(node, part);
+                    }
+                }
+            }
             (_, Some(ticks)) => self.visit_times(thread, ticks, |node, nanos, in_kernel| {
                 if metric == Metric::Wall || self.classes[node.index()].state == State::Running {
                     visit(self.charged(node, in_kernel), nanos);
                 }
             }),
         }
+    }
+
+    fn portions(&self, threads: &[Thread]) -> Portions {
+        let spans = threads.iter().flat_map(|thread| thread.timeline.unpack()).map(|span| {
+            let in_window =
+                self.window.clip(span, &self.window.ticks).map_or(0, |part| part.length);
+            (self.charged(span.node, span.in_kernel), in_window, span.length)
+        });
+        Portions::new(&self.profile.nodes, spans)
     }
 
     /// A counter's samples in `ticks`. A sample past the end of the timeline counts for the last
@@ -215,8 +240,8 @@ impl Selected<'_> {
         })
     }
 
-    /// The path that time is charged to. The stack of kernel time is only a guess, so that time
-    /// goes to a path of its own.
+    /// The path that time is charged to. In format 1, the stack of kernel time is only a guess, so
+    /// that time goes to a path of its own.
     pub(in crate::analysis) fn charged(&self, node: NodeId, in_kernel: bool) -> NodeId {
         self.kernel_node.filter(|_| in_kernel).unwrap_or(node)
     }

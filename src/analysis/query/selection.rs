@@ -1,6 +1,7 @@
 //! The user's choice of ranks, threads, time, code and metrics, and how it is checked and applied.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use anyhow::{bail, ensure};
 use regex::Regex;
@@ -73,6 +74,7 @@ impl Selection {
             classes: classify(profile),
             kernel_node: profile.nodes.iter().position(is_kernel).map(NodeId::from_index),
             window: Window::new(profile, self.time.clone(), self.phases.clone())?,
+            common_portions: OnceLock::new(),
             is_timed,
             has_helpers: self.internals || self.threads.is_some(),
             is_narrowed,

@@ -78,13 +78,16 @@ impl Window {
             list[list.partition_point(|span| span.ticks().end <= ticks.start)..].iter().copied();
         let spans = later.chain(thread.timeline.unpack().take_while(move |_| is_all));
         let spans = spans.take_while(move |span| span.start < ticks.end);
-        spans.filter_map(move |span| {
-            let (start, end) = (span.start.max(ticks.start), span.ticks().end.min(ticks.end));
-            (start < end && self.has_phase(span.phase)).then(|| Span {
-                start,
-                length: end - start,
-                ..span
-            })
+        spans.filter_map(move |span| self.clip(span, &ticks))
+    }
+
+    /// The part of `span` that is in `ticks` and in a wanted phase.
+    pub fn clip(&self, span: Span, ticks: &Range<u32>) -> Option<Span> {
+        let (start, end) = (span.start.max(ticks.start), span.ticks().end.min(ticks.end));
+        (start < end && self.has_phase(span.phase)).then(|| Span {
+            start,
+            length: end - start,
+            ..span
         })
     }
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use self::paths::Paths;
 use self::timeline::TimelineRecorder;
-use crate::model::{Burst, Marker, NodeId, Span, StackCounts};
+use crate::model::{Burst, Delay, Marker, NodeId, Span, StackCounts};
 use crate::store::{Batch, RawFrame, Samples, Times};
 
 /// One instant of the timeline, and the ticks that it stands for.
@@ -22,12 +22,21 @@ pub struct Tick {
     pub count: u32,
     /// `None` during a pause.
     pub phase: Option<u32>,
+    /// When the thread was sampled for this tick, or would have been, had it not been in the kernel.
+    pub delay: Option<Delay>,
 }
 
 impl Tick {
     pub fn range(self) -> Range<u64> {
         self.first..self.first + u64::from(self.count)
     }
+}
+
+/// CPU time between two samples.
+#[derive(Default)]
+pub struct KernelTime {
+    pub nanos: u64,
+    pub ticks: Vec<Tick>,
 }
 
 /// A sample that waits for its user stack to be walked.
@@ -53,6 +62,11 @@ struct Wait {
 struct ThreadTotals {
     /// The path of the thread's latest CPU sample, without the kernel's frames.
     latest: Option<NodeId>,
+    /// The path and the time of its latest page fault that was sampled.
+    fault: Option<(NodeId, u64)>,
+    in_kernel: FxHashMap<NodeId, u64>,
+    /// Time in the kernel of which nothing has shown the stack. It waits for the next sample.
+    unplaced: KernelTime,
     stacks: StackCounts,
     /// The path and the nanoseconds of each CPU sample.
     sampled: Vec<(NodeId, u64)>,
@@ -95,6 +109,50 @@ impl Aggregator {
         self.threads.get(&thread)?.latest
     }
 
+    pub fn latest_fault(&self, thread: u32) -> Option<(NodeId, u64)> {
+        self.threads.get(&thread)?.fault
+    }
+
+    /// `stack` is where the thread entered the kernel, if that is known.
+    pub fn add_kernel_time(&mut self, thread: u32, stack: Option<NodeId>, time: KernelTime) {
+        if stack.is_some() {
+            return self.count_kernel_time(thread, stack, time);
+        }
+        let unplaced = &mut self.threads.entry(thread).or_default().unplaced;
+        unplaced.nanos += time.nanos;
+        unplaced.ticks.extend(time.ticks);
+    }
+
+    fn count_kernel_time(&mut self, thread: u32, stack: Option<NodeId>, time: KernelTime) {
+        let node = self.marker_under(stack, Marker::Kernel);
+        *self.threads.entry(thread).or_default().in_kernel.entry(node).or_default() += time.nanos;
+        self.mark(thread, &time.ticks, node);
+    }
+
+    /// Puts the kernel time before the sample on `next` under the calls that were open at that sample
+    /// and at the one before. They may have ended and begun again in between, so this is a guess.
+    fn place_kernel_time(&mut self, thread: u32, next: Option<NodeId>) {
+        let totals = self.threads.entry(thread).or_default();
+        if totals.unplaced.nanos == 0 && totals.unplaced.ticks.is_empty() {
+            return;
+        }
+        let time = std::mem::take(&mut totals.unplaced);
+        let common = totals.latest.zip(next).and_then(|(a, b)| self.paths.common_caller(a, b));
+        let stack = common.map(|common| self.marker_under(Some(common), Marker::UncertainCaller));
+        self.count_kernel_time(thread, stack, time);
+    }
+
+    fn mark(&mut self, thread: u32, ticks: &[Tick], node: NodeId) {
+        for &tick @ Tick { phase, delay, .. } in ticks {
+            let Some(phase) = phase else { continue };
+            self.timeline.mark(
+                thread,
+                tick.range(),
+                Span { node, phase, delay, ..Span::default() },
+            );
+        }
+    }
+
     pub fn add(&mut self, sample: &PendingSample, frames: &[Frame], ending: Ending) {
         let user = self.paths.of_stack(frames, ending);
         let user = user.unwrap_or_else(|| self.marker_under(None, Marker::Kernel));
@@ -127,15 +185,10 @@ impl Aggregator {
                 self.timeline.add_burst(thread, event, Burst { tick, node, phase, events: weight });
             }
             Cause::Clock(nanos) => {
+                self.place_kernel_time(thread, Some(user));
+                self.mark(thread, &sample.ticks, node);
                 let totals = self.threads.entry(thread).or_default();
                 totals.latest = Some(user);
-                for tick in &sample.ticks {
-                    self.timeline.mark(
-                        thread,
-                        tick.range(),
-                        Span { node, phase, ..Span::default() },
-                    );
-                }
                 *match trust {
                     Some(Trust::Exact) => &mut totals.stacks.exact,
                     Some(Trust::Recovered) => &mut totals.stacks.recovered,
@@ -144,6 +197,9 @@ impl Aggregator {
                 } += 1;
                 totals.sampled.push((node, nanos));
                 self.samples += 1;
+            }
+            Cause::Fault => {
+                self.threads.entry(thread).or_default().fault = Some((user, sample.time))
             }
             Cause::Breakpoint => {}
         }
@@ -197,6 +253,9 @@ impl Aggregator {
     }
 
     pub fn fill(&mut self, batch: &mut Batch) {
+        for thread in self.threads.keys().copied().collect::<Vec<_>>() {
+            self.place_kernel_time(thread, None);
+        }
         batch.first_node = self.nodes_flushed as u32;
         batch.nodes = self.paths.tree.values()[self.nodes_flushed..].to_vec();
         self.nodes_flushed += batch.nodes.len();
@@ -210,11 +269,12 @@ impl Aggregator {
             });
         }
         for (&thread, totals) in &mut self.threads {
-            if totals.sampled.len() + totals.waits.len() > 0 {
+            if totals.sampled.len() + totals.waits.len() + totals.in_kernel.len() > 0 {
                 let off_cpu = totals.waits.drain().map(|(node, wait)| (node, wait.nanos)).collect();
                 let on_cpu = totals.sampled.drain(..).collect();
                 let stacks = std::mem::take(&mut totals.stacks);
-                batch.times.push(Times { thread, stacks, on_cpu, off_cpu });
+                let in_kernel = totals.in_kernel.drain().collect();
+                batch.times.push(Times { thread, stacks, on_cpu, off_cpu, in_kernel });
             }
         }
         batch.times.sort_unstable_by_key(|times| times.thread);

@@ -104,6 +104,17 @@ impl Paths {
         })
     }
 
+    /// The calls that are open on both paths.
+    pub fn common_caller(&self, one: NodeId, other: NodeId) -> Option<NodeId> {
+        let parent = |node| self.tree.get(node).parent;
+        let (mut one, mut other) = (parent(one)?, parent(other)?);
+        // A parent's id is below its children's.
+        while one != other {
+            (one, other) = (one.min(other), parent(one.max(other))?);
+        }
+        Some(one)
+    }
+
     /// Returns the path of `start` followed by `raw`. It is pooled if there is no room for it.
     pub fn extend(&mut self, start: Option<NodeId>, raw: &[RawFrame]) -> Option<NodeId> {
         let (end, known) = self.longest_known(start, raw);

@@ -3,11 +3,13 @@
 //!
 //! It works in rounds. For a sleeping thread, `/proc` gives the stack pointer and program counter
 //! from which to walk. For a thread that runs in the kernel, the unwinder searches the live stack
-//! for the system call. Rounds are frequent while much time goes unsampled, and keep within a CPU
-//! budget. All times are in nanoseconds.
+//! for the system call, unless page faults keep it there: then the next of those is sampled. Rounds
+//! are frequent while much time goes unsampled, and keep within a CPU budget. All times are in nanoseconds.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
+use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{Ending, Frame, Trust, Unwinder};
 use rustc_hash::FxHashMap;
 
@@ -15,8 +17,9 @@ use crate::collect::aggregator::Aggregator;
 use crate::collect::clock::Clock;
 use crate::collect::images::Images;
 use crate::collect::ranks::Slot;
-use crate::collect::tasks::{OffCpuSample, State, Tasks, Thread, cpu_time};
+use crate::collect::tasks::{FaultCounts, OffCpuSample, State, Tasks, Thread, cpu_time};
 use crate::link::{BlockedThread, locate_blocked_thread};
+use crate::store::ThreadRecord;
 
 const USUAL_INTERVAL: u64 = 50_000_000;
 /// The interval between rounds at the start, and while much time goes unsampled. It lasts for
@@ -28,10 +31,10 @@ const BUDGET_DIVISOR: u64 = 100;
 /// This much CPU time is allowed beyond that budget, since the first rounds have to load unwind
 /// information.
 const BUDGET_ALLOWANCE: u64 = 200_000_000;
+/// Long enough for a thread that polls to look once and fall asleep again.
+const NAP: Duration = Duration::from_micros(20);
 /// Once the sampling rate has been eased, rounds are this many times as rare.
 const EASED_SLOWDOWN: u64 = 4;
-/// With a page fault in every so many nanoseconds, faults are what keeps a thread in the kernel.
-const FAULTING_NANOS: u64 = 20_000;
 
 /// The parts of the collector's state that a round uses.
 pub struct Context<'a> {
@@ -53,18 +56,21 @@ pub struct OffCpuSampler {
     /// The process and thread ids to ask each wrapper about. Under Yama, only a rank's wrapper may
     /// see where its threads sleep.
     pub locate_requests: FxHashMap<Slot, Vec<(i32, i32)>>,
+    /// The threads whose next page fault is to be sampled, each with its target and its CPU.
+    pub fault_requests: Vec<(TargetId, i32, u32)>,
     frames: Vec<Frame>,
 }
 
-/// Whether the thread has had many page faults since the previous call. The first call returns
-/// true.
-fn is_faulting(thread: &mut Thread, now: u64) -> bool {
-    let (pid, tid) = (thread.record.pid, thread.record.tid);
-    let stat = procfs::process::Process::new(pid).and_then(|p| p.task_from_tid(tid)?.stat());
-    let Ok(faults) = stat.map(|stat| stat.minflt) else { return true };
-    thread.faults.replace((faults, now)).is_none_or(|(before, then)| {
-        faults.saturating_sub(before) * FAULTING_NANOS > now.saturating_sub(then)
-    })
+/// Where the thread sleeps. One that naps briefly has often woken by now, and waits for the very CPU
+/// that the collector has. If the caller `insists`, it gets that CPU and one more chance to fall asleep.
+fn locate(pid: i32, tid: i32, insists: bool) -> std::io::Result<Option<BlockedThread>> {
+    match locate_blocked_thread(pid, tid)? {
+        None if insists => {
+            std::thread::sleep(NAP);
+            locate_blocked_thread(pid, tid)
+        }
+        found => Ok(found),
+    }
 }
 
 impl OffCpuSampler {
@@ -116,7 +122,7 @@ impl OffCpuSampler {
             return;
         };
         if thread.activity.state() == State::Blocked {
-            return match locate_blocked_thread(pid, tid) {
+            return match locate(pid, tid, thread.activity.lacks_sleep_proxy(self.last_round)) {
                 Ok(Some(sleeper)) => self.sample_sleeper(sleeper, context),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.locate_requests.entry(thread.slot).or_default().push((pid, tid));
@@ -126,7 +132,7 @@ impl OffCpuSampler {
         }
         // A faulting thread is in no system call: what lies below its stack pointer is left from an
         // earlier call.
-        thread.activity.is_faulting = is_faulting(thread, self.last_round);
+        thread.activity.is_faulting = self.is_faulting(thread);
         let is_long =
             thread.activity.needs_off_cpu_sample(self.last_round, context.aggregator.period);
         let is_found = !thread.activity.is_faulting
@@ -145,6 +151,20 @@ impl OffCpuSampler {
                 activity.note_proxy(sample);
             }
         });
+    }
+
+    /// Whether page faults explain the thread's recent time in the kernel. If so, asks for the next.
+    fn is_faulting(&mut self, thread: &mut Thread) -> bool {
+        let ThreadRecord { pid, tid, target, .. } = thread.record;
+        let stat = procfs::process::Process::new(pid).and_then(|p| p.task_from_tid(tid)?.stat());
+        let Ok(stat) = stat else { return false };
+        let kernel_nanos = thread.activity.kernel_nanos(self.last_round);
+        let counts =
+            FaultCounts { faults: stat.minflt + stat.majflt, pages: stat.rss, kernel_nanos };
+        let cpu = stat.processor.unwrap_or(0) as u32;
+        let is_faulting = thread.faults.is_faulting(counts, cpu);
+        self.fault_requests.extend(is_faulting.then_some((TargetId(target), tid, cpu)));
+        is_faulting
     }
 
     /// Samples the threads that a wrapper found asleep, if they have slept since it was `asked`.
@@ -166,8 +186,9 @@ impl OffCpuSampler {
             else {
                 return;
             };
-            let is_confirmed =
-                locate_blocked_thread(pid, tid).is_ok_and(|again| again == Some(sleeper));
+            let thread = context.tasks.threads.get(&tid);
+            let insists = thread.is_some_and(|own| own.activity.lacks_sleep_proxy(self.last_round));
+            let is_confirmed = locate(pid, tid, insists).is_ok_and(|again| again == Some(sleeper));
             let sample = self.make_sample(Some(ending), is_confirmed, context);
             if let Some(thread) = context.tasks.threads.get_mut(&tid) {
                 thread.activity.note_off_cpu_sample(sample);

@@ -4,7 +4,8 @@
 //!
 //! - A CPU sample covers the last sampling period for which the thread ran. If the thread ran for
 //!   longer than that without a sample, the rest was spent in the kernel.
-//! - An off-CPU sample gives the stack of one sleep, or of one long system call.
+//! - An off-CPU sample gives the stack of one sleep, or of one long system call. A sampled page fault
+//!   gives the stack of the faults around it.
 //! - Sleeps and system calls that are too brief to be sampled take the stack of a *proxy*: a recent
 //!   off-CPU sample of the same thread. That is an estimate: right on average, not for each one.
 
@@ -12,9 +13,9 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::collect::aggregator::{Aggregator, Tick};
+use crate::collect::aggregator::{Aggregator, KernelTime, Tick};
 use crate::collect::window::Mode;
-use crate::model::{Marker, NodeId, Span};
+use crate::model::{Delay, Marker, NodeId};
 
 /// A proxy that is older than this many nanoseconds belongs to another part of the run.
 const PROXY_LIFETIME: u64 = 1_000_000_000;
@@ -98,6 +99,10 @@ pub struct Activity {
     accounted_until: u64,
     /// The CPU time since the last CPU sample.
     unsampled_nanos: u64,
+    /// The part of that which has been put down to the kernel.
+    attributed_nanos: u64,
+    /// The period of that sample, which depends on its CPU.
+    period: Option<u64>,
     /// The ticks at which the thread ran, each with the value of `unsampled_nanos` then. They wait
     /// for the next CPU sample to give them a stack.
     pending_ticks: Vec<(Tick, u64)>,
@@ -109,8 +114,9 @@ pub struct Activity {
     pub measured_nanos: u64,
     pub paused_nanos: u64,
     pub preempted_nanos: u64,
-    /// The thread's kernel time goes to page faults. Those happen on the lines where its CPU
-    /// samples fall, so its kernel time takes their stacks.
+    /// All CPU time that has been put down to the kernel.
+    kernel_nanos: u64,
+    /// The thread's kernel time goes to page faults, and so takes the stack of a sampled one.
     pub is_faulting: bool,
     /// The time that had no off-CPU sample of its own, since the off-CPU sampler last reset this.
     pub estimated_nanos: u64,
@@ -125,6 +131,9 @@ impl Activity {
             state,
             accounted_until: time,
             unsampled_nanos: 0,
+            attributed_nanos: 0,
+            period: None,
+            kernel_nanos: 0,
             pending_ticks: Vec::new(),
             sleep,
             syscall,
@@ -149,17 +158,19 @@ impl Activity {
     /// thread counts too, since the collector itself often takes the CPU from a thread in a system
     /// call.
     pub fn needs_off_cpu_sample(&self, now: u64, period: u64) -> bool {
-        let unaccounted =
-            if self.state == State::Running { now.saturating_sub(self.accounted_until) } else { 0 };
         self.mode.is_measuring
             && match self.state {
                 State::Blocked => !self.sleep.is_sampled,
                 State::Running | State::Runnable => {
-                    !self.syscall.is_sampled
-                        && self.unsampled_nanos + unaccounted > LONG_CALL_PERIODS * period
+                    !self.syscall.is_sampled && self.unsampled_at(now) > LONG_CALL_PERIODS * period
                 }
                 State::Ended => false,
             }
+    }
+
+    /// Whether a sleep that is not sampled now would have no stack.
+    pub fn lacks_sleep_proxy(&self, now: u64) -> bool {
+        self.sleep.proxy(now).is_none()
     }
 
     /// Whether much of the thread's time goes to system calls that are too brief to sample one by
@@ -180,6 +191,23 @@ impl Activity {
         self.syscall.proxy = sample.or(self.syscall.proxy);
     }
 
+    /// The thread's time in the kernel so far, with the stay that has not ended yet.
+    pub fn kernel_nanos(&self, now: u64) -> u64 {
+        let open = self.unsampled_at(now).saturating_sub(self.period.unwrap_or(0));
+        self.kernel_nanos + open.saturating_sub(self.attributed_nanos)
+    }
+
+    fn unsampled_at(&self, now: u64) -> u64 {
+        let is_running = self.state == State::Running;
+        self.unsampled_nanos + if is_running { now.saturating_sub(self.accounted_until) } else { 0 }
+    }
+
+    /// A page fault has been sampled. More are taken to follow, until the next round has counted them.
+    pub fn note_fault(&mut self) {
+        self.is_faulting = true;
+        self.kernel_ticks = self.kernel_ticks.max(TICKS_PER_PROXY);
+    }
+
     pub fn note_off_cpu_sample(&mut self, sample: Option<OffCpuSample>) {
         let gap = if self.state == State::Blocked { &mut self.sleep } else { &mut self.syscall };
         (gap.is_sampled, gap.sample) = (true, sample);
@@ -193,10 +221,15 @@ impl Activity {
         self.account_until(time, aggregator);
         match state {
             State::Blocked => {
-                self.attribute_kernel_time(time, aggregator);
+                // A thread that naps often spends its kernel time on falling asleep and waking up.
+                let stack = self.kernel_stack(time, aggregator).or(self.sleep.proxy(time));
+                self.add_kernel_time(self.missed_nanos(aggregator), stack, aggregator);
                 self.syscall.restart(time);
             }
-            State::Ended => self.mark_kernel_ticks(u64::MAX, time, aggregator),
+            State::Ended => {
+                self.attribute_kernel_time(time, aggregator);
+                self.add_kernel_time(self.unsampled_nanos, None, aggregator);
+            }
             State::Running | State::Runnable => {}
         }
         if self.state == State::Blocked && self.mode.is_measuring {
@@ -206,14 +239,23 @@ impl Activity {
         self.state = state;
     }
 
-    /// Returns the ticks that take the stack of the CPU sample at `time`.
-    pub fn note_cpu_sample(&mut self, time: u64, aggregator: &mut Aggregator) -> Vec<Tick> {
+    /// Returns the ticks that take the stack of the CPU sample at `time`, which has this `period`.
+    pub fn note_cpu_sample(
+        &mut self,
+        time: u64,
+        period: u64,
+        aggregator: &mut Aggregator,
+    ) -> Vec<Tick> {
+        self.period = Some(period);
         self.syscall.note_movement(time);
         self.account_until(time, aggregator);
         self.attribute_kernel_time(time, aggregator);
         self.syscall.restart(time);
-        self.unsampled_nanos = 0;
-        self.pending_ticks.drain(..).map(|(tick, _)| tick).collect()
+        (self.unsampled_nanos, self.attributed_nanos) = (0, 0);
+        let (tick_nanos, phase) = (aggregator.timeline.period, Some(self.mode.phase));
+        let delay = |tick: Tick| Delay::from_nanos(time.checked_sub(tick.first * tick_nanos)?);
+        let ticks = self.pending_ticks.drain(..);
+        ticks.map(|(tick, _)| Tick { phase, delay: delay(tick), ..tick }).collect()
     }
 
     /// Accounts for the time up to `time`, in the present state and mode.
@@ -229,7 +271,7 @@ impl Activity {
                 let phase = self.mode.is_measuring.then_some(phase);
                 self.pending_ticks.extend(
                     timeline.ticks(since..time).step_by(stride as usize).map(|first| {
-                        let tick = Tick { first, count: stride as u32, phase };
+                        let tick = Tick { first, count: stride as u32, phase, delay: None };
                         (tick, unsampled_nanos + first * timeline.period - since)
                     }),
                 );
@@ -243,8 +285,10 @@ impl Activity {
             }
             State::Runnable => {
                 self.preempted_nanos += nanos;
-                let in_call = self.is_in_long_call(aggregator).then(|| self.syscall.stack(time));
-                (Marker::Runnable, in_call.unwrap_or(aggregator.latest_node(self.thread)))
+                let in_kernel = self
+                    .kernel_stack(time, aggregator)
+                    .filter(|_| self.missed_nanos(aggregator) > 0);
+                (Marker::Runnable, in_kernel.or(aggregator.latest_node(self.thread)))
             }
             State::Blocked => {
                 self.estimated_nanos += if self.sleep.is_sampled { 0 } else { nanos };
@@ -268,55 +312,59 @@ impl Activity {
         }
     }
 
-    fn is_in_long_call(&self, aggregator: &Aggregator) -> bool {
-        self.unsampled_nanos > LONG_CALL_PERIODS * aggregator.period && !self.is_faulting
-    }
-
-    /// The stack from which the thread probably entered the kernel.
+    /// The stack from which the thread entered the kernel, if anything has shown it.
     fn kernel_stack(&self, time: u64, aggregator: &Aggregator) -> Option<NodeId> {
-        let before =
-            aggregator.latest_node(self.thread).filter(|_| !self.is_in_long_call(aggregator));
-        self.syscall.stack(time).filter(|_| !self.is_faulting).or(before)
+        let fault = aggregator.latest_fault(self.thread);
+        let fault = fault.filter(|&(_, then)| time.saturating_sub(then) < PROXY_LIFETIME);
+        if self.is_faulting { fault.map(|(node, _)| node) } else { self.syscall.stack(time) }
     }
 
-    /// Ticks that are more than a period before the next sample were spent in the kernel.
-    fn attribute_kernel_time(&mut self, time: u64, aggregator: &mut Aggregator) {
-        let period = aggregator.period;
+    /// The CPU time since the last sample that the next one will not cover.
+    fn missed_nanos(&self, aggregator: &Aggregator) -> u64 {
+        // Right after easing, the last sample's period is still the short one.
+        let period = self.period.filter(|&own| 2 * own > aggregator.period);
+        let period = period.unwrap_or(aggregator.period);
         // The timer is never quite on time.
-        let until = self.unsampled_nanos.saturating_sub(period + period / 8);
-        self.mark_kernel_ticks(until, time, aggregator);
+        if self.unsampled_nanos > period + period / 8 { self.unsampled_nanos - period } else { 0 }
     }
 
-    /// Marks the waiting ticks before `until`, a value of `unsampled_nanos`, as kernel time.
-    fn mark_kernel_ticks(&mut self, until: u64, time: u64, aggregator: &mut Aggregator) {
+    fn attribute_kernel_time(&mut self, time: u64, aggregator: &mut Aggregator) {
+        if let until @ 1.. = self.missed_nanos(aggregator) {
+            self.add_kernel_time(until, self.kernel_stack(time, aggregator), aggregator);
+        }
+    }
+
+    /// Puts the time before `until`, a value of `unsampled_nanos`, down to the kernel.
+    fn add_kernel_time(&mut self, until: u64, stack: Option<NodeId>, aggregator: &mut Aggregator) {
+        let Some(nanos @ 1..) = until.checked_sub(self.attributed_nanos) else { return };
+        (self.attributed_nanos, self.kernel_nanos) = (until, self.kernel_nanos + nanos);
+        let period = self.period.unwrap_or(aggregator.period);
         let count = self.pending_ticks.partition_point(|(_, nanos)| *nanos < until);
-        if count == 0 {
-            return;
+        let ticks = self.pending_ticks.drain(..count).filter(|(tick, _)| tick.phase.is_some());
+        let timed = |(tick, since_sample): (Tick, u64)| Tick {
+            delay: Delay::from_nanos(period - since_sample % period),
+            ..tick
+        };
+        let ticks: Vec<_> = ticks.map(timed).collect();
+        if stack.is_none() || self.is_faulting {
+            self.estimated_nanos += aggregator.period * ticks.len() as u64;
         }
-        let has_stack = self.syscall.stack(time).is_some();
-        let node = self
-            .kernel_stack(time, aggregator)
-            .unwrap_or_else(|| aggregator.marker_under(None, Marker::Kernel));
-        for (tick, _) in self.pending_ticks.drain(..count) {
-            let Some(phase) = tick.phase else { continue };
-            aggregator.timeline.mark(
-                self.thread,
-                tick.range(),
-                Span { node, phase, in_kernel: true, ..Span::default() },
-            );
-            if !has_stack && !self.is_faulting {
-                self.estimated_nanos += aggregator.period;
-            }
-            self.kernel_ticks += u32::from(!self.syscall.is_sampled);
-        }
+        self.kernel_ticks += if self.syscall.is_sampled { 0 } else { ticks.len() as u32 };
+        let nanos = if self.mode.is_measuring { nanos } else { 0 };
+        aggregator.add_kernel_time(self.thread, stack, KernelTime { nanos, ticks });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use hpcrun_sampler::Cause;
+    use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
+
     use super::*;
+    use crate::collect::aggregator::PendingSample;
     use crate::store::Batch;
 
+    const WHOLE: Ending = Ending::Whole(Trust::Exact);
     const PERIOD: u64 = 1000;
     const ON: Mode = Mode { is_measuring: true, phase: 1 };
 
@@ -380,15 +428,57 @@ mod tests {
     fn a_cpu_sample_covers_one_period_of_running_and_the_rest_was_the_kernels() {
         let (mut activity, mut aggregator, _) = started(State::Running);
         let firsts = |ticks: Vec<Tick>| ticks.iter().map(|tick| tick.first).collect::<Vec<_>>();
-        assert_eq!(firsts(activity.note_cpu_sample(900, &mut aggregator)), [0]);
+        assert_eq!(firsts(activity.note_cpu_sample(900, PERIOD, &mut aggregator)), [0]);
         activity.enter(State::Blocked, 1500, &mut aggregator);
         activity.enter(State::Running, 7800, &mut aggregator);
-        assert_eq!(firsts(activity.note_cpu_sample(8200, &mut aggregator)), [1, 8]);
-        assert_eq!(firsts(activity.note_cpu_sample(12_200, &mut aggregator)), [12]);
+        assert_eq!(firsts(activity.note_cpu_sample(8200, PERIOD, &mut aggregator)), [1, 8]);
+        assert_eq!(firsts(activity.note_cpu_sample(12_200, PERIOD, &mut aggregator)), [12]);
         let mut batch = Batch::default();
         aggregator.fill(&mut batch);
-        let shape = batch.tracks[0].timeline.iter().map(|span| (span.ticks(), span.in_kernel));
+        let kernel = aggregator.marker_under(None, Marker::Kernel);
+        let shape = batch.tracks[0].timeline.iter().map(|span| (span.ticks(), span.node == kernel));
         assert_eq!(shape.collect::<Vec<_>>(), [(2..8, false), (9..12, true)]);
+        assert!(batch.times[0].in_kernel.iter().eq([(kernel, 3000)]));
+    }
+
+    #[test]
+    fn kernel_time_takes_the_stack_of_a_fault_or_of_a_system_call_and_else_the_common_caller() {
+        let (mut activity, mut aggregator, _) = started(State::Running);
+        let frames =
+            |leaf| [leaf, 1].map(|at| Frame { image: ImageId(0), address: ImageAddress(at) });
+        let sample = |activity: &mut Activity, aggregator: &mut Aggregator, cause, time, leaf| {
+            let ticks = match cause {
+                Cause::Clock(period) => activity.note_cpu_sample(time, period, aggregator),
+                _ => Vec::new(),
+            };
+            let sample =
+                PendingSample { thread: 0, cause, time, phase: 1, ticks, kernel: Vec::new() };
+            aggregator.add(&sample, &frames(leaf), WHOLE);
+        };
+        let [call, fault] = [7, 8].map(|leaf| aggregator.paths.of_stack(&frames(leaf), WHOLE));
+        sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 1000, 2);
+        sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 3000, 2);
+        activity.note_off_cpu_sample(sampled(call.unwrap(), 5000, 100));
+        sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 6000, 2);
+        activity.note_fault();
+        sample(&mut activity, &mut aggregator, Cause::Fault, 6100, 8);
+        sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 10_000, 2);
+        let mut batch = Batch::default();
+        aggregator.fill(&mut batch);
+        let caller = aggregator.paths.tree.get(call.unwrap()).parent;
+        let guess = Some(aggregator.marker_under(caller, Marker::UncertainCaller));
+        let paths =
+            [guess, call, fault].map(|stack| aggregator.marker_under(stack, Marker::Kernel));
+        assert!(batch.times[0].in_kernel.iter().eq(paths.into_iter().zip([1000, 2000, 3000])));
+    }
+
+    #[test]
+    fn a_tick_knows_how_much_later_its_sample_was_taken() {
+        const MS: u64 = 1_000_000;
+        let (mut activity, mut aggregator) =
+            (Activity::new(0, State::Running, ON, MS / 2), Aggregator::new(MS, 0));
+        let ticks = activity.note_cpu_sample(MS + 400_000, MS, &mut aggregator);
+        assert_eq!((ticks[0].first, ticks[0].delay), (1, Delay::from_nanos(400_000)));
     }
 
     #[test]
@@ -400,7 +490,7 @@ mod tests {
                 activity.mode.is_measuring = is_measuring;
             }
             assert_eq!(
-                activity.note_cpu_sample((period + 1) * PERIOD - 10, &mut aggregator).len(),
+                activity.note_cpu_sample((period + 1) * PERIOD - 10, PERIOD, &mut aggregator).len(),
                 1
             );
         }

@@ -3,6 +3,7 @@
 mod activity;
 pub mod cpu_time;
 mod environment;
+mod faults;
 pub mod groups;
 
 use std::fs::{self, File};
@@ -19,6 +20,8 @@ use self::activity::Activity;
 pub use self::activity::{OffCpuSample, State};
 use self::cpu_time::CpuTime;
 use self::environment::Settings;
+pub use self::faults::FaultCounts;
+use self::faults::Faults;
 use self::groups::{Groups, Membership};
 use super::aggregator::Aggregator;
 use super::clock::Clock;
@@ -41,8 +44,7 @@ pub struct Thread {
     pub membership: Membership,
     /// The stack pointer at the thread's latest sample.
     pub stack_pointer: u64,
-    /// The thread's count of page faults, and when it was read.
-    pub faults: Option<(u64, u64)>,
+    pub faults: Faults,
     /// How long the thread has waited for a CPU after wake-ups: the scheduler's count of all its
     /// waits, less those that began with a preemption.
     wake_up_nanos: u64,
@@ -226,7 +228,7 @@ impl Tasks {
             slot,
             time: CpuTime::starting_from(ran),
             stack_pointer: 0,
-            faults: None,
+            faults: Faults::default(),
             wake_up_nanos: waited,
             has_changed: true,
             has_ended: false,
@@ -297,7 +299,10 @@ impl Tasks {
 
     /// After lost records, any thread may have run or ended, and any process mapped code.
     pub fn mark_all_stale(&mut self) {
-        self.threads.values_mut().for_each(|thread| thread.has_changed = true);
+        for thread in self.threads.values_mut() {
+            thread.has_changed = true;
+            thread.faults.end_request();
+        }
         self.processes.values_mut().for_each(|process| process.needs_maps = true);
     }
 

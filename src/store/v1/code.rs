@@ -36,7 +36,7 @@ structs! {
     }
     Loop { function: FunctionId, extent: Extent, }
     LoopCopy { of: LoopId, width: Width, marks: Marks, }
-    NamedImage { content: Content, places: BTreeMap<u64, NamedPlace>, }
+    NamedImage { content: Content, places: BTreeMap<u64, NamedPlace>, .. runtime }
     SourceFrame { function: FunctionName, line: Option<(String, u32)>, }
     Surroundings {
         routine: u64, compiler: Option<Arc<str>>, optimisation: Optimisation,

@@ -36,7 +36,7 @@ structs! {
         id: u32, path: Vec<u8>, content: Option<Content>, embedded: Option<Vec<u8>>,
         is_program: bool, modified: u64,
     }
-    Times { thread: u32, stacks: StackCounts, on_cpu: Costs, off_cpu: Costs, }
+    Times { thread: u32, stacks: StackCounts, on_cpu: Costs, off_cpu: Costs, .. in_kernel }
     Overflow { thread: u32, event: u32, node: NodeId, samples: u64, weight: u64, }
     Pulse { tick: u64, event: u32, node: NodeId, phase: u32, weight: u64, }
     CounterRecord {

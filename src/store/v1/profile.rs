@@ -36,7 +36,7 @@ structs! {
         name: String, canonical: String, formulas: Vec<String>, is_sampled: bool, skips_cores: bool,
     }
     Grid { tick_nanos: u64, ticks: u32, }
-    StoredFinding { kind: String, seconds: f64, text: String, }
+    StoredFinding { kind: String, seconds: f64, text: String, .. gain caveats }
     Thread {
         rank: Rank, number: u32, host: HostId, pid: i32, tid: i32, creator: Option<i32>,
         name: String, is_helper: bool, cpus: Cpus, stacks: StackCounts, costs: Costs, waits: Costs,

@@ -68,7 +68,7 @@ impl Read for Costs {
 
 impl Read for Timeline {
     fn read(input: &mut &[u8]) -> Option<Self> {
-        let mut timeline = Self::from_packed(read(input)?, Outline::WIDEST);
+        let mut timeline = Self::from_packed(read(input)?, Vec::new(), Outline::WIDEST);
         timeline.outline = Outline::of(timeline.unpack());
         Some(timeline)
     }

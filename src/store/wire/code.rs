@@ -110,6 +110,7 @@ messages! {
     NamedImage for merged::NamedImage => {
         1 content: required message(Content),
         2 places: repeated message(AddressName),
+        3 runtime: optional uint32,
     }
     AddressName for (u64, merged::NamedPlace) => (
         1 address: uint64,

@@ -126,6 +126,7 @@ messages! {
         2 stacks: required message(StackCounts),
         3 on_cpu: required message(Costs),
         4 off_cpu: required message(Costs),
+        5 in_kernel: required message(Costs),
     }
     Samples for records::Samples => {
         1 thread: uint32,

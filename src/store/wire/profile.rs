@@ -106,7 +106,14 @@ messages! {
         1 kind: string,
         2 seconds: double,
         3 text: string,
+        4 gain: optional message(Gain),
+        5 caveats: repeated string,
     }
+    Gain for (f64, f64, f64) => (
+        1 seconds: double,
+        2 low: double,
+        3 high: double,
+    )
     Gauge for model::Gauge => {
         1 measurement: uint32,
         2 host: uint32,

@@ -45,7 +45,7 @@ numbered! {
         12 NoRegisters  13 DamagedJournal  14 Blocked  15 Runnable  16 OpenMpIdle
         17 UnknownCaller  18 TooManyPaths  19 NoTime  20 PooledRecursion
     } else Unknown
-    model::Origin { 0 Program  1 Library  2 Mpi  3 OpenMp  4 Libc  5 Kernel  6 Marker } else Library
+    model::Origin { 0 Program  1 Library  2 Mpi  3 OpenMp  4 Libc  5 Kernel  6 Marker  7 Gpu } else Library
     model::Naming { 0 Symbol  1 Stub  2 Address  3 Image } else Symbol
     model::Width { 0 Unknown  1 Scalar  2 Bits128  3 Bits256  4 Bits512  5 Neon  6 Sve } else Unknown
     model::Optimisation { 0 On  1 Off  2 SeemsOff } else On
@@ -166,15 +166,18 @@ pub struct Timeline {
     packed: Vec<u8>,
     #[prost(message, required, tag = 2)]
     outline: Outline,
+    #[prost(bytes, tag = 3)]
+    delays: Vec<u8>,
 }
 
 impl StoredAs<Timeline> for model::Timeline {
     fn store(&self) -> Timeline {
-        Timeline { packed: self.packed().into(), outline: self.outline.store() }
+        let (packed, delays) = (self.packed().into(), self.packed_delays().into());
+        Timeline { packed, outline: self.outline.store(), delays }
     }
 
-    fn load(Timeline { packed, outline }: Timeline) -> Option<Self> {
-        Some(Self::from_packed(packed, StoredAs::load(outline)?))
+    fn load(Timeline { packed, outline, delays }: Timeline) -> Option<Self> {
+        Some(Self::from_packed(packed, delays, StoredAs::load(outline)?))
     }
 }
 

@@ -64,6 +64,7 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
     parts.push(("frame", whole_numbers(nodes().map(|node| code.location(node.label).function.0))));
     let leaves = || condensed.leaves.iter();
     parts.push(("leafNode", whole_numbers(leaves().map(|leaf| ids[leaf.node.index()]))));
+    parts.push(("leafParent", whole_numbers(leaves().map(|leaf| leaf.parent.unwrap_or(NONE)))));
     parts.push(("leafCategory", whole_numbers(leaves().map(|leaf| leaf.category as u32))));
     parts.push(("leafOnCpu", whole_numbers(leaves().map(|leaf| leaf.is_on_cpu.into()))));
 

@@ -5,9 +5,9 @@ use std::io;
 use hpcrun_unwinder::short_name;
 use serde_json::{Map, Value, json};
 
-use crate::analysis::{Cause, Diagnosis, Efficiency, Selected, Verdict};
+use crate::analysis::{Cause, Diagnosis, Efficiency, Interval, Selected, Verdict};
 use crate::model::{Code, StoredFinding};
-use crate::view::findings::{in_words, note_text};
+use crate::view::findings::{in_words, note_text, with_range};
 use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Number};
 use crate::view::table::{Cell, Table, optional, plain, write_json};
@@ -19,10 +19,18 @@ const BAR_WIDTH: f64 = 40.0;
 const LEAST_CAUSE: f64 = 0.01;
 
 pub fn finding_records(findings: &[StoredFinding]) -> Vec<Value> {
-    findings
-        .iter()
-        .map(|one| json!({"kind": one.kind, "seconds": one.seconds, "text": one.text}))
-        .collect()
+    let record = |StoredFinding { kind, seconds, text, gain, caveats }: &StoredFinding| {
+        json!({
+            "kind": kind,
+            "seconds": seconds,
+            "text": text,
+            "gain_seconds": gain.map(|gain| gain.0),
+            "low_seconds": gain.map(|gain| gain.1),
+            "high_seconds": gain.map(|gain| gain.2),
+            "caveats": caveats,
+        })
+    };
+    findings.iter().map(record).collect()
 }
 
 pub fn write_findings(output: &mut Output, findings: &[StoredFinding]) -> io::Result<()> {
@@ -58,18 +66,37 @@ fn efficiency_columns() -> Table<'static, (&'static str, Option<Efficiency>)> {
     let percent = |share: Option<f64>| share.map_or(Cell::Plain(Value::Null), Cell::Percent);
     let mut table = Table::<(&str, Option<Efficiency>)>::new();
     table.text(Name, "Efficiency", |row| plain(row.0));
-    table.column("parallel", Number, "Parallel", move |row| percent(row.1.map(|e| e.parallel)));
-    table.column("load_balance", Number, "Load balance", move |row| {
-        percent(row.1.map(|e| e.load_balance))
-    });
-    table.column("communication", Number, "Communication", move |row| {
-        percent(row.1.map(|e| e.communication))
-    });
+    let columns = [
+        ("parallel", "Parallel", (|own| own.parallel) as fn(Efficiency) -> f64),
+        ("load_balance", "Load balance", |own| own.load_balance),
+        ("communication", "Communication", |own| own.communication),
+        ("serialisation", "Serialisation", |own| own.serialisation),
+        ("transfer", "Transfer", |own| own.transfer),
+    ];
+    for (key, heading, share) in columns {
+        table.column(key, Number, heading, move |row| percent(row.1.map(share)));
+    }
     table
 }
 
 fn efficiency_record(efficiency: Option<Efficiency>) -> Value {
     efficiency_columns().records(&[("", efficiency)])[0].take()
+}
+
+fn prediction_record(verdict: Option<&Verdict>) -> Value {
+    let (balanced, ideal) =
+        verdict.map(|own| (own.if_fixed.balanced, own.if_fixed.ideal_network)).unzip();
+    let keys = |(name, seconds): (&str, Option<Interval>)| {
+        let parts = [
+            ("", seconds.map(|own| own.value)),
+            ("_low", seconds.map(|own| own.low)),
+            ("_high", seconds.map(|own| own.high)),
+        ];
+        parts.map(|(part, seconds)| (format!("{name}{part}_seconds"), seconds.into()))
+    };
+    Value::Object(
+        [("balanced", balanced), ("ideal_network", ideal)].into_iter().flat_map(keys).collect(),
+    )
 }
 
 /// Text shows at most `limit` causes in each table.
@@ -104,6 +131,7 @@ pub fn diagnosis(
                 "elapsed_seconds": verdict.map(|verdict| verdict.elapsed),
                 "workers": verdict.map(|verdict| verdict.workers),
                 "efficiency": efficiency,
+                "if_fixed": prediction_record(verdict),
                 "findings": finding_records(&findings),
                 "causes": table.records(causes),
                 "serial": table.records(serial),
@@ -129,20 +157,33 @@ pub fn diagnosis(
 fn overview(output: &mut Output, verdict: &Verdict) -> io::Result<()> {
     let all = verdict.elapsed * verdict.workers as f64;
     let job = format!(
-        "{} in {} for {:.2} s. Times below are wall time summed over workers: {all:.2} s in all.",
+        "{} in {} for {:.2} s. Waiting is wall time summed over workers: {all:.2} s in all.",
         counted(verdict.workers, "worker"),
         counted(verdict.ranks, "rank"),
         verdict.elapsed
     );
     output.paragraph("Job      ", &job)?;
-    let notable = verdict.waiting.iter().filter(|(_, seconds)| *seconds > all / 1000.0);
+    let notable =
+        verdict.waiting.iter().filter(|(_, seconds)| *seconds > (all / 1000.0).max(0.005));
     let words = notable.map(|(kind, seconds)| {
-        let kind =
-            kind.replace("start_up", "MPI start-up").replace("openmp", "OpenMP").replace('_', " ");
+        let kind = kind
+            .replace("start_up", "MPI start-up")
+            .replace("openmp", "threads'")
+            .replace('_', " ");
         format!("{kind} {seconds:.2} s")
     });
     let waiting = Some(words.collect::<Vec<_>>().join(", ")).filter(|words| !words.is_empty());
     output.paragraph("Waiting  ", waiting.as_deref().unwrap_or("no worker waits for another"))?;
+    if verdict.workers > 1 {
+        let network =
+            format!(", and {} with an ideal network", with_range(verdict.if_fixed.ideal_network));
+        let network = if verdict.ranks > 1 { &network } else { "" };
+        let balanced = with_range(verdict.if_fixed.balanced);
+        output.paragraph(
+            "If fixed ",
+            &format!("The run would take {balanced} with even work{network}."),
+        )?;
+    }
     if verdict.findings.is_empty() {
         output.paragraph(
             "Findings ",

@@ -13,7 +13,7 @@ use crate::model::{Id, Thread};
 use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Name, Word};
 use crate::view::table::{Cell, Costs, Figure, Part, Table, optional, plain};
-use crate::view::units::{Unit, nothing_matches, percent};
+use crate::view::units::{Unit, nothing_matches, percent, seconds};
 
 pub const NO_LOOPS: &str =
     "No sample of this selection is in a loop of the program or its libraries.";
@@ -147,7 +147,12 @@ pub fn columns<'a>(costs: &'a Costs, by: By) -> Table<'a, Facts<'a>> {
         }
         By::Function => _ = table.text(Detail, "Module", |facts| optional(facts.module)),
         By::File => _ = table.text(Detail, "Path", |facts| optional(facts.file)),
-        By::Rank => _ = table.text(Detail, "Host", |facts| optional(facts.host)),
+        By::Rank => {
+            table.text(Detail, "Host", |facts| optional(facts.host));
+            table
+                .data("worker_seconds_in", |facts| worker_seconds_in(selected, facts.row))
+                .in_csv(false);
+        }
         By::Thread => {
             let name = |thread: &Thread| {
                 thread.name.clone() + if thread.is_helper { " (helper)" } else { "" }
@@ -177,6 +182,19 @@ pub fn columns<'a>(costs: &'a Costs, by: By) -> Table<'a, Facts<'a>> {
         By::Module | By::Host => {}
     }
     table
+}
+
+/// A rank's wall time by category.
+fn worker_seconds_in(selected: &Selected, row: &Row) -> Cell<'static> {
+    let Subject::Rank(rank, host) = row.subject else { return plain(Value::Null) };
+    let later = &selected.threads[selected.threads.partition_point(|thread| thread.rank < rank)..];
+    let own = later.iter().copied().take_while(|thread| thread.rank == rank);
+    let own: Vec<_> = own.filter(|thread| thread.host == host).collect();
+    let sums = analysis::wall_of_threads(selected, &own).into_iter();
+    plain(
+        sums.map(|(category, nanos)| (category.name().into(), seconds(nanos).into()))
+            .collect::<Map<_, _>>(),
+    )
 }
 
 pub fn records(selected: &Selected, by: By, rows: &[Row]) -> Value {

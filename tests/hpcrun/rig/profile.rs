@@ -118,7 +118,8 @@ impl<'a> Profile<'a> {
     pub fn stacks(&self, options: &str) -> Vec<(String, f64)> {
         let folded = self.show(&format!("export --format folded {options}"));
         let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
-        let sampled = stacks.filter(|(stack, _)| !["[kernel]", "[unsampled]"].contains(stack));
+        let sampled =
+            stacks.filter(|(stack, _)| !stack.ends_with("[kernel]") && *stack != "[unsampled]");
         let sampled: Vec<_> = sampled
             .map(|(stack, micros)| (stack.into(), micros.parse::<u64>().unwrap() as f64 / 1e6))
             .collect();

@@ -1,5 +1,37 @@
-//! The rules that turn measurements into findings, with their thresholds.
+//! The rules. Each is a pure function from the evidence to its findings.
 
-pub mod machine_code;
+mod lateness;
+mod machine_code;
 mod placement;
-mod waiting;
+mod stalls;
+
+pub use lateness::undecided;
+pub use placement::unused_cores;
+
+use super::evidence::Evidence;
+use super::findings::{Finding, Problem};
+
+/// Waiting for CPUs that other programs took comes first, since it casts doubt on all else. The other
+/// waiting follows by its gain, with what is sure before what is undecided, and then
+/// the machine code.
+pub fn apply(evidence: &Evidence) -> Vec<Finding> {
+    let by_gain = |mut findings: Vec<Finding>| {
+        findings.sort_by(|a, b| b.gain.value.total_cmp(&a.gain.value));
+        findings.sort_by_key(|finding| matches!(finding.problem, Problem::Undecided { .. }));
+        findings
+    };
+    let waiting = [
+        placement::crowded_cpus,
+        placement::idle_cores,
+        stalls::serial_code,
+        stalls::contended_locks,
+        lateness::late_ranks,
+        lateness::late_threads,
+        lateness::shared_waiting,
+        stalls::slow_start,
+    ];
+    let mut waiting: Vec<_> = waiting.into_iter().flat_map(|rule| rule(evidence)).collect();
+    waiting.extend(stalls::outside_waits(evidence, &waiting));
+    let starved = placement::starved(evidence).into_iter();
+    starved.chain(by_gain(waiting)).chain(by_gain(machine_code::findings(evidence))).collect()
+}

@@ -125,8 +125,9 @@ impl CpuSource {
         }
         let Some(thread) = self.tasks.threads.get(&tid) else { return };
         // Attaching can follow a thread twice.
+        let is_fault = matches!(body, Body::Sample(Sample { cause: Cause::Fault, .. }));
         if thread.record.target != target.0
-            || !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
+            || !is_fault && !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
         {
             return;
         }
@@ -307,7 +308,12 @@ impl CpuSource {
         let ticks = match cause {
             Cause::Clock(nanos) => {
                 self.unwinder.add_credit(nanos);
-                thread.activity.note_cpu_sample(time, &mut self.aggregator)
+                thread.activity.note_cpu_sample(time, nanos, &mut self.aggregator)
+            }
+            Cause::Fault => {
+                thread.faults.end_request();
+                thread.activity.note_fault();
+                Vec::new()
             }
             Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
         };

@@ -39,7 +39,7 @@
  * @property {number} ticks
  *
  * @typedef {"parent" | "frame" | "functionRow" | "lineRow"} OfNodes Each node is before its children.
- * @typedef {"leafNode" | "leafCategory" | "leafOnCpu"} OfLeaves A leaf is a node and a kind of time.
+ * @typedef {"leafNode" | "leafParent" | "leafCategory" | "leafOnCpu"} OfLeaves A leaf is an unfolded path.
  * @typedef {"nestParent" | "loopRow" | "leafNest" | "leafIsLoops"} OfNests A nest is a path of loops.
  * @typedef {Record<OfNodes | OfLeaves | OfNests | "costLeaf" | "cells" | "burstTick" | "burstLeaf", Int32Array>} Indexes
  * @typedef {Metadata & Indexes & Record<"costAmount" | "burstAmount", Float64Array>} Profile

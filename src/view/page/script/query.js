@@ -1,6 +1,7 @@
 // The figures of a selection, by the rules of `report`.
 
 import { CPU, FIRST_COUNTER, NONE, profile, WALL } from "page/load.js";
+import { timesIn } from "page/portions.js";
 import { parseNumbers, parseTicks } from "page/state.js";
 
 /**
@@ -54,6 +55,7 @@ export class Selected {
     this.hasHelpers = profile.hasHelpers || thread.trim() !== "";
     this.workers = this.lanes.filter((lane) => this.hasHelpers || !lane.isHelper);
     this.ticks = parseTicks(time);
+    this.amounts = this.ticks ? timesIn(this.lanes, this.ticks) : profile.costAmount;
     const nodes = under((id) => !focus || profile.functions[id].name === focus);
     this.inFocus = Uint8Array.from(leafNode, (node) => nodes[node]);
     // CPU time is part of wall time, so one pass over the timeline serves both.
@@ -78,24 +80,16 @@ export class Selected {
    * @param {Float64Array} sums
    */
   add(lane, metric, slots, sums) {
-    const { costLeaf, costAmount, cells, burstTick, burstLeaf, burstAmount } = profile;
-    if (!this.ticks) {
-      const [start, end] = lane.costs[Math.max(0, metric - WALL)];
-      for (let at = start; at < end; at++) sums[slots[costLeaf[at]]] += costAmount[at];
-    } else if (metric >= FIRST_COUNTER) {
+    const { costLeaf, burstTick, burstLeaf, burstAmount } = profile;
+    if (this.ticks && metric >= FIRST_COUNTER) {
       const [[start, end], [first, last]] = [lane.bursts[metric - FIRST_COUNTER], this.ticks];
       for (let at = start; at < end; at++) {
         if (burstTick[at] >= first && burstTick[at] < last)
           sums[slots[burstLeaf[at]]] += burstAmount[at];
       }
     } else {
-      const [start, end] = this.ticks.map(
-        (tick) => lane.cells[0] + Math.max(0, tick - lane.firstTick),
-      );
-      const [stop, nanos] = [Math.min(end, lane.cells[1]), profile.tickNanos * lane.threadCount];
-      for (let at = start; at < stop; at++) {
-        if (cells[at] !== NONE) sums[slots[cells[at]]] += nanos;
-      }
+      const [start, end] = lane.costs[Math.max(0, metric - WALL)];
+      for (let at = start; at < end; at++) sums[slots[costLeaf[at]]] += this.amounts[at];
     }
   }
 

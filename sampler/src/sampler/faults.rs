@@ -1,0 +1,45 @@
+//! Single samples of page faults, which tell on which line a thread keeps entering the kernel.
+//!
+//! A thread can fault a million times a second, or once for each huge page, so no fixed period would
+//! do. Each request gives one sample, and a thread that is not asked about pays nothing.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use super::changes::Change;
+use super::{OpenEvent, Sampler};
+use crate::event::Event;
+use crate::record::{Origin, Source};
+use crate::{GroupId, TargetId};
+
+impl Sampler {
+    /// Samples the next page fault that `tid` makes on `cpu` in user mode. Call it again only after
+    /// that sample, or for another CPU. Returns whether it has opened an event. It does nothing if the
+    /// thread is gone or descriptors are short.
+    pub fn sample_next_fault(&mut self, target: TargetId, tid: i32, cpu: u32) -> bool {
+        let known = self.fault_events.get(&tid).filter(|known| known.0 == cpu);
+        if let Some(open) = known.and_then(|(_, id)| self.events.get(id)) {
+            open.event.allow_one_sample();
+            return false;
+        }
+        let Ok(index) = self.machine.cpus.binary_search(&cpu) else { return false };
+        let open = || {
+            let event = Event::page_fault(self.clock.stack_window, tid, cpu)?;
+            event.redirect_to(self.rings.samples[index].as_fd())?;
+            io::Result::Ok((event.id()?, event))
+        };
+        let Some(Ok((id, event))) = (self.spare_places() > 0).then(open) else { return false };
+        event.allow_one_sample();
+        let origin = Origin { target, group: GroupId::NONE, source: Source::Fault };
+        self.events.insert(id, OpenEvent::new(origin, Some(index), event));
+        let replaced = self.fault_events.insert(tid, (cpu, id));
+        self.changes.extend(replaced.map(|(_, id)| Change::Close(id)));
+        true
+    }
+
+    /// Closes the events for the page faults of threads that have ended.
+    pub fn retain_fault_events(&mut self, is_alive: impl Fn(i32) -> bool) {
+        let ended = self.fault_events.extract_if(|&tid, _| !is_alive(tid));
+        self.changes.extend(ended.map(|(_, (_, id))| Change::Close(id)));
+    }
+}

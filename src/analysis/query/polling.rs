@@ -1,0 +1,69 @@
+//! Finds the sleeps of loops that poll for a message, such as this one:
+//!
+//! ```text
+//! while (!done) { MPI_Test(&request, &done, &status); usleep(100); }
+//! ```
+//!
+//! Such a loop waits in MPI, though nearly all of its time is in `usleep`. The test is so brief that it
+//! may never be sampled, so the loop's machine code is searched for it too.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::classify::{self, Property};
+use crate::model::{Code, Extent, Id, Instruction, LoopId, NodeId, Origin, Profile};
+
+/// The innermost loop around `instruction`, other than the one with which a sleep resumes.
+fn loop_around(code: &Code, instruction: Instruction) -> Option<LoopId> {
+    let mut loops = code.machine.loops_around(instruction.nest).map(|copy| copy.of);
+    loops.find(|id| {
+        let function = code.function(code.machine.loops[id.index()].function);
+        !classify::name_is(&function.name, Origin::Program, Property::Sleep)
+    })
+}
+
+/// Whether the loop `id`, in which `instruction` lies, has a call that polls.
+fn calls_poll(code: &Code, id: LoopId, instruction: Instruction) -> Option<bool> {
+    let (listing, _) = code.machine.routines[instruction.routine?.0.index()].listing.as_ref()?;
+    let is_inside = |offset: u32| {
+        let before = &listing.lines[..listing.lines.partition_point(|row| row.0 <= offset)];
+        match (code.machine.loops[id.index()].extent, before.last()) {
+            (Extent::Lines(first, last), Some(&(_, (_, line)))) => {
+                (first.number..=last).contains(&line)
+            }
+            (extent, _) => extent != Extent::NotDecoded,
+        }
+    };
+    let polls = |name| classify::name_is(name, Origin::Mpi, Property::MpiPoll);
+    Some(listing.callees.iter().any(|(offset, name)| is_inside(*offset) && polls(name)))
+}
+
+/// The paths that end in a call of a sleep, made by a loop that polls.
+pub fn polling_sleeps(profile: &Profile) -> FxHashSet<NodeId> {
+    let code = &profile.code;
+    let those = |property| -> Vec<bool> {
+        code.functions.iter().map(|function| classify::function_is(function, property)).collect()
+    };
+    if code.functions.iter().all(|function| function.origin != Origin::Mpi) {
+        return FxHashSet::default();
+    }
+    let (sleeps, polls) = (those(Property::Sleep), those(Property::MpiPoll));
+    let nearest_loop = |node: NodeId| {
+        let callers = std::iter::successors(Some(node), |node| profile.nodes[node.index()].parent);
+        let mut calls =
+            callers.filter_map(|node| code.location(profile.nodes[node.index()].label).instruction);
+        calls.find_map(|call| Some((loop_around(code, call)?, call)))
+    };
+    let (mut is_polling, mut found) = (FxHashMap::default(), Vec::new());
+    for (id, node) in (0..).map(NodeId).zip(&profile.nodes) {
+        let function = code.location(node.label).function.index();
+        if polls[function] {
+            is_polling.extend(nearest_loop(id).map(|(around, _)| (around, true)));
+        } else if sleeps[function] {
+            found.extend(nearest_loop(id).map(|around| (id, around)));
+        }
+    }
+    found.retain(|&(_, (around, call))| {
+        *is_polling.entry(around).or_insert_with(|| calls_poll(code, around, call) == Some(true))
+    });
+    found.into_iter().map(|(id, _)| id).collect()
+}
