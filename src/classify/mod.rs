@@ -43,8 +43,10 @@ pub fn library_origin(file_name: &str) -> Origin {
 }
 
 /// The runtime that a library with these exported functions is. Its interface has to be a fifth of
-/// them, since other libraries have a runtime linked in.
+/// them, since other libraries have a runtime linked in. It also needs a function that only a runtime
+/// has, since users call theirs `omp_saxpy` too.
 pub fn runtime_exporting(functions: &[String]) -> Option<Origin> {
+    functions.iter().find(|name| has(Subject::Export, name, Property::RuntimeEntry))?;
     let origins: Vec<_> =
         functions.iter().filter_map(|name| origin(Subject::Export, name)).collect();
     let is_mostly = |runtime: &Origin| {
@@ -134,6 +136,7 @@ mod tests {
         assert_eq!(runtime("hipMalloc hipFree"), Some(Origin::Gpu));
         assert_eq!(runtime("GOMP_parallel solve factor scale dot norm"), None);
         assert_eq!(runtime("cublasDgemm zero_fill"), None);
+        assert_eq!([runtime("omp_saxpy serial_saxpy"), runtime("cudaSolve")], [None; 2]);
     }
 
     #[test]

@@ -75,6 +75,8 @@ pub enum Property {
     Fork,
     /// One of libc's variants of a function for some CPU, which programs call by another name.
     LibcVariant,
+    /// A function that no library but a runtime exports.
+    RuntimeEntry,
     /// The dynamic loader.
     Loader,
     /// A program that starts the ranks of a job.
@@ -101,6 +103,7 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (Library, "^ld-", &[Is(Property::Loader)]),
 
     // Runtimes under other names, by what they export.
+    (Export, r"^(P?MPI_Init | GOMP_barrier | __kmpc_barrier | omp_get_thread_num | (cu|hip|ze)Init | (cuda|hip)(Malloc|DeviceSynchronize) | cuCtxSynchronize | hsa_init)$", &[Is(Property::RuntimeEntry)]),
     (Export, "^P?MPIX?_", &[OwnedBy(Mpi)]),
     (Export, r"^(GOMP_|omp_|__kmpc_|_cray\$mt_)", &[OwnedBy(OpenMp)]),
     (Export, "^(cu|cuda|hip|ze)[A-Z]|^hsa_", &[OwnedBy(Gpu)]),

@@ -215,7 +215,9 @@ fn title(pattern: Pattern) -> &'static str {
 fn settling_run(remedy: Remedy, frequency: u32) -> String {
     let rate = format!("-F {}", frequency.saturating_mul(10).min(10_000).max(frequency));
     match remedy {
-        Remedy::AllRanks => "look at a run in which all ranks are measured together".into(),
+        Remedy::AllRanks => {
+            "look at a run in which all ranks and threads are measured together".into()
+        }
         Remedy::NewRecording => "record the job again with this release".into(),
         Remedy::OneHost => {
             "record a run on one host, or on hosts whose clocks are synchronised".into()
@@ -253,15 +255,9 @@ pub fn with_range(Interval { value, low, high }: Interval) -> String {
 }
 
 fn gain_sentence(problem: &Problem, gain: Interval) -> String {
-    match problem {
-        Problem::Undecided { .. }
-        | Problem::IdleCores { .. }
-        | Problem::Unoptimised { .. }
-        | Problem::ScalarLoops(_)
-        | Problem::NarrowVectors { .. } => {
-            format!("A fix would shorten the run by at most {:.2} s.", gain.high)
-        }
-        _ => format!("A fix would shorten the run by {}.", with_range(gain)),
+    match problem.has_only_a_bound() {
+        true => format!("A fix would shorten the run by at most {:.2} s.", gain.high),
+        false => format!("A fix would shorten the run by {}.", with_range(gain)),
     }
 }
 

@@ -199,7 +199,7 @@ fn load_balance_and_the_spread_agree_with_the_programs_own_clocks() {
 
 #[test]
 fn a_serial_program_gets_an_answer_and_a_short_one_no_verdict() {
-    let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/shares.c -o shares");
     let serial = sandbox.record("./shares 0.5").1.json("diagnose");
     assert_eq!(
         json!([serial["efficiency"]["load_balance"], serial["causes"], serial["findings"]]),
@@ -248,11 +248,12 @@ fn a_stored_balanced_job_has_no_finding() {
 }
 
 #[test]
-fn stored_brief_exchanges_are_communication_and_not_work() {
+fn stored_brief_exchanges_are_no_work_and_are_communication_where_they_are_seen_to_copy() {
     let sandbox = Sandbox::new();
-    for name in ["late-messages", "late-copies"] {
+    // These are of format 1, whose samples lack the times that would rule out a moving imbalance.
+    for (name, kind) in [("late-messages", "undecided"), ("late-copies", "communication")] {
         let (ran, profile) = sandbox.replay(name);
-        let work = mean_work(&assert_finds(&profile, "communication", None));
+        let work = mean_work(&assert_finds(&profile, kind, None));
         let worked = (of_both_ranks(&ran, "worked") + of_both_ranks(&ran, "filled")) / 2.0;
         assert!((work / worked - 1.0).abs() < 0.2, "{name}: {work} s of work, not {worked}");
     }

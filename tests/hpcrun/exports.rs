@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::Value;
 
-use crate::rig::{Profile, Sandbox, marked_line, source_root, unpacked};
+use crate::rig::{Profile, Ran, Sandbox, marked_line, source_root, unpacked};
 
 /// The source has a comment, and the program a name, that would be markup or SQL.
 const BUILD: &str = r#"sed -i "s|^#define STEPS.*|& /* </script><img src=x onerror=fail()> */|" src/late.c
@@ -130,24 +130,34 @@ fn cubex_has_metric_call_and_system_trees() {
     );
 }
 
-#[test]
-fn otf2_has_a_sample_at_each_tick_and_the_counters() {
-    let sandbox = Sandbox::with(BUILD);
-    let profile = recorded(&sandbox);
+fn printed_otf2(sandbox: &Sandbox, profile: &Profile) -> Ran {
     profile.show("export --format otf2 -o trace");
-    let ran = sandbox.run("otf2-print --warnings-as-errors -A trace/traces.otf2");
-    let (text, period) = (&ran.stdout, number_in(&ran.stdout, r"Period: (\d+)") / 1e9);
+    sandbox.run("otf2-print --warnings-as-errors -A trace/traces.otf2")
+}
+
+#[test]
+fn otf2_has_a_sample_at_each_tick() {
+    let sandbox = Sandbox::new();
+    let (_, profile) = sandbox.replay("late-collective");
+    let text = &printed_otf2(&sandbox, &profile).stdout;
+    let period = number_in(text, r"Period: (\d+)") / 1e9;
     let seconds =
         |pattern: &str| Regex::new(pattern).unwrap().find_iter(text).count() as f64 * period;
     // Each of the two ranks can gain or lose a tick at either end of a stretch.
     let all = seconds("(?m)^CALLING_CONTEXT_SAMPLE");
     assert!((all - total(&profile, "--metric wall")).abs() <= 4.0 * period, "{all}");
-    let in_extra = seconds(&format!(
-        r#"(?m)^CALLING_CONTEXT_SAMPLE.*Calling Context: "extra@[^"]*{}""#,
-        hot_line()
-    ));
-    let truth = profile.seconds("--metric wall", &hot_line(), "self");
+    let in_extra = seconds(r#"(?m)^CALLING_CONTEXT_SAMPLE.*Calling Context: "extra@"#);
+    let truth = profile.seconds("--metric wall --by function", "extra", "self");
     assert!((in_extra - truth).abs() <= 0.05 * truth, "{in_extra}, not {truth}");
+}
+
+#[test]
+fn otf2_has_the_lines_and_the_counters() {
+    let sandbox = Sandbox::with(BUILD);
+    let profile = recorded(&sandbox);
+    let ran = printed_otf2(&sandbox, &profile);
+    let text = &ran.stdout;
+    assert!(Regex::new(&format!(r#""extra@[^"]*{}""#, hot_line())).unwrap().is_match(text));
     let last_count = number_in(text, r#"(?s).*\nMETRIC +0 [^\n]*"task-clock"[^\n]*UINT64; (\d+)"#);
     assert_same(last_count, total(&profile, "--metric task-clock --rank 0 --thread 0"));
     assert!(

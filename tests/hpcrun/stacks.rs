@@ -85,7 +85,8 @@ fn hard_frames_are_passed_and_counted_for_what_they_are() {
         ("smashed", "broken", r"^\[broken stack\];\[[a-z ]+\];run_smashed$"),
     ] {
         // The first few samples come before that, so the cases that need a read run for longer.
-        let seconds = if ["altstack", "variable", "thread"].contains(&case) { 2.0 } else { 0.5 };
+        let seconds =
+            if ["altstack", "variable", "thread", "assembly"].contains(&case) { 2.0 } else { 0.5 };
         let (_, profile) = sandbox.record(&format!("./frames {case} {seconds}"));
         profile.assert_mostly(stack, 0.97);
         assert!(profile.share_of_stacks(kind) > 0.97, "{case}: {:#}", profile.summary());

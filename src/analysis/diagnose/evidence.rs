@@ -1,11 +1,15 @@
 //! Everything that the rules judge by, and how an amount of time becomes a finding.
 
+use rayon::prelude::*;
+
 use super::activity::{Site, SiteId};
 use super::findings::{Caveat, Cost, Finding, Places, Problem};
 use super::interval::Interval;
 use super::placement::Placement;
 use super::waiting::Waiting;
-use super::worker_timelines::Job;
+use super::worker_timelines::{Job, WorkerTimeline};
+use crate::analysis::query::metrics::Metric;
+use crate::model::{Id, NodeId};
 
 /// A finding needs this share of the workers' time. Equal cores differ by a few percent from moment
 /// to moment, which is no fault.
@@ -33,7 +37,10 @@ impl<'a> Evidence<'a> {
         let uncrowded = 1.0 - shares.iter().filter(|&&share| share >= NOTABLE_SHARE).sum::<f64>();
         let mut waiting = Waiting::of(job);
         if is_partial {
-            waiting.ranks.late.high = waiting.ranks.late.value + waiting.ranks.shared.total();
+            waiting.ranks.allow_more_lateness(f64::INFINITY);
+        }
+        if job.lacks_threads() {
+            waiting.threads.allow_more_lateness(f64::INFINITY);
         }
         Self { job, elapsed, workers, waiting, placement, is_partial, uncrowded }
     }
@@ -56,6 +63,19 @@ impl<'a> Evidence<'a> {
     /// By how many seconds the run would be shorter without these `ticks` of its workers' time.
     pub fn gain(&self, ticks: Interval) -> Interval {
         ticks.times(self.job.tick_seconds / self.workers)
+    }
+
+    /// The most seconds that any worker would gain, if these shares of these paths' `metric` were saved.
+    pub fn most_saved(&self, metric: Metric, saved: impl Iterator<Item = (NodeId, f64)>) -> f64 {
+        let selected = self.job.selected;
+        let mut shares = vec![0.0; selected.classes.len()];
+        saved.for_each(|(path, share)| shares[path.index()] = share);
+        let of_worker = |worker: &WorkerTimeline| {
+            let costs = worker.threads.iter().flat_map(|own| selected.path_costs(metric, own));
+            costs.map(|(path, nanos)| shares[path.index()] * nanos as f64).sum::<f64>()
+        };
+        let workers = self.job.ranks.par_iter().flat_map_iter(|rank| &rank.workers);
+        workers.map(of_worker).reduce(|| 0.0, f64::max) / 1e9
     }
 
     /// The interval of `ticks` that were counted sample by sample.

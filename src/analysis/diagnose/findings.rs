@@ -210,6 +210,18 @@ impl Problem {
         }
     }
 
+    /// Whether all that is known of a fix is the most that it could gain.
+    pub fn has_only_a_bound(&self) -> bool {
+        matches!(
+            self,
+            Self::Undecided { .. }
+                | Self::IdleCores { .. }
+                | Self::Unoptimised { .. }
+                | Self::ScalarLoops(_)
+                | Self::NarrowVectors { .. }
+        )
+    }
+
     pub fn loops(&self) -> &[HotLoop] {
         match self {
             Self::ScalarLoops(loops) | Self::NarrowVectors { loops, .. } => loops,

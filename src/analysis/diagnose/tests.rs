@@ -346,3 +346,49 @@ fn serialisation_and_transfer_are_told_apart() {
         assert!((found / truth - 1.0).abs() < 0.015, "{found} for {truth}");
     }
 }
+
+#[test]
+fn threads_that_call_a_threaded_library_or_only_await_others_lose_no_time() {
+    let (blas, signal) = ("main:2 libopenblas/dgemm", "main:7 c/pthread_cond_wait [blocked]");
+    let [one, other] = [[(COMMON, 7), (blas, 7)], [(blas, 7), (COMMON, 7)]].map(|s| s.repeat(20));
+    let (region, barrier) =
+        ("main:1 omp/GOMP_parallel region:30", "main:1 omp/GOMP_parallel omp/GOMP_barrier");
+    let team = [(region, 279), (barrier, 1)];
+    for (threads, workers) in [
+        (&[&one[..], &other, &other][..], 3),
+        (&[&[(signal, 280)], &one, &other], 2),
+        (&[&one, &[(EXTRA, 1), (signal, 279)]], 1),
+        (&[&[(COMMON, 280)], &team, &team], 3),
+    ] {
+        let verdict = diagnosed(&job(&[threads])).verdict.unwrap();
+        assert_eq!((kinds(&verdict), verdict.workers), (vec![], workers), "{threads:?}");
+    }
+}
+
+#[test]
+fn a_small_imbalance_does_not_hide_the_long_output_that_causes_it() {
+    let write = "main:5 c/write";
+    let profile = ranks(2, 10, |rank, _| {
+        vec![(COMMON, 20), (write, 60), (if rank == 0 { write } else { ALLREDUCE }, 20)]
+    });
+    let verdict = diagnosed(&profile).verdict.unwrap();
+    assert!(matches!(verdict.findings[0].problem, Problem::Io(_)), "{:?}", verdict.findings);
+}
+
+#[test]
+fn waiting_for_a_rank_that_sleeps_without_a_stack_is_not_blamed_on_the_network() {
+    let profile = ranks(64, 10, |rank, _| {
+        vec![(COMMON, 20), (if rank == 0 { "[blocked]" } else { ALLREDUCE }, 20)]
+    });
+    assert_eq!(kinds(&diagnosed(&profile).verdict.unwrap()), ["undecided"]);
+}
+
+#[test]
+fn waiting_for_a_thread_that_is_not_selected_is_not_blamed_on_the_runtime() {
+    let region = "main:1 omp/GOMP_parallel region:30";
+    let quick = [(region, 10), ("main:1 omp/GOMP_parallel omp/GOMP_barrier", 10)].repeat(10);
+    let profile = job(&[&[&quick, &quick, &[(region, 200)]]]);
+    let selection = Selection { threads: "0-1".parse().ok(), ..Selection::default() };
+    let verdict = diagnose(&selection.apply(&profile).unwrap(), None).verdict.unwrap();
+    assert_eq!(remedy(&verdict), Remedy::AllRanks);
+}

@@ -176,7 +176,7 @@ fn efficiencies(evidence: &Evidence) -> (Efficiency, Option<[Efficiency; 2]>) {
     let mpi = Efficiency::of(waiting.outside_mpi.iter().copied(), ideal, *elapsed);
     let useful = job.workers().map(|worker| worker.useful);
     let whole = Efficiency::of(useful, ideal - waiting.threads.shared.total() / workers, *elapsed);
-    let is_hybrid = job.ranks.len() > 1 && job.ranks.iter().any(|rank| rank.has_pool());
+    let is_hybrid = job.ranks.len() > 1 && job.ranks.iter().any(|rank| rank.has_regions());
     (whole, is_hybrid.then(|| [mpi, Efficiency::of_threads(job, whole, mpi)]))
 }
 
@@ -212,6 +212,7 @@ fn verdict(job: &Job, notes: &mut Vec<Note>) -> Option<Verdict> {
     }
     let is_partial = is_staggered
         || job.has_coordinators
+        || job.lacks_threads()
         || !run.missing_ranks.is_empty()
         || job.selected.threads.chunk_by(|a, b| a.rank == b.rank).count() < run.ranks.len();
     let evidence = Evidence::gather(job, elapsed, is_partial);

@@ -13,7 +13,7 @@ use super::activity::{Activity, SiteId, TickState};
 use super::estimate::{Estimate, Group, Holdup, Observation, Participant, Role, Sampling};
 use super::interval::Interval;
 use super::sums::Sums;
-use super::worker_timelines::{Job, RankTimelines, WorkerId};
+use super::worker_timelines::{Job, Pool, RankTimelines, WorkerId};
 use crate::classify::Detail;
 
 /// All amounts are in ticks, summed over workers.
@@ -65,6 +65,20 @@ fn observe_rank(rank: &RankTimelines, tick: usize) -> Observation {
     }
 }
 
+/// The waiting of `ranks` while one of them sleeps without a stack, and so may be late.
+fn beside_unknown_sleep(job: &Job, ranks: &Group) -> f64 {
+    let mut is_unknown = vec![false; job.ticks];
+    for rank in &job.ranks {
+        let ticks = is_unknown.iter_mut().zip(&rank.workers[0].states);
+        ticks.for_each(|(any, master)| *any |= master.activity == Activity::Unknown);
+    }
+    let of_rank = |rank: &Participant| {
+        let ticks = rank.observations.iter().zip(&is_unknown);
+        rank.weight * ticks.filter(|(own, any)| **any && own.role == Role::Waiting).count() as f64
+    };
+    ranks.iter().map(of_rank).sum()
+}
+
 fn sampling(job: &Job) -> Sampling {
     let profile = job.selected.profile;
     let (run, tick) = (&profile.run, profile.grid.tick_nanos.max(1));
@@ -95,12 +109,13 @@ impl Waiting {
             ranks.push(Participant { who, host: rank.host, weight, observations });
         }
         waiting.take_ending(job, &mut ranks);
-        let sampling = sampling(job);
+        let (sampling, maybe_late) = (sampling(job), beside_unknown_sleep(job, &ranks));
         let is_between_two = |site| job.site(site).activity == Activity::Mpi(Detail::PointToPoint);
         (waiting.ranks, waiting.threads) = rayon::join(
             || Estimate::of(&[ranks], &sampling, is_between_two),
             || Estimate::of(&teams, &Sampling { clock_error: Some(0), ..sampling }, |_| false),
         );
+        waiting.ranks.allow_more_lateness(maybe_late);
         waiting.separate_serial_and_locks(job);
         waiting
     }
@@ -152,29 +167,19 @@ impl Waiting {
             observations: vec![Observation::default(); of_rank.len()],
         };
         let mut group: Group = (0..rank.workers.len()).map(participant).collect();
-        let has_pool = rank.has_pool();
+        let (pool, mut busy) = (rank.pool(), Vec::new());
         for tick in (0..of_rank.len()).filter(|&tick| of_rank[tick].role == Role::Busy) {
-            let (master, states) = (rank.workers[0].states[tick], rank.at(tick).enumerate());
-            // The master's own sample decides, so this holds for stretches of any length.
-            if has_pool && master.activity.is_busy() {
-                // A task that the master runs outside any region leaves the others idle too.
-                let is_idle = |state: &TickState| match master.is_in_region {
-                    true => state.activity == Activity::OpenMp(Detail::Idle),
-                    false => !state.activity.is_busy() || state.is_in_region,
-                };
-                let count = states.clone().filter(|(_, state)| is_idle(state)).count() as f64;
-                self.add_serial(master.site, who(0), count);
-            }
-            let busy = states.clone().filter(|(_, state)| state.activity.is_busy());
+            pool.iter().for_each(|pool| self.count_serial(rank, pool, tick));
+            let states = rank.at(tick).enumerate();
+            busy.splice(.., states.clone().filter(|(_, state)| state.activity.is_busy()));
             for (worker, state) in states {
                 let role = match state.activity.wait_for_threads() {
                     // A thread that queues for a lock is late at the next barrier.
                     Some(Detail::Lock) => {
                         self.locks.waited_at.add(state.site, 1.0);
-                        let holder = busy.clone().nth(tick % busy.clone().count().max(1));
-                        holder.into_iter().for_each(|(holder, own)| {
-                            self.locks.charge(own.site, who(holder), 1.0)
-                        });
+                        if let Some(&(holder, own)) = busy.get(tick % busy.len().max(1)) {
+                            self.locks.charge(own.site, who(holder), 1.0);
+                        }
                         Role::Busy
                     }
                     Some(_) => Role::Waiting,
@@ -189,10 +194,19 @@ impl Waiting {
         group
     }
 
-    fn add_serial(&mut self, site: SiteId, master: WorkerId, idle_threads: f64) {
-        if idle_threads > 0.0 {
-            self.serial.waited_at.add(site, idle_threads);
-            self.serial.charge(site, master, idle_threads);
+    /// The master's own sample decides, so this holds for stretches of any length.
+    fn count_serial(&mut self, rank: &RankTimelines, pool: &Pool, tick: usize) {
+        let master = rank.workers[pool.master].states[tick];
+        // A task that the master runs outside any region leaves the others idle too.
+        let is_idle = |state: &TickState| match master.is_in_region {
+            true => state.activity == Activity::OpenMp(Detail::Idle),
+            false => !state.activity.is_busy() || state.is_in_region,
+        };
+        let members = pool.members.iter().map(|&member| rank.workers[member].states[tick]);
+        let idle = members.filter(is_idle).count() as f64;
+        if master.activity.is_busy() && idle > 0.0 {
+            self.serial.waited_at.add(master.site, idle);
+            self.serial.charge(master.site, rank.workers[pool.master].id(), idle);
         }
     }
 

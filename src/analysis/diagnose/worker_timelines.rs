@@ -2,7 +2,8 @@
 //!
 //! A worker stands for one core. Threads of a rank whose lifetimes do not overlap share a worker,
 //! so a program that keeps starting short threads is not judged as if it had a core for each.
-//! A thread that only waits for another to end lends that one its worker. Helper threads are left out.
+//! A main thread that only waits for another lends that one its worker. Helper threads are left out, and
+//! so are others that only wait for something to do.
 
 use rayon::prelude::*;
 
@@ -11,6 +12,11 @@ use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
 use crate::classify::Detail;
 use crate::model::{HostId, Id, Rank, Thread};
+
+/// A thread that waits for a signal for more than this share of the time takes no part in the work.
+const ONLY_WAITING: f64 = 0.98;
+/// A thread that waits for another to end cannot be late, so for that a smaller share will do.
+const ONLY_JOINING: f64 = 0.9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkerId {
@@ -33,6 +39,13 @@ pub struct RankTimelines<'a> {
     pub host: HostId,
     /// The main thread's worker is first.
     pub workers: Vec<WorkerTimeline<'a>>,
+}
+
+/// Threads that get their work from a runtime, in parallel regions.
+pub struct Pool {
+    /// The worker that opens the regions.
+    pub master: usize,
+    pub members: Vec<usize>,
 }
 
 pub struct Job<'a> {
@@ -61,19 +74,24 @@ impl<'a> WorkerTimeline<'a> {
         self.threads.push(thread);
     }
 
-    /// Whether this worker waits for a thread to end for nearly all the time that `other` is there.
+    /// Whether this worker waits for other threads for nearly all the time that `other` is there.
     fn only_awaits(&self, other: &Self) -> bool {
-        let during = self
-            .states
-            .iter()
-            .zip(&other.states)
-            .filter(|(_, other)| other.activity != Activity::Absent);
-        let is_free = |own: &TickState| {
-            matches!(own.activity, Activity::Threads(Detail::Join) | Activity::Absent)
-        };
-        let (free, all) = during
-            .fold((0, 0), |(free, all), (own, _)| (free + usize::from(is_free(own)), all + 1));
-        10 * free > 9 * all
+        let during = self.states.iter().zip(&other.states);
+        let during = during.filter(|(_, other)| other.activity != Activity::Absent);
+        let (mut joining, mut waiting, mut all) = (0.0, 0.0, 0.0);
+        for (own, _) in during {
+            match own.activity {
+                Activity::Threads(Detail::Join) | Activity::Absent => joining += 1.0,
+                Activity::Threads(Detail::Barrier) if !own.is_in_region => waiting += 1.0,
+                _ => {}
+            }
+            all += 1.0;
+        }
+        joining > ONLY_JOINING * all || joining + waiting > ONLY_WAITING * all
+    }
+
+    fn ever(&self, holds: impl Fn(&TickState) -> bool) -> bool {
+        self.states.iter().any(holds)
     }
 
     fn absorb(&mut self, other: Self) {
@@ -109,6 +127,8 @@ fn workers_of<'a>(
         });
         workers[index].add(thread, selected, of_nodes);
     }
+    let mut is_main = true;
+    workers.retain(|worker| std::mem::take(&mut is_main) || !worker.only_awaits(worker));
     if workers.len() > 1 && workers[0].only_awaits(&workers[1]) {
         let awaited = workers.remove(1);
         workers[0].absorb(awaited);
@@ -136,6 +156,14 @@ impl<'a> Job<'a> {
             tick_seconds: selected.profile.grid.tick_nanos as f64 / 1e9,
             has_coordinators: coordinators.is_some(),
         }
+    }
+
+    /// Whether the selection leaves out workers of the ranks that it has.
+    pub fn lacks_threads(&self) -> bool {
+        let Selected { threads, profile, .. } = self.selected;
+        let is_selected = |rank| threads.binary_search_by_key(&rank, |own| own.rank).is_ok();
+        let all = profile.threads.iter().filter(|own| !own.is_helper && is_selected(own.rank));
+        threads.iter().filter(|own| !own.is_helper).count() < all.count()
     }
 
     pub fn spans_hosts(&self) -> bool {
@@ -185,23 +213,31 @@ impl RankTimelines<'_> {
             .count()
     }
 
-    fn any_but_master(&self, holds: impl Fn(&TickState) -> bool) -> bool {
-        self.workers[1..].iter().any(|worker| worker.states.iter().any(&holds))
+    /// Threads that merely call a threaded library, or that never wait in a runtime, are no pool.
+    pub fn pool(&self) -> Option<Pool> {
+        let is_idle = |state: &TickState| state.activity.wait_for_threads() == Some(Detail::Idle);
+        let opens =
+            |own: &WorkerTimeline| own.ever(|state| state.is_in_region) && !own.ever(is_idle);
+        let is_first_master = self.workers[0].ever(|state| state.is_in_region);
+        let master = self.workers.iter().position(opens).filter(|_| !is_first_master).unwrap_or(0);
+        let waits_in_runtime =
+            |state: &TickState| is_idle(state) || matches!(state.activity, Activity::OpenMp(_));
+        let later = master + 1..self.workers.len();
+        let members: Vec<_> = later.filter(|&at| self.workers[at].ever(waits_in_runtime)).collect();
+        (!members.is_empty()).then_some(Pool { master, members })
     }
 
-    /// Whether its threads get their work from a runtime, in parallel regions.
-    pub fn has_pool(&self) -> bool {
-        self.any_but_master(|state| {
-            state.is_in_region || matches!(state.activity, Activity::OpenMp(_))
+    /// Whether its threads work in parallel regions.
+    pub fn has_regions(&self) -> bool {
+        self.workers[1..].iter().any(|worker| {
+            worker.ever(|state| state.is_in_region || matches!(state.activity, Activity::OpenMp(_)))
         })
     }
 
     /// Whether its threads wait for each other.
     pub fn has_team(&self) -> bool {
         let waits = |state: &TickState| state.activity.wait_for_threads().is_some();
-        self.has_pool()
-            || self.workers.len() > 1
-                && self.workers.iter().any(|worker| worker.states.iter().any(waits))
+        self.workers.len() > 1 && self.workers.iter().any(|worker| worker.ever(waits))
     }
 }
 

@@ -23,14 +23,22 @@ fn loop_around(code: &Code, instruction: Instruction) -> Option<LoopId> {
 
 /// Whether the loop `id`, in which `instruction` lies, has a call that polls.
 fn calls_poll(code: &Code, id: LoopId, instruction: Instruction) -> Option<bool> {
-    let (listing, _) = code.machine.routines[instruction.routine?.0.index()].listing.as_ref()?;
+    let (routine, sleep) = instruction.routine?;
+    let (listing, _) = code.machine.routines[routine.index()].listing.as_ref()?;
+    let depth_row = |offset| listing.depths.partition_point(|row| row.0 <= offset).checked_sub(1);
+    // Without lines, the call is in the loop if no code between the two is in fewer loops.
+    let is_beside = |offset| {
+        let (call, sleep) = (depth_row(offset)?, depth_row(sleep)?);
+        let between = &listing.depths[call.min(sleep)..=call.max(sleep)];
+        Some(between.iter().all(|row| row.1 >= listing.depths[sleep].1))
+    };
     let is_inside = |offset: u32| {
         let before = &listing.lines[..listing.lines.partition_point(|row| row.0 <= offset)];
         match (code.machine.loops[id.index()].extent, before.last()) {
             (Extent::Lines(first, last), Some(&(_, (_, line)))) => {
                 (first.number..=last).contains(&line)
             }
-            (extent, _) => extent != Extent::NotDecoded,
+            (extent, _) => extent != Extent::NotDecoded && is_beside(offset) == Some(true),
         }
     };
     let polls = |name| classify::name_is(name, Origin::Mpi, Property::MpiPoll);

@@ -21,9 +21,15 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// The requested sample has come, or may have been lost.
+    /// The requested sample may have been lost.
     pub fn end_request(&mut self) {
         self.requested = None;
+    }
+
+    /// The requested sample has come, after `kernel_nanos` in the kernel. That time had no fault of the
+    /// program's, so it says nothing of those that begin now.
+    pub fn note_sample(&mut self, kernel_nanos: u64) {
+        (self.requested, self.counted.kernel_nanos) = (None, kernel_nanos);
     }
 
     /// Judges the time since the last call. If the answer is yes, the caller has to ask for a sample of
@@ -66,5 +72,13 @@ mod tests {
         assert!(after_5_ms(20, 20 * 512, true), "huge");
         assert!(!after_5_ms(3000, 3000, false), "inside a system call");
         assert!(!after_5_ms(0, 3000, true), "another thread's");
+    }
+
+    #[test]
+    fn system_calls_before_the_first_fault_do_not_count_against_the_faults() {
+        let (mut faults, calls) = (Faults::default(), 30_000_000);
+        faults.note_sample(calls);
+        let now = FaultCounts { faults: 400, pages: 400, kernel_nanos: calls + 1_000_000 };
+        assert!(faults.is_faulting(now, 0));
     }
 }

@@ -52,9 +52,10 @@ pub fn share_with_busy_neighbour(
 
 /// A participant that is late because it has waited itself runs all lines alike. This takes that out of
 /// the causes, and leaves the lines that began it.
-pub fn keep_first_causes(holdup: &mut Holdup, groups: &[Group], sampling: &Sampling) {
-    let (busy, total) = (super::group::by_site(groups, Role::Busy, sampling.sites), holdup.total());
-    let usual = |site| total * busy.0.get(&site).unwrap_or(&0.0) / busy.total();
+/// `busy` has each site's share of all work.
+pub fn keep_first_causes(holdup: &mut Holdup, busy: &Sums<SiteId>) {
+    let total = holdup.total();
+    let usual = |site| total * busy.0.get(&site).unwrap_or(&0.0);
     let mut first = holdup.causes();
     first.retain(|&(site, ticks)| {
         ticks > (FIRST_CAUSE[0] * total).max(FIRST_CAUSE[1] * usual(site))

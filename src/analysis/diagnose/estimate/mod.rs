@@ -8,8 +8,8 @@
 //! - `pairs` compares samples of the same instant. That holds for waits of any length, on each host.
 //!
 //! The amount comes from the better of the last two, less any time in which MPI is seen to copy data.
-//! The causes come from the totals, as far as those
-//! explain it. The rest comes from `episodes` for long waits, and from the pairs for brief ones.
+//! The causes come from the totals, as far as those explain it. The rest comes from `episodes` for long
+//! waits, and from the pairs for brief ones.
 
 mod chains;
 mod episodes;
@@ -22,6 +22,7 @@ mod tally;
 mod ticks;
 mod totals;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use group::Counts;
@@ -58,6 +59,12 @@ impl Estimate {
         self.late.rest_of(self.late.value + self.shared.total())
     }
 
+    /// So many `ticks` of the shared waiting may have been for a participant that was not seen.
+    pub fn allow_more_lateness(&mut self, ticks: f64) {
+        let all = self.late.value + self.shared.total();
+        self.late.high = self.late.high.max(all.min(self.late.value + ticks));
+    }
+
     /// `is_between_two` tells the sites at which a participant waits for one other, and not for all.
     pub fn of(
         groups: &[Group],
@@ -84,9 +91,11 @@ impl Estimate {
         let late = views.above_floor(views.below_ceiling(late));
 
         let mut holdups = views.holdups(late.value, chosen);
+        let busy =
+            LazyCell::new(|| group::by_site(groups, Role::Busy, sampling.sites).resized(1.0));
         // Along a chain of neighbours, a participant is often late because it has waited itself.
         for holdup in holdups.iter_mut().filter(|holdup| hidden > 0.0 && holdup.is_rotating()) {
-            chains::keep_first_causes(holdup, groups, sampling);
+            chains::keep_first_causes(holdup, &busy);
             if 2.0 * hidden > late.value {
                 holdup.during_wait = holdup.total();
             }

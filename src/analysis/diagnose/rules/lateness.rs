@@ -135,6 +135,7 @@ fn remedy(evidence: &Evidence, among: Among) -> Remedy {
     let has_times = job.workers().any(|own| own.states.iter().any(|state| state.delay.is_some()));
     match among {
         Among::Ranks if evidence.is_partial => Remedy::AllRanks,
+        _ if job.lacks_threads() => Remedy::AllRanks,
         _ if !has_times => Remedy::NewRecording,
         Among::Ranks if job.clocks_apart().is_none_or(|apart| apart > profile.grid.tick_nanos) => {
             Remedy::OneHost

@@ -12,7 +12,9 @@ use crate::analysis::query::loops::{LoopFacts, loop_facts};
 use crate::analysis::query::metrics::Metric;
 use crate::analysis::query::selected::Selected;
 use crate::classify::{self, Property};
-use crate::model::{Extent, FunctionId, Id, LoopId, Marks, ModuleId, Optimisation, Routine, Width};
+use crate::model::{
+    Extent, FunctionId, Id, LoopId, Marks, ModuleId, NodeId, Optimisation, Routine, Width,
+};
 
 /// A loop needs this share of the CPU time to be part of a finding.
 const HOT_SHARE: f64 = 0.02;
@@ -23,11 +25,18 @@ const DOUBLE_BITS: u32 = 64;
 /// Where the CPU time was spent.
 #[derive(Default)]
 struct Spent<'a> {
-    unoptimised: BTreeMap<FunctionId, u64>,
+    unoptimised: BTreeMap<FunctionId, Paths>,
     /// The compiler has recorded -O0 for all of those.
     is_stated: bool,
     /// The own time of each optimised loop, and a function that holds it.
-    loops: BTreeMap<LoopId, (u64, &'a Routine)>,
+    loops: BTreeMap<LoopId, (Paths, &'a Routine)>,
+}
+
+/// Call paths, each with its CPU nanoseconds.
+type Paths = Vec<(NodeId, u64)>;
+
+fn nanos_on(paths: &Paths) -> u64 {
+    paths.iter().map(|path| path.1).sum()
 }
 
 fn spent<'a>(selected: &Selected<'a>) -> Spent<'a> {
@@ -48,11 +57,17 @@ fn spent<'a>(selected: &Selected<'a>) -> Spent<'a> {
             _ if interpreters[routine.build as usize] => {}
             Optimisation::On => {
                 let innermost = machine.loops_around(instruction.nest).take(1);
-                innermost
-                    .for_each(|copy| spent.loops.entry(copy.of).or_insert((0, routine)).0 += nanos);
+                for copy in innermost {
+                    spent
+                        .loops
+                        .entry(copy.of)
+                        .or_insert((Vec::new(), routine))
+                        .0
+                        .push((node, nanos));
+                }
             }
             off => {
-                *spent.unoptimised.entry(routine.function).or_default() += nanos;
+                spent.unoptimised.entry(routine.function).or_default().push((node, nanos));
                 spent.is_stated &= off == Optimisation::Off;
             }
         }
@@ -82,16 +97,16 @@ fn flags_of(compiler: &str) -> Flags {
 /// with the least share of its time that a better build would leave. How near it gets to that is unknown.
 fn finding<T>(
     evidence: &Evidence,
-    mut found: Vec<(u64, f64, T)>,
+    mut found: Vec<(&Paths, f64, T)>,
     cpu_nanos: u64,
     problem: impl FnOnce(Vec<T>) -> Problem,
 ) -> Option<Finding> {
-    found.sort_by_key(|one| Reverse(one.0));
-    let nanos: u64 = found.iter().map(|one| one.0).sum();
+    found.sort_by_cached_key(|one| Reverse(nanos_on(one.0)));
+    let nanos: u64 = found.iter().map(|one| nanos_on(one.0)).sum();
     let share = nanos as f64 / cpu_nanos.max(1) as f64;
-    let most =
-        found.iter().map(|one| one.0 as f64 * (1.0 - one.1)).sum::<f64>() / 1e9 / evidence.workers;
     (share >= NOTABLE_SHARE).then(|| {
+        let saved = found.iter().flat_map(|one| one.0.iter().map(|path| (path.0, 1.0 - one.1)));
+        let most = evidence.most_saved(Metric::Cpu, saved);
         let problem = problem(found.into_iter().map(|one| one.2).collect());
         let may_wait = problem.loops().iter().any(|one| one.may_wait_for_memory);
         Finding {
@@ -127,9 +142,8 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     };
     let (cpu_nanos, Spent { unoptimised, is_stated, loops }) =
         (selected.series[series].total, spent(selected));
-    let found = unoptimised
-        .into_iter()
-        .map(|(id, nanos)| (nanos, LEAST_OPTIMISED, Site::of_work(id, None)));
+    let found =
+        unoptimised.iter().map(|(&id, paths)| (paths, LEAST_OPTIMISED, Site::of_work(id, None)));
     let unoptimised = finding(evidence, found.collect(), cpu_nanos, |functions| {
         Problem::Unoptimised { functions, is_stated }
     });
@@ -137,19 +151,19 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     let (facts, widest_bits) =
         (loop_facts(selected, series), selected.widest_vectors().unwrap_or(0));
     let those = |is_wanted: &dyn Fn(Width) -> bool| {
-        let wanted = loops.iter().filter(|(id, (nanos, _))| {
+        let wanted = loops.iter().filter(|(id, (paths, _))| {
             let facts = &facts[id.index()];
             // A loop without arrays is a recurrence, which cannot be vectorised. An outer loop is
             // not where the work is.
             facts.marks.contains(Marks::FLOATING | Marks::ARRAYS)
                 && facts.is_innermost
                 && is_wanted(facts.width())
-                && *nanos as f64 >= HOT_SHARE * cpu_nanos as f64
+                && nanos_on(paths) as f64 >= HOT_SHARE * cpu_nanos as f64
         });
-        let found = wanted.map(|(&id, &(nanos, routine))| {
+        let found = wanted.map(|(&id, (paths, routine))| {
             let hot = hot_loop(selected, id, &facts[id.index()], routine);
             let used = f64::from(hot.vector_bits.unwrap_or(DOUBLE_BITS));
-            (nanos, used / f64::from(widest_bits.max(2 * DOUBLE_BITS)), hot)
+            (paths, used / f64::from(widest_bits.max(2 * DOUBLE_BITS)), hot)
         });
         found.collect::<Vec<_>>()
     };

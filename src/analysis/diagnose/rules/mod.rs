@@ -9,15 +9,15 @@ pub use lateness::undecided;
 pub use placement::unused_cores;
 
 use super::evidence::Evidence;
-use super::findings::{Finding, Problem};
+use super::findings::Finding;
 
 /// Waiting for CPUs that other programs took comes first, since it casts doubt on all else. The other
-/// waiting follows by its gain, with what is sure before what is undecided, and then
-/// the machine code.
+/// waiting follows by its gain, and then the machine code. A gain that is measured comes before one that
+/// is only bounded.
 pub fn apply(evidence: &Evidence) -> Vec<Finding> {
     let by_gain = |mut findings: Vec<Finding>| {
         findings.sort_by(|a, b| b.gain.value.total_cmp(&a.gain.value));
-        findings.sort_by_key(|finding| matches!(finding.problem, Problem::Undecided { .. }));
+        findings.sort_by_key(|finding| finding.problem.has_only_a_bound());
         findings
     };
     let waiting = [

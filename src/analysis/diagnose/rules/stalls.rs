@@ -31,7 +31,7 @@ pub fn contended_locks(evidence: &Evidence) -> Vec<Finding> {
 }
 
 /// Waiting for files, GPUs and anything else outside the job. A site that is the cause of one of the
-/// `others` gets no second finding.
+/// `others` gets no second finding, unless it takes far longer than the waiting that it causes.
 pub fn outside_waits(evidence: &Evidence, others: &[Finding]) -> Vec<Finding> {
     let waiting = &evidence.waiting;
     let kinds = [
@@ -43,7 +43,10 @@ pub fn outside_waits(evidence: &Evidence, others: &[Finding]) -> Vec<Finding> {
         kinds.into_iter().filter(|(_, sums, least)| sums.total() >= least * evidence.capacity());
     let findings = notable.filter_map(|(problem, sums, _)| {
         let places = evidence.places(&sums.ranked());
-        let is_told = |other: &Finding| other.problem.main_cause() == Some(places[0].0);
+        let is_told = |other: &Finding| {
+            other.problem.main_cause() == Some(places[0].0)
+                && 2.0 * other.cost.seconds >= evidence.cost(sums.total()).seconds
+        };
         let is_new = !others.iter().any(is_told);
         is_new.then(|| {
             evidence.finding(

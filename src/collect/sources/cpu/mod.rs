@@ -311,7 +311,7 @@ impl CpuSource {
                 thread.activity.note_cpu_sample(time, nanos, &mut self.aggregator)
             }
             Cause::Fault => {
-                thread.faults.end_request();
+                thread.faults.note_sample(thread.activity.kernel_nanos(time));
                 thread.activity.note_fault();
                 Vec::new()
             }
