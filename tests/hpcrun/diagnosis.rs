@@ -250,8 +250,9 @@ fn a_stored_balanced_job_has_no_finding() {
 #[test]
 fn stored_brief_exchanges_are_no_work_and_are_communication_where_they_are_seen_to_copy() {
     let sandbox = Sandbox::new();
-    // These are of format 1, whose samples lack the times that would rule out a moving imbalance.
-    for (name, kind) in [("late-messages", "undecided"), ("late-copies", "communication")] {
+    // Format 1 lacks the times that would rule out a moving imbalance. In the second run, no stack
+    // shows that MPI copies.
+    for (name, kind) in [("late-messages", "communication"), ("late-copies", "undecided")] {
         let (ran, profile) = sandbox.replay(name);
         let work = mean_work(&assert_finds(&profile, kind, None));
         let worked = (of_both_ranks(&ran, "worked") + of_both_ranks(&ran, "filled")) / 2.0;

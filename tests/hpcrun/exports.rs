@@ -145,9 +145,10 @@ fn otf2_has_a_sample_at_each_tick() {
         |pattern: &str| Regex::new(pattern).unwrap().find_iter(text).count() as f64 * period;
     // Each of the two ranks can gain or lose a tick at either end of a stretch.
     let all = seconds("(?m)^CALLING_CONTEXT_SAMPLE");
-    assert!((all - total(&profile, "--metric wall")).abs() <= 4.0 * period, "{all}");
+    let unsampled = profile.seconds("--by category", "unsampled", "self");
+    assert!((all + unsampled - total(&profile, "--metric wall")).abs() <= 4.0 * period, "{all}");
     let in_extra = seconds(r#"(?m)^CALLING_CONTEXT_SAMPLE.*Calling Context: "extra@"#);
-    let truth = profile.seconds("--metric wall --by function", "extra", "self");
+    let truth = profile.seconds("--by function", "extra", "self");
     assert!((in_extra - truth).abs() <= 0.05 * truth, "{in_extra}, not {truth}");
 }
 

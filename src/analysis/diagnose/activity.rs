@@ -15,6 +15,7 @@ pub struct Site {
     pub activity: Activity,
     /// The same line can run both inside a parallel region and outside.
     pub is_in_region: bool,
+    pub is_in_openmp: bool,
     pub is_sending: bool,
 }
 
@@ -26,6 +27,7 @@ impl Site {
             callee: None,
             activity: Activity::Work,
             is_in_region: false,
+            is_in_openmp: false,
             is_sending: false,
         }
     }
@@ -131,6 +133,7 @@ pub fn states_of_nodes(selected: &Selected) -> (Vec<TickState>, Vec<Site>) {
             callee: attribution.and_then(|at| at.callee).filter(|_| activity != Activity::Work),
             activity,
             is_in_region: class.is_in_region,
+            is_in_openmp: class.is_in_openmp,
             is_sending: class.is_sending,
         };
         TickState {

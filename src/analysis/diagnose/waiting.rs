@@ -103,7 +103,7 @@ impl Waiting {
             let busy = observations.iter().filter(|own| own.role == Role::Busy);
             waiting.outside_mpi.push(busy.count() as f64);
             waiting.count_activities(rank);
-            teams.extend(rank.has_team().then(|| waiting.team(rank, &observations)));
+            teams.extend(rank.has_team().then(|| waiting.team(job, rank, &observations)));
             let (who, weight) =
                 (WorkerId { rank: rank.rank, thread: 0 }, rank.workers.len() as f64);
             ranks.push(Participant { who, host: rank.host, weight, observations });
@@ -158,7 +158,7 @@ impl Waiting {
     }
 
     /// Counts the serial stretches and the locks of one rank, and returns its threads as a group.
-    fn team(&mut self, rank: &RankTimelines, of_rank: &[Observation]) -> Group {
+    fn team(&mut self, job: &Job, rank: &RankTimelines, of_rank: &[Observation]) -> Group {
         let who = |worker: usize| rank.workers[worker].id();
         let participant = |worker| Participant {
             who: who(worker),
@@ -167,7 +167,7 @@ impl Waiting {
             observations: vec![Observation::default(); of_rank.len()],
         };
         let mut group: Group = (0..rank.workers.len()).map(participant).collect();
-        let (pool, mut busy) = (rank.pool(), Vec::new());
+        let (pool, mut busy) = (rank.pool(&job.sites), Vec::new());
         for tick in (0..of_rank.len()).filter(|&tick| of_rank[tick].role == Role::Busy) {
             pool.iter().for_each(|pool| self.count_serial(rank, pool, tick));
             let states = rank.at(tick).enumerate();

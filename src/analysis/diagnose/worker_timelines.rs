@@ -213,17 +213,20 @@ impl RankTimelines<'_> {
             .count()
     }
 
-    /// Threads that merely call a threaded library, or that never wait in a runtime, are no pool.
-    pub fn pool(&self) -> Option<Pool> {
+    /// Threads that merely call a threaded library are no pool.
+    pub fn pool(&self, sites: &[Site]) -> Option<Pool> {
         let is_idle = |state: &TickState| state.activity.wait_for_threads() == Some(Detail::Idle);
         let opens =
             |own: &WorkerTimeline| own.ever(|state| state.is_in_region) && !own.ever(is_idle);
         let is_first_master = self.workers[0].ever(|state| state.is_in_region);
         let master = self.workers.iter().position(opens).filter(|_| !is_first_master).unwrap_or(0);
-        let waits_in_runtime =
-            |state: &TickState| is_idle(state) || matches!(state.activity, Activity::OpenMp(_));
+        let is_in_runtime = |state: &TickState| match state.activity {
+            Activity::Absent => false,
+            Activity::OpenMp(_) => true,
+            _ => is_idle(state) || sites[state.site.index()].is_in_openmp,
+        };
         let later = master + 1..self.workers.len();
-        let members: Vec<_> = later.filter(|&at| self.workers[at].ever(waits_in_runtime)).collect();
+        let members: Vec<_> = later.filter(|&at| self.workers[at].ever(is_in_runtime)).collect();
         (!members.is_empty()).then_some(Pool { master, members })
     }
 
@@ -237,7 +240,8 @@ impl RankTimelines<'_> {
     /// Whether its threads wait for each other.
     pub fn has_team(&self) -> bool {
         let waits = |state: &TickState| state.activity.wait_for_threads().is_some();
-        self.workers.len() > 1 && self.workers.iter().any(|worker| worker.ever(waits))
+        self.has_regions()
+            || self.workers.len() > 1 && self.workers.iter().any(|own| own.ever(waits))
     }
 }
 

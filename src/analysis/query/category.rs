@@ -40,6 +40,8 @@ pub struct Class {
     pub state: State,
     /// The path is inside an OpenMP parallel region, or a library that shares its work among threads.
     pub is_in_region: bool,
+    /// That region is one of OpenMP.
+    pub is_in_openmp: bool,
     /// The path is inside `MPI_Init`, where waiting cannot be blamed on a line of another rank.
     pub is_starting: bool,
     /// The path is inside a call of MPI that sends.
@@ -109,7 +111,7 @@ fn meaning(function: &Function, module: &str) -> Meaning {
         is_copy: is(Property::Copy),
         is_collective_io: is(Property::MpiCollectiveIo),
         is_progress: is(Property::MpiProgress) || exchanges && !is(Property::MpiCollectiveIo),
-        is_region: is(Property::Fork) || function.region().is_some() || is_pool,
+        is_region: is(Property::Fork) || function.region().is_some(),
         is_pool,
         if_asleep: (is(Property::Mutex).then_some(Detail::Lock))
             .or(is(Property::Futex).then_some(Detail::Barrier)),
@@ -136,7 +138,8 @@ impl Class {
     fn calling(mut self, callee: Meaning, is_inlined: bool) -> Self {
         let is_thread_start = !self.has_user && self.entered == Some(Origin::Libc);
         let is_entry = self.entered.is_none() || is_thread_start;
-        self.is_in_region |= callee.is_region;
+        self.is_in_region |= callee.is_region || callee.is_pool;
+        self.is_in_openmp |= callee.is_region;
         if callee.origin.is_runtime() && is_entry {
             self.entered = Some(callee.origin);
         }

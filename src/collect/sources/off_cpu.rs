@@ -122,7 +122,7 @@ impl OffCpuSampler {
             return;
         };
         if thread.activity.state() == State::Blocked {
-            return match locate(pid, tid, thread.activity.lacks_sleep_proxy(self.last_round)) {
+            return match locate(pid, tid, self.insists_on(thread)) {
                 Ok(Some(sleeper)) => self.sample_sleeper(sleeper, context),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                     self.locate_requests.entry(thread.slot).or_default().push((pid, tid));
@@ -151,6 +151,11 @@ impl OffCpuSampler {
                 activity.note_proxy(sample);
             }
         });
+    }
+
+    /// A thread whose naps keep escaping the rounds would get the stack of some earlier sleep for all.
+    fn insists_on(&self, thread: &Thread) -> bool {
+        thread.activity.lacks_sleep_proxy(self.last_round.saturating_sub(2 * self.interval))
     }
 
     /// Whether page faults explain the thread's recent time in the kernel. If so, asks for the next.
@@ -187,7 +192,7 @@ impl OffCpuSampler {
                 return;
             };
             let thread = context.tasks.threads.get(&tid);
-            let insists = thread.is_some_and(|own| own.activity.lacks_sleep_proxy(self.last_round));
+            let insists = thread.is_some_and(|own| self.insists_on(own));
             let is_confirmed = locate(pid, tid, insists).is_ok_and(|again| again == Some(sleeper));
             let sample = self.make_sample(Some(ending), is_confirmed, context);
             if let Some(thread) = context.tasks.threads.get_mut(&tid) {

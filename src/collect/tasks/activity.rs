@@ -168,9 +168,9 @@ impl Activity {
             }
     }
 
-    /// Whether a sleep that is not sampled now would have no stack.
-    pub fn lacks_sleep_proxy(&self, now: u64) -> bool {
-        self.sleep.proxy(now).is_none()
+    /// Whether a sleep that is not sampled now would have no stack, or one from before `recently`.
+    pub fn lacks_sleep_proxy(&self, recently: u64) -> bool {
+        self.sleep.proxy.is_none_or(|proxy| proxy.time < recently)
     }
 
     /// Whether much of the thread's time goes to system calls that are too brief to sample one by
@@ -202,8 +202,11 @@ impl Activity {
         self.unsampled_nanos + if is_running { now.saturating_sub(self.accounted_until) } else { 0 }
     }
 
-    /// A page fault has been sampled. More are taken to follow, until the next round has counted them.
-    pub fn note_fault(&mut self) {
+    /// A page fault has been sampled at `time`, which settles the kernel's time before it. More are taken
+    /// to follow, until the next round has counted them.
+    pub fn note_fault(&mut self, time: u64, aggregator: &mut Aggregator) {
+        self.account_until(time, aggregator);
+        self.attribute_kernel_time(time, aggregator);
         self.is_faulting = true;
         self.kernel_ticks = self.kernel_ticks.max(TICKS_PER_PROXY);
     }
@@ -460,7 +463,7 @@ mod tests {
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 3000, 2);
         activity.note_off_cpu_sample(sampled(call.unwrap(), 5000, 100));
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 6000, 2);
-        activity.note_fault();
+        activity.note_fault(6100, &mut aggregator);
         sample(&mut activity, &mut aggregator, Cause::Fault, 6100, 8);
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 10_000, 2);
         let mut batch = Batch::default();

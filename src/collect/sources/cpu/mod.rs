@@ -312,7 +312,7 @@ impl CpuSource {
             }
             Cause::Fault => {
                 thread.faults.note_sample(thread.activity.kernel_nanos(time));
-                thread.activity.note_fault();
+                thread.activity.note_fault(time, &mut self.aggregator);
                 Vec::new()
             }
             Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
