@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use collect::aggregator::{Aggregator, PendingSample, Tick};
 use figures::{bytes_in, cost_of, report, seconds_of, summary_of};
 use hpcrun_sampler::{Cause, EASING};
-use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
+use hpcrun_unwinder::{Ending, Trust};
 use model::{Delay, Id, NodeId, Rank};
 use nix::sys::resource::{UsageWho, getrusage};
 use store::{Batch, Directory, Journal, RankKey, RawFrame, ThreadRecord};
@@ -37,15 +37,10 @@ const FLUSHES: u64 = 86_400 * 1_000_000_000 / FLUSH;
 const EASED_FLUSH: u64 = 300 * 1_000_000_000 / FLUSH;
 
 /// Innermost first.
-fn frames(real: &Journal, node: NodeId) -> Vec<Frame> {
+fn frames(real: &Journal, node: NodeId) -> Vec<RawFrame> {
     let nodes = std::iter::successors(Some(node), |node| real.nodes[node.index()].1.parent);
-    let frame = |node: NodeId| match real.nodes[node.index()].1.label {
-        RawFrame::Code { image, address } => {
-            Some(Frame { image: ImageId(image), address: ImageAddress(address) })
-        }
-        _ => None,
-    };
-    nodes.filter_map(frame).collect()
+    let frames = nodes.map(|node| real.nodes[node.index()].1.label);
+    frames.filter(|frame| matches!(frame, RawFrame::Code { .. })).collect()
 }
 
 /// A checkpoint has its own thread. Between real flushes it has time to end, which a replay must give it.

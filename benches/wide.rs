@@ -11,6 +11,7 @@ mod collect {
     pub mod host;
     pub mod images;
     pub mod maps;
+    pub mod naming;
     pub mod pcontrol;
     pub mod ranks;
     pub mod sources;

@@ -2,14 +2,17 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::Cursor;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hpcrun_sampler::{Body, Catalogue, CounterPlan, Machine};
 use hpcrun_unwinder::{
-    AddressSpace, DebugSearch, ElfFile, ElfSymbols, ImageAddress, LiveMemory, OuterFrames, Process,
-    SymbolSource, ThreadState, Unwinder,
+    AddressSpace, DebugSearch, ElfFile, ElfSymbols, Ending, Frame, History, ImageAddress, ImageId,
+    Interpreter, JitDescriptor, LiveMemory, OuterFrames, Process, Python, PythonReader, StackFrame,
+    SymbolFile, SymbolSource, ThreadState, Trust, Unwinder,
 };
 use indicatif::ProgressBar;
 
@@ -22,13 +25,15 @@ use crate::{launch, merge, view};
 pub type Target = fn(&[u8]);
 
 /// Each by the name that `scripts/fuzz` knows it by.
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("rings", rings),
     ("journal", journal),
     ("profile", profile),
     ("launcher", launcher),
     ("events", events),
     ("image", image),
+    ("python", python),
+    ("generated", generated),
 ];
 
 fn rings(bytes: &[u8]) {
@@ -120,7 +125,8 @@ struct Repeated<'a>(&'a [u8]);
 
 impl LiveMemory for Repeated<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let bytes = self.0.iter().cycle().skip(address as usize % self.0.len().max(1));
+        let bytes =
+            self.0[address as usize % self.0.len().max(1)..].iter().chain(self.0.iter().cycle());
         buffer.iter_mut().zip(bytes).map(|(place, byte)| *place = *byte).count()
     }
 }
@@ -159,6 +165,70 @@ fn image(bytes: &[u8]) {
     }
 }
 
+/// The memory of a Python. Its first byte chooses the version.
+fn python(bytes: &[u8]) {
+    let Some(interpreter) =
+        Interpreter::without_code(9 + bytes.first().map_or(0, |own| own % 8), bytes)
+    else {
+        return;
+    };
+    let (python, mut reader) =
+        (Arc::new(Python::new(interpreter.into(), ImageId(0), 0)), PythonReader::default());
+    let code = Frame { image: ImageId(0), address: ImageAddress(0) };
+    let native = [0, 1 << 10, 1 << 20].map(|sp| StackFrame { code, sp });
+    for _ in 0..2 {
+        let stack = reader.read(&python, &Repeated(bytes), 1, 0..u64::MAX);
+        stack.inspect(|stack| _ = stack.join(&native, Ending::Whole(Trust::Exact)));
+    }
+}
+
+/// A perf map, a jitdump, and an object for GDB.
+fn generated(bytes: &[u8]) {
+    const HEAD: u64 = 64;
+    let (mut history, deadline) = (History::default(), Instant::now() + Duration::from_secs(10));
+    for file in [SymbolFile::perf_map, SymbolFile::jitdump] {
+        file(Cursor::new(bytes.to_vec())).poll(&mut history, 0..=u64::MAX, deadline);
+    }
+    let list = [1, 24, 24, 0, 0, HEAD, bytes.len() as u64, 0].map(u64::to_le_bytes).concat();
+    let memory = [&list, bytes].concat();
+    for descriptor in [0, HEAD] {
+        JitDescriptor::at(descriptor).poll(&Repeated(&memory), &mut history, 0..=1, deadline);
+    }
+    let found = (0..1 << 14).step_by(61).filter_map(|address| history.find(address, u64::MAX));
+    found.for_each(|(symbol, offset)| _ = symbol.frames(offset, Some(&Repeated(&memory))));
+}
+
+/// A Python 3.11 with one frame. The objects overlap where their fields do not.
+fn python_seed() -> Vec<u8> {
+    let [interpreter, state, cframe, frame, code, text, table] = [8, 16, 40, 48, 64, 96, 112];
+    let mut words = [0u64; 160];
+    for (place, value) in [
+        (0, 2),
+        (5, 8 * interpreter),
+        (interpreter + 2, 8 * state),
+        (state + 7, 8 * cframe),
+        (cframe + 1, 8 * frame),
+        (cframe + 2, 8 * 120),
+        (frame + 4, 8 * code),
+        (frame + 7, 8 * code + 184),
+        (frame + 8, 1 << 32),
+        (code + 1, 8 * text),
+        (code + 9, 1),
+        (code + 14, 8 * text),
+        (code + 16, 8 * text),
+        (code + 17, 8 * table),
+        (text + 2, 4),
+        (text + 3, 8 * (text + 6)),
+        (text + 4, 0b110_0100),
+        (text + 6, u32::from_le_bytes(*b"code").into()),
+        (table + 2, 3),
+        (table + 4, 0xd8),
+    ] {
+        words[place as usize] = value;
+    }
+    words.map(u64::to_le_bytes).concat()
+}
+
 /// Good inputs for a target to start from. `frozen` is the folder of the stored profiles.
 pub fn seeds(target: &str, frozen: &Path) -> Vec<Vec<u8>> {
     let files = |part: &str| {
@@ -179,6 +249,14 @@ pub fn seeds(target: &str, frozen: &Path) -> Vec<Vec<u8>> {
     match target {
         "journal" | "profile" => stored().collect(),
         "image" => files("run/images").map(|file| file.1).collect(),
+        "python" => vec![python_seed()],
+        "generated" => {
+            let dump = [0x1_4a69_5444, 40, 0, 0, 0, 64 << 32, 5, 0, 0, 0x100, 0x80, 0, 0x66];
+            let files = files("run/images").map(|file| file.1);
+            files
+                .chain([dump.map(u64::to_le_bytes).concat(), "100 80 julia_f_1\n".into()])
+                .collect()
+        }
         "launcher" => lines(&[
             "-n 2 --mca a b -x A=1 ./app in : -host h -np=1 -wdir d app -- x",
             "-configfile FILE\0-n~2~-env~A~b~app~x #~no -n~1~app",

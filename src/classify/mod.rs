@@ -59,6 +59,20 @@ pub fn library_is(file_name: &str, property: Property) -> bool {
     has(Subject::Library, stem(file_name), property)
 }
 
+pub fn file_is(file_name: &str, property: Property) -> bool {
+    has(Subject::FileName, file_name, property)
+}
+
+/// Whose code the Python file at `path` is.
+pub fn script_origin(path: &str) -> Origin {
+    origin(Subject::Script, path).unwrap_or(Origin::Program)
+}
+
+/// What a line of Python does, to judge by its text.
+pub fn statement_is(text: &str, property: Property) -> bool {
+    has(Subject::Statement, text, property)
+}
+
 /// Whose code a function is, in a module of the origin `module`. Runtimes can be linked in.
 pub fn function_origin(name: &str, kind: &FrameKind, module: Origin) -> Origin {
     let is_stub = *kind == FrameKind::Native(Naming::Stub);

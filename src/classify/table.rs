@@ -2,15 +2,21 @@
 //! MPI or runtime, add a row here.
 
 use Fact::{Does, Is, OwnedBy};
-use Subject::{Executable, Export, FunctionOf, Library};
+use Subject::{Executable, Export, FileName, FunctionOf, Library, Script, Statement};
 
-use crate::model::Origin::{self, Gpu, Libc, Mpi, OpenMp, Program};
+use crate::model::Origin::{self, Gpu, Interpreter, Libc, Mpi, OpenMp, Program};
 
 /// What a row's pattern is matched against.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
     /// A library's file name up to its first dot, such as `libc`, `libc-2` or `libgomp-a34b3233`.
     Library,
+    /// A library's whole file name.
+    FileName,
+    /// The path of a Python file.
+    Script,
+    /// A line of Python.
+    Statement,
     /// The name of a function of this origin. Rows for `Program` that say what a function does also
     /// hold in libraries.
     FunctionOf(Origin),
@@ -41,6 +47,8 @@ pub enum Detail {
     Idle,
     Join,
     Spinning,
+    /// Waiting for Python's global interpreter lock.
+    Gil,
     Other,
 }
 
@@ -69,6 +77,18 @@ pub enum Property {
     ThreadPool,
     /// A program or library that runs other code, and that its users do not build.
     Interpreter,
+    /// A library between Python and the code that does the work, such as an extension module.
+    Binding,
+    /// The extension module of mpi4py.
+    Mpi4py,
+    /// A call of mpi4py that pickles what it sends.
+    Pickles,
+    /// The function in which Python imports a module.
+    Import,
+    /// A function of the interpreter that runs bytecode itself.
+    Bytecode,
+    /// A wait for a condition variable. The interpreter's only one is that of the GIL.
+    Condition,
     /// A function of an MPI that is linked into the program, as opposed to the program's callbacks.
     LinkedInMpi,
     /// A function of the OpenMP runtime that opens a parallel region.
@@ -99,8 +119,21 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (Library, "^lib(hdf5|netcdf|pnetcdf|adios|cgns|lustreapi|gpfs|daos)", &[Does(Detail::FileAccess)]),
     (Library, "^libtbb(12)?(_debug)?(-[0-9a-f]+)?$", &[Does(Detail::Idle), Is(Property::ThreadPool)]),
     (Library, "^lib(scipy_)?openblas", &[Is(Property::ThreadPool)]),
-    (Library, "^(lib)?(python[0-9]*|pypy.*|perl[0-9]*|ruby.*|R|lua.*|tcl(sh)?[0-9]*|julia(-internal|-codegen)?|node|jvm|octinterp|php[0-9]*)$", &[Is(Property::Interpreter)]),
+    (Library, "^(lib)?python[0-9]*$", &[OwnedBy(Interpreter)]),
+    (Library, "^(lib)?(pypy.*|perl[0-9]*|ruby.*|R|lua.*|tcl(sh)?[0-9]*|julia(-internal|-codegen)?|node|jvm|octinterp|php[0-9]*)$", &[Is(Property::Interpreter)]),
     (Library, "^ld-", &[Is(Property::Loader)]),
+
+    // Python. A program that has it linked in keeps its own functions.
+    (FileName, r"^MPI\..*(cpython-|abi3)", &[Is(Property::Mpi4py)]),
+    (FileName, r"\.(cpython-[^.]*|abi3)\.so$|^libffi[-.]", &[Is(Property::Binding)]),
+    (Script, "^<frozen.(importlib|zipimport|runpy)|/lib(64)?/python[0-9.t]*/(runpy|importlib/_bootstrap.*)\\.py$", &[OwnedBy(Interpreter)]),
+    (Script, "^<frozen|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
+    (Statement, r"\.(i?[sb]?send|i?recv|sendrecv|bcast|(all)?(gather|reduce)|scatter|alltoall|(ex)?scan|neighbor_all(gather|toall)|(wait|test)(all|any|some)?)\s*\(", &[Is(Property::Pickles)]),
+    (Statement, r"\.([Ii]m?probe|[Tt]est(all|any|some)?|Get_status)\s*\(", &[Is(Property::MpiPoll)]),
+    (FunctionOf(Program), "^_?Py[A-Za-z]*_|^pymain_", &[OwnedBy(Interpreter)]),
+    (FunctionOf(Interpreter), "^_find_and_load$", &[Is(Property::Import)]),
+    (FunctionOf(Interpreter), "^_TAIL_CALL_", &[Is(Property::Bytecode)]),
+    (FunctionOf(Libc), "^_*pthread_cond_(timed|clock)?wait", &[Is(Property::Condition)]),
 
     // Runtimes under other names, by what they export.
     (Export, r"^(P?MPI_Init | GOMP_barrier | __kmpc_barrier | omp_get_thread_num | (cu|hip|ze)Init | (cuda|hip)(Malloc|DeviceSynchronize) | cuCtxSynchronize | hsa_init)$", &[Is(Property::RuntimeEntry)]),
@@ -176,6 +209,7 @@ impl Detail {
             Self::Idle => "idle",
             Self::Join => "join",
             Self::Spinning => "spinning",
+            Self::Gil => "gil",
             Self::Other => "other",
         }
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hpcrun_sampler::{FileIdentity, Mapping};
-use hpcrun_unwinder::{ElfError, ElfFile, ImageId, Unwinder};
+use hpcrun_unwinder::{ElfError, ElfFile, ImageId, StackFrame, Unwinder};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::{TICK_NANOS, modified_nanos, unix_nanos};
@@ -233,11 +233,19 @@ impl Images {
         id
     }
 
-    pub fn mark_sampled(&mut self, id: ImageId) {
-        if let Some(is_sampled @ false) = self.is_sampled.get_mut(id.0 as usize) {
-            *is_sampled = true;
-            self.newly_sampled.extend(self.unsampled.remove(&id));
+    pub fn mark_sampled(&mut self, frames: &[StackFrame]) {
+        // Neighbouring frames are mostly in the same image.
+        for frames in frames.chunk_by(|inner, outer| inner.code.image == outer.code.image) {
+            let id = frames[0].code.image;
+            if let Some(is_sampled @ false) = self.is_sampled.get_mut(id.0 as usize) {
+                *is_sampled = true;
+                self.newly_sampled.extend(self.unsampled.remove(&id));
+            }
         }
+    }
+
+    pub fn is_sampled(&self, id: ImageId) -> bool {
+        self.is_sampled.get(id.0 as usize) == Some(&true)
     }
 
     pub fn take_newly_sampled(&mut self) -> Vec<Image> {
@@ -310,7 +318,7 @@ fn is_same_inode(one: u64, other: u64) -> bool {
     one as u32 == other as u32
 }
 
-fn as_seen_by(pid: i32, path: &Path) -> PathBuf {
+pub fn as_seen_by(pid: i32, path: &Path) -> PathBuf {
     Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").unwrap_or(path))
 }
 

@@ -20,6 +20,7 @@ mod easing;
 mod host;
 mod images;
 mod maps;
+mod naming;
 mod output;
 mod pcontrol;
 mod ranks;

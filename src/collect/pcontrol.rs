@@ -63,6 +63,7 @@ impl Symbols {
     fn read(elf: &ElfFile) -> Self {
         let mut symbols = Self { is_program: elf.is_program(), ..Self::default() };
         for (name, address) in elf.symbols_like(&ANY_BINDING) {
+            let address = address.map(|extent| ImageAddress(extent.start));
             symbols.entries.extend(address.filter(|_| ENTRIES.contains(&name.as_str())));
             symbols.calls_it |= address.is_none() || symbols.is_program;
         }

@@ -208,7 +208,7 @@ impl Recorder {
         let (cpu_source, drain_start) = (&mut self.cpu_source, clock.now());
         cpu_source.start_drain(std::mem::replace(&mut self.drained_until, drain_start));
         cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        cpu_source.retry_backlog(0);
+        cpu_source.retry_backlog(0, clock);
         cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.sampler.drain(|record| cpu_source.handle(record, clock));
         cpu_source.advance_window(clock.to_unix(drain_start));
@@ -221,6 +221,7 @@ impl Recorder {
         }
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
+            || drain_start < self.cpu_source.namer.hurry_until
             || self.cpu_source.backlog.can_progress();
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
@@ -239,7 +240,7 @@ impl Recorder {
         self.cpu_source.release_all(u64::MAX, self.drained_until, clock);
         while self.cpu_source.backlog.can_progress() && !self.cpu_source.unwinder.is_late() {
             std::thread::sleep(STARTING_PAUSE);
-            self.cpu_source.retry_backlog(0);
+            self.cpu_source.retry_backlog(0, clock);
         }
     }
 
@@ -250,6 +251,7 @@ impl Recorder {
         let deadline = || Instant::now() + CHANGING_TIME;
         let is_moving =
             coverage.check(&mut coverage::Context { sampler, source, clock }, deadline());
+        let is_searching = source.find_pythons();
         source.outer.publish(&mut source.tasks);
         let is_directing = source.outer.direct(sampler, deadline());
         self.new_thread_wake_ups += u32::from(!source.tasks.new_threads.is_empty());
@@ -273,7 +275,7 @@ impl Recorder {
                     .into(),
             );
         }
-        is_moving || is_directing || is_reading || source.has_switched_mode
+        is_moving || is_searching || is_directing || is_reading || source.has_switched_mode
     }
 
     /// The threads whose wrappers have to say where they sleep.
@@ -321,7 +323,7 @@ impl Recorder {
             clock,
         );
         let oldest = clock.unix_now().saturating_sub(LONGEST_POSTPONEMENT);
-        self.cpu_source.retry_backlog(if last { u64::MAX } else { oldest });
+        self.cpu_source.retry_backlog(if last { u64::MAX } else { oldest }, clock);
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
@@ -341,6 +343,7 @@ impl Recorder {
         flush.lost_records = cpu_source.losses.records;
         flush.images = cpu_source.images.take_newly_sampled();
         batch.warnings.extend(cpu_source.images.take_damage(&cpu_source.unwinder));
+        self.warnings.extend(cpu_source.namer.fill(batch, &cpu_source.images));
         batch.settings.append(&mut cpu_source.tasks.settings.new);
         self.warnings.append(&mut cpu_source.privileged.warnings);
         if let Some(launcher) = &cpu_source.inner_launcher {
@@ -372,6 +375,6 @@ impl Recorder {
 }
 
 fn off_cpu_context<'a>(cpu_source: &'a mut CpuSource, clock: &'a Clock) -> Context<'a> {
-    let CpuSource { tasks, unwinder, images, aggregator, .. } = cpu_source;
-    Context { tasks, unwinder, images, aggregator, clock }
+    let CpuSource { tasks, unwinder, images, aggregator, namer, .. } = cpu_source;
+    Context { tasks, unwinder, images, aggregator, namer, clock }
 }

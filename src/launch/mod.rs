@@ -19,6 +19,7 @@ mod error;
 mod finished;
 mod front_end;
 mod identity;
+mod julia;
 mod launchers;
 mod live_view;
 mod options;

@@ -193,7 +193,9 @@ pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError
 impl WrappedRank<'_> {
     fn run(&self) -> Result<Ended, LaunchError> {
         let signals = Signals::hold()?;
-        let held = HeldChild::fork(self.path, self.command, self.environment, &signals)
+        let mut environment = self.environment.to_vec();
+        environment.extend(super::julia::variable(self.path, self.command));
+        let held = HeldChild::fork(self.path, self.command, &environment, &signals)
             .context("cannot start a process")?;
         let registration = Registration {
             key: self.identity.key.clone(),

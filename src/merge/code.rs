@@ -44,6 +44,8 @@ pub struct CodeBuilder {
     expansions: Vec<Expansion>,
     /// The expansion at each address, by the number of its image.
     expanded: FxHashMap<(u32, u64), u32>,
+    /// The same for the frames that came with their names.
+    named: FxHashMap<LocationId, u32>,
     /// The path that a call leads to, by the caller's path and expansion and the callee's expansion.
     /// Hosts have nearly the same paths, so most are found here in one step.
     calls: FxHashMap<(Option<(NodeId, u32)>, u32), NodeId>,
@@ -70,6 +72,7 @@ impl Default for CodeBuilder {
             images: FxHashMap::default(),
             expansions: Vec::new(),
             expanded: FxHashMap::default(),
+            named: FxHashMap::default(),
             calls: FxHashMap::default(),
         }
     }
@@ -91,7 +94,7 @@ impl CodeBuilder {
         // Kernel addresses differ between hosts, so their expansions are not kept for the next journal.
         let mut others = FxHashMap::default();
         for &(id, Node { parent, label }) in nodes {
-            let Self { tables, expansions, expanded, .. } = self;
+            let Self { tables, expansions, expanded, named, .. } = self;
             let mut keep = |expansion| {
                 expansions.push(expansion);
                 expansions.len() as u32 - 1
@@ -103,6 +106,13 @@ impl CodeBuilder {
                     let expand =
                         || keep(tables.expand_code(names, &journal.images[&image], address));
                     *expanded.entry((number, address)).or_insert_with(expand)
+                }
+                RawFrame::Named { function, line } => {
+                    let Some(function) = journal.functions.get(&function) else { continue };
+                    *others.entry(label).or_insert_with(|| {
+                        let location = tables.locate_named(function, line);
+                        *named.entry(location).or_insert_with(|| keep(Expansion::of(location)))
+                    })
                 }
                 RawFrame::Kernel(address) => *others
                     .entry(label)

@@ -184,8 +184,8 @@ impl ImageNames {
     fn add(&mut self, wanted: &Wanted, search: &Search) {
         let earlier = search.earlier.iter().find(|own| own.content == self.named.content);
         let Self { named, source: Some(source), is_gone, .. } = self else { return };
-        // Nobody tunes the loops of MPI or libc.
-        let has_loops = !origin_of(wanted.records[0], named.runtime).is_runtime();
+        // Nobody tunes the loops of MPI, libc or Python.
+        let has_loops = origin_of(wanted.records[0], named.runtime).is_users();
         let mut addresses: Vec<_> = wanted.addresses.keys().copied().collect();
         addresses.retain(|address| !named.places.contains_key(address));
         addresses.sort_unstable();
@@ -264,6 +264,7 @@ fn quality(named: &NamedPlace) -> (bool, bool, usize) {
 fn origin_of(image: &ImageRecord, runtime: Option<Origin>) -> Origin {
     let name = image.path().file_name().unwrap_or_default().to_string_lossy();
     match classify::library_origin(&name) {
+        Origin::Interpreter => Origin::Interpreter,
         _ if image.is_program => Origin::Program,
         Origin::Library => runtime.unwrap_or(Origin::Library),
         origin => origin,

@@ -12,11 +12,11 @@ use super::naming::Names;
 use super::sources::{Build, normalised};
 use crate::classify::{self, Property};
 use crate::model::{
-    Code, Extent, FileId, FrameKind, Function, FunctionId, Instruction, Interner, Location,
-    LocationId, Loop, LoopCopy, MachineCode, Marker, Marks, Module, ModuleId, Naming, Origin,
-    SourceFile, SourceLine, Width,
+    Code, Extent, FileId, FrameKind, Function, FunctionId, GENERATED_CODE, Instruction, Interner,
+    Location, LocationId, Loop, LoopCopy, MachineCode, Marker, Marks, Module, ModuleId, Naming,
+    Origin, SourceFile, SourceLine, Width,
 };
-use crate::store::{ImageRecord, Journal, NamedPlace, SourceMap};
+use crate::store::{ImageRecord, Journal, NamedFunction, NamedKind, NamedPlace, SourceMap};
 
 /// What one raw frame becomes.
 #[derive(Default)]
@@ -28,6 +28,12 @@ pub struct Expansion {
     /// The name says little: it is an address, or one of libc's variants of a routine.
     is_obscure: bool,
     imported_callee: Option<String>,
+}
+
+impl Expansion {
+    pub fn of(location: LocationId) -> Self {
+        Self { locations: vec![location], ..Self::default() }
+    }
 }
 
 #[derive(Default)]
@@ -65,7 +71,7 @@ impl Tables {
     }
 
     pub fn expand_marker(&mut self, marker: Marker) -> Expansion {
-        Expansion { locations: vec![self.marker(marker)], ..Expansion::default() }
+        Expansion::of(self.marker(marker))
     }
 
     pub fn expand_kernel(&mut self, journal: &Journal, address: u64) -> Expansion {
@@ -74,7 +80,27 @@ impl Tables {
         let module = self.modules.id(Module { path: Marker::Kernel.name().into() });
         let location =
             self.in_module(frame.function.text, FrameKind::Kernel, module, Origin::Kernel);
-        Expansion { locations: vec![location], ..Expansion::default() }
+        Expansion::of(location)
+    }
+
+    /// An interpreted function's module is its source file.
+    pub fn locate_named(&mut self, named: &NamedFunction, line: u32) -> LocationId {
+        let (kind, path, origin) = match named.kind {
+            NamedKind::Interpreted => {
+                (FrameKind::Interpreted, named.file.as_str(), classify::script_origin(&named.file))
+            }
+            _ => (FrameKind::Generated, GENERATED_CODE, Origin::Program),
+        };
+        let module = Some(self.modules.id(Module { path: path.into() }));
+        let (name, variant) = (named.name.clone(), named.first_line);
+        let function = self.functions.id(Function { name, variant, kind, module, origin });
+        let file = (line > 0).then(|| self.file(&named.file, Path::new(&named.file), named.seen));
+        self.locations.id(Location {
+            function,
+            line: file.map(|file| SourceLine { file, number: line }),
+            is_inlined: named.kind == NamedKind::Inlined,
+            instruction: None,
+        })
     }
 
     pub fn expand_code(&mut self, names: &Names, image: &ImageRecord, address: u64) -> Expansion {
@@ -143,7 +169,7 @@ impl Tables {
         address: u64,
     ) {
         let real = self.locations.get(locations[0]).function;
-        if self.functions.get(real).origin.is_runtime() {
+        if !self.functions.get(real).origin.is_users() {
             return;
         }
         let loops: Vec<_> = match found.and_then(|found| found.0.loops.as_ref()) {
@@ -182,18 +208,19 @@ impl Tables {
     }
 
     fn line(&mut self, file: &str, number: u32, image: &ImageRecord) -> SourceLine {
-        SourceLine { file: self.file(file, image), number }
+        SourceLine { file: self.file(file, image.path(), image.modified), number }
     }
 
-    fn file(&mut self, recorded: &str, image: &ImageRecord) -> FileId {
+    /// The file went into `program`, at the time that was `built`.
+    fn file(&mut self, recorded: &str, program: &Path, built: u64) -> FileId {
         if let Some(&known) = self.file_ids.get(recorded) {
             return known;
         }
-        let (path, program) = (normalised(Path::new(recorded)), image.path().to_owned());
+        let (path, program) = (normalised(Path::new(recorded)), program.to_owned());
         let mut maps = self.source_maps.iter();
         let moved =
             maps.find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
-        let build = Build { program, modified: moved.is_none().then_some(image.modified) };
+        let build = Build { program, modified: moved.is_none().then_some(built) };
         let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
         self.builds.resize(self.files.values().len(), build);
         self.file_ids.insert(recorded.into(), id);

@@ -141,6 +141,11 @@ impl Code {
         format!("{}:{}", self.file(line.file).name(), line.number)
     }
 
+    /// The text of a line, if its file was there at the merge.
+    pub fn text_of(&self, line: SourceLine) -> Option<&str> {
+        self.file(line.file).text.as_ref()?.lines().nth(line.number.checked_sub(1)? as usize)
+    }
+
     pub fn marker(&self, marker: Marker) -> Option<LocationId> {
         let is_marker = |location: &Location| self.function(location.function).is(marker);
         self.locations.iter().position(is_marker).map(LocationId::from_index)

@@ -37,12 +37,19 @@ pub enum Origin {
     Marker,
     /// The runtime or driver of a GPU.
     Gpu,
+    /// The insides of Python.
+    Interpreter,
 }
 
 impl Origin {
     /// Views fold the internal functions of a runtime into the entry point that was called.
     pub fn is_runtime(self) -> bool {
         matches!(self, Self::Mpi | Self::OpenMp | Self::Libc | Self::Gpu)
+    }
+
+    /// Whether users may build or change the code, so that its lines and loops matter to them.
+    pub fn is_users(self) -> bool {
+        matches!(self, Self::Program | Self::Library)
     }
 }
 
@@ -69,6 +76,7 @@ pub enum Marker {
     TooManyPaths,
     NoTime,
     PooledRecursion,
+    UnreadPython,
     /// A later release has recorded a kind of frame that this one does not know.
     Unknown,
 }
@@ -100,6 +108,7 @@ impl Marker {
             Self::TooManyPaths => "[too many call paths]",
             Self::NoTime => "[no time to unwind]",
             Self::PooledRecursion => "[pooled recursion]",
+            Self::UnreadPython => "[Python frames not read]",
             Self::Unknown => "[unknown kind of frame]",
             Self::Blocked => "[blocked]",
             Self::Runnable => "[runnable]",

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use super::records::{
-    Batch, CounterRecord, GaugeRecord, HostRecord, ImageRecord, Owner, ProcessRecord, RankKey,
-    RankRecord, RawFrame, Reading, ThreadRecord,
+    Batch, CounterRecord, GaugeRecord, HostRecord, ImageRecord, NamedFunction, Owner,
+    ProcessRecord, RankKey, RankRecord, RawFrame, Reading, ThreadRecord,
 };
 use super::sums::Sums;
 use crate::model::{Costs, Cpu, Measurement, Node, NodeId, Points, Thinning};
@@ -42,6 +42,7 @@ pub struct Journal {
     pub threads: BTreeMap<u32, ThreadRecord>,
     pub images: BTreeMap<u32, ImageRecord>,
     pub kernel_names: BTreeMap<u64, String>,
+    pub functions: BTreeMap<u32, NamedFunction>,
     /// Ascending by id. The paths of a damaged chunk are absent.
     pub nodes: Vec<(NodeId, Node<RawFrame>)>,
     pub counters: Vec<CounterRecord>,
@@ -94,13 +95,14 @@ impl Journal {
         }
     }
 
-    /// Takes out of `batch` what its ids refer to: images, call paths, counters and measurements.
+    /// Takes out of `batch` what its ids refer to: images, functions, call paths, counters and measurements.
     pub fn add_definitions(&mut self, batch: &mut Batch) {
         if !std::mem::replace(&mut self.has_batches, true) {
             self.host = batch.host.clone();
         }
         self.images.extend(batch.images.drain(..).map(|image| (image.id, image)));
         self.kernel_names.extend(take(&mut batch.kernel_names));
+        self.functions.extend(take(&mut batch.functions));
         self.nodes.extend((batch.first_node..u32::MAX).map(NodeId).zip(take(&mut batch.nodes)));
         self.measurements.extend(take(&mut batch.measurements));
         if !batch.counters.is_empty() {
@@ -133,6 +135,7 @@ impl Journal {
             threads: self.threads.values().cloned().collect(),
             images: self.images.values().cloned().collect(),
             kernel_names: self.kernel_names.clone().into_iter().collect(),
+            functions: self.functions.clone().into_iter().collect(),
             counters: self.counters.clone(),
             measurements: self.measurements.clone().into_iter().collect(),
             gauges: self.gauges().collect(),

@@ -25,6 +25,8 @@ pub struct Batch {
     pub threads: Vec<ThreadRecord>,
     pub images: Vec<ImageRecord>,
     pub kernel_names: Vec<(u64, String)>,
+    /// The functions that are new, each with the id that this journal gives it.
+    pub functions: Vec<(u32, NamedFunction)>,
     /// The id of the first of `nodes`.
     pub first_node: u32,
     /// The call paths that are new.
@@ -227,10 +229,39 @@ impl ImageRecord {
     }
 }
 
-/// One frame of a call path as it was sampled, before it has a name.
+/// A function that is in no file of machine code. Only the running process knows its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NamedFunction {
+    pub kind: NamedKind,
+    pub name: String,
+    /// Its source. This is empty if unknown, and in angle brackets if it is no file.
+    pub file: String,
+    /// Where it begins, or 0 if that is unknown.
+    pub first_line: u32,
+    /// When it was first sampled.
+    pub seen: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NamedKind {
+    Interpreted,
+    Generated,
+    /// It was inlined into generated code.
+    Inlined,
+}
+
+/// One frame of a call path as it was sampled. Code in a file has no name yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RawFrame {
-    Code { image: u32, address: u64 },
+    Code {
+        image: u32,
+        address: u64,
+    },
+    /// A [`NamedFunction`] by its id. The line is 0 if it is unknown.
+    Named {
+        function: u32,
+        line: u32,
+    },
     Kernel(u64),
     Marker(Marker),
 }

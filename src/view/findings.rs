@@ -55,6 +55,10 @@ pub fn evidence(problem: &Problem) -> Vec<Site> {
         Shared { waits: at, .. }
         | Undecided { waits: at, .. }
         | Serial(at)
+        | Gil(at)
+        | Imports(at)
+        | Pickling(at)
+        | PurePython(at)
         | Io(at)
         | Gpu(at)
         | Blocked(at) => Vec::from_iter(first(at)),
@@ -171,6 +175,22 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
             places(waits),
             if causes.is_empty() { "" } else { " while the others run " },
             places(causes)
+        ),
+        Problem::Gil(at) => format!(
+            "The GIL: threads queue for Python's lock for {amount}, while one at a time runs {}. Use processes or ranks, or a library that releases the GIL.",
+            places(at)
+        ),
+        Problem::Imports(at) => format!(
+            "Slow imports: Python takes {amount} to import modules, in {}. Import less, or have the packages on a local disk or in a container image.",
+            places(at)
+        ),
+        Problem::Pickling(at) => format!(
+            "Pickling: mpi4py takes {amount} to turn objects into bytes and back, in {}. Pass NumPy arrays to the methods that start with a capital, such as Send or Allreduce.",
+            places(at)
+        ),
+        Problem::PurePython(at) => format!(
+            "Pure Python: {cpu_amount} is in code that the interpreter runs step by step, in {}. Work on whole NumPy arrays, or compile it, as with Numba.",
+            places(at)
         ),
         Problem::Io(at) => format!("I/O takes {amount}, in {}.", places(at)),
         Problem::Gpu(at) => {

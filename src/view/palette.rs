@@ -9,7 +9,7 @@ use crate::analysis::Category;
 use crate::model::Origin;
 
 /// Each origin's name and colour, in the order of the variants of `Origin`.
-pub const ORIGINS: [(Origin, &str, [u8; 3]); 8] = [
+pub const ORIGINS: [(Origin, &str, [u8; 3]); 9] = [
     (Origin::Program, "program", [242, 166, 64]),
     (Origin::Library, "libraries", [238, 222, 100]),
     (Origin::Mpi, "MPI", [106, 180, 234]),
@@ -18,6 +18,7 @@ pub const ORIGINS: [(Origin, &str, [u8; 3]); 8] = [
     (Origin::Kernel, "kernel", [216, 146, 188]),
     (Origin::Marker, "not code", [228, 228, 232]),
     (Origin::Gpu, "GPU runtime", [176, 160, 240]),
+    (Origin::Interpreter, "interpreter", [170, 206, 214]),
 ];
 
 pub fn of_origin(origin: Origin) -> [u8; 3] {

@@ -198,12 +198,9 @@ impl ElfFile {
         dynamic.chunks_exact(16).any(|entry| entry[..8] == tag.to_le_bytes())
     }
 
-    /// The symbols whose names match, each with its address unless it is imported. A library is
+    /// The symbols whose names match, each with its addresses unless it is imported. A library is
     /// searched only if one of its dynamic symbols may match.
-    pub fn symbols_like(
-        &self,
-        pattern: &regex::bytes::Regex,
-    ) -> Vec<(String, Option<ImageAddress>)> {
+    pub fn symbols_like(&self, pattern: &regex::bytes::Regex) -> Vec<(String, Option<Range<u64>>)> {
         let has_part = |table| self.section_data(table).is_ok_and(|names| pattern.is_match(&names));
         if !(has_part(".dynstr") || self.is_program() && has_part(".strtab")) {
             return Vec::new();
@@ -212,12 +209,39 @@ impl ElfFile {
             let symbols = parsed.dynamic_symbols().chain(parsed.symbols());
             let named = symbols.filter_map(|symbol| {
                 let name = symbol.name_bytes().ok().filter(|name| pattern.is_match(name))?;
-                let address = symbol.is_definition().then(|| ImageAddress(symbol.address()));
+                let end = symbol.address().saturating_add(symbol.size());
+                let address = symbol.is_definition().then(|| symbol.address()..end);
                 Some((String::from_utf8_lossy(name).into(), address))
             });
             named.collect()
         });
         found.unwrap_or_default()
+    }
+
+    /// Where the image defines the symbol `name`, even if only for itself.
+    pub(crate) fn address_of(&self, name: &str) -> Option<ImageAddress> {
+        let found = self.with_parsed(|parsed| {
+            let pattern = regex::bytes::Regex::new(&regex::escape(name)).ok()?;
+            let has_name = |table| self.section_data(table).is_ok_and(|all| pattern.is_match(&all));
+            let symbols = (has_name(".dynstr").then(|| parsed.dynamic_symbols()).into_iter())
+                .chain(has_name(".strtab").then(|| parsed.symbols()));
+            let mut objects =
+                symbols.flatten().filter(|own| own.kind() == object::SymbolKind::Data);
+            objects
+                .find(|own| own.is_definition() && own.name() == Ok(name))
+                .map(|own| own.address())
+        });
+        found.ok()?.map(ImageAddress)
+    }
+
+    /// The bytes that a variable at `address` starts out with, unless they are all zero.
+    pub(crate) fn read_data<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let is_stored = |own: &&Section| own.addresses.start > 0 && own.stored.compressed_size > 0;
+        let section =
+            self.sections.iter().filter(is_stored).find(|own| own.addresses.contains(&address))?;
+        let offset = section.stored.offset.checked_add(address - section.addresses.start)?;
+        let mut bytes = [0; N];
+        self.file().ok()?.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     }
 
     /// The names of the functions that the image defines for others.

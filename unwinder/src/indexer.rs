@@ -11,7 +11,7 @@ use std::time::Duration;
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Runs jobs one after another. The default one has no thread, and runs each at once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Indexer(Option<Sender<Job>>);
 
 /// The result of a job, once that has run.

@@ -29,6 +29,13 @@ pub struct Evidence<'a> {
     pub uncrowded: f64,
 }
 
+/// Picks the largest site, and the next if that is at least half as large.
+pub fn main_places<K: Copy>(ranked: &[(K, f64)], site: impl Fn(K) -> Site) -> Places {
+    let total: f64 = ranked.iter().map(|place| place.1).sum();
+    let main = ranked.iter().take(2).filter(|place| 2.0 * place.1 >= ranked[0].1);
+    main.map(|&(key, amount)| (site(key), 100.0 * amount / total)).collect()
+}
+
 impl<'a> Evidence<'a> {
     pub fn gather(job: &'a Job<'a>, elapsed: f64, is_partial: bool) -> Self {
         let (workers, placement) = (job.workers().count() as f64, Placement::of(job, elapsed));
@@ -93,11 +100,8 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Picks the largest site, and the next if that is at least half as large.
     pub fn places(&self, ranked: &[(SiteId, f64)]) -> Places {
-        let total: f64 = ranked.iter().map(|place| place.1).sum();
-        let main = ranked.iter().take(2).filter(|place| 2.0 * place.1 >= ranked[0].1);
-        main.map(|&(site, ticks)| (self.job.site(site), 100.0 * ticks / total)).collect()
+        main_places(ranked, |id| self.job.site(id))
     }
 
     /// Whether the sites for which `holds` is true have over half of the `ranked` ticks.

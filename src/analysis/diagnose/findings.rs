@@ -61,6 +61,11 @@ pub enum Problem {
         causes: Places,
         waits: Places,
     },
+    /// Threads queue for Python's global interpreter lock.
+    Gil(Places),
+    Imports(Places),
+    Pickling(Places),
+    PurePython(Places),
     Io(Places),
     Gpu(Places),
     Blocked(Places),
@@ -194,6 +199,10 @@ impl Problem {
             Self::Gpu(_) => "gpu",
             Self::Serial(_) => "serial",
             Self::Lock { .. } => "lock",
+            Self::Gil(_) => "gil",
+            Self::Imports(_) => "imports",
+            Self::Pickling(_) => "pickling",
+            Self::PurePython(_) => "pure_python",
             Self::Blocked(_) => "blocked",
             Self::SlowStart => "start_up",
             Self::Unoptimised { .. } => "unoptimised",
@@ -216,6 +225,7 @@ impl Problem {
             self,
             Self::Undecided { .. }
                 | Self::IdleCores { .. }
+                | Self::PurePython(_)
                 | Self::Unoptimised { .. }
                 | Self::ScalarLoops(_)
                 | Self::NarrowVectors { .. }

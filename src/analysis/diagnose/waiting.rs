@@ -175,7 +175,7 @@ impl Waiting {
             for (worker, state) in states {
                 let role = match state.activity.wait_for_threads() {
                     // A thread that queues for a lock is late at the next barrier.
-                    Some(Detail::Lock) => {
+                    Some(Detail::Lock | Detail::Gil) => {
                         self.locks.waited_at.add(state.site, 1.0);
                         if let Some(&(holder, own)) = busy.get(tick % busy.len().max(1)) {
                             self.locks.charge(own.site, who(holder), 1.0);
@@ -227,7 +227,12 @@ impl Waiting {
         let serial_shares: BTreeMap<_, _> = serial.waited_at.0.iter().map(share).collect();
         for holdup in &mut threads.holdups {
             holdup.split_off(|site| serial_shares.get(&site).copied().unwrap_or(0.0));
-            let is_queue = |site| job.site(site).activity.wait_for_threads() == Some(Detail::Lock);
+            let is_queue = |site| {
+                matches!(
+                    job.site(site).activity.wait_for_threads(),
+                    Some(Detail::Lock | Detail::Gil)
+                )
+            };
             *behind_locks += holdup.split_off(|site| if is_queue(site) { 1.0 } else { 0.0 });
         }
         threads.holdups.retain(|holdup| holdup.total() > 0.0);

@@ -8,7 +8,7 @@
 
 use super::polling::polling_sleeps;
 use crate::classify::{self, Detail, Property};
-use crate::model::{Function, Id, Marker, NodeId, Origin, Profile};
+use crate::model::{FrameKind, Function, Id, Marker, NodeId, Origin, Profile};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Category {
@@ -48,6 +48,10 @@ pub struct Class {
     pub is_sending: bool,
     /// MPI is copying data here, so it waits for nobody.
     pub is_copying: bool,
+    /// Python is importing a module.
+    pub is_importing: bool,
+    /// The innermost frame outside libc is the interpreter's.
+    is_in_interpreter: bool,
     /// The path is inside a collective call of MPI-IO, and may yet get to the file.
     may_reach_file: bool,
     /// The kind of wait that it would be if the thread slept here.
@@ -87,6 +91,9 @@ struct Meaning {
     is_mpi_init: bool,
     is_mpi_send: bool,
     is_copy: bool,
+    is_import: bool,
+    is_users_script: bool,
+    is_condition: bool,
     is_collective_io: bool,
     /// MPI waits for messages here.
     is_progress: bool,
@@ -109,6 +116,10 @@ fn meaning(function: &Function, module: &str) -> Meaning {
         is_mpi_init: is(Property::MpiInit),
         is_mpi_send: is(Property::MpiSend),
         is_copy: is(Property::Copy),
+        is_users_script: function.kind == FrameKind::Interpreted
+            && function.origin == Origin::Program,
+        is_import: is(Property::Import),
+        is_condition: is(Property::Condition),
         is_collective_io: is(Property::MpiCollectiveIo),
         is_progress: is(Property::MpiProgress) || exchanges && !is(Property::MpiCollectiveIo),
         is_region: is(Property::Fork) || function.region().is_some(),
@@ -139,6 +150,8 @@ impl Class {
         let is_thread_start = !self.has_user && self.entered == Some(Origin::Libc);
         let is_entry = self.entered.is_none() || is_thread_start;
         self.is_in_region |= callee.is_region || callee.is_pool;
+        // What a module of the user's own does at its import may be the whole job.
+        self.is_importing = callee.is_import || self.is_importing && !callee.is_users_script;
         self.is_in_openmp |= callee.is_region;
         if callee.origin.is_runtime() && is_entry {
             self.entered = Some(callee.origin);
@@ -171,10 +184,13 @@ impl Class {
             (_, Origin::Libc) if is_work => match callee.detail {
                 Some(Detail::FileAccess) if self.has_user => self.doing(Category::Io, None),
                 Some(Detail::FileAccess) => self,
+                _ if callee.is_condition && self.is_in_interpreter => {
+                    self.doing(Category::Blocked, Some(Detail::Gil))
+                }
                 Some(wait) => self.doing(Category::Blocked, Some(wait)),
                 None => Self { if_asleep: self.if_asleep.or(callee.if_asleep), ..self },
             },
-            (_, Origin::Program | Origin::Library) => {
+            (_, Origin::Program | Origin::Library | Origin::Interpreter) => {
                 self.in_user_code(callee, is_inlined, is_thread_start)
             }
             (_, Origin::Kernel) if is_work && self.if_asleep == Some(Detail::Lock) => asleep,
@@ -210,7 +226,8 @@ impl Class {
             (_, Category::Io) if callee.origin == Origin::Library => self,
             _ => self.doing(Category::Work, None),
         };
-        Self { entered: None, has_user: true, if_asleep: None, ..class }
+        let is_in_interpreter = callee.origin == Origin::Interpreter;
+        Self { entered: None, has_user: true, if_asleep: None, is_in_interpreter, ..class }
     }
 }
 

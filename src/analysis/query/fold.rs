@@ -2,7 +2,8 @@
 //!
 //! The frames inside MPI, the OpenMP runtime and libc are folded into the entry point that the
 //! program called, so `main > MPI_Bcast > progress > poll` is shown as `main > MPI_Bcast`. Code of
-//! the program that a runtime calls back stays visible. `--hide` drops frames and gives their time
+//! the program that a runtime calls back stays visible. Python's own
+//! frames are folded into the Python line that they run. `--hide` drops frames and gives their time
 //! to the callers. `--focus` keeps the paths that have a matching frame, even a folded one.
 //!
 //! Parents come before their children in the profile, so one pass does all of this: each node's
@@ -12,8 +13,8 @@ use regex::Regex;
 
 use crate::classify::{self, Property};
 use crate::model::{
-    CallTree, Function, Id, Instruction, LocationId, Marker, ModuleId, Node, NodeId, Origin,
-    Profile,
+    CallTree, FrameKind, Function, Id, Instruction, LocationId, Marker, ModuleId, Node, NodeId,
+    Origin, Profile,
 };
 
 /// Where a path of the profile is shown.
@@ -35,6 +36,7 @@ struct PathState {
     inside: Option<Origin>,
     /// The module of the last frame that is the user's.
     user_module: Option<ModuleId>,
+    is_in_python: bool,
     is_in_focus: bool,
     instruction: Option<Instruction>,
     /// The last real frame is hidden, and so is every frame that was inlined into it so far.
@@ -50,6 +52,8 @@ impl PathState {
         let is = |property| classify::function_is(function, property);
         match function.origin {
             Origin::Marker => false,
+            Origin::Interpreter => matches!(inside, Origin::Mpi | Origin::Gpu),
+            _ if function.kind == FrameKind::Interpreted => false,
             Origin::Program => inside == Origin::Mpi && is(Property::LinkedInMpi),
             // MPI and the drivers of GPUs bring many libraries of their own.
             Origin::Library => {
@@ -61,6 +65,18 @@ impl PathState {
             Origin::Mpi | Origin::OpenMp | Origin::Gpu => !is_thread_start,
         }
     }
+}
+
+/// For each path, whether it ends in a Python frame, or a longer one does.
+fn lead_to_python(profile: &Profile) -> Vec<bool> {
+    let mut leads = vec![false; profile.nodes.len()];
+    for (index, node) in profile.nodes.iter().enumerate().rev() {
+        leads[index] |= profile.code.function_at(node.label).kind == FrameKind::Interpreted;
+        if let Some(parent) = node.parent {
+            leads[parent.index()] |= leads[index];
+        }
+    }
+    leads
 }
 
 /// Returns the shown tree, and the place in it of each of the profile's paths that is in focus.
@@ -77,13 +93,20 @@ pub fn fold(
     };
     let (focused, hidden) = (matching(focus), matching(hide));
     let (mut tree, mut states) = (CallTree::default(), Vec::<PathState>::new());
-    for &Node { parent, label } in &profile.nodes {
+    for (&Node { parent, label }, leads_to_python) in
+        profile.nodes.iter().zip(lead_to_python(profile))
+    {
         let mut state = parent.map(|parent| states[parent.index()]).unwrap_or_default();
         let (location, function) = (code.location(label), code.function_at(label));
         let (id, label) = (location.function, code.plain(label));
         state.is_in_focus |= focused.as_ref().is_none_or(|focused| focused[id.index()]);
         let is_hidden = hidden.as_ref().is_some_and(|hidden| hidden[id.index()]);
-        let is_folded = state.folds(function);
+        let mut is_folded = state.folds(function);
+        // Without Python frames, the interpreter's are all there is to show.
+        if function.origin == Origin::Interpreter && !is_folded {
+            (is_folded, state.inside) = (state.is_in_python || leads_to_python, None);
+        }
+        state.is_in_python |= function.kind == FrameKind::Interpreted;
         let is_uncertain = function.is(Marker::UncertainCaller);
         state.is_hidden = is_hidden && (state.is_hidden || !location.is_inlined);
         if !state.is_hidden && !function.is_state() {
@@ -92,7 +115,7 @@ pub fn fold(
         if !is_folded && !is_uncertain {
             state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
             state.owner = if is_hidden { state.owner } else { Some(function.origin) };
-            if matches!(function.origin, Origin::Program | Origin::Library) && parent.is_some() {
+            if function.origin.is_users() && parent.is_some() {
                 state.user_module = function.module;
             }
         }

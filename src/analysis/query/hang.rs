@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::category::{Category, Class, State};
 use super::selected::{Selected, Split};
 use super::source_lines::attribute_lines;
-use crate::model::{FunctionId, Id, NodeId, Origin, SourceLine, Thread};
+use crate::model::{FunctionId, Id, NodeId, SourceLine, Thread};
 
 /// The longest stay that is reported, in seconds. A live profile remembers little more.
 pub const LONGEST_STAY: u32 = 10;
@@ -172,9 +172,7 @@ impl<'a> Locator<'a> {
         let mut stack: Vec<_> =
             upwards.map(|node| code.location(nodes[node.index()].label)).collect();
         stack.reverse();
-        let is_users = |at: &usize| {
-            matches!(code.function(stack[*at].function).origin, Origin::Program | Origin::Library)
-        };
+        let is_users = |at: &usize| code.function(stack[*at].function).origin.is_users();
         let has_own_line = |at: usize| is_users(&at).then_some(stack[at].line).flatten();
         let first = (0..stack.len())
             .find(|&at| has_own_line(at).is_some())

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Cpus, Id, Origin, Profile};
+use crate::model::{Cpus, Id, Profile};
 
 pub struct Binary<'a> {
     pub path: &'a str,
@@ -24,10 +24,7 @@ pub struct Setup<'a> {
 
 pub fn setup(profile: &Profile) -> Setup<'_> {
     let (code, machine) = (&profile.code, &profile.code.machine);
-    let own = code
-        .functions
-        .iter()
-        .filter(|function| matches!(function.origin, Origin::Program | Origin::Library));
+    let own = code.functions.iter().filter(|function| function.origin.is_users());
     let own: BTreeSet<_> = own.filter_map(|function| function.module).collect();
     let binaries = machine.builds.iter().map(|(module, build_id)| Binary {
         path: &code.modules[module.index()].path,

@@ -217,6 +217,15 @@ fn advice(selected: &Selected, summary: &Summary) -> Vec<String> {
             )
         }));
     }
+    let unread = time_under(selected, Marker::UnreadPython);
+    advice.extend((share(unread) >= ADVICE_SHARE).then(|| {
+        format!(
+            "stacks with {} of the CPU time have {}: their threads ran on before they could be read, or \
+             were just starting a call. They show the interpreter's own functions.",
+            percent(unread),
+            Marker::UnreadPython.name()
+        )
+    }));
     if summary.stacks.uncertain as f64 >= ADVICE_SHARE * samples.max(1) as f64 {
         advice.push(format!(
             "{:.1}% of the stacks have an [uncertain caller]: the frames outside it were read a \
@@ -255,8 +264,7 @@ fn lineless_modules(selected: &Selected) -> Vec<(ModuleId, u64)> {
     {
         let function = selected.code.function_at(node.label);
         // The outermost frame is `_start`, which has no lines in any build.
-        let is_users =
-            matches!(function.origin, Origin::Program | Origin::Library) && node.parent.is_some();
+        let is_users = function.origin.is_users() && node.parent.is_some();
         let module =
             function.module.filter(|_| is_users).or(node.parent.and_then(|p| nearest[p.index()]));
         nearest.push(module);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hpcrun_sampler::Cause;
-use hpcrun_unwinder::{Ending, Frame, Trust};
+use hpcrun_unwinder::{Ending, Trust};
 use rustc_hash::FxHashMap;
 
 use self::paths::Paths;
@@ -153,7 +153,7 @@ impl Aggregator {
         }
     }
 
-    pub fn add(&mut self, sample: &PendingSample, frames: &[Frame], ending: Ending) {
+    pub fn add(&mut self, sample: &PendingSample, frames: &[RawFrame], ending: Ending) {
         let user = self.paths.of_stack(frames, ending);
         let user = user.unwrap_or_else(|| self.marker_under(None, Marker::Kernel));
         let trust = if let Ending::Whole(trust) = ending { Some(trust) } else { None };

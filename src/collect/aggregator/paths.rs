@@ -4,7 +4,7 @@
 //! with others, under a marker that says so. It always keeps its last frame, so the time of each
 //! line stays exact. Pooled recursion also keeps each caller once, so their totals stay exact too.
 
-use hpcrun_unwinder::{Break, Ending, Frame};
+use hpcrun_unwinder::{Break, Ending};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{CallTree, Marker, Node, NodeId};
@@ -34,6 +34,8 @@ pub struct Paths {
     pub tree: CallTree<RawFrame>,
     /// This host's fraction of the job's ranks.
     pub share: f64,
+    /// An interpreter's frames repeat between all the calls that it runs, which is no recursion.
+    pub interpreters: FxHashSet<u32>,
     limits: Limits,
     repeats: usize,
     pooled: usize,
@@ -49,6 +51,7 @@ impl Default for Paths {
         Self {
             tree: CallTree::default(),
             share: 1.0,
+            interpreters: FxHashSet::default(),
             limits: Limits { repeats: 1 << 18, pooled: 1 << 15, frames: 1 << 22 },
             repeats: 0,
             pooled: 0,
@@ -72,11 +75,8 @@ fn marker_for(reason: Break) -> Marker {
 }
 
 /// `frames` are innermost first, and the steps outermost first.
-fn raw(frames: &[Frame], ending: Ending) -> Vec<RawFrame> {
-    let user = frames.iter().rev().map(|&frame| match frame {
-        Frame::UNCERTAIN_CALLER => RawFrame::Marker(Marker::UncertainCaller),
-        Frame { image, address } => RawFrame::Code { image: image.0, address: address.0 },
-    });
+fn raw(frames: &[RawFrame], ending: Ending) -> Vec<RawFrame> {
+    let user = frames.iter().rev().copied();
     let reason = if let Ending::Broken(reason) = ending { Some(marker_for(reason)) } else { None };
     let root = reason.into_iter().flat_map(|reason| [Marker::BrokenStack, reason]);
     root.map(RawFrame::Marker).chain(user).collect()
@@ -84,14 +84,21 @@ fn raw(frames: &[Frame], ending: Ending) -> Vec<RawFrame> {
 
 impl Paths {
     /// The path of a user stack. `None` if the stack is whole and has no frames.
-    pub fn of_stack(&mut self, frames: &[Frame], ending: Ending) -> Option<NodeId> {
+    pub fn of_stack(&mut self, frames: &[RawFrame], ending: Ending) -> Option<NodeId> {
         if let Ending::Broken(_) = ending {
             return self.extend(None, &raw(frames, ending));
         }
-        self.hashed.resize(12 * frames.len(), 0);
-        for (bytes, frame) in self.hashed.as_chunks_mut::<12>().0.iter_mut().zip(frames) {
-            bytes[..8].copy_from_slice(&frame.address.0.to_ne_bytes());
-            bytes[8..].copy_from_slice(&frame.image.0.to_ne_bytes());
+        self.hashed.resize(13 * frames.len(), 0);
+        for (bytes, &frame) in self.hashed.as_chunks_mut::<13>().0.iter_mut().zip(frames) {
+            let (kind, owner, place) = match frame {
+                RawFrame::Code { image, address } => (0, image, address),
+                RawFrame::Named { function, line } => (1, function, line.into()),
+                RawFrame::Kernel(address) => (2, 0, address),
+                RawFrame::Marker(marker) => (3, marker as u32, 0),
+            };
+            bytes[..8].copy_from_slice(&place.to_ne_bytes());
+            bytes[8..12].copy_from_slice(&owner.to_ne_bytes());
+            bytes[12] = kind;
         }
         let hash = xxhash_rust::xxh3::xxh3_128(&self.hashed);
         self.known.get(&hash).copied().or_else(|| {
@@ -123,7 +130,9 @@ impl Paths {
         }
         self.seen.clear();
         self.seen.extend(&raw[..known]);
-        let repeats = raw[known..].iter().filter(|&&frame| !self.seen.insert(frame)).count();
+        let may_recur = |frame: &&RawFrame| !matches!(frame, RawFrame::Code { image, .. } if self.interpreters.contains(image));
+        let new = raw[known..].iter().filter(may_recur);
+        let repeats = new.filter(|&&frame| !self.seen.insert(frame)).count();
         if repeats == 0 || self.repeats + repeats <= self.own_part(self.limits.repeats) {
             self.repeats += repeats;
             return self.add(end, &raw[known..], true);
@@ -200,6 +209,7 @@ mod tests {
         let names = upwards.map(|node| match paths.tree.get(node).label {
             RawFrame::Marker(marker) => marker.name().to_owned(),
             RawFrame::Kernel(address) | RawFrame::Code { address, .. } => address.to_string(),
+            RawFrame::Named { line, .. } => line.to_string(),
         });
         let names: Vec<_> = names.collect();
         names.into_iter().rev().collect::<Vec<_>>().join(" ")

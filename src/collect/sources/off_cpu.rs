@@ -10,12 +10,13 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use hpcrun_sampler::TargetId;
-use hpcrun_unwinder::{Ending, Frame, Trust, Unwinder};
+use hpcrun_unwinder::{Ending, PythonReader, PythonStack, StackFrame, Trust, Unwinder};
 use rustc_hash::FxHashMap;
 
 use crate::collect::aggregator::Aggregator;
 use crate::collect::clock::Clock;
 use crate::collect::images::Images;
+use crate::collect::naming::{Namer, Walked};
 use crate::collect::ranks::Slot;
 use crate::collect::tasks::{FaultCounts, OffCpuSample, State, Tasks, Thread, cpu_time};
 use crate::link::{BlockedThread, locate_blocked_thread};
@@ -42,6 +43,7 @@ pub struct Context<'a> {
     pub unwinder: &'a Unwinder,
     pub images: &'a mut Images,
     pub aggregator: &'a mut Aggregator,
+    pub namer: &'a mut Namer,
     pub clock: &'a Clock,
 }
 
@@ -58,7 +60,8 @@ pub struct OffCpuSampler {
     pub locate_requests: FxHashMap<Slot, Vec<(i32, i32)>>,
     /// The threads whose next page fault is to be sampled, each with its target and its CPU.
     pub fault_requests: Vec<(TargetId, i32, u32)>,
-    frames: Vec<Frame>,
+    frames: Vec<StackFrame>,
+    python: PythonReader,
 }
 
 /// Where the thread sleeps. One that naps briefly has often woken by now, and waits for the very CPU
@@ -142,10 +145,14 @@ impl OffCpuSampler {
                 &process.mpi_images,
                 &mut self.frames,
             );
-        let ending = is_found.then_some(Ending::Whole(Trust::Recovered));
-        let sample = self.make_sample(ending, false, context);
+        // The thread may be between two calls, and only one that holds still has the line of the last.
+        let [python, again] =
+            [(); 2].map(|()| self.read_python(pid, tid, context).filter(|_| is_found));
+        let (is_found, ending) = (is_found && python == again, Ending::Whole(Trust::Recovered));
+        let sample =
+            is_found.then(|| self.make_sample(pid, ending, python, false, context)).flatten();
         context.tasks.threads.entry(tid).and_modify(|Thread { activity, .. }| {
-            if is_long && is_found {
+            if is_long && sample.is_some() {
                 activity.note_off_cpu_sample(sample);
             } else if activity.needs_proxy() {
                 activity.note_proxy(sample);
@@ -193,22 +200,41 @@ impl OffCpuSampler {
             };
             let thread = context.tasks.threads.get(&tid);
             let insists = thread.is_some_and(|own| self.insists_on(own));
-            let is_confirmed = locate(pid, tid, insists).is_ok_and(|again| again == Some(sleeper));
-            let sample = self.make_sample(Some(ending), is_confirmed, context);
-            if let Some(thread) = context.tasks.threads.get_mut(&tid) {
+            let python = self.read_python(pid, tid, context);
+            // Sleeps on different Python lines have the same native stack.
+            let is_confirmed = locate(pid, tid, insists).is_ok_and(|again| again == Some(sleeper))
+                && python == self.read_python(pid, tid, context);
+            let sample = self.make_sample(pid, ending, python, is_confirmed, context);
+            if let Some(thread) = context.tasks.threads.get_mut(&tid).filter(|_| sample.is_some()) {
                 thread.activity.note_off_cpu_sample(sample);
             }
         }
     }
 
+    /// The Python frames of the thread whose stack is in `frames`.
+    fn read_python(&mut self, pid: i32, tid: i32, context: &Context) -> Option<PythonStack> {
+        let process = context.tasks.processes.get(&pid)?;
+        let stack = self.frames.first()?.sp..self.frames.last()?.sp;
+        self.python.read(process.runtimes.python.as_ref()?, process.for_walk().memory?, tid, stack)
+    }
+
     fn make_sample(
         &self,
-        ending: Option<Ending>,
+        pid: i32,
+        ending: Ending,
+        python: Option<PythonStack>,
         is_confirmed: bool,
         context: &mut Context,
     ) -> Option<OffCpuSample> {
-        let node = context.aggregator.paths.of_stack(&self.frames, ending?)?;
-        self.frames.iter().for_each(|frame| context.images.mark_sampled(frame.image));
+        let Context { tasks, unwinder, namer, clock, .. } = context;
+        let (runtimes, process) = tasks.processes.get_mut(&pid)?.for_naming();
+        let stack =
+            Walked { frames: &self.frames, ending, python: python.as_ref(), time: clock.now() };
+        // Without a sample, the thread is looked at again in the next round.
+        namer.prepare(runtimes, process, &stack, unwinder, clock).then_some(())?;
+        let frames = namer.name(Some(runtimes), process.memory, &stack, unwinder);
+        let node = context.aggregator.paths.of_stack(frames, ending)?;
+        context.images.mark_sampled(&self.frames);
         let time = context.clock.unix_now();
         Some(OffCpuSample { node, time, is_confirmed, interval: self.interval })
     }

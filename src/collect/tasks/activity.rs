@@ -361,7 +361,7 @@ impl Activity {
 #[cfg(test)]
 mod tests {
     use hpcrun_sampler::Cause;
-    use hpcrun_unwinder::{Ending, Frame, ImageAddress, ImageId, Trust};
+    use hpcrun_unwinder::{Ending, Trust};
 
     use super::*;
     use crate::collect::aggregator::PendingSample;
@@ -448,7 +448,7 @@ mod tests {
     fn kernel_time_takes_the_stack_of_a_fault_or_of_a_system_call_and_else_the_common_caller() {
         let (mut activity, mut aggregator, _) = started(State::Running);
         let frames =
-            |leaf| [leaf, 1].map(|at| Frame { image: ImageId(0), address: ImageAddress(at) });
+            |leaf| [leaf, 1].map(|address| crate::store::RawFrame::Code { image: 0, address });
         let sample = |activity: &mut Activity, aggregator: &mut Aggregator, cause, time, leaf| {
             let ticks = match cause {
                 Cause::Clock(period) => activity.note_cpu_sample(time, period, aggregator),

@@ -27,6 +27,7 @@ use super::aggregator::Aggregator;
 use super::clock::Clock;
 use super::host::allowed_cpus;
 use super::maps::Pruning;
+use super::naming::Runtimes;
 use super::pcontrol::PcontrolSearch;
 use super::ranks::Slot;
 use super::window::Mode;
@@ -57,6 +58,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub pruning: Pruning,
     pub pcontrol: PcontrolSearch,
+    pub runtimes: Runtimes,
     /// MPI's libraries. When a stack is searched for a system call, a call into one of them counts
     /// as one.
     pub mpi_images: Vec<ImageId>,
@@ -129,6 +131,11 @@ impl Process {
         hpcrun_unwinder::Process { space: &self.space, memory }
     }
 
+    pub fn for_naming(&mut self) -> (&mut Runtimes, hpcrun_unwinder::Process<'_>) {
+        let memory = self.memory.as_deref().map(|file| file as &dyn LiveMemory);
+        (&mut self.runtimes, hpcrun_unwinder::Process { space: &self.space, memory })
+    }
+
     pub fn is_alive(&self) -> bool {
         self.live_threads > 0
     }
@@ -158,6 +165,8 @@ impl Process {
         (self.has_tried_memory, self.has_read_settings) = (false, false);
         self.pcontrol = PcontrolSearch::default();
         self.pruning = Pruning::default();
+        self.runtimes.exec();
+        self.is_unpublished = true;
     }
 }
 
@@ -182,6 +191,10 @@ impl Tasks {
                 space: forked.map(|parent| parent.space.clone()).unwrap_or_default(),
                 pruning: Pruning::default(),
                 pcontrol: forked.map(|parent| parent.pcontrol.clone()).unwrap_or_default(),
+                runtimes: match forked {
+                    Some(parent) => parent.runtimes.forked(pid, time),
+                    None => Runtimes::new(pid, if is_attached { 0 } else { time }),
+                },
                 mpi_images: forked.map(|parent| parent.mpi_images.clone()).unwrap_or_default(),
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,

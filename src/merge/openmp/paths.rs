@@ -66,10 +66,6 @@ pub enum Place {
     Unknown,
 }
 
-fn is_user(origin: Origin) -> bool {
-    matches!(origin, Origin::Program | Origin::Library)
-}
-
 /// A tail call into a stripped runtime leaves no name.
 fn may_fork(entry: &Function) -> bool {
     entry.kind == FrameKind::Native(Naming::Address) || classify::function_is(entry, Property::Fork)
@@ -119,13 +115,13 @@ impl<'a> Paths<'a> {
         facts.is_broken |= described.is(Marker::BrokenStack);
         facts.is_state = described.is_state();
         match described.origin {
-            Origin::OpenMp if facts.last.is_some_and(is_user) && may_fork(described) => {
+            Origin::OpenMp if facts.last.is_some_and(Origin::is_users) && may_fork(described) => {
                 (facts.fork, facts.is_forking) = (facts.plain, true);
             }
             Origin::OpenMp if !facts.has_user && !facts.is_broken => {
                 facts.worker_root = facts.worker_root.or(Some(id));
             }
-            origin if is_user(origin) => {
+            origin if origin.is_users() => {
                 if let Some(fork) = facts.fork.filter(|_| std::mem::take(&mut facts.is_forking)) {
                     let site = self.site(fork);
                     self.learnt.opened.insert((site, function));

@@ -30,6 +30,7 @@ messages! {
         17 measurements: repeated message(NumberedMeasurement),
         18 labelled: repeated message(Samples),
         19 gauges: repeated message(Gauge),
+        20 functions: repeated message(NumberedFunction),
         .. tracks
     }
     Tracks for Vec<track::Track> => (
@@ -121,6 +122,17 @@ messages! {
         1 address: uint64,
         2 name: string,
     )
+    NumberedFunction for (u32, records::NamedFunction) => (
+        1 id: uint32,
+        2 function: required message(NamedFunction),
+    )
+    NamedFunction for records::NamedFunction => {
+        1 kind: uint32,
+        2 name: string,
+        3 file: string,
+        4 first_line: uint32,
+        5 seen: uint64,
+    }
     Times for records::Times => {
         1 thread: uint32,
         2 stacks: required message(StackCounts),
@@ -191,6 +203,7 @@ fn node_row(Node { parent, label }: Node<RawFrame>) -> [u64; 4] {
         RawFrame::Code { image, address } => [parent, 0, image.into(), address],
         RawFrame::Kernel(address) => [parent, 1, 0, address],
         RawFrame::Marker(marker) => [parent, 2, marker.store().into(), 0],
+        RawFrame::Named { function, line } => [parent, 3, function.into(), line.into()],
     }
 }
 
@@ -198,6 +211,7 @@ fn node_of([parent, kind, owner, address]: [u64; 4]) -> Node<RawFrame> {
     let label = match kind {
         0 => RawFrame::Code { image: owner as u32, address },
         1 => RawFrame::Kernel(address),
+        3 => RawFrame::Named { function: owner as u32, line: address as u32 },
         _ => {
             let marker = model::Marker::load(owner as u32).filter(|_| kind == 2);
             RawFrame::Marker(marker.unwrap_or(model::Marker::Unknown))

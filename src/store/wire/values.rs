@@ -43,9 +43,11 @@ numbered! {
         0 Unknown  1 Kernel  2 Unsampled  3 UncertainCaller  4 Hidden  5 BrokenStack  6 OutsideCode
         7 NoUnwindInfo  8 BadUnwindInfo  9 TooDeep  10 LiveReadForbidden  11 StackGone
         12 NoRegisters  13 DamagedJournal  14 Blocked  15 Runnable  16 OpenMpIdle
-        17 UnknownCaller  18 TooManyPaths  19 NoTime  20 PooledRecursion
+        17 UnknownCaller  18 TooManyPaths  19 NoTime  20 PooledRecursion  21 UnreadPython
     } else Unknown
-    model::Origin { 0 Program  1 Library  2 Mpi  3 OpenMp  4 Libc  5 Kernel  6 Marker  7 Gpu } else Library
+    model::Origin { 0 Program  1 Library  2 Mpi  3 OpenMp  4 Libc  5 Kernel  6 Marker  7 Gpu
+        8 Interpreter } else Library
+    records::NamedKind { 0 Interpreted  1 Generated  2 Inlined } else Generated
     model::Naming { 0 Symbol  1 Stub  2 Address  3 Image } else Symbol
     model::Width { 0 Unknown  1 Scalar  2 Bits128  3 Bits256  4 Bits512  5 Neon  6 Sve } else Unknown
     model::Optimisation { 0 On  1 Off  2 SeemsOff } else On

@@ -29,6 +29,7 @@ fn part_names(part: Part) -> (&'static str, &'static str) {
         Part::Code(Origin::Mpi) => ("mpi", "MPI"),
         Part::Code(Origin::OpenMp) => ("openmp", "OpenMP runtime"),
         Part::Code(Origin::Gpu) => ("gpu", "GPU runtime"),
+        Part::Code(Origin::Interpreter) => ("interpreter", "interpreter"),
         Part::Code(Origin::Libc) => ("libc", "libc"),
         Part::Code(Origin::Kernel) => ("kernel", "kernel"),
         Part::Code(Origin::Marker) => ("unknown", "unknown"),

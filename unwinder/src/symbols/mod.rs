@@ -17,6 +17,7 @@ mod table;
 pub use debug_files::DebugSearch;
 pub use elf::ElfSymbols;
 pub use kernel::KernelNames;
+pub(crate) use names::name_of_symbol;
 pub use short::short_name;
 pub use source::{
     CompiledLoop, FunctionName, Naming, Place, Region, SourceFrame, SourceLoop, Surroundings,

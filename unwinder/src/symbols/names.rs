@@ -101,6 +101,11 @@ pub(super) fn from_symbol(symbol: &str, may_be_intel: bool) -> Name {
     Name { text, region, variant }
 }
 
+/// The name in the source of the function that has this linker `symbol`.
+pub(crate) fn name_of_symbol(symbol: &str) -> String {
+    from_symbol(symbol, false).text
+}
+
 /// Some templates are beyond the demangler.
 pub(super) fn is_readable(symbol: &str) -> bool {
     !from_symbol(symbol, false).text.starts_with("_Z")

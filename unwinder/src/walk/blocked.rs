@@ -20,7 +20,7 @@ use super::slow_path::{Cursor, Progress, Stop};
 use super::unwinder::{Unwinder, Walker};
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::Registers;
-use crate::{Frame, ImageId};
+use crate::{Frame, ImageId, StackFrame};
 
 /// How many bytes a search reaches from the stack pointer that it starts at.
 const REACH: u64 = 16 << 10;
@@ -38,7 +38,7 @@ impl Unwinder {
         process: Process,
         sp: u64,
         pc: u64,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Option<Ending> {
         frames.clear();
         let Some(memory) = process.memory else {
@@ -61,7 +61,7 @@ impl Unwinder {
         process: Process,
         near: u64,
         mpi_images: &[ImageId],
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> bool {
         self.budget.run(Searches::Free, || self.find_system_call(process, near, mpi_images, frames))
             == Ok(true)
@@ -72,7 +72,7 @@ impl Unwinder {
         process: Process,
         near: u64,
         mpi_images: &[ImageId],
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> bool {
         let Some(memory) = process.memory else { return false };
         let lowest = near.saturating_sub(REACH);
@@ -108,8 +108,11 @@ impl Unwinder {
         if let Some((call, callee)) = calls.into_iter().rfind(|(_, callee)| enters_kernel(callee)) {
             let chain =
                 std::iter::successors(Some(call), |call| call.caller.map(|index| &live[index]));
-            frames.push(callee);
-            frames.extend(chain.filter_map(|call| frame(call.word - 1)));
+            let caller = |call: &LiveCall| {
+                Some(StackFrame { code: frame(call.word - 1)?, sp: call.slot + 8 })
+            };
+            frames.push(StackFrame { code: callee, sp: call.slot });
+            frames.extend(chain.filter_map(caller));
         }
         frames.len() > START_UP_FRAMES
     }
@@ -195,7 +198,7 @@ impl Walker<'_> {
         &self,
         start: Cursor,
         memory: &dyn LiveMemory,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Ending {
         let mut stack = LiveStack::new(memory);
         let mut progress = Progress::new(start, frames, true);
@@ -232,7 +235,7 @@ impl Walker<'_> {
         if possible.len() == 1 {
             return Ending::Whole(Trust::Recovered);
         }
-        frames.insert(known + 1, Frame::UNCERTAIN_CALLER);
+        frames.insert(known + 1, StackFrame::UNCERTAIN_CALLER);
         Ending::Whole(Trust::Uncertain)
     }
 }

@@ -43,7 +43,9 @@ impl Walker<'_> {
         };
         // Failures are not cached: a GOT slot that is not bound yet can make a true call look
         // impossible for a while.
-        if verdict != Call::Impossible && !unwinder.budget.is_postponed() {
+        // Generated code can change, so no verdict on it is kept either.
+        let is_lasting = verdict != Call::Impossible && unwinder.file(inner.image).is_some();
+        if is_lasting && !unwinder.budget.is_postponed() {
             unwinder.passed_calls.borrow_mut().insert(pair, verdict);
         }
         verdict

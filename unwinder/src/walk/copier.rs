@@ -42,6 +42,8 @@ pub struct Copied {
     pub pieces: Option<StackPieces>,
     /// An address in code that the unwinder has yet to map or index.
     pub unknown_code: Option<u64>,
+    /// From the stack pointer up to here, all is known to be the thread's own stack.
+    pub stack_end: u64,
 }
 
 /// Copies stacks for one thread of the collector.
@@ -160,16 +162,17 @@ impl StackCopier {
             slots: VecDeque::with_capacity(COMPARED_SLOTS),
         };
         let end = self.follow_ordinary(space, thread, &mut stack);
-        let unknown_code = match end.unwrap_or_else(|| self.follow_any(space, thread, &mut stack)) {
-            End::Root(sp) => self.roots.insert(tid, sp).and(None),
+        let end = end.unwrap_or_else(|| self.follow_any(space, thread, &mut stack));
+        let (stack_end, unknown_code) = match end {
+            End::Root(sp) => (sp, self.roots.insert(tid, sp).and(None)),
             End::Stuck { sp, unknown_code } => {
                 stack.copy_unguided(sp);
-                unknown_code
+                (stack.root.unwrap_or(sp.saturating_add(UNGUIDED_BYTES)), unknown_code)
             }
         };
         let is_useful = stack.pieces.size() > 0 && stack.is_unchanged();
         stack.pieces.forget_use();
-        Copied { pieces: is_useful.then_some(stack.pieces), unknown_code }
+        Copied { pieces: is_useful.then_some(stack.pieces), unknown_code, stack_end }
     }
 
     /// Like the fast path of a walk, this gives up at the first frame that is not ordinary.
@@ -338,7 +341,7 @@ mod tests {
     fn unknown_code_is_reported_and_what_follows_it_is_copied_as_it_lies() {
         let (mut copier, memory, slots) = stack_of(&[32, 20_000, 64, 64]);
         copier.rules.retain(|frame, _| frame.address.0 != 2);
-        let Copied { pieces, unknown_code } = copy(&mut copier, &memory.0[..1024], &memory);
+        let Copied { pieces, unknown_code, .. } = copy(&mut copier, &memory.0[..1024], &memory);
         let pieces = pieces.unwrap();
         assert_eq!(unknown_code, Some(2));
         assert!(slots[1..].iter().all(|&(slot, word)| pieces.word(slot) == Some(word)));

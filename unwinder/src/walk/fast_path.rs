@@ -13,7 +13,7 @@ use super::slow_path::Walk;
 use super::space::AddressSpace;
 use super::unwinder::{Unwinder, Walker};
 use crate::arch::native::{SP, without_signature};
-use crate::{Frame, ImageAddress};
+use crate::{Frame, ImageAddress, StackFrame};
 
 impl Unwinder {
     /// Replaces `frames` with the stack of `thread`, innermost first.
@@ -22,7 +22,7 @@ impl Unwinder {
         process: Process,
         thread: ThreadState,
         outer: OuterFrames,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Walk {
         let copy = StackCopy { start: thread.general[usize::from(SP)], bytes: thread.stack };
         let read = |address| copy.word(address).or_else(|| outer.word(address));
@@ -45,14 +45,20 @@ impl Unwinder {
             (Ok(walk), _) => walk,
             (Err(obstacle), _) => {
                 frames.clear();
-                frames.extend(self.frame_at(process.space, thread.pc));
+                frames.extend(self.innermost_frame(process.space, thread));
                 Walk::Postponed(obstacle)
             }
         }
     }
 
+    /// The frame that `thread` runs, if that is in code.
+    pub fn innermost_frame(&self, space: &AddressSpace, thread: ThreadState) -> Option<StackFrame> {
+        let sp = thread.general[usize::from(SP)];
+        Some(StackFrame { code: self.frame_at(space, thread.pc)?, sp })
+    }
+
     /// The frame of the instruction at `address`, if that is in code.
-    pub fn frame_at(&self, space: &AddressSpace, address: u64) -> Option<Frame> {
+    pub(super) fn frame_at(&self, space: &AddressSpace, address: u64) -> Option<Frame> {
         Some(self.frame(space.find(address)?, address))
     }
 
@@ -67,7 +73,7 @@ impl Unwinder {
         space: &AddressSpace,
         thread: ThreadState,
         read: impl Fn(u64) -> Option<u64> + Copy,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Option<()> {
         let (mut registers, highest_code) = (FastRegisters::new(thread), space.highest_code());
         let mut address = thread.pc;
@@ -81,7 +87,7 @@ impl Unwinder {
             }
             let own = address.wrapping_sub(region.bias);
             let frame = Frame { image: region.image, address: ImageAddress(own) };
-            frames.push(frame);
+            frames.push(StackFrame { code: frame, sp: registers.sp });
             match self.fast_steps.get_or(frame, || self.find_fast_step(frame))? {
                 FastStep::Follow(rule) => {
                     let return_address = rule.follow(&mut registers, read)?;
@@ -119,7 +125,10 @@ mod tests {
             let mut frames = Vec::new();
             let process = Process { space: &space, memory: None };
             let walk = unwinder.walk(process, thread, OuterFrames::Unread, &mut frames);
-            assert_eq!(frames, [Frame { image, address: ImageAddress(pc) }]);
+            assert_eq!(
+                frames,
+                [StackFrame { code: Frame { image, address: ImageAddress(pc) }, sp: 0 }]
+            );
             if let Walk::Postponed(obstacle) = walk { Some(obstacle) } else { None }
         };
         assert_eq!(walk(&mut unwinder, 0), Some(Obstacle::Deadline));

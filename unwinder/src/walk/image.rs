@@ -175,7 +175,7 @@ impl Image {
             let elf = self.tables.elf.clone();
             let clocks = indexer.start(move || {
                 let symbols = elf.symbols_like(&CLOCKS).into_iter();
-                symbols.filter_map(|(_, address)| Some(address?.0)).collect()
+                symbols.filter_map(|(_, address)| Some(address?.start)).collect()
             });
             clocks.wait(budget.time_left());
             clocks

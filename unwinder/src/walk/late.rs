@@ -1,7 +1,7 @@
 //! The outer frames of a stack that was not read at its sample.
 //!
 //! What the stack holds at another time can belong to another call. Such frames have to pass the
-//! call check, and come behind [`Frame::UNCERTAIN_CALLER`]. The running process is tried first. If
+//! call check, and come behind [`StackFrame::UNCERTAIN_CALLER`]. The running process is tried first. If
 //! the frames have been overwritten there, the thread's last good read may have them.
 
 use super::memory::LiveStack;
@@ -9,7 +9,7 @@ use super::outcome::{Break, DEPTH_LIMIT, Ending, Trust};
 use super::pieces::StackPieces;
 use super::slow_path::{Cursor, Progress, Stop};
 use super::unwinder::Walker;
-use crate::Frame;
+use crate::StackFrame;
 
 impl Walker<'_> {
     /// Adds the callers of the last of the `frames`, which is at `cursor`.
@@ -17,7 +17,7 @@ impl Walker<'_> {
         &self,
         cursor: Cursor,
         earlier: Option<&StackPieces>,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Ending {
         let mut live = self.process.memory.map(LiveStack::new);
         let reason = if live.is_some() { Break::StackGone } else { Break::LiveReadForbidden };
@@ -30,7 +30,7 @@ impl Walker<'_> {
     fn add_callers(
         &self,
         cursor: Cursor,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
         mut read: impl FnMut(u64) -> Option<u64>,
     ) -> Option<Ending> {
         let (known, last) = (frames.len(), frames.pop()?);
@@ -42,7 +42,7 @@ impl Walker<'_> {
                 return None;
             }
         };
-        frames.insert(known, Frame::UNCERTAIN_CALLER);
+        frames.insert(known, StackFrame::UNCERTAIN_CALLER);
         frames.truncate(DEPTH_LIMIT);
         Some(ending)
     }

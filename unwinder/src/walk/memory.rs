@@ -14,10 +14,15 @@ pub trait LiveMemory {
     /// Fills `buffer` from `address` on, and returns how many bytes could be read.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
 
+    /// Fills all of `buffer` from `address` on, and returns whether it could.
+    fn fill(&self, address: u64, buffer: &mut [u8]) -> bool {
+        self.read(address, buffer) == buffer.len()
+    }
+
     /// The word at `address`.
     fn word(&self, address: u64) -> Option<u64> {
         let mut bytes = [0; 8];
-        (self.read(address, &mut bytes) == bytes.len()).then(|| u64::from_le_bytes(bytes))
+        self.fill(address, &mut bytes).then(|| u64::from_le_bytes(bytes))
     }
 }
 
@@ -75,7 +80,7 @@ impl<'a> LiveStack<'a> {
 }
 
 /// Reads each block of a process once, for a search that looks at the same words again and again.
-pub(super) struct CachedMemory<'a> {
+pub(crate) struct CachedMemory<'a> {
     memory: &'a dyn LiveMemory,
     blocks: RefCell<FxHashMap<u64, Vec<u8>>>,
 }
@@ -86,9 +91,22 @@ impl<'a> CachedMemory<'a> {
     }
 }
 
-/// A read stops at the end of the block that it starts in.
 impl LiveMemory for CachedMemory<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        while done < buffer.len()
+            && let count @ 1.. =
+                self.read_block(address.wrapping_add(done as u64), &mut buffer[done..])
+        {
+            done += count;
+        }
+        done
+    }
+}
+
+impl CachedMemory<'_> {
+    /// Stops at the end of the block that it starts in.
+    fn read_block(&self, address: u64, buffer: &mut [u8]) -> usize {
         let mut blocks = self.blocks.borrow_mut();
         let block = blocks.entry(address / BLOCK).or_insert_with(|| {
             let mut bytes = vec![0; BLOCK as usize];

@@ -30,6 +30,7 @@ mod unwinder;
 
 pub use budget::Obstacle;
 pub use copier::{Copied, StackCopier};
+pub(crate) use memory::CachedMemory;
 pub use memory::LiveMemory;
 pub use outcome::{Break, DEPTH_LIMIT, Ending, Trust};
 pub use pieces::StackPieces;

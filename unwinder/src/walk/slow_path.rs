@@ -17,7 +17,7 @@ use super::image::UnwindInfo;
 use super::outcome::{Break, Call, DEPTH_LIMIT, Ending, Trust};
 use super::process::{OuterFrames, ThreadState};
 use super::unwinder::Walker;
-use crate::Frame;
+use crate::StackFrame;
 use crate::arch::native::{self, FP, LINK};
 use crate::rule::{Caller, Fault, Registers, Rule};
 
@@ -71,7 +71,7 @@ pub(super) enum Stop {
 pub(super) struct Progress<'a> {
     pub cursor: Cursor,
     /// The frames so far, innermost first.
-    pub frames: &'a mut Vec<Frame>,
+    pub frames: &'a mut Vec<StackFrame>,
     /// The return slot that the latest step took its caller from.
     pub return_slot: Option<u64>,
     pub trust: Trust,
@@ -80,7 +80,7 @@ pub(super) struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(cursor: Cursor, frames: &'a mut Vec<Frame>, checks_every_call: bool) -> Self {
+    pub fn new(cursor: Cursor, frames: &'a mut Vec<StackFrame>, checks_every_call: bool) -> Self {
         Self { cursor, frames, return_slot: None, trust: Trust::Exact, checks_every_call }
     }
 }
@@ -92,7 +92,7 @@ impl Walker<'_> {
         thread: ThreadState,
         mut read: impl Fn(u64) -> Option<u64> + Copy,
         outer: OuterFrames,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> Walk {
         let registers = Registers::new(thread.pc, thread.general);
         let mut progress = Progress::new(Cursor::new(registers, true), frames, false);
@@ -177,7 +177,8 @@ impl Walker<'_> {
             Some(UnwindInfo::Known(rule)) if rule.is_signal_return => cursor.registers.pc,
             _ => address,
         };
-        progress.frames.push(self.unwinder.frame(region, shown));
+        let code = self.unwinder.frame(region, shown);
+        progress.frames.push(StackFrame { code, sp: cursor.registers.sp() });
         let mut failure = Break::NoUnwindInfo;
         match unwind_info {
             Some(UnwindInfo::Root) => return Err(Stop::Root),
@@ -252,7 +253,7 @@ impl Walker<'_> {
         &self,
         cursor: Cursor,
         mut read: impl Fn(u64) -> Option<u64> + Copy,
-        frames: &mut Vec<Frame>,
+        frames: &mut Vec<StackFrame>,
     ) -> bool {
         if !self.unwinder.budget.may_search() {
             return false;
@@ -269,7 +270,7 @@ impl Walker<'_> {
         let guesses = move |(slot, _)| native::guesses(slot, sp, fp, read);
         for rule in plausible.into_iter().flat_map(guesses) {
             let Ok(caller) = self.leave(cursor, &rule, false, &mut read) else { continue };
-            frames.push(Frame::UNCERTAIN_CALLER);
+            frames.push(StackFrame::UNCERTAIN_CALLER);
             let guess = Cursor::new(caller.registers, false);
             if let Stop::Root = self.run(&mut Progress::new(guess, frames, true), &mut read) {
                 return true;

@@ -112,6 +112,11 @@ impl AddressSpace {
         self.blocks.iter().flat_map(|block| block.iter().copied())
     }
 
+    /// The images that are mapped, each with its load bias, some more than once.
+    pub fn biases(&self) -> impl Iterator<Item = (ImageId, u64)> {
+        self.all().map(|region| (region.image, region.bias))
+    }
+
     /// The images that are mapped, some more than once.
     pub fn images(&self) -> impl Iterator<Item = ImageId> {
         self.all().map(|region| region.image)

@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -41,6 +41,11 @@ impl Unwinder {
     /// Walks that are not done by `deadline` are postponed.
     pub fn set_deadline(&mut self, deadline: Instant) {
         self.budget.deadline = Some(deadline);
+    }
+
+    /// The time until the deadline.
+    pub fn time_left(&self) -> Duration {
+        self.budget.time_left()
     }
 
     /// Whether the deadline has passed.
@@ -145,8 +150,7 @@ impl Unwinder {
     }
 
     pub(super) fn frame(&self, region: Region, address: u64) -> Frame {
-        let own = self.file(region.image).map_or(0, |_| address.wrapping_sub(region.bias));
-        Frame { image: region.image, address: ImageAddress(own) }
+        Frame { image: region.image, address: ImageAddress(address.wrapping_sub(region.bias)) }
     }
 }
 

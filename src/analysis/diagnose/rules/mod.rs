@@ -3,6 +3,7 @@
 mod lateness;
 mod machine_code;
 mod placement;
+mod python;
 mod stalls;
 
 pub use lateness::undecided;
@@ -29,6 +30,7 @@ pub fn apply(evidence: &Evidence) -> Vec<Finding> {
         lateness::late_threads,
         lateness::shared_waiting,
         stalls::slow_start,
+        python::findings,
     ];
     let mut waiting: Vec<_> = waiting.into_iter().flat_map(|rule| rule(evidence)).collect();
     waiting.extend(stalls::outside_waits(evidence, &waiting));

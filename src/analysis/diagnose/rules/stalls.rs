@@ -1,8 +1,10 @@
 //! Findings on time that is simply counted: serial code, locks, I/O, GPUs, sleep and MPI's start.
 
+use crate::analysis::diagnose::activity::{Activity, Site};
 use crate::analysis::diagnose::evidence::{Evidence, NOTABLE_SHARE};
 use crate::analysis::diagnose::findings::{Caveat, Finding, Places, Problem};
 use crate::analysis::diagnose::interval::Interval;
+use crate::classify::Detail;
 
 /// Sleep needs this larger share of the workers' time, because programs often sleep on purpose.
 const NOTABLE_SLEEP: f64 = 0.2;
@@ -25,7 +27,12 @@ pub fn contended_locks(evidence: &Evidence) -> Vec<Finding> {
     let finding = || {
         let (causes, waits) =
             (evidence.places(&locks.causes()), evidence.places(&locks.waited_at.ranked()));
-        evidence.finding(Problem::Lock { causes, waits }, evidence.counted(ticks, 1.0), Vec::new())
+        let is_gil = |site: Site| site.activity == Activity::Threads(Detail::Gil);
+        let problem = match evidence.is_mostly(&locks.waited_at.ranked(), is_gil) {
+            true => Problem::Gil(if causes.is_empty() { waits } else { causes }),
+            false => Problem::Lock { causes, waits },
+        };
+        evidence.finding(problem, evidence.counted(ticks, 1.0), Vec::new())
     };
     evidence.is_notable(ticks).then(finding).into_iter().collect()
 }

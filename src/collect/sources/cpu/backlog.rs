@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 
 use hpcrun_sampler::{Stream, UserRegisters};
-use hpcrun_unwinder::{AddressSpace, Obstacle, StackPieces};
+use hpcrun_unwinder::{AddressSpace, Obstacle};
 
+use super::probe::AtSample;
 use crate::collect::aggregator::PendingSample;
 
 /// This holds half a second of the largest samples of two CPUs, or of typical ones of sixteen.
@@ -27,8 +28,7 @@ pub struct Postponed {
     pub at: Occasion,
     pub registers: UserRegisters,
     pub stack: Vec<u8>,
-    /// What was read of the stack past that copy.
-    pub outer: StackPieces,
+    pub read: AtSample,
     /// The address space when the sample was taken. By the time of the walk, the process may have
     /// ended or called `exec`.
     pub space: AddressSpace,
@@ -44,7 +44,7 @@ pub struct Backlog {
 
 impl Postponed {
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.stack.len() + self.outer.size()
+        size_of::<Self>() + self.stack.len() + self.read.size()
     }
 }
 

@@ -39,7 +39,7 @@ impl Demand {
         })
     }
 
-    /// Notes a sample, and whether its stack went past its copy.
+    /// Notes a sample, and whether it needed a read.
     pub fn note(&mut self, stream: Stream, cpu: u32, is_needed: bool) {
         let first = || Need { patience: self.first_patience, quiet: Vec::new() };
         let (need, cpu) = (self.needs.entry(stream).or_insert_with(first), cpu as usize);

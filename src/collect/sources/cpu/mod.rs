@@ -12,7 +12,7 @@ mod stacks;
 use std::collections::BTreeSet;
 
 use hpcrun_sampler::{Body, Cause, Error, Mapping, Record, Sample, Stream, TargetId};
-use hpcrun_unwinder::{AddressSpace, Frame, Indexer, Unwinder};
+use hpcrun_unwinder::{AddressSpace, Indexer, StackFrame, Unwinder};
 use rustc_hash::FxHashMap;
 
 use self::backlog::{Backlog, Occasion, Postponed};
@@ -24,6 +24,7 @@ use crate::collect::aggregator::{Aggregator, PendingSample};
 use crate::collect::clock::Clock;
 use crate::collect::images::{Images, Mapped};
 use crate::collect::maps::for_each_mapping;
+use crate::collect::naming::Namer;
 use crate::collect::pcontrol::{MappedCode, Pcontrol};
 use crate::collect::ranks::Slot;
 use crate::collect::tasks::{NewThread, State, Tasks, Thread, name_of};
@@ -51,7 +52,8 @@ pub struct CpuSource {
     pub has_switched_mode: bool,
     pub privileged: Privileged,
     pub pcontrol: Pcontrol,
-    frames: Vec<Frame>,
+    pub namer: Namer,
+    frames: Vec<StackFrame>,
 }
 
 impl CpuSource {
@@ -73,6 +75,7 @@ impl CpuSource {
             has_switched_mode: false,
             privileged: Privileged::default(),
             pcontrol: Pcontrol::new(Indexer::spawn()),
+            namer: Namer::new(Indexer::spawn()),
             frames: Vec::new(),
         })
     }
@@ -248,6 +251,7 @@ impl CpuSource {
         let is_mpi = classify::library_is(&String::from_utf8_lossy(name), Property::MpiInterface);
         process.record.loads_mpi |= is_mpi;
         process.is_unpublished = true;
+        process.runtimes.note_mapping(mapping.path, self.unwinder.elf(image).is_some());
         if is_mpi && !process.mpi_images.contains(&image) {
             process.mpi_images.push(image);
         }
@@ -261,6 +265,21 @@ impl CpuSource {
                 self.unwinder.index_ahead(image);
             }
         }
+    }
+
+    /// Looks for a Python in the processes that have mapped files. Returns whether that is not finished.
+    pub fn find_pythons(&mut self) -> bool {
+        let mut is_searching = false;
+        for process in self.tasks.processes.values_mut() {
+            let found =
+                self.namer.find_python(&mut process.runtimes, &process.space, &self.unwinder);
+            is_searching |= found.is_none();
+            if let Some(python) = process.runtimes.python.as_ref().filter(|_| found == Some(true)) {
+                self.aggregator.paths.interpreters.insert(python.image.0);
+                process.is_unpublished = true;
+            }
+        }
+        is_searching
     }
 
     /// Reads the mappings from `/proc`, if any may have been missed.
@@ -328,6 +347,6 @@ impl CpuSource {
         let (thread, phase) = (thread.record.id, mode.phase);
         self.catch_up_on_maps(at.pid, clock);
         self.tasks.note_sampled(at.pid);
-        self.walk(at, sample, PendingSample { thread, cause, time, phase, ticks, kernel });
+        self.walk(at, sample, PendingSample { thread, cause, time, phase, ticks, kernel }, clock);
     }
 }

@@ -1,5 +1,5 @@
 //! The collector's end of the readers, which fetch the outer part of each stack that outgrows its
-//! sample's copy.
+//! sample's copy, and the Python frames.
 
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, PoisonError};
@@ -10,7 +10,7 @@ use hpcrun_unwinder::{StackPieces, Unwinder};
 use rustc_hash::FxHashMap;
 
 use super::demand::Demand;
-use super::probe::{Readable, Readables, StackProbe};
+use super::probe::{AtSample, Readable, Readables, StackProbe};
 use crate::collect::clock::Clock;
 use crate::collect::tasks::Tasks;
 
@@ -19,12 +19,12 @@ pub struct OuterStacks {
     readables: Readables,
     pub demand: Demand,
     /// The reads whose samples have not been walked yet, by thread and the time of the sample.
-    reads: FxHashMap<(i32, u64), Read<StackPieces>>,
+    reads: FxHashMap<(i32, u64), Read<AtSample>>,
     /// Each thread's latest read that a walk has used. It stands in for one that comes late.
     pub earlier: FxHashMap<i32, StackPieces>,
 }
 
-fn keyed(read: Read<StackPieces>) -> ((i32, u64), Read<StackPieces>) {
+fn keyed(read: Read<AtSample>) -> ((i32, u64), Read<AtSample>) {
     ((read.tid, read.sampled), read)
 }
 
@@ -63,7 +63,7 @@ impl OuterStacks {
         sampled: u64,
         resumed: u64,
         clock: &Clock,
-    ) -> StackPieces {
+    ) -> AtSample {
         if !self.has_read(tid, sampled) {
             self.reads.extend(self.readers.take(cpu).into_iter().map(keyed));
         }
@@ -81,7 +81,8 @@ impl OuterStacks {
             tasks.open_memory(pid);
             let process = &tasks.processes[&pid];
             let Some(memory) = process.memory.clone() else { continue };
-            let readable = Arc::new(Readable { space: process.space.clone(), memory });
+            let (space, python) = (process.space.clone(), process.runtimes.python.clone());
+            let readable = Arc::new(Readable { space, memory, python });
             // The old one is freed after the lock, since readers must not wait.
             let _old = self
                 .readables

@@ -1,10 +1,13 @@
-//! What each CPU's reader does at a sample: it copies the frames that lie past the sample's copy.
+//! What each CPU's reader does at a sample: it copies the frames that lie past the sample's copy, and
+//! reads the Python frames.
 
 use std::fs::File;
 use std::sync::{Arc, RwLock};
 
 use hpcrun_sampler::{Probe, Sample, Waker};
-use hpcrun_unwinder::{AddressSpace, StackCopier, StackPieces, ThreadState};
+use hpcrun_unwinder::{
+    AddressSpace, Python, PythonReader, PythonStack, StackCopier, StackPieces, ThreadState,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Addresses that agree above this many bits are taken for the same unknown code.
@@ -15,6 +18,21 @@ const REPORTED_LIMIT: usize = 1024;
 pub struct Readable {
     pub space: AddressSpace,
     pub memory: Arc<File>,
+    pub python: Option<Arc<Python>>,
+}
+
+/// What was read of a thread while it stood at its sample.
+#[derive(Default)]
+pub struct AtSample {
+    /// The stack past the sample's copy.
+    pub pieces: StackPieces,
+    pub python: Option<PythonStack>,
+}
+
+impl AtSample {
+    pub fn size(&self) -> usize {
+        self.pieces.size() + self.python.as_ref().map_or(0, PythonStack::size)
+    }
 }
 
 /// The processes that the readers can read, by id.
@@ -24,6 +42,7 @@ pub type Readables = Arc<RwLock<FxHashMap<i32, Arc<Readable>>>>;
 pub struct StackProbe {
     processes: Readables,
     copier: StackCopier,
+    python: PythonReader,
     /// What the collector has been woken for: a process, and some code in it if the process is known.
     /// Some of it stays unknown, such as generated code.
     reported: FxHashSet<(i32, Option<(u64, bool)>)>,
@@ -31,7 +50,7 @@ pub struct StackProbe {
 
 impl StackProbe {
     pub fn new(processes: Readables, copier: StackCopier) -> Self {
-        Self { processes, copier, reported: FxHashSet::default() }
+        Self { processes, copier, python: PythonReader::default(), reported: FxHashSet::default() }
     }
 
     /// Wakes the collector, so that the next sample finds what this one lacked.
@@ -46,9 +65,9 @@ impl StackProbe {
 }
 
 impl Probe for StackProbe {
-    type Output = StackPieces;
+    type Output = AtSample;
 
-    fn read(&mut self, pid: i32, tid: i32, sample: &Sample, waker: &Waker) -> Option<StackPieces> {
+    fn read(&mut self, pid: i32, tid: i32, sample: &Sample, waker: &Waker) -> Option<AtSample> {
         let Some(process) = self.processes.read().ok()?.get(&pid).cloned() else {
             self.report(pid, None, waker);
             return None;
@@ -60,10 +79,16 @@ impl Probe for StackProbe {
         if let Some(address) = copied.unknown_code {
             self.report(pid, Some((address >> CODE_BITS, process.space.holds(address))), waker);
         }
-        copied.pieces
+        let stack = registers.stack_pointer()..copied.stack_end;
+        let python = process
+            .python
+            .as_ref()
+            .and_then(|own| self.python.read(own, &*process.memory, tid, stack));
+        (copied.pieces.is_some() || python.is_some())
+            .then(|| AtSample { pieces: copied.pieces.unwrap_or_default(), python })
     }
 
-    fn size(pieces: &StackPieces) -> usize {
-        pieces.size()
+    fn size(read: &AtSample) -> usize {
+        read.size()
     }
 }

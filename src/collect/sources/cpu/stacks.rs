@@ -1,21 +1,29 @@
 //! From a sample to its stack.
 //!
-//! Most stacks are walked and counted at once. One that goes past the sample's copy is *held* until
-//! the thread's next record, which tells whether its outer frames were read in time. One that cannot
-//! be walked yet waits in the backlog.
+//! Most stacks are walked and counted at once. One that goes past the sample's copy, or that may have
+//! Python frames, is *held* until the thread's next record, which tells whether those were read in time.
+//! One that cannot be walked or named yet waits in the backlog.
 
 use hpcrun_sampler::Sample;
 use hpcrun_unwinder::{
-    Break, Ending, Obstacle, OuterFrames, Process, StackPieces, ThreadState, Walk,
+    Break, Ending, Obstacle, OuterFrames, Process, PythonStack, StackPieces, ThreadState, Walk,
 };
 
 use super::CpuSource;
 use super::backlog::{Occasion, Postponed};
+use super::probe::AtSample;
 use crate::collect::aggregator::PendingSample;
 use crate::collect::clock::Clock;
+use crate::collect::naming::Walked;
 
 impl CpuSource {
-    pub(super) fn walk(&mut self, at: Occasion, sample: &Sample, pending: PendingSample) {
+    pub(super) fn walk(
+        &mut self,
+        at: Occasion,
+        sample: &Sample,
+        pending: PendingSample,
+        clock: &Clock,
+    ) {
         let found = self.tasks.processes.get(&at.pid).zip(sample.registers.as_ref());
         // During `exec`, the user registers are still those of the program before.
         let Some((process, registers)) = found.filter(|(process, registers)| {
@@ -25,21 +33,22 @@ impl CpuSource {
         };
         let thread =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
-        if !self.outer.has_read(at.tid, at.time) {
-            match self.unwinder.walk(
-                process.for_walk(),
-                thread,
-                OuterFrames::Unread,
-                &mut self.frames,
-            ) {
+        if process.runtimes.python.is_some() {
+            self.outer.demand.note(at.stream, at.cpu, true);
+        } else if !self.outer.has_read(at.tid, at.time) {
+            let (process, has_room) =
+                (process.for_walk(), self.backlog.has_room(sample.stack.len()));
+            match self.unwinder.walk(process, thread, OuterFrames::Unread, &mut self.frames) {
                 Walk::Ended(ending) => {
                     self.outer.demand.note(at.stream, at.cpu, false);
-                    return self.count(at.pid, &pending, ending);
+                    if self.are_names_ready(at, ending, clock) || !has_room {
+                        return self.count(at, &pending, ending, None);
+                    }
                 }
                 Walk::Truncated => self.outer.demand.note(at.stream, at.cpu, true),
-                Walk::Postponed(_) if self.backlog.has_room(sample.stack.len()) => {}
+                Walk::Postponed(_) if has_room => {}
                 Walk::Postponed(_) => {
-                    return self.count(at.pid, &pending, Ending::Broken(Break::NoTime));
+                    return self.count(at, &pending, Ending::Broken(Break::NoTime), None);
                 }
             }
         }
@@ -48,8 +57,8 @@ impl CpuSource {
             at,
             registers: *registers,
             stack: sample.stack.to_vec(),
-            outer: StackPieces::default(),
-            space: process.space.clone(),
+            read: AtSample::default(),
+            space: self.tasks.processes[&at.pid].space.clone(),
             obstacle: Obstacle::Deadline,
         };
         self.held.insert(at.tid, held);
@@ -58,8 +67,8 @@ impl CpuSource {
     /// Walks the thread's held sample, if it has one. The thread has not run before `resumed`.
     pub(super) fn release(&mut self, tid: i32, resumed: u64, clock: &Clock) {
         if let Some(mut sample) = self.held.remove(&tid) {
-            sample.outer = self.outer.take(tid, sample.at.cpu, sample.at.time, resumed, clock);
-            self.walk_again(sample, 0);
+            sample.read = self.outer.take(tid, sample.at.cpu, sample.at.time, resumed, clock);
+            self.walk_again(sample, 0, clock);
         }
     }
 
@@ -73,36 +82,46 @@ impl CpuSource {
 
     /// Walks the postponed samples that can get further, until the unwinder's deadline. Samples
     /// from before `oldest` may wait no longer, and keep only their innermost frame.
-    pub fn retry_backlog(&mut self, oldest: u64) {
+    pub fn retry_backlog(&mut self, oldest: u64, clock: &Clock) {
         for _ in 0..self.backlog.len() {
             let Some(sample) = self.backlog.pop() else { break };
-            self.walk_again(sample, oldest);
+            self.walk_again(sample, oldest, clock);
         }
     }
 
-    fn walk_again(&mut self, mut sample: Postponed, oldest: u64) {
-        let Postponed { at, registers, ref stack, ref space, .. } = sample;
+    fn walk_again(&mut self, mut sample: Postponed, oldest: u64, clock: &Clock) {
+        let Postponed { at, registers, ref stack, ref space, ref read, ref pending, .. } = sample;
+        let may_wait = pending.time >= oldest && self.backlog.has_room(sample.size());
+        let thread = ThreadState { pc: registers.pc, general: &registers.general, stack };
         if self.unwinder.is_past(sample.obstacle) && !self.unwinder.is_late() {
             let memory =
                 self.tasks.processes.get(&at.pid).and_then(|process| process.for_walk().memory);
-            let thread = ThreadState { pc: registers.pc, general: &registers.general, stack };
             let earlier = self.outer.earlier.get(&at.tid);
-            let outer = OuterFrames::Read { at_sample: &sample.outer, earlier };
+            let outer = OuterFrames::Read { at_sample: &read.pieces, earlier };
             match self.unwinder.walk(Process { space, memory }, thread, outer, &mut self.frames) {
-                Walk::Ended(ending) => {
-                    self.count(at.pid, &sample.pending, ending);
-                    return self.note_use(at, sample.outer);
+                Walk::Ended(ending) if self.are_names_ready(at, ending, clock) || !may_wait => {
+                    self.count(at, pending, ending, read.python.as_ref());
+                    return self.note_use(at, sample.read.pieces);
                 }
                 Walk::Postponed(obstacle) => sample.obstacle = obstacle,
-                Walk::Truncated => {}
+                Walk::Ended(_) | Walk::Truncated => {}
             }
         }
-        if sample.pending.time >= oldest && self.backlog.has_room(sample.size()) {
+        if may_wait {
             self.backlog.push(sample);
         } else {
-            self.frames.splice(.., self.unwinder.frame_at(space, registers.pc));
-            self.count(at.pid, &sample.pending, Ending::Broken(Break::NoTime));
+            self.frames.splice(.., self.unwinder.innermost_frame(space, thread));
+            self.count(at, pending, Ending::Broken(Break::NoTime), read.python.as_ref());
         }
+    }
+
+    /// Whether the generated code among `frames` has all the names that it will get.
+    fn are_names_ready(&mut self, at: Occasion, ending: Ending, clock: &Clock) -> bool {
+        let stack = Walked { frames: &self.frames, ending, python: None, time: at.time };
+        self.tasks.processes.get_mut(&at.pid).is_none_or(|process| {
+            let (runtimes, process) = process.for_naming();
+            self.namer.prepare(runtimes, process, &stack, &self.unwinder, clock)
+        })
     }
 
     fn note_use(&mut self, at: Occasion, pieces: StackPieces) {
@@ -115,9 +134,16 @@ impl CpuSource {
     }
 
     /// Counts a sample whose walk has just filled `frames`.
-    fn count(&mut self, pid: i32, pending: &PendingSample, mut ending: Ending) {
+    fn count(
+        &mut self,
+        at: Occasion,
+        pending: &PendingSample,
+        mut ending: Ending,
+        python: Option<&PythonStack>,
+    ) {
         if let Ending::Broken(reason) = &mut ending {
-            let process = self.tasks.processes.get_mut(&pid).filter(|process| process.is_alive());
+            let process =
+                self.tasks.processes.get_mut(&at.pid).filter(|process| process.is_alive());
             match (*reason, process) {
                 (Break::LiveReadForbidden, None) => *reason = Break::StackGone,
                 // The code may have been mapped during a brief stay on a CPU without events.
@@ -127,10 +153,15 @@ impl CpuSource {
                 _ => {}
             }
         }
-        // Neighbouring frames are mostly in the same image.
-        for frames in self.frames.chunk_by(|inner, outer| inner.image == outer.image) {
-            self.images.mark_sampled(frames[0].image);
-        }
-        self.aggregator.add(pending, &self.frames, ending);
+        self.images.mark_sampled(&self.frames);
+        let process = self.tasks.processes.get(&at.pid);
+        let stack = Walked { frames: &self.frames, ending, python, time: at.time };
+        let (runtimes, memory) =
+            (process.map(|own| &own.runtimes), process.and_then(|own| own.for_walk().memory));
+        self.aggregator.add(
+            pending,
+            self.namer.name(runtimes, memory, &stack, &self.unwinder),
+            ending,
+        );
     }
 }

@@ -1,0 +1,71 @@
+//! The ids of the functions that a host has named. All its processes share them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use hpcrun_unwinder::{GeneratedFrame, PythonFunction};
+use rustc_hash::FxHashMap;
+
+use crate::collect::clock::unix_nanos;
+use crate::model::Marker;
+use crate::store::{NamedFunction, NamedKind, RawFrame};
+
+/// The names of a host take at most about this many bytes. A program can make new functions without end.
+const BYTE_LIMIT: usize = 64 << 20;
+const OVERHEAD_BYTES: usize = 256;
+
+#[derive(Default)]
+pub struct Functions {
+    ids: FxHashMap<NamedFunction, u32>,
+    /// This spares the copying of names at each sample.
+    of_python: FxHashMap<Arc<PythonFunction>, u32>,
+    bytes: usize,
+    /// Those that the journal does not have yet.
+    pub new: Vec<(u32, NamedFunction)>,
+}
+
+fn frame(function: Option<u32>, line: u32) -> RawFrame {
+    function.map_or(RawFrame::Marker(Marker::TooManyPaths), |function| RawFrame::Named {
+        function,
+        line,
+    })
+}
+
+impl Functions {
+    fn id(&mut self, kind: NamedKind, name: String, file: String, first_line: u32) -> Option<u32> {
+        let function = NamedFunction { kind, name, file, first_line, seen: 0 };
+        self.ids.get(&function).copied().or_else(|| {
+            let id = (self.bytes < BYTE_LIMIT).then_some(self.ids.len() as u32)?;
+            self.bytes += OVERHEAD_BYTES + function.name.len() + function.file.len();
+            self.new.push((id, NamedFunction { seen: unix_nanos(), ..function.clone() }));
+            self.ids.insert(function, id);
+            Some(id)
+        })
+    }
+
+    pub fn generated(&mut self, own: GeneratedFrame, is_inlined: bool) -> RawFrame {
+        let kind = if is_inlined { NamedKind::Inlined } else { NamedKind::Generated };
+        let (file, line) =
+            own.line.map(|(file, line)| (file.to_string(), line)).unwrap_or_default();
+        frame(self.id(kind, own.name, file, 0), line)
+    }
+
+    /// A relative path starts where process `pid` works.
+    pub fn python(
+        &mut self,
+        function: &Arc<PythonFunction>,
+        line: u32,
+        pid: Option<i32>,
+    ) -> RawFrame {
+        if let Some(&id) = self.of_python.get(function) {
+            return frame(Some(id), line);
+        }
+        let is_relative = !function.file.starts_with(['/', '<']);
+        let folder = pid.filter(|_| is_relative).map(|pid| format!("/proc/{pid}/cwd"));
+        let folder = folder.and_then(|link| Path::new(&link).read_link().ok()).unwrap_or_default();
+        let file = folder.join(&function.file).to_string_lossy().into();
+        let id = self.id(NamedKind::Interpreted, function.name.clone(), file, function.first_line);
+        self.of_python.extend(id.filter(|_| !is_relative).map(|id| (function.clone(), id)));
+        frame(id, line)
+    }
+}
