@@ -13,7 +13,7 @@ pub enum Subject {
     Library,
     /// A library's whole file name.
     FileName,
-    /// The path of a Python file.
+    /// The path of a Python file, or of one of its extension modules.
     Script,
     /// A line of Python.
     Statement,
@@ -126,8 +126,8 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     // Python. A program that has it linked in keeps its own functions.
     (FileName, r"^MPI\..*(cpython-|abi3)", &[Is(Property::Mpi4py)]),
     (FileName, r"\.(cpython-[^.]*|abi3)\.so$|^libffi[-.]", &[Is(Property::Binding)]),
-    (Script, "^<frozen.(importlib|zipimport|runpy)|/lib(64)?/python[0-9.t]*/(runpy|importlib/_bootstrap.*)\\.py$", &[OwnedBy(Interpreter)]),
-    (Script, "^<frozen|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
+    (Script, "^<frozen.(importlib|zipimport|runpy)|/lib-dynload/|/lib(64)?/python[0-9.t]*/(runpy|importlib/_bootstrap.*)\\.py$", &[OwnedBy(Interpreter)]),
+    (Script, "^<(frozen|__array_function__)|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
     (Statement, r"\.(i?[sb]?send|i?recv|sendrecv|bcast|(all)?(gather|reduce)|scatter|alltoall|(ex)?scan|neighbor_all(gather|toall)|(wait|test)(all|any|some)?)\s*\(", &[Is(Property::Pickles)]),
     (Statement, r"\.([Ii]m?probe|[Tt]est(all|any|some)?|Get_status)\s*\(", &[Is(Property::MpiPoll)]),
     (FunctionOf(Program), "^_?Py[A-Za-z]*_|^pymain_", &[OwnedBy(Interpreter)]),

@@ -266,6 +266,9 @@ fn origin_of(image: &ImageRecord, runtime: Option<Origin>) -> Origin {
     match classify::library_origin(&name) {
         Origin::Interpreter => Origin::Interpreter,
         _ if image.is_program => Origin::Program,
+        _ if classify::script_origin(&image.path().to_string_lossy()) == Origin::Interpreter => {
+            Origin::Interpreter
+        }
         Origin::Library => runtime.unwrap_or(Origin::Library),
         origin => origin,
     }

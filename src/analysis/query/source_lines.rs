@@ -38,7 +38,10 @@ pub fn attribute_lines(selected: &Selected) -> Vec<Option<Attribution>> {
             callee: None,
         });
         let above = node.parent.and_then(|parent| inherited[parent.index()]);
-        let callee = Some(location.function).filter(|_| !function.is(Marker::UncertainCaller));
+        // The many nameless functions of a stripped module would only split the line's time.
+        let is_noise = passes_on(location.function) && !function.has_source_name();
+        let callee =
+            Some(location.function).filter(|_| !function.is(Marker::UncertainCaller) && !is_noise);
         let takes_over = function.marker().is_none() && !passes_on(location.function);
         let through = above.map(|above| {
             let kept = above.callee.filter(|&kept| !(takes_over && passes_on(kept)));

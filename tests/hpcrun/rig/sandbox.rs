@@ -194,6 +194,15 @@ impl Sandbox {
         (self.run(&format!("hpcrun-rs -o {directory} {arguments}")), self.profile(&directory))
     }
 
+    /// Copies what `scripts/conda` has installed to where `nobody` can run it, and returns that folder.
+    pub fn lend(&self, name: &str) -> String {
+        let (from, to) = (unpacked(name), self.root().join(name));
+        let copy =
+            format!("cp -al '{0}' '{1}' || cp -aT '{0}' '{1}'", from.display(), to.display());
+        self.start_as_root(&copy).wait().succeeded(&copy);
+        to.display().to_string()
+    }
+
     /// Copies a run of `tests/frozen` into a directory of the same name.
     pub fn copy_stored(&self, name: &str) {
         let run = source_root().join("tests/frozen").join(name).join("run");

@@ -52,6 +52,8 @@ pub(super) struct Path<const N: usize> {
     pub address: u64,
     pub registers: [Option<Value>; N],
     stores: Vec<(Value, Option<Value>)>,
+    /// The stack pointers at which it has made calls.
+    calls: Vec<Value>,
 }
 
 impl<const N: usize> Path<N> {
@@ -62,8 +64,15 @@ impl<const N: usize> Path<N> {
         }
     }
 
+    /// Whether it has made a call with this stack pointer.
+    pub fn has_called_at(&self, sp: Value) -> bool {
+        self.calls.contains(&sp)
+    }
+
     /// Forgets the registers that a callee may change.
     pub fn call(&mut self, stack_pointer: u16, callee_saved: &[u16]) {
+        let sp = self.registers[usize::from(stack_pointer)];
+        self.calls.extend(sp.filter(|sp| !self.calls.contains(sp)));
         for (number, value) in (0..).zip(&mut self.registers) {
             *value = value.filter(|_| number == stack_pointer || callee_saved.contains(&number));
         }
@@ -141,7 +150,8 @@ pub(super) fn follow<const N: usize>(
     mut step: impl FnMut(&mut Path<N>, &mut Loads) -> Outcome,
 ) -> Option<Rule> {
     let start = |number| Some(Value { origin: Origin::Register(number as u16), offset: 0 });
-    let mut untried = vec![Path { address, registers: std::array::from_fn(start), stores: vec![] }];
+    let registers = std::array::from_fn(start);
+    let mut untried = vec![Path { address, registers, stores: vec![], calls: vec![] }];
     let (mut loads, mut seen, mut by_tail_call) = (Loads::default(), FxHashSet::default(), None);
     while let Some(mut path) = untried.pop() {
         while seen.len() < INSTRUCTION_LIMIT && seen.insert(path.address) {

@@ -110,7 +110,13 @@ impl Object {
             GeneratedFrame { name, line }
         });
         let mut frames: Vec<_> = frames.collect();
-        let real = frames.pop();
+        let mut real = frames.pop();
+        // For a macro at the top level, Julia pairs the script's name with a line of the macro's file.
+        if frames.last().is_some_and(|inner| inner.name == "macro expansion") {
+            real.iter_mut()
+                .filter(|own| own.name == "top-level scope")
+                .for_each(|own| own.line = None);
+        }
         frames.retain(|own| own.line.as_ref().is_some_and(|line| line.0.starts_with('/')));
         real.into_iter().chain(frames.into_iter().rev()).collect()
     }

@@ -54,6 +54,8 @@ pub struct StackCopier {
     rules: FxHashMap<Frame, Option<(FastStep, Arc<Rule>)>>,
     /// The frames that the tables do not describe, and whose machine code has not been followed.
     undescribed: FxHashSet<Frame>,
+    /// The frames in generated code that have a rule. That code can change, and differs between processes.
+    generated: Vec<Frame>,
     /// The stack pointer of each thread's outermost frame.
     roots: FxHashMap<i32, u64>,
 }
@@ -139,8 +141,8 @@ enum End {
 
 impl StackCopier {
     pub(super) fn new(tables: SharedTables) -> Self {
-        let (rules, undescribed, roots) = Default::default();
-        Self { tables, rules, undescribed, roots }
+        let (rules, undescribed, generated, roots) = Default::default();
+        Self { tables, rules, undescribed, generated, roots }
     }
 
     /// Copies the outer frames of thread `tid`, which must not have run since it was sampled.
@@ -167,6 +169,8 @@ impl StackCopier {
             End::Root(sp) => (sp, self.roots.insert(tid, sp).and(None)),
             End::Stuck { sp, unknown_code } => {
                 stack.copy_unguided(sp);
+                // A rule for code that is gone may have led there.
+                self.generated.drain(..).for_each(|frame| _ = self.rules.remove(&frame));
                 (stack.root.unwrap_or(sp.saturating_add(UNGUIDED_BYTES)), unknown_code)
             }
         };
@@ -188,7 +192,7 @@ impl StackCopier {
             // Deep stacks are recursive, and mostly repeat one address.
             let step = match previous {
                 Some((known, step)) if known == address => step,
-                _ => self.rule(space, address, None)??.0,
+                _ => self.rule(space, stack.memory, address, None)??.0,
             };
             previous = Some((address, step));
             let return_address = match step {
@@ -210,7 +214,7 @@ impl StackCopier {
             // Following machine code takes longer than copying the rest of a small stack.
             let search_from =
                 stack.end_within(sp, UNGUIDED_BYTES).is_none().then_some(registers.pc);
-            let rule = match self.rule(space, address, search_from) {
+            let rule = match self.rule(space, stack.memory, address, search_from) {
                 None => return End::Stuck { sp, unknown_code: Some(address) },
                 Some(None) => break,
                 Some(Some((FastStep::Root, _))) => return End::Root(sp),
@@ -235,6 +239,7 @@ impl StackCopier {
     fn rule(
         &mut self,
         space: &AddressSpace,
+        memory: &dyn LiveMemory,
         address: u64,
         search_from: Option<u64>,
     ) -> Option<Option<&(FastStep, Arc<Rule>)>> {
@@ -246,8 +251,12 @@ impl StackCopier {
                 return Some(None);
             }
             let tables = self.tables.get(region.image)?;
-            let code = |address, buffer: &mut [u8]| tables.elf.read_code(address, buffer);
-            let rule = match (tables.describe(own), search_from) {
+            let code = |address, buffer: &mut [u8]| match &tables {
+                Some(tables) => tables.elf.read_code(address, buffer),
+                None => memory.read(address, buffer),
+            };
+            let described = tables.as_ref().map_or(Description::Absent, |all| all.describe(own));
+            let rule = match (described, search_from) {
                 (Description::Row(row), _) => Some(row.rule),
                 (Description::Corrected(rule), _) => Some(rule),
                 (_, Some(pc)) => native::rule_from_code(pc.wrapping_sub(region.bias), &code),
@@ -256,6 +265,7 @@ impl StackCopier {
                     return Some(None);
                 }
             };
+            self.generated.extend((tables.is_none() && rule.is_some()).then_some(frame));
             self.rules.insert(frame, rule.map(|rule| (FastStep::of(&rule), rule.into())));
         }
         Some(self.rules[&frame].as_ref())

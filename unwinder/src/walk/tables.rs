@@ -42,18 +42,24 @@ impl Tables {
 
 /// The images that an unwinder has indexed, for use on other threads.
 #[derive(Clone, Default)]
-pub(super) struct SharedTables(Arc<RwLock<FxHashMap<ImageId, Weak<Tables>>>>);
+pub(super) struct SharedTables(Arc<RwLock<FxHashMap<ImageId, Option<Weak<Tables>>>>>);
 
 impl SharedTables {
     pub fn set(&self, image: ImageId, tables: Option<&Arc<Tables>>) {
         let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
         match tables {
-            Some(tables) => all.insert(image, Arc::downgrade(tables)),
+            Some(tables) => all.insert(image, Some(Arc::downgrade(tables))),
             None => all.remove(&image),
         };
     }
 
-    pub fn get(&self, image: ImageId) -> Option<Arc<Tables>> {
-        self.0.read().ok()?.get(&image)?.upgrade()
+    pub fn note_without_file(&self, image: ImageId) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(image, None);
+    }
+
+    /// `None` for an image that has not been indexed, and `Some(None)` for one without a file.
+    pub fn get(&self, image: ImageId) -> Option<Option<Arc<Tables>>> {
+        let all = self.0.read().ok()?;
+        all.get(&image)?.as_ref().map_or(Some(None), |tables| tables.upgrade().map(Some))
     }
 }

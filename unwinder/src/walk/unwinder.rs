@@ -69,8 +69,12 @@ impl Unwinder {
 
     /// Adds an image. Without a file, its code is read from the running process.
     pub fn add_image(&mut self, elf: Option<Arc<ElfFile>>) -> ImageId {
+        let id = ImageId(self.images.len() as u32);
+        if elf.is_none() {
+            self.shared.note_without_file(id);
+        }
         self.images.push(elf.map(|elf| LazyImage { elf, indexed: OnceCell::new() }));
-        ImageId(self.images.len() as u32 - 1)
+        id
     }
 
     /// Frees an image that is no longer mapped in any process.

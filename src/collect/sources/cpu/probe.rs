@@ -44,7 +44,7 @@ pub struct StackProbe {
     copier: StackCopier,
     python: PythonReader,
     /// What the collector has been woken for: a process, and some code in it if the process is known.
-    /// Some of it stays unknown, such as generated code.
+    /// Some of it stays unknown, such as an address on a damaged stack.
     reported: FxHashSet<(i32, Option<(u64, bool)>)>,
 }
 

@@ -22,9 +22,17 @@ pub(crate) fn rule_from_code(address: u64, read: ReadCode) -> Option<Rule> {
             return Outcome::DeadEnd;
         };
         path.address = instruction.next_ip();
+        // A call that never returns can be a function's last instruction. The path then runs into empty
+        // memory, or into the next function, and would return with the stack aligned as for a call.
+        if instruction.code() == iced_x86::Code::Add_rm8_r8
+            && instruction.memory_base() == Register::RAX
+            && instruction.op1_register() == Register::AL
+        {
+            return Outcome::DeadEnd;
+        }
         let exit_rule = || {
-            let frame = path.registers[usize::from(SP)]?.plus(8);
-            loads.rule(path, frame, Saved::AtCfa(-8), &CALLEE_SAVED)
+            let slot = path.registers[usize::from(SP)].filter(|&sp| !path.has_called_at(sp))?;
+            loads.rule(path, slot.plus(8), Saved::AtCfa(-8), &CALLEE_SAVED)
         };
         match instruction.flow_control() {
             FlowControl::Return => return Outcome::Return(exit_rule()),
@@ -124,6 +132,17 @@ mod tests {
     use crate::rule::Cfa;
 
     const RBX: u16 = 3;
+
+    #[test]
+    fn a_call_that_never_returns_is_not_followed_into_what_lies_behind_it() {
+        // jne to the call; add $0x18,%rsp; ret; call *%rax
+        let function = [0x75, 0x05, 0x48, 0x83, 0xc4, 0x18, 0xc3, 0xff, 0xd0];
+        for behind in [&[0x90, 0x55, 0x5d, 0xc3][..], &[0; 200_000]] {
+            let rule = rule_from_code(0, &loaded_at(0, &[&function, behind].concat())).unwrap();
+            assert_eq!(rule.cfa, Cfa::Register { number: SP, offset: 0x20 });
+        }
+    }
+
     /// The shape of OpenBLAS's `dgemm` kernels.
     const KERNEL: &[u8] = &[
         0x53, // 0: push %rbx
