@@ -41,6 +41,7 @@ impl Builder {
             "mpi" => Origin::Mpi,
             "omp" => Origin::OpenMp,
             "gpu" => Origin::Gpu,
+            "python" => Origin::Interpreter,
             "c" => Origin::Libc,
             _ if kind.starts_with("lib") => Origin::Library,
             "kernel" => Origin::Kernel,

@@ -80,11 +80,9 @@ fn check_the_rest(sandbox: &Sandbox, python: &str) {
     for name in ["one", "other"] {
         assert_near(name, profile.seconds("--by function", name, "total"), ran.truth(name));
     }
-    assert_eq!(
-        kinds(&profile.json("diagnose")).contains(&"gil"),
-        !python.contains("t/bin"),
-        "{python}"
-    );
+    let diagnosis = profile.json("diagnose");
+    assert_eq!(kinds(&diagnosis).contains(&"gil"), !python.contains("t/bin"), "{python}");
+    assert_eq!(diagnosis["workers"], 2, "{python}");
     let (_, profile) = record("sleeps");
     for (mark, truth) in [("short", 0.5), ("long", 1.0)] {
         assert_near(mark, profile.seconds("--metric wall", &line(mark), "total"), truth);

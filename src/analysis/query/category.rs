@@ -214,8 +214,12 @@ impl Class {
 
     fn in_user_code(self, callee: Meaning, is_inlined: bool, is_thread_start: bool) -> Self {
         let class = match (callee.detail, self.purpose) {
-            // The waits of C++ are made of many small functions, all of which belong to the wait.
-            (_, Category::Blocked) if is_inlined || self.detail == Some(Detail::Barrier) => self,
+            // The waits of C++ and Python are made of many small functions, all of which belong to the wait.
+            (_, Category::Blocked)
+                if is_inlined || matches!(self.detail, Some(Detail::Barrier | Detail::Join)) =>
+            {
+                self
+            }
             (Some(Detail::FileAccess), _) => self.doing(Category::Io, None),
             (Some(wait), _) => self.doing(Category::Blocked, Some(wait)),
             // The first function of a pool's thread waits for work, and calls others to do it.
@@ -304,6 +308,9 @@ mod tests {
             ("main gpu/cuCtxSynchronize c/sched_yield", "gpu"),
             ("main c/write [kernel]", "io"),
             ("main solve kernel/page_fault", "kernel"),
+            ("python/eval c/pthread_cond_timedwait [blocked]", "blocked gil"),
+            ("python/eval lib/pool c/pthread_cond_timedwait [blocked]", "blocked barrier"),
+            ("Thread.join python/eval c/sem_wait [blocked]", "blocked join"),
             ("[unsampled]", "unsampled"),
         ] {
             let profile = profile(&[(stack, 1)]);

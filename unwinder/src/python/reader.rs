@@ -20,6 +20,8 @@ const INTERPRETER_LIMIT: usize = 256;
 const THREAD_LIMIT: usize = 1 << 13;
 /// A list of frames is taken for a loop past this length. Only the innermost [`DEPTH_LIMIT`] are kept.
 const CHAIN_LIMIT: usize = 1 << 17;
+/// A thread state of 3.10 is smaller than this.
+const STATE_BYTES: u64 = 512;
 /// An entry frame's owner is this or higher.
 const OWNED_BY_C: u8 = 3;
 /// From 3.14, a frame's pointer to its code has flags in these bits.
@@ -133,10 +135,11 @@ impl Target<'_> {
     fn anchor_each(&self, state: u64, links: &mut [Link]) -> Option<()> {
         let memory = &CachedMemory::new(self.memory);
         let (near, first) = (Target { memory, ..*self }, self.field(state, self.layout.cframe));
-        let mut cframes: Vec<_> =
-            near.list(first, self.layout.previous_cframe).take(links.len() + 2).collect();
-        // The last one is part of the thread state.
-        cframes.pop();
+        // The last one is part of the thread state, and its link is never set.
+        let cframes = near
+            .list(first, self.layout.previous_cframe)
+            .take_while(|&at| at.wrapping_sub(state) > STATE_BYTES);
+        let cframes: Vec<_> = cframes.take(links.len() + 1).collect();
         let spare = cframes.len().checked_sub(links.len())?;
         links.iter_mut().zip(&cframes[spare..]).for_each(|(link, &at)| link.anchor = at);
         Some(())
