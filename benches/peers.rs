@@ -1,4 +1,4 @@
-//! What a program loses to us, and how soon the answer comes, beside perf and samply.
+//! What a program loses to us, and how soon the answer comes, beside perf, samply and py-spy.
 //!
 //! The tools take turns, so that all meet the same machine. `docs/performance.md` has the results.
 
@@ -101,6 +101,32 @@ fn stolen(directory: &Path) -> bool {
     is_met &= report("that times the rate, %", &rounds, sampling, Some(0.2));
     report("with the collector's idling, %", &rounds, |round| sampling(round) + collector, None);
     is_met
+}
+
+fn python(directory: &Path) -> bool {
+    fs::write(directory.join("stolen.py"), include_str!("stolen.py")).expect("there is room");
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let job = format!("{MPIEXEC} --bind-to core:overload-allowed -n {cores}");
+    let py_spy = |rate| format!("{job} py-spy record --native -r {rate} -o /dev/null --");
+    let tools = [
+        ("no profiler", job.clone(), None),
+        ("hpcrun-rs at 499 Hz", format!("{PROFILER} -qo out {job}"), Some(3.0)),
+        ("py-spy --native at 100 Hz", py_spy(100), None),
+        ("py-spy --native at 499 Hz", py_spy(499), None),
+    ];
+    let run = |(_, tool, _): &(&str, String, Option<f64>)| -> f64 {
+        let script = format!("{tool} /usr/bin/python3 stolen.py 3; rm -rf out");
+        let said = stdout_of(&mut shell(directory, &script));
+        let lost = said.lines().filter_map(|line| line.strip_prefix("lost ")?.parse::<f64>().ok());
+        lost.sum::<f64>() / cores as f64
+    };
+    let rounds: Vec<_> = (0..STOLEN_ROUNDS).map(|_| tools.each_ref().map(run)).collect();
+    println!("CPU taken from Python on {cores} full cores, in %, median of {STOLEN_ROUNDS}:");
+    let met = tools.iter().enumerate().map(|(tool, &(name, _, target))| {
+        let without = if tool == 0 { 0.0 } else { median(&rounds, |round| round[0]) };
+        report(name, &rounds, |round| round[tool] - without, target)
+    });
+    met.filter(|is_met| !is_met).count() == 0
 }
 
 /// From the end of the last rank to the end of `work`, which gets the job's command.
@@ -238,7 +264,12 @@ fn start(directory: &Path) -> bool {
 
 fn main() -> ExitCode {
     let directory = tempfile::tempdir().expect("a directory can be made");
-    let cases = [("start", start as fn(&Path) -> bool), ("stolen", stolen), ("answer", answer)];
+    let cases = [
+        ("start", start as fn(&Path) -> bool),
+        ("stolen", stolen),
+        ("python", python),
+        ("answer", answer),
+    ];
     let missed =
         cases.iter().filter(|(name, case)| is_wanted(name) && !case(directory.path())).count();
     if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -215,10 +215,7 @@ impl Recorder {
         let is_changing = self.update_events(clock);
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
-        for (target, tid, cpu) in self.off_cpu.fault_requests.drain(..) {
-            self.cpu_source.outer.demand.has_changed |=
-                self.sampler.sample_next_fault(target, tid, cpu);
-        }
+        self.sample_faults();
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || drain_start < self.cpu_source.namer.hurry_until
@@ -231,6 +228,18 @@ impl Recorder {
             until_due if has_work => until_due.min(STARTING_PAUSE),
             until_due => until_due,
         }
+    }
+
+    /// A new event gets its reader first, since its first sample can stand for much time.
+    fn sample_faults(&mut self) {
+        let (requests, outer) = (&mut self.off_cpu.fault_requests, &mut self.cpu_source.outer);
+        let opened =
+            requests.iter().filter(|own| self.sampler.open_fault_event(own.0, own.1, own.2));
+        if opened.count() > 0 {
+            outer.demand.has_changed = true;
+            outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
+        }
+        requests.drain(..).for_each(|(_, tid, _)| self.sampler.sample_next_fault(tid));
     }
 
     /// The drain after the job has ended.

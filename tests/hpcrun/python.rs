@@ -31,7 +31,7 @@ fn kinds(diagnosis: &Value) -> Vec<&str> {
 fn assert_calls_have_their_lines(profile: &Profile, script: &str, functions: [&str; 3]) {
     let (mut right, mut wrong) = (0.0, 0.0);
     for function in functions {
-        let rows = profile.rows(&format!("--focus {function}"));
+        let rows = profile.rows(&format!("--focus '^(cblas_d|__)?{function}(_finite)?$'"));
         let in_script = rows.iter().filter(|row| row["name"].as_str().unwrap().starts_with(script));
         for row in in_script {
             let is_right = row["line"] == marked_line(script, function);

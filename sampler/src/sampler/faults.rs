@@ -13,13 +13,17 @@ use crate::record::{Origin, Source};
 use crate::{GroupId, TargetId};
 
 impl Sampler {
-    /// Samples the next page fault that `tid` makes on `cpu` in user mode. Call it again only after
-    /// that sample, or for another CPU. Returns whether it has opened an event. It does nothing if the
-    /// thread is gone or descriptors are short.
-    pub fn sample_next_fault(&mut self, target: TargetId, tid: i32, cpu: u32) -> bool {
-        let known = self.fault_events.get(&tid).filter(|known| known.0 == cpu);
-        if let Some(open) = known.and_then(|(_, id)| self.events.get(id)) {
-            open.event.allow_one_sample();
+    /// Samples the thread's next page fault in user mode, on the CPU that its event was opened for. Call it
+    /// again only after that sample, or for another CPU.
+    pub fn sample_next_fault(&self, tid: i32) {
+        let open = self.fault_events.get(&tid).and_then(|(_, id)| self.events.get(id));
+        open.inspect(|open| open.event.allow_one_sample());
+    }
+
+    /// Opens an event for the page faults of `tid` on `cpu`, and returns true. It does nothing if there is one,
+    /// if the thread is gone, or if descriptors are short.
+    pub fn open_fault_event(&mut self, target: TargetId, tid: i32, cpu: u32) -> bool {
+        if self.fault_events.get(&tid).is_some_and(|known| known.0 == cpu) {
             return false;
         }
         let Ok(index) = self.machine.cpus.binary_search(&cpu) else { return false };
@@ -29,7 +33,6 @@ impl Sampler {
             io::Result::Ok((event.id()?, event))
         };
         let Some(Ok((id, event))) = (self.spare_places() > 0).then(open) else { return false };
-        event.allow_one_sample();
         let origin = Origin { target, group: GroupId::NONE, source: Source::Fault };
         self.events.insert(id, OpenEvent::new(origin, Some(index), event));
         let replaced = self.fault_events.insert(tid, (cpu, id));

@@ -6,13 +6,16 @@ use std::sync::{Arc, RwLock};
 
 use hpcrun_sampler::{Probe, Sample, Waker};
 use hpcrun_unwinder::{
-    AddressSpace, Python, PythonReader, PythonStack, StackCopier, StackPieces, ThreadState,
+    AddressSpace, LiveMemory, Python, PythonReader, PythonStack, StackCopier, StackPieces,
+    ThreadState,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Addresses that agree above this many bits are taken for the same unknown code.
 const CODE_BITS: u32 = 20;
 const REPORTED_LIMIT: usize = 1024;
+/// Further up, a stack can hold variables that other threads write to.
+const COMPARED_BYTES: usize = 256;
 
 /// A process as the last drain left it.
 pub struct Readable {
@@ -64,6 +67,13 @@ impl StackProbe {
     }
 }
 
+/// One thread in a thousand runs a little further before the reader gets its CPU, and may be on another Python
+/// line by then. The top of its stack shows that.
+fn has_not_moved(memory: &File, sp: u64, sampled: &[u8]) -> bool {
+    let (mut live, length) = ([0; COMPARED_BYTES], sampled.len().min(COMPARED_BYTES));
+    memory.fill(sp, &mut live[..length]) && live[..length] == sampled[..length]
+}
+
 impl Probe for StackProbe {
     type Output = AtSample;
 
@@ -84,6 +94,8 @@ impl Probe for StackProbe {
             .python
             .as_ref()
             .and_then(|own| self.python.read(own, &*process.memory, tid, stack));
+        let python = python
+            .filter(|_| has_not_moved(&process.memory, registers.stack_pointer(), sample.stack));
         (copied.pieces.is_some() || python.is_some())
             .then(|| AtSample { pieces: copied.pieces.unwrap_or_default(), python })
     }
