@@ -115,10 +115,13 @@ fn python(directory: &Path) -> bool {
         ("py-spy --native at 499 Hz", py_spy(499), None),
     ];
     let run = |(_, tool, _): &(&str, String, Option<f64>)| -> f64 {
-        let script = format!("{tool} /usr/bin/python3 stolen.py 3; rm -rf out");
+        // py-spy can fail when its program has ended.
+        let script = format!("{tool} /usr/bin/python3 stolen.py 3 || true; rm -rf out");
         let said = stdout_of(&mut shell(directory, &script));
         let lost = said.lines().filter_map(|line| line.strip_prefix("lost ")?.parse::<f64>().ok());
-        lost.sum::<f64>() / cores as f64
+        let lost: Vec<_> = lost.collect();
+        assert!(!lost.is_empty(), "{script}: {said}");
+        lost.iter().sum::<f64>() / lost.len() as f64
     };
     let rounds: Vec<_> = (0..STOLEN_ROUNDS).map(|_| tools.each_ref().map(run)).collect();
     println!("CPU taken from Python on {cores} full cores, in %, median of {STOLEN_ROUNDS}:");

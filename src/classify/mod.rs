@@ -157,7 +157,7 @@ mod tests {
     fn a_programs_own_mpi_routine_is_not_mpis() {
         let origin =
             |name, naming| function_origin(name, &FrameKind::Native(naming), Origin::Program);
-        for name in ["mpi_setup_", "MPIDomain_update", "mca_step"] {
+        for name in ["mpi_setup_", "MPIDomain_update", "mca_step", "Pyramid_build"] {
             assert_eq!(origin(name, Naming::Symbol), Origin::Program);
         }
         assert_eq!(origin("MPI_Barrier@plt", Naming::Stub), Origin::Program);

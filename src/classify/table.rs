@@ -130,7 +130,7 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (Script, "^<(frozen|__array_function__)|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
     (Statement, r"\.(i?[sb]?send|i?recv|sendrecv|bcast|(all)?(gather|reduce)|scatter|alltoall|(ex)?scan|neighbor_all(gather|toall)|(wait|test)(all|any|some)?)\s*\(", &[Is(Property::Pickles)]),
     (Statement, r"\.([Ii]m?probe|[Tt]est(all|any|some)?|Get_status)\s*\(", &[Is(Property::MpiPoll)]),
-    (FunctionOf(Program), "^_?Py[A-Za-z]*_|^pymain_", &[OwnedBy(Interpreter)]),
+    (FunctionOf(Program), "^_?Py([A-Z][A-Za-z]*)?_|^pymain_", &[OwnedBy(Interpreter)]),
     (FunctionOf(Program), r"^(Thread\.join|_wait_for_tstate_lock|Future\.result|ApplyResult\.wait)$", &[Does(Detail::Join)]),
     (FunctionOf(Interpreter), "^_find_and_load$", &[Is(Property::Import)]),
     (FunctionOf(Interpreter), "^_TAIL_CALL_", &[Is(Property::Bytecode)]),

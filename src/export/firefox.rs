@@ -17,7 +17,7 @@ const VERSION: u32 = 55;
 const MOST_SAMPLES: u64 = 2_000_000;
 const VISIBLE_THREADS: usize = 32;
 /// In the order of [`Origin`], with the profiler's names for colours. Grey is its default category.
-const CATEGORIES: [(&str, &str); 8] = [
+const CATEGORIES: [(&str, &str); Origin::Interpreter as usize + 1] = [
     ("Program", "orange"),
     ("Libraries", "yellow"),
     ("MPI", "blue"),
@@ -26,6 +26,7 @@ const CATEGORIES: [(&str, &str); 8] = [
     ("Kernel", "purple"),
     ("Other", "grey"),
     ("GPU runtime", "magenta"),
+    ("Interpreter", "lightblue"),
 ];
 const LIBRARY_RESOURCE: u32 = 1;
 

@@ -59,7 +59,7 @@ pub fn attach(
     let others =
         if newer.len() > 1 { format!(" and {} more", newer.len() - 1) } else { String::new() };
     let warning = newer.first().map(|first| format!(
-        "{first}{others} changed after the program was built, so the text may not match the lines"
+        "{first}{others} changed after the program was built or started, so the text may not match the lines"
     ));
     (Readers::of_all(readers), warning)
 }

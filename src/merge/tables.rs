@@ -92,9 +92,11 @@ impl Tables {
             _ => (FrameKind::Generated, GENERATED_CODE, Origin::Program),
         };
         let module = Some(self.modules.id(Module { path: path.into() }));
-        let (name, variant) = (named.name.clone(), named.first_line);
+        let (name, variant) = (named.name.clone(), named.variant);
         let function = self.functions.id(Function { name, variant, kind, module, origin });
-        let file = (line > 0).then(|| self.file(&named.file, Path::new(&named.file), named.seen));
+        // A relative path here is one of the compiler's own files, and so is looked for nowhere.
+        let near = Path::new(if named.file.starts_with('/') { named.file.as_str() } else { "" });
+        let file = (line > 0).then(|| self.file(&named.file, near, named.seen));
         self.locations.id(Location {
             function,
             line: file.map(|file| SourceLine { file, number: line }),

@@ -236,9 +236,9 @@ pub struct NamedFunction {
     pub name: String,
     /// Its source. This is empty if unknown, and in angle brackets if it is no file.
     pub file: String,
-    /// Where it begins, or 0 if that is unknown.
-    pub first_line: u32,
-    /// When it was first sampled.
+    /// Tells apart functions of one name. In Python, it is the first line.
+    pub variant: u32,
+    /// A source that was written after this time may not be what ran.
     pub seen: u64,
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::matching::{Matcher, has_text_of_build};
 use super::named::NamedRun;
 use crate::analysis::query::selected::Selected;
-use crate::model::{Exit, FileId, Function, Origin};
+use crate::model::{Exit, FileId, FrameKind, Function, Origin};
 
 /// Nearly all programs have these functions, so sharing them does not make two programs the same.
 const COMMON_FUNCTIONS: [&str; 3] = ["_start", "main", "MAIN__"];
@@ -23,7 +23,10 @@ fn program(selected: &Selected) -> String {
     for (node, cost) in selected.nodes.iter().zip(selected.own()) {
         let function = code.function_at(node.label);
         let above = node.parent.and_then(|parent| programs[parent.0 as usize]);
-        programs.push(function.module.filter(|_| function.origin == Origin::Program).or(above));
+        let own = function.module.filter(|_| function.origin == Origin::Program);
+        // A Python job is its outermost script, whatever that imports or compiles.
+        let is_part = matches!(function.kind, FrameKind::Interpreted | FrameKind::Generated);
+        programs.push(if is_part { above.or(own) } else { own.or(above) });
         programs[programs.len() - 1].inspect(|module| costs[module.0 as usize] += cost);
     }
     let most = code.modules.iter().zip(costs).filter(|one| one.1 > 0).max_by_key(|one| one.1);

@@ -13,7 +13,9 @@ use similar::{Algorithm, DiffOp, capture_diff_slices_deadline, get_diff_ratio};
 
 use crate::analysis::query::ranking::{By, Row, Subject};
 use crate::analysis::query::selected::Selected;
-use crate::model::{Code, Extent, FileId, FunctionId, Id, Region, SourceFile, SourceLine};
+use crate::model::{
+    Code, Extent, FileId, FrameKind, FunctionId, Id, Region, SourceFile, SourceLine,
+};
 
 /// Files that have little in common get a coarser comparison after this long.
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -121,7 +123,8 @@ fn files_of_functions(code: &Code) -> FxHashMap<&str, FileId> {
     let placed = code.locations.iter().filter_map(|location| {
         Some((code.function(location.function).host_name(), location.line?.file))
     });
-    placed.collect()
+    // Every Python file has a `<module>`.
+    placed.filter(|own| !own.0.starts_with('<')).collect()
 }
 
 /// Matches each file of `from` with the file of the same name whose path shares the longest ending.
@@ -216,6 +219,15 @@ impl<'a> Matcher<'a> {
                 Extent::Lines(first, _) => self.line_key(first, ""),
                 _ => named(row.subject.name(selected, by, str::to_owned)),
             },
+            Subject::Function(function)
+                if self.from.function(function).kind == FrameKind::Interpreted =>
+            {
+                let file = row.line.map(|line| {
+                    self.files[line.file.index()]
+                        .map_or(self.from.file(line.file), |new| self.to.file(new))
+                });
+                Key { file: file.map(|file| file.path.clone()), ..named(self.function(function)) }
+            }
             Subject::Function(function) => named(self.function(function)),
             Subject::File(old) => {
                 let file =

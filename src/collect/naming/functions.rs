@@ -32,12 +32,19 @@ fn frame(function: Option<u32>, line: u32) -> RawFrame {
 }
 
 impl Functions {
-    fn id(&mut self, kind: NamedKind, name: String, file: String, first_line: u32) -> Option<u32> {
-        let function = NamedFunction { kind, name, file, first_line, seen: 0 };
+    fn id(
+        &mut self,
+        kind: NamedKind,
+        name: String,
+        file: String,
+        variant: u32,
+        seen: u64,
+    ) -> Option<u32> {
+        let function = NamedFunction { kind, name, file, variant, seen: 0 };
         self.ids.get(&function).copied().or_else(|| {
             let id = (self.bytes < BYTE_LIMIT).then_some(self.ids.len() as u32)?;
             self.bytes += OVERHEAD_BYTES + function.name.len() + function.file.len();
-            self.new.push((id, NamedFunction { seen: unix_nanos(), ..function.clone() }));
+            self.new.push((id, NamedFunction { seen, ..function.clone() }));
             self.ids.insert(function, id);
             Some(id)
         })
@@ -47,24 +54,26 @@ impl Functions {
         let kind = if is_inlined { NamedKind::Inlined } else { NamedKind::Generated };
         let (file, line) =
             own.line.map(|(file, line)| (file.to_string(), line)).unwrap_or_default();
-        frame(self.id(kind, own.name, file, 0), line)
+        frame(self.id(kind, own.name, file, own.variant, unix_nanos()), line)
     }
 
-    /// A relative path starts where process `pid` works.
+    /// A relative path starts where the `process` works. That is given as its id and its start.
     pub fn python(
         &mut self,
         function: &Arc<PythonFunction>,
         line: u32,
-        pid: Option<i32>,
+        process: Option<(i32, u64)>,
     ) -> RawFrame {
         if let Some(&id) = self.of_python.get(function) {
             return frame(Some(id), line);
         }
         let is_relative = !function.file.starts_with(['/', '<']);
-        let folder = pid.filter(|_| is_relative).map(|pid| format!("/proc/{pid}/cwd"));
+        let folder = process.filter(|_| is_relative).map(|(pid, _)| format!("/proc/{pid}/cwd"));
         let folder = folder.and_then(|link| Path::new(&link).read_link().ok()).unwrap_or_default();
         let file = folder.join(&function.file).to_string_lossy().into();
-        let id = self.id(NamedKind::Interpreted, function.name.clone(), file, function.first_line);
+        let seen = process.map(|own| own.1).filter(|&start| start > 0).unwrap_or_else(unix_nanos);
+        let id =
+            self.id(NamedKind::Interpreted, function.name.clone(), file, function.first_line, seen);
         self.of_python.extend(id.filter(|_| !is_relative).map(|id| (function.clone(), id)));
         frame(id, line)
     }

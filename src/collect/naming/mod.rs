@@ -173,7 +173,11 @@ impl Namer {
                 match frame {
                     MixedFrame::Native(frame) => add_native(named, functions, frame),
                     MixedFrame::Python(function, line) => {
-                        named.push(functions.python(function, line, runtimes.map(|own| own.pid)));
+                        named.push(functions.python(
+                            function,
+                            line,
+                            runtimes.map(|own| (own.pid, own.generated.started)),
+                        ));
                     }
                 }
             }

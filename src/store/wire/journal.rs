@@ -130,7 +130,7 @@ messages! {
         1 kind: uint32,
         2 name: string,
         3 file: string,
-        4 first_line: uint32,
+        4 variant: uint32,
         5 seen: uint64,
     }
     Times for records::Times => {

@@ -14,8 +14,10 @@ const DESCRIPTOR: &str = "__jit_debug_descriptor";
 const VERSION: u32 = 1;
 /// A list is taken for a loop past this length.
 const ENTRY_LIMIT: usize = 1 << 18;
-/// New entries come first, so a look at a long list ends after this many that are known.
-const KNOWN_LIMIT: usize = 32;
+/// New entries come first, so only this many of the known ones are checked for another object.
+const CHECKED_LIMIT: usize = 32;
+/// A look at the list ends after this many known ones, and then misses removals.
+const KNOWN_LIMIT: usize = 1024;
 
 /// An object of the list, and the start and symbol of each of its functions.
 type Registered = (Rc<Object>, Vec<(u64, Rc<Symbol>)>);
@@ -90,7 +92,8 @@ impl JitDescriptor {
                 break;
             }
             let is_same = |(known, _): &Registered| {
-                object_of(memory, at).is_some_and(|now| now.fingerprint == known.fingerprint)
+                kept >= CHECKED_LIMIT
+                    || object_of(memory, at).is_some_and(|now| now.fingerprint == known.fingerprint)
             };
             if unread.contains(&at) || self.known.get(&at).is_some_and(is_same) {
                 kept += 1;

@@ -105,9 +105,10 @@ impl Object {
         let Some(mut found) = found else { return Vec::new() };
         let frames = std::iter::from_fn(|| found.next().ok()?).map(|frame| {
             let name = frame.function.as_ref().and_then(|own| own.raw_name().ok());
-            let name = Symbol::named(name.as_deref().unwrap_or("").trim_end_matches(';')).name;
+            let Symbol { name, variant, .. } =
+                Symbol::named(name.as_deref().unwrap_or("").trim_end_matches(';'));
             let line = frame.location.and_then(|own| Some((Rc::from(own.file?), own.line?)));
-            GeneratedFrame { name, line }
+            GeneratedFrame { name, variant, line }
         });
         let mut frames: Vec<_> = frames.collect();
         let mut real = frames.pop();

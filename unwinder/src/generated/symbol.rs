@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::object::Object;
 use crate::LiveMemory;
@@ -15,8 +16,7 @@ const LONGEST_NAME: usize = 1024;
 /// A compiler's symbols, with the function's own name as `name`. The `entry` part marks code that only
 /// converts the arguments, and then calls the function.
 static DECORATED: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    let numba =
-        r"^(?<entry>cpython::|cfunc\.)?(?:[^\[]*::)?(?<name>[^\[]*?)(?:_0x[0-9a-f]+)?\[abi:v[0-9]";
+    let numba = r"^(?:(?<entry>cpython::|cfunc\.)|__g?ufunc__\.)?(?<scope>[^\[]*::)?(?<name>[^\[]*?)(?:_0x[0-9a-f]+)?\[abi:v[0-9]";
     let julia = r"^(?:julia|japi[13]|(?<entry>jfptr|jlcapi))_(?<name>.+)_[0-9]+$";
     let python = r"^(?<entry>py::)(?<name>[^:]*)";
     [numba, julia, python].map(|pattern| Regex::new(pattern).expect("it is fixed"))
@@ -27,6 +27,8 @@ static DECORATED: LazyLock<[Regex; 3]> = LazyLock::new(|| {
 pub struct GeneratedFrame {
     /// The function.
     pub name: String,
+    /// Tells apart functions of one name in different modules.
+    pub variant: u32,
     /// The file and line, where the compiler gives them.
     pub line: Option<(Rc<str>, u32)>,
 }
@@ -45,6 +47,7 @@ pub(super) enum Lines {
 /// A generated function.
 pub struct Symbol {
     pub(super) name: String,
+    pub(super) variant: u32,
     /// It only passes a call on, so it is worth a frame only where time is spent in it.
     pub is_entry: bool,
     pub(super) lines: Lines,
@@ -52,21 +55,24 @@ pub struct Symbol {
 
 impl Symbol {
     pub(super) fn named(symbol: &str) -> Self {
-        let (plain, prefix) =
-            symbol.strip_prefix("cfunc.").map_or((symbol, ""), |rest| (rest, "cfunc."));
+        // Numba puts a word and a dot before the symbols of its wrappers.
+        let (prefix, plain) = symbol.split_at(symbol.find("._Z").map_or(0, |dot| dot + 1));
         let symbol: String = plain.chars().take(LONGEST_NAME).collect();
         // Other names, such as Java's, are not mangled, and no part of them is a suffix.
         let text = if symbol.starts_with('_') { name_of_symbol(&symbol) } else { symbol };
-        let text = format!("{prefix}{text}");
+        let text: String = prefix.chars().take(LONGEST_NAME).chain(text.chars()).collect();
         let parts = DECORATED.iter().find_map(|pattern| pattern.captures(&text));
         let is_entry = parts.as_ref().is_some_and(|parts| parts.name("entry").is_some());
+        let scope = parts.as_ref().and_then(|parts| parts.name("scope"));
+        let variant = scope.map_or(0, |scope| xxh3_64(scope.as_str().as_bytes()) as u32);
         let name = parts.map_or(text.clone(), |parts| parts["name"].to_owned());
-        Self { name, is_entry, lines: Lines::None }
+        Self { name, variant, is_entry, lines: Lines::None }
     }
 
     /// The real function at `offset`, then those inlined into it.
     pub fn frames(&self, offset: u64, memory: Option<&dyn LiveMemory>) -> Vec<GeneratedFrame> {
-        let alone = |line| vec![GeneratedFrame { name: self.name.clone(), line }];
+        let alone =
+            |line| vec![GeneratedFrame { name: self.name.clone(), variant: self.variant, line }];
         match &self.lines {
             Lines::None => alone(None),
             Lines::Listed(rows) => {
@@ -97,6 +103,7 @@ mod tests {
             ),
             ("_ZN7cpython8__main__4stepB2v7B6c8tJTIEdd", "step", true),
             ("cfunc._ZN8__main__4stepB2v7B6c8tJTIEdd", "step", true),
+            ("__gufunc__._ZN8__main__4stepB2v7B6c8tJTIEdd", "step", false),
             ("julia_update!_1234", "update!", false),
             ("jfptr_hot_99", "hot", true),
             ("_ZN4grid5solveEv", "grid::solve", false),

@@ -18,6 +18,8 @@ use crate::{DEPTH_LIMIT, LiveMemory};
 
 const INTERPRETER_LIMIT: usize = 256;
 const THREAD_LIMIT: usize = 1 << 13;
+/// A thread without Python costs about this many thread states for each sample, however many there are.
+const STATES_PER_READ: usize = 16;
 /// A list of frames is taken for a loop past this length. Only the innermost [`DEPTH_LIMIT`] are kept.
 const CHAIN_LIMIT: usize = 1 << 17;
 /// A thread state of 3.10 is smaller than this.
@@ -33,9 +35,17 @@ const BEFORE_START: i64 = -2;
 #[derive(Clone, Default)]
 pub struct PythonReader {
     codes: CodeCache,
-    /// The thread state that each thread had the last time, by the serial of its process and its id.
-    states: FxHashMap<(u64, i32), u64>,
+    /// What each thread had the last time, by the serial of its process and its id.
+    states: FxHashMap<(u64, i32), Known>,
     reads: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Known {
+    /// The address of its thread state, and the `pthread_t` in that.
+    State(u64, u64),
+    /// It had none, and is not searched for again in this many reads.
+    Missing(usize),
 }
 
 /// A frame as the list has it.
@@ -66,7 +76,8 @@ impl Target<'_> {
 
     /// The thread states that a thread with this stack pointer may have. A thread's `pthread_t` lies just
     /// above its stack, except that the first thread's stack is above them all.
-    fn candidates(&self, sp: u64) -> Vec<u64> {
+    /// Returns each with its `pthread_t`, and the number of all states.
+    fn candidates(&self, sp: u64) -> (Vec<(u64, u64)>, usize) {
         let layout = self.layout;
         let first = self.field(self.python.runtime, layout.first_interpreter);
         let interpreters = self.list(first, layout.next_interpreter).take(INTERPRETER_LIMIT);
@@ -78,7 +89,7 @@ impl Target<'_> {
         // Without anchors to tell, the first thread is taken to have the oldest state.
         let oldest = all.last().filter(|_| layout.anchors == Anchors::None).map(|own| own.0);
         let is_possible = |id| above.or(oldest).is_none_or(|wanted| id == wanted);
-        all.into_iter().rev().filter(|own| is_possible(own.0)).map(|own| own.1).collect()
+        (all.iter().rev().filter(|own| is_possible(own.0)).copied().collect(), all.len())
     }
 
     /// The frames of a thread `state`, innermost first. `None` if they make no sense, or if they are
@@ -195,18 +206,30 @@ impl PythonReader {
 
     fn find_links(&mut self, target: Target, tid: i32, stack: &Range<u64>) -> Option<Vec<Link>> {
         let key = (target.python.serial, tid);
-        // Without anchors, nothing would show that a state has gone to another thread.
-        let known = self.states.get(&key).filter(|_| target.layout.anchors != Anchors::None);
-        known.and_then(|&state| target.links_of(state, stack)).or_else(|| {
-            let mut states = target.candidates(stack.start).into_iter();
-            let (state, links) =
-                states.find_map(|own| Some((own, target.links_of(own, stack)?)))?;
-            if self.states.len() == THREAD_LIMIT {
-                self.states.clear();
+        match self.states.get_mut(&key) {
+            Some(Known::Missing(reads @ 1..)) => {
+                *reads -= 1;
+                return None;
             }
-            self.states.insert(key, state);
-            Some(links)
-        })
+            // Without anchors, only the id shows that a state has gone to another thread.
+            Some(&mut Known::State(state, id)) => {
+                let is_own = target.layout.anchors != Anchors::None
+                    || target.field(state, target.layout.thread_id) == Some(id) && id > stack.start;
+                if let Some(links) = is_own.then(|| target.links_of(state, stack)).flatten() {
+                    return Some(links);
+                }
+            }
+            _ => {}
+        }
+        let (states, count) = target.candidates(stack.start);
+        let with_links =
+            |(id, state)| Some((Known::State(state, id), target.links_of(state, stack)?));
+        let (known, links) = states.into_iter().find_map(with_links).unzip();
+        if self.states.len() == THREAD_LIMIT {
+            self.states.clear();
+        }
+        self.states.insert(key, known.unwrap_or(Known::Missing(count / STATES_PER_READ)));
+        links
     }
 
     fn frames(&mut self, target: Target, links: &[Link]) -> Option<Vec<PythonFrame>> {
