@@ -28,7 +28,8 @@ def main() -> None:
     for level in range(DEPTH):
         exec(f"def level{level}(seconds): return {callee}(seconds)", globals())
         callee = f"level{level}"
-    print("lost", globals()[callee](float(sys.argv[1])))
+    # One write keeps the lines of two ranks apart.
+    sys.stdout.write(f"lost {globals()[callee](float(sys.argv[1]))}\n")
 
 
 main()

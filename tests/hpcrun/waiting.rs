@@ -27,7 +27,8 @@ fn check_brief_steps(mpi: &str, lengths: &[u32]) {
 
 #[test]
 fn steps_below_the_sampling_period_are_told_from_communication() {
-    check_brief_steps("openmpi", &[500]);
+    // A cycle of four such parts is no simple fraction of the sampling period. docs/diagnosis.md says why.
+    check_brief_steps("openmpi", &[350]);
 }
 
 #[test]

@@ -84,8 +84,8 @@ impl Activity {
             Category::Mpi if detail == Detail::FileAccess => Self::Io,
             Category::Mpi => Self::Mpi(detail),
             Category::OpenMp => Self::OpenMp(detail),
-            // The files that Python reads for an import are part of that.
-            Category::Io if class.is_importing => Self::Work,
+            // What Python reads or waits for in an import is part of that.
+            Category::Io | Category::Work if class.is_importing => Self::Work,
             Category::Io => Self::Io,
             Category::Gpu => Self::Gpu,
             Category::Blocked => Self::Threads(detail),

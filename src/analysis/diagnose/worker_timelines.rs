@@ -83,6 +83,8 @@ impl<'a> WorkerTimeline<'a> {
             match own.activity {
                 Activity::Threads(Detail::Join) | Activity::Absent => joining += 1.0,
                 Activity::Threads(Detail::Barrier) if !own.is_in_region => waiting += 1.0,
+                // It has just started the others, and they have taken the CPUs.
+                _ if !own.is_on_cpu && !own.is_asleep => continue,
                 _ => {}
             }
             all += 1.0;
