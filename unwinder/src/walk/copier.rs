@@ -34,6 +34,9 @@ const UNGUIDED_BYTES: u64 = 48 << 10;
 const COMPARED_SLOTS: usize = 16;
 /// A copier forgets what it has learnt when it has this many entries. A host has one for each CPU.
 const CACHE_LIMIT: usize = 1 << 12;
+/// The rules for generated code are worked out afresh after this many copies that did not get to the
+/// root. Where no rule helps, doing so each time would take a fifth of the thread's CPU.
+const FAILURES_PER_RETRY: u32 = 16;
 
 /// What [`StackCopier::copy`] found.
 #[derive(Debug, Default)]
@@ -56,6 +59,7 @@ pub struct StackCopier {
     undescribed: FxHashSet<Frame>,
     /// The frames in generated code that have a rule. That code can change, and differs between processes.
     generated: Vec<Frame>,
+    failures: u32,
     /// The stack pointer of each thread's outermost frame.
     roots: FxHashMap<i32, u64>,
 }
@@ -142,7 +146,7 @@ enum End {
 impl StackCopier {
     pub(super) fn new(tables: SharedTables) -> Self {
         let (rules, undescribed, generated, roots) = Default::default();
-        Self { tables, rules, undescribed, generated, roots }
+        Self { tables, rules, undescribed, generated, failures: 0, roots }
     }
 
     /// Copies the outer frames of thread `tid`, which must not have run since it was sampled.
@@ -170,7 +174,10 @@ impl StackCopier {
             End::Stuck { sp, unknown_code } => {
                 stack.copy_unguided(sp);
                 // A rule for code that is gone may have led there.
-                self.generated.drain(..).for_each(|frame| _ = self.rules.remove(&frame));
+                if self.failures == 0 {
+                    self.generated.drain(..).for_each(|frame| _ = self.rules.remove(&frame));
+                }
+                self.failures = (self.failures + 1) % FAILURES_PER_RETRY;
                 (stack.root.unwrap_or(sp.saturating_add(UNGUIDED_BYTES)), unknown_code)
             }
         };
