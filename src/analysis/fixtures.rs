@@ -78,7 +78,7 @@ impl Builder {
                 functions: self.functions.into_values(),
                 files: vec![SourceFile { path: "a.c".into(), text: None, is_newer: false }],
                 locations: self.locations.into_values(),
-                machine: MachineCode::default(),
+                ..Code::default()
             },
             nodes: self.tree.into_values(),
             ..Profile::default()

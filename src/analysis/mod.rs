@@ -23,6 +23,7 @@ pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};
 pub use query::assembly::{AnnotatedInstruction, AnnotatedRoutine, annotate_assembly};
 pub use query::balance::{Balance, balance};
+pub use query::border::{Border, PathPattern};
 pub use query::call_tree::{Branch, Order, Shape, callers, calls};
 pub use query::category::Category;
 pub use query::condense::{Condensed, Lane, Limits, condense};

@@ -10,16 +10,26 @@ use table::{Fact, Subject, TABLE};
 
 use crate::model::{FrameKind, Function, Marker, Naming, Origin};
 
-/// The answer of the first row that matches `name`, among those for which `answer` has one.
-fn look_up<T>(subject: Subject, name: &str, answer: impl Fn(Fact) -> Option<T>) -> Option<T> {
+/// The answer of the first row that matches `name`, among those for which `answer` has one, and
+/// that row's pattern.
+fn first_row<T>(
+    subject: Subject,
+    name: &str,
+    answer: impl Fn(Fact) -> Option<T>,
+) -> Option<(T, &'static Regex)> {
     // A command needs few of the patterns, so each is compiled on its first use.
     static COMPILED: [OnceLock<Regex>; TABLE.len()] = [const { OnceLock::new() }; TABLE.len()];
     let mut rows = TABLE.iter().zip(&COMPILED).filter(|(row, _)| row.0 == subject);
     rows.find_map(|(&(_, pattern, facts), compiled)| {
+        let answer = facts.iter().copied().find_map(&answer)?;
         let compile = || RegexBuilder::new(pattern).ignore_whitespace(true).unicode(false).build();
-        let regex = || compiled.get_or_init(|| compile().expect("a test compiles every row"));
-        facts.iter().copied().find_map(&answer).filter(|_| regex().is_match(name.as_bytes()))
+        let regex = compiled.get_or_init(|| compile().expect("a test compiles every row"));
+        regex.is_match(name.as_bytes()).then_some((answer, regex))
     })
+}
+
+fn look_up<T>(subject: Subject, name: &str, answer: impl Fn(Fact) -> Option<T>) -> Option<T> {
+    first_row(subject, name, answer).map(|(answer, _)| answer)
 }
 
 fn origin(subject: Subject, name: &str) -> Option<Origin> {
@@ -61,6 +71,16 @@ pub fn library_is(file_name: &str, property: Property) -> bool {
 
 pub fn file_is(file_name: &str, property: Property) -> bool {
     has(Subject::FileName, file_name, property)
+}
+
+pub fn path_is(path: &str, property: Property) -> bool {
+    has(Subject::Path, path, property)
+}
+
+/// The start of `path`, with its last slash, if that is by its name a place of installed software.
+pub fn prefix_of(path: &str) -> Option<&str> {
+    let is_prefix = |fact| (fact == Fact::Is(Property::Prefix)).then_some(());
+    path.get(first_row(Subject::Path, path, is_prefix)?.1.find(path.as_bytes())?.range())
 }
 
 /// Whose code the Python file at `path` is.

@@ -2,7 +2,7 @@
 //! MPI or runtime, add a row here.
 
 use Fact::{Does, Is, OwnedBy};
-use Subject::{Executable, Export, FileName, FunctionOf, Library, Script, Statement};
+use Subject::{Executable, Export, FileName, FunctionOf, Library, Path, Script, Statement};
 
 use crate::model::Origin::{self, Gpu, Interpreter, Libc, Mpi, OpenMp, Program};
 
@@ -15,6 +15,8 @@ pub enum Subject {
     FileName,
     /// The path of a Python file, or of one of its extension modules.
     Script,
+    /// The path of a source file or of a binary.
+    Path,
     /// A line of Python.
     Statement,
     /// The name of a function of this origin. Rows for `Program` that say what a function does also
@@ -93,10 +95,19 @@ pub enum Property {
     LinkedInMpi,
     /// A function of the OpenMP runtime that opens a parallel region.
     Fork,
+    /// A function of the OpenMP runtime that waits for the tasks that its caller has begun.
+    TaskWait,
     /// One of libc's variants of a function for some CPU, which programs call by another name.
     LibcVariant,
     /// A function that no library but a runtime exports.
     RuntimeEntry,
+    /// A header or a function of a library that programs compile into themselves, or a file of
+    /// Python's own or of one of its packages.
+    LibraryCode,
+    /// A Python package that is a program, and no library, to those who run it.
+    Application,
+    /// The match is the directory into which some software was installed, or in which that was built.
+    Prefix,
     /// The dynamic loader.
     Loader,
     /// A program that starts the ranks of a job.
@@ -136,6 +147,20 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (FunctionOf(Interpreter), "^_TAIL_CALL_", &[Is(Property::Bytecode)]),
     (FunctionOf(Libc), "^_*pthread_cond_(timed|clock)?wait", &[Is(Property::Condition)]),
 
+    // Library code: system headers, headers that are copied into programs, and other languages' libraries.
+    (Path, r"^/usr/(local/)?include/ | /include/(c\+\+|g\+\+-v[0-9]+)/ | /(lib(32|64)?|libexec)/(gcc|clang)/ | /sysroot/usr/include/ | /(_h_env[^/]*|\.spack-env/[^/]+)/include/", &[Is(Property::LibraryCode)]),
+    (Path, r"/(Eigen(/CXX11)?/src|RAJA|camp|umpire|desul/atomics|boost|thrust|cub/(block|device|warp|agent)|(oneapi/)?tbb|xtensor|xsimd|blaze/(math|util)|armadillo_bits|pybind11|nanobind|nlohmann|absl|glm|range/v3|hwy|simde|autodiff|alpaka|experimental/__p0009_bits)/.*(\.(h|hh|hpp|hxx|ipp|inl|tcc|cuh))$", &[Is(Property::LibraryCode)]),
+    (Path, r"(^|/)(Kokkos(Blas[0-9]?|Sparse|Batched|Kernels|Graph|Exp)?_[^/]*\.[ch]pp | fmt/(base|core|format(-inl)?|ostream|printf|ranges|chrono)\.h)$", &[Is(Property::LibraryCode)]),
+    (Path, r"^/rustc/ | /\.cargo/(registry|git)/ | /(go(-[0-9.]+)?|golang)/(src/(runtime|sync|sort|math|syscall|internal|os|fmt|time)|pkg/mod)/ | /share/julia/", &[Is(Property::LibraryCode)]),
+    (Path, r"^<(frozen|__array_function__) | /(site|dist)-packages/ | /lib(64)?/python[0-9.t]*/", &[Is(Property::LibraryCode)]),
+    (Path, r"/(site|dist)-packages/_?(gpaw|pyscf|psi4|dedalus|pyfr|fluidsim|nbodykit)[/.]", &[Is(Property::Application)]),
+    (FunctionOf(Program), "^(std|__gnu_cxx|Eigen|Kokkos|RAJA|boost|thrust|tbb)::", &[Is(Property::LibraryCode)]),
+
+    // Prefixes. Spack ends a directory's name with a hash. Others are found by their files, in `merge/prefixes.rs`.
+    (Path, r"^.*-[a-z2-7]{32}/ | ^/nix/store/[^/]+/ | ^/usr/local/src/conda/[^/]+/ | ^.*/(conda-bld|build_artifacts)/[^/]+/", &[Is(Property::Prefix)]),
+    (Path, r"^.*/((ana|mini)conda[0-9]*|miniforge[0-9]*|mambaforge|micromamba|\.conda)/(envs/[^/]+/)? | ^/opt/[^/]+/", &[Is(Property::Prefix)]),
+    (Path, r"^/usr/local/ | ^/usr/ | ^/lib(64)?/", &[Is(Property::Prefix)]),
+
     // Runtimes under other names, by what they export.
     (Export, r"^(P?MPI_Init | GOMP_barrier | __kmpc_barrier | omp_get_thread_num | (cu|hip|ze)Init | (cuda|hip)(Malloc|DeviceSynchronize) | cuCtxSynchronize | hsa_init)$", &[Is(Property::RuntimeEntry)]),
     (Export, "^P?MPIX?_", &[OwnedBy(Mpi)]),
@@ -173,6 +198,7 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     // OpenMP runtimes.
     (FunctionOf(OpenMp), "critical|_lock|atomic|ordered|doacross", &[Does(Detail::Lock)]),
     (FunctionOf(OpenMp), "parallel|fork|teams", &[Does(Detail::Barrier), Is(Property::Fork)]),
+    (FunctionOf(OpenMp), "taskwait|taskgroup|wait_deps", &[Is(Property::TaskWait)]),
     (FunctionOf(OpenMp), "barrier|_end|taskwait|taskgroup|reduce|copy", &[Does(Detail::Barrier)]),
 
     // libc, and the runtimes of C++ and Fortran.

@@ -260,7 +260,7 @@ impl Recorder {
         let deadline = || Instant::now() + CHANGING_TIME;
         let is_moving =
             coverage.check(&mut coverage::Context { sampler, source, clock }, deadline());
-        let is_searching = source.find_pythons();
+        let is_searching = source.examine_mappings();
         source.outer.publish(&mut source.tasks);
         let is_directing = source.outer.direct(sampler, deadline());
         self.new_thread_wake_ups += u32::from(!source.tasks.new_threads.is_empty());

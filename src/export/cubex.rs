@@ -38,15 +38,11 @@ fn xml(text: &str) -> String {
 fn call_tree(selected: &Selected) -> (CallTree<Call>, Vec<NodeId>) {
     let (mut tree, mut frames, mut own) = (CallTree::default(), Vec::new(), Vec::new());
     let root = (tree.child(None, (Region::Job, None)), None);
-    for node in &selected.nodes {
+    for (id, node) in (0..).map(NodeId).zip(&selected.nodes) {
         let location = selected.code.location(node.label);
-        let is_users = matches!(
-            selected.code.function(location.function).origin,
-            Origin::Program | Origin::Library
-        );
         let (caller, site) = node.parent.map_or(root, |parent| frames[parent.index()]);
         let frame = tree.child(Some(caller), (Region::Function(location.function), site));
-        let line = location.line.filter(|_| is_users || selected.internals);
+        let line = selected.shown_line(id);
         frames.push((frame, line));
         own.push(
             line.map_or(frame, |line| tree.child(Some(frame), (Region::Line(line), Some(line)))),
@@ -113,7 +109,7 @@ fn write_program(out: &mut String, selected: &Selected, calls: &[(Call, usize)])
             Region::Job => (shell_words(&selected.profile.run.command), None, None, "artificial"),
             Region::Line(line) => (code.line_name(line), Some((line, line.number)), None, "code"),
             Region::Function(id) => (
-                code.function(id).name.clone(),
+                code.label(id).to_owned(),
                 extents.get(&id).copied(),
                 Some(code.function(id).origin),
                 "function",

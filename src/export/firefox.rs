@@ -99,11 +99,11 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
     ];
     let frames = table(columns, frames);
     let functions = functions.values().iter().map(|&(function, file)| {
-        let function = code.function(function);
+        let (label, function) = (code.label(function), code.function(function));
         let file = file.map(|file| strings.of(inert(&code.file(file).path)));
         let resource = function.module.map_or(-1, |module| modules.of(module) as i64);
         [
-            json!(strings.of(inert(&function.name))),
+            json!(strings.of(inert(label))),
             json!(false),
             json!(false),
             json!(resource),

@@ -105,7 +105,7 @@ pub fn pprof(selected: &Selected) -> Vec<u8> {
     let location = location.collect();
     let function = (1..).zip(functions.values()).map(|(id, &(function, file))| Function {
         id,
-        name: text(&code.function(function).name),
+        name: text(code.label(function)),
         filename: text(file.map_or("", |file| &code.file(file).path)),
     });
     let function = function.collect();

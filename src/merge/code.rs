@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::naming::Names;
-use super::tables::{Expansion, Tables};
+use super::tables::Tables;
+use super::tail_calls::skipped_frames;
 use crate::model::{
     CallTree, Id, Interner, LocationId, Marker, Measurement, MeasurementId, Node, NodeId,
 };
-use crate::store::{Content, Journal, RawFrame};
+use crate::store::{Content, ImageRecord, Journal, RawFrame};
 
 /// The paths of time that has no stack of its own.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +35,20 @@ pub struct JournalIds {
     pub nodes_added: usize,
 }
 
+/// What one raw frame becomes.
+struct Expansion {
+    /// The real function first, then those inlined into it.
+    locations: Vec<LocationId>,
+    /// For native code, the number of its image and its address.
+    code: Option<(u32, u64)>,
+}
+
+impl Expansion {
+    fn of(location: LocationId) -> Self {
+        Self { locations: vec![location], code: None }
+    }
+}
+
 pub struct CodeBuilder {
     pub tables: Tables,
     pub tree: CallTree<LocationId>,
@@ -41,6 +56,7 @@ pub struct CodeBuilder {
     pub measurements: Interner<Measurement, MeasurementId>,
     /// A number for each image, by its path, its content and whether it is the program.
     images: FxHashMap<(Vec<u8>, Option<Content>, bool), u32>,
+    records: Vec<ImageRecord>,
     expansions: Vec<Expansion>,
     /// The expansion at each address, by the number of its image.
     expanded: FxHashMap<(u32, u64), u32>,
@@ -49,6 +65,8 @@ pub struct CodeBuilder {
     /// The path that a call leads to, by the caller's path and expansion and the callee's expansion.
     /// Hosts have nearly the same paths, so most are found here in one step.
     calls: FxHashMap<(Option<(NodeId, u32)>, u32), NodeId>,
+    /// The frames that a call adds, by the expansions of the caller and the callee.
+    called_frames: FxHashMap<(u32, u32), Vec<LocationId>>,
 }
 
 impl Default for CodeBuilder {
@@ -70,6 +88,8 @@ impl Default for CodeBuilder {
             markers: Markers { kernel, unsampled, runnable, damaged },
             measurements: Interner::default(),
             images: FxHashMap::default(),
+            records: Vec::new(),
+            called_frames: FxHashMap::default(),
             expansions: Vec::new(),
             expanded: FxHashMap::default(),
             named: FxHashMap::default(),
@@ -87,10 +107,14 @@ impl CodeBuilder {
         let nodes = &journal.nodes[std::mem::replace(&mut ids.nodes_added, journal.nodes.len())..];
         let images = journal.images.iter().filter(|_| !nodes.is_empty()).map(|(&id, image)| {
             let key = (image.path.clone(), image.content.clone(), image.is_program);
-            let next = self.images.len() as u32;
-            (id, *self.images.entry(key).or_insert(next))
+            let number = self.images.entry(key).or_insert_with(|| {
+                self.records.push(image.clone());
+                self.records.len() as u32 - 1
+            });
+            (id, *number)
         });
         let images: FxHashMap<_, _> = images.collect();
+        let own_images: Vec<_> = journal.images.values().collect();
         // Kernel addresses differ between hosts, so their expansions are not kept for the next journal.
         let mut others = FxHashMap::default();
         for &(id, Node { parent, label }) in nodes {
@@ -103,8 +127,11 @@ impl CodeBuilder {
                 RawFrame::Code { image, address } => {
                     // Without its image, which was in a damaged chunk, the path is lost.
                     let Some(&number) = images.get(&image) else { continue };
-                    let expand =
-                        || keep(tables.expand_code(names, &journal.images[&image], address));
+                    let expand = || {
+                        let locations =
+                            tables.locate_code(names, (&journal.images[&image], address), None);
+                        keep(Expansion { locations, code: Some((number, address)) })
+                    };
                     *expanded.entry((number, address)).or_insert_with(expand)
                 }
                 RawFrame::Named { function, line } => {
@@ -116,10 +143,10 @@ impl CodeBuilder {
                 }
                 RawFrame::Kernel(address) => *others
                     .entry(label)
-                    .or_insert_with(|| keep(tables.expand_kernel(journal, address))),
-                RawFrame::Marker(marker) => {
-                    *others.entry(label).or_insert_with(|| keep(tables.expand_marker(marker)))
-                }
+                    .or_insert_with(|| keep(Expansion::of(tables.locate_kernel(journal, address)))),
+                RawFrame::Marker(marker) => *others
+                    .entry(label)
+                    .or_insert_with(|| keep(Expansion::of(tables.marker(marker)))),
             };
             let placed =
                 |id: NodeId| Some(((*ids.paths.get(id.index())?)?, ids.last_frames[id.index()]));
@@ -128,19 +155,45 @@ impl CodeBuilder {
                 let length = ids.paths.len().max(id.index() + 1);
                 ids.paths.resize(length, None);
                 ids.last_frames.resize(length, 0);
-                ids.paths[id.index()] = Some(self.call(caller, callee));
+                ids.paths[id.index()] = Some(self.call(names, &own_images, caller, callee));
                 ids.last_frames[id.index()] = callee;
             }
         }
     }
 
-    fn call(&mut self, caller: Option<(NodeId, u32)>, callee: u32) -> NodeId {
+    fn call(
+        &mut self,
+        names: &Names,
+        images: &[&ImageRecord],
+        caller: Option<(NodeId, u32)>,
+        callee: u32,
+    ) -> NodeId {
+        let Self { tables, records, expansions, called_frames, .. } = self;
         *self.calls.entry((caller, callee)).or_insert_with(|| {
-            let callee = &self.expansions[callee as usize];
-            let entry = caller.and_then(|(_, caller)| {
-                self.tables.skipped_entry(&self.expansions[caller as usize], callee)
+            let inner = &expansions[callee as usize];
+            let labels = caller.and_then(|(_, caller)| {
+                let outer = &expansions[caller as usize];
+                let address =
+                    |own: &Expansion| own.code.map(|(image, at)| (&records[image as usize], at));
+                let (call, found) = address(outer).zip(address(inner))?;
+                let site = *outer.locations.last()?;
+                Some(&*called_frames.entry((caller, callee)).or_insert_with(|| {
+                    let mut frames = skipped_frames(
+                        tables,
+                        names,
+                        images,
+                        (call, site),
+                        (found, inner.locations[0]),
+                    );
+                    let site = frames.last().copied().unwrap_or(site);
+                    match names.has_twins(found) {
+                        true => frames.extend(tables.locate_code(names, found, Some(site))),
+                        false => frames.extend(&inner.locations),
+                    }
+                    frames
+                }))
             });
-            let labels = entry.into_iter().chain(callee.locations.iter().copied());
+            let labels = labels.unwrap_or(&inner.locations).iter().copied();
             self.tree.path(caller.map(|caller| caller.0), labels).unwrap_or(self.markers.damaged)
         })
     }

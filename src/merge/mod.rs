@@ -14,6 +14,7 @@ mod openmp;
 mod overview;
 mod plan;
 mod pool;
+mod prefixes;
 mod progress;
 mod ranks;
 mod reducer;
@@ -25,10 +26,12 @@ mod snapshot;
 mod sources;
 mod state;
 mod tables;
+mod tail_calls;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod totals;
+mod twins;
 mod usable;
 mod warnings;
 

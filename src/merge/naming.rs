@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
-use hpcrun_unwinder::{DebugSearch, ElfFile, ElfSymbols, ImageAddress, Listing, SymbolSource};
+use hpcrun_unwinder::{
+    Callee, DebugSearch, ElfFile, ElfSymbols, ImageAddress, Listing, SymbolSource,
+};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::progress::start_stage;
 use crate::classify;
-use crate::model::{Node, NodeId, Origin, Readers};
+use crate::model::{Interner, Node, NodeId, Origin, Readers};
 use crate::store::{
-    Content, Directory, ImageRecord, Journal, NameSettings, NamedImage, NamedPlace, RawFrame,
-    readers_of_open,
+    Content, Directory, ImageRecord, Journal, Links, NameSettings, NamedImage, NamedPlace,
+    RawFrame, readers_of_open,
 };
 
 /// A function without lines keeps its machine code only if it has one sample in this many.
 const RAREST_LISTED: u64 = 5000;
+/// So many tail calls in a row are followed. Real chains have one or two.
+pub const LONGEST_CHAIN: usize = 6;
 
 /// What has been found out about one build of a binary.
 pub struct ImageNames {
@@ -34,11 +38,21 @@ pub struct ImageNames {
     is_gone: bool,
     /// The collector had not saved a copy of it then, but may yet.
     may_turn_up: bool,
+    /// Only the user's code has its loops and tail calls looked for.
+    is_users: bool,
+    /// The symbols that its calls ask for, and that the job's list of those does not have yet.
+    new_imports: Vec<String>,
+    /// How many of the job's imports have been looked for here.
+    imports_tried: usize,
+    /// For each function whose tail calls were followed, how far that went.
+    followed: FxHashMap<u64, usize>,
 }
 
 #[derive(Default)]
 pub struct Names {
     pub images: BTreeMap<Content, ImageNames>,
+    /// The symbols that any call asks for.
+    imports: Interner<String, NodeId>,
 }
 
 /// Where names are looked for.
@@ -49,6 +63,12 @@ pub struct Search<'a> {
     pub earlier: &'a [NamedImage],
     /// No more addresses will come, so each image gets its listings, and is closed.
     pub is_final: bool,
+}
+
+impl Search<'_> {
+    fn earlier(&self, content: &Content) -> Option<&NamedImage> {
+        self.earlier.iter().find(|own| own.content == *content)
+    }
 }
 
 /// Some of a journal's call paths.
@@ -107,23 +127,46 @@ impl Names {
         let least_listed = nanos.map(|nanos| nanos / RAREST_LISTED).sum::<u64>();
         start_stage(progress, "naming addresses", wanted.len());
         let tasks =
-            wanted.into_iter().map(|(content, own)| (content, own, self.images.remove(content)));
+            wanted.iter().map(|(&content, own)| (content, own, self.images.remove(content)));
         let tasks: Vec<_> = tasks.collect();
         let named = tasks.into_par_iter().with_max_len(1).map(|(content, wanted, known)| {
             let mut image =
                 known.unwrap_or_else(|| ImageNames::open(content, &wanted.records, search));
-            image.add(&wanted, search);
-            if search.is_final {
-                image.close(&wanted, least_listed);
-            }
+            image.add(wanted, search);
             progress.inc(1);
             (content.clone(), image)
         });
         self.images.par_extend(named);
+        self.link(search);
+        if search.is_final {
+            let images = self.images.par_iter_mut();
+            images.for_each(|(content, image)| image.close(&wanted[content], least_listed));
+        }
+    }
+
+    /// Finds the image that exports each import. Its tail calls from there can ask for more.
+    fn link(&mut self, search: &Search) {
+        for _ in 0..LONGEST_CHAIN {
+            let new = self.images.values_mut().flat_map(|image| image.new_imports.drain(..));
+            new.for_each(|symbol| _ = self.imports.id(symbol));
+            let imports = self.imports.values();
+            let behind = self.images.values_mut().filter(|own| own.imports_tried < imports.len());
+            behind.collect::<Vec<_>>().into_par_iter().for_each(|own| own.export(imports, search));
+        }
+    }
+
+    pub fn links(&self, image: &ImageRecord) -> Option<&Links> {
+        self.images.get(image.content.as_ref()?)?.named.links.as_ref()
     }
 
     pub fn place(&self, image: &ImageRecord, address: u64) -> Option<&NamedPlace> {
         self.images.get(image.content.as_ref()?)?.named.places.get(&address)
+    }
+
+    /// Whether the code at this address is that of several functions.
+    pub fn has_twins(&self, (image, address): (&ImageRecord, u64)) -> bool {
+        let surroundings = self.place(image, address).and_then(|own| own.surroundings.as_ref());
+        surroundings.is_some_and(|own| !own.twins.is_empty())
     }
 
     pub fn origin(&self, image: &ImageRecord) -> Origin {
@@ -161,49 +204,91 @@ impl ImageNames {
             Content::Hash(_) => None,
         };
         let is_gone = elf.is_none();
-        let runtime = match &elf {
-            Some(elf) => classify::runtime_exporting(&elf.exported_functions()),
-            None => search
-                .earlier
-                .iter()
-                .find(|own| own.content == *content)
-                .and_then(|own| own.runtime),
+        let earlier = search.earlier(content);
+        let (runtime, links) = match &elf {
+            Some(elf) => {
+                (classify::runtime_exporting(&elf.exported_functions()), Some(Links::default()))
+            }
+            None => {
+                (earlier.and_then(|own| own.runtime), earlier.and_then(|own| own.links.clone()))
+            }
         };
         let source = ElfSymbols::new(path, build_id, elf, &debug_search(search.settings));
         Self {
-            named: NamedImage { content: content.clone(), runtime, places: BTreeMap::new() },
+            named: NamedImage { content: content.clone(), runtime, places: BTreeMap::new(), links },
             listings: BTreeMap::new(),
             problem: None,
             readers: Readers::Nobody,
             source: Some(Box::new(source)),
             is_gone,
             may_turn_up: is_gone && !was_saved,
+            is_users: origin_of(records[0], runtime).is_users(),
+            new_imports: Vec::new(),
+            imports_tried: 0,
+            followed: FxHashMap::default(),
+        }
+    }
+
+    /// Names one address. Returns whether the earlier merge knew better.
+    fn name(&mut self, address: u64, search: &Search) -> bool {
+        let Self { named, source: Some(source), is_gone, is_users, .. } = self else {
+            return false;
+        };
+        let found = NamedPlace {
+            place: source.place(ImageAddress(address)),
+            surroundings: is_users.then(|| source.surroundings(ImageAddress(address))).flatten(),
+        };
+        let kept = search.earlier(&named.content).and_then(|earlier| earlier.places.get(&address));
+        let kept = kept.filter(|kept| {
+            quality(kept) > quality(&found) || *is_gone && quality(kept) == quality(&found)
+        });
+        named.places.insert(address, kept.cloned().unwrap_or(found));
+        kept.is_some()
+    }
+
+    /// Notes where a call can lead, and names the jumps on the way.
+    fn follow(&mut self, callee: Callee, jumps_left: usize, search: &Search) {
+        self.new_imports.extend(callee.import.map(|import| import.0));
+        let (Some(source), Some(links)) = (&self.source, &mut self.named.links) else { return };
+        let Some(start) = callee.address.filter(|_| self.is_users) else { return };
+        let most_left = self.followed.entry(start).or_default();
+        if std::mem::replace(most_left, jumps_left.max(*most_left)) >= jumps_left {
+            return;
+        }
+        let calls = links.tail_calls.entry(start).or_insert_with(|| source.tail_calls(start));
+        for call in calls.clone() {
+            if !self.named.places.contains_key(&call.address) {
+                self.name(call.address, search);
+            }
+            call.callee.into_iter().for_each(|callee| self.follow(callee, jumps_left - 1, search));
+        }
+    }
+
+    fn export(&mut self, imports: &[String], search: &Search) {
+        let new = &imports[std::mem::replace(&mut self.imports_tried, imports.len())..];
+        let (Some(source), Some(links)) = (&self.source, &mut self.named.links) else { return };
+        links.exports.extend(source.exports_among(new));
+        let starts: Vec<_> =
+            new.iter().filter_map(|symbol| links.exports.get(symbol).copied()).collect();
+        for start in starts {
+            self.follow(Callee { address: Some(start), import: None }, LONGEST_CHAIN, search);
         }
     }
 
     fn add(&mut self, wanted: &Wanted, search: &Search) {
-        let earlier = search.earlier.iter().find(|own| own.content == self.named.content);
-        let Self { named, source: Some(source), is_gone, .. } = self else { return };
-        // Nobody tunes the loops of MPI, libc or Python.
-        let has_loops = origin_of(wanted.records[0], named.runtime).is_users();
         let mut addresses: Vec<_> = wanted.addresses.keys().copied().collect();
-        addresses.retain(|address| !named.places.contains_key(address));
+        addresses.retain(|address| !self.named.places.contains_key(address));
         addresses.sort_unstable();
-        let (mut is_nameless, mut is_all_kept) = (false, true);
+        let (mut is_nameless, mut is_all_kept, mut callees) = (false, true, Vec::new());
         for address in addresses {
-            let found = NamedPlace {
-                place: source.place(ImageAddress(address)),
-                surroundings: has_loops
-                    .then(|| source.surroundings(ImageAddress(address)))
-                    .flatten(),
-            };
-            let kept = earlier.and_then(|earlier| earlier.places.get(&address)).filter(|kept| {
-                quality(kept) > quality(&found) || *is_gone && quality(kept) == quality(&found)
-            });
-            is_all_kept &= kept.is_some();
-            is_nameless |= *is_gone && kept.is_none() && !found.place.is_named();
-            named.places.insert(address, kept.cloned().unwrap_or(found));
+            let is_kept = self.name(address, search);
+            let Some(NamedPlace { place, .. }) = self.named.places.get(&address) else { continue };
+            is_all_kept &= is_kept;
+            is_nameless |= self.is_gone && !is_kept && !place.is_named();
+            callees.extend(place.callee.clone());
         }
+        callees.into_iter().for_each(|callee| self.follow(callee, LONGEST_CHAIN, search));
+        let Some(source) = &self.source else { return };
         let path = wanted.records[0].path().display();
         let gone = is_nameless.then(|| match search.is_final {
             true => format!(
@@ -223,7 +308,8 @@ impl ImageNames {
         let mut routines = BTreeMap::<u64, u64>::new();
         for (address, named) in &self.named.places {
             let Some(surroundings) = &named.surroundings else { continue };
-            let worth = if has_lines(named) { u64::MAX } else { wanted.addresses[address] };
+            let Some(&nanos) = wanted.addresses.get(address) else { continue };
+            let worth = if has_lines(named) { u64::MAX } else { nanos };
             let sum = routines.entry(surroundings.routine).or_default();
             *sum = sum.saturating_add(worth);
         }

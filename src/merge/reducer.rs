@@ -114,7 +114,7 @@ impl Reducer {
         let mut state = self.prepare_to_finish(earlier, progress)?;
         let work = std::mem::take(&mut state.work);
         let parts = state.plan.parts(work, &state.code, &state.tree, || progress.inc(1));
-        Ok(state.finish(parts, earlier))
+        Ok(state.finish(parts))
     }
 
     /// The first half of `finish`, for a merge that shares the rest among ranks.

@@ -19,11 +19,12 @@ use super::openmp::JobPaths;
 use super::overview::{Overview, hosts_of};
 use super::plan::{Plan, add_grafts, number_threads};
 use super::pool::pool_many;
+use super::prefixes::PrefixSearch;
 use super::reported::Reported;
 use super::second::{PoolSums, Second, When, add_to_pool};
 use super::threads::{Interval, ranks_of};
 use super::usable::Usable;
-use super::{counts, roles, sources, warnings};
+use super::{counts, roles, warnings};
 use crate::model::{Block, Grid, PathSums, Profile, Thinning, Thread};
 use crate::store::{Directory, Journal, Manifest, NameSettings};
 
@@ -50,6 +51,7 @@ pub struct Snapshot {
     /// The tick at which to tell helpers from workers again.
     roles_are_due: u32,
     source_warning: Option<String>,
+    prefixes: PrefixSearch,
 }
 
 /// What the snapshots have made of one journal so far.
@@ -106,6 +108,7 @@ impl Snapshot {
         let gauges = |&at: &usize| overview.gauges_of(&inputs[at].journal, &self.followed[at].ids);
         self.profile.gauges = positions.iter().flat_map(gauges).collect();
         self.profile.hosts = hosts_of(&journals);
+        self.prefixes.update(&mut self.profile.code, &self.profile.hosts);
         self.overview = Some(overview);
     }
 
@@ -122,13 +125,12 @@ impl Snapshot {
         let paths =
             used.iter().map(|(journal, own)| (**journal, &journal.nodes[own.ids.nodes_added..]));
         names.add(&paths.collect::<Vec<_>>(), search, &ProgressBar::hidden());
-        builder.tables.source_maps.clone_from(&search.settings.source_maps);
+        builder.tables.sources.maps.clone_from(&search.settings.source_maps);
         used.iter_mut().for_each(|(journal, own)| builder.add(names, journal, &mut own.ids));
 
-        let known = profile.code.files.len();
         builder.tables.update(&mut profile.code);
-        let (files, builds) = (&mut profile.code.files[known..], &builder.tables.builds[known..]);
-        self.source_warning = sources::attach(files, builds, &[]).1.or(self.source_warning.take());
+        let warning = builder.tables.sources.attach(&mut profile.code.files).1;
+        self.source_warning = warning.or(self.source_warning.take());
         let measurements = &builder.measurements.values()[profile.measurements.len()..];
         profile.measurements.extend_from_slice(measurements);
     }

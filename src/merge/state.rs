@@ -10,10 +10,10 @@ use super::naming::{Names, Search};
 use super::overview::Overview;
 use super::plan::{Assignment, Part, Plan, add_grafts, number_threads};
 use super::pool::pool_many;
+use super::prefixes::PrefixSearch;
 use super::progress::start_stage;
-use super::sources::Build;
 use super::usable::Usable;
-use super::{counts, ranks, roles, sources, warnings};
+use super::{counts, ranks, roles, warnings};
 use crate::model::{CallTree, Code, LocationId, Profile, Readers, Thread};
 use crate::store::{Directory, Journal, JournalFile, Log, Manifest, Merged, NameSettings};
 
@@ -28,7 +28,6 @@ pub struct MergeState {
     pub work: Vec<(Journal, Assignment)>,
     /// The result, but for its code, call tree, counters and threads.
     merged: Merged,
-    builds: Vec<Build>,
 }
 
 impl MergeState {
@@ -67,7 +66,9 @@ impl MergeState {
         start_stage(progress, "joining call trees", 2 * journals.len());
         let grid = JobGrid::of(&journals, overview.axis, &overview.run);
         let (mut builder, mut gauges) = (CodeBuilder::default(), Vec::new());
-        builder.tables.source_maps.clone_from(&settings.source_maps);
+        builder.tables.sources.maps.clone_from(&settings.source_maps);
+        let earlier_code = earlier.map(|own| &own.profile.code);
+        builder.tables.sources.keep_from(earlier_code.map_or(&[], |code| &code.files));
         let assignments = journals.iter().zip(&positions).map(|(journal, &file)| {
             let mut ids = JournalIds::default();
             builder.add(&names, journal, &mut ids);
@@ -79,9 +80,12 @@ impl MergeState {
         });
         let assignments: Vec<_> = assignments.collect();
         let CodeBuilder { tables, tree, markers, measurements, .. } = builder;
-        let mut code = Code::default();
+        let prefixes = earlier_code.map(|code| code.prefixes.clone()).unwrap_or_default();
+        let mut code = Code { prefixes, ..Code::default() };
         tables.update(&mut code);
-        tables.attach_listings(&mut code, &names, earlier.map(|own| &own.profile.code.machine));
+        let (source_readers, source_warning) = tables.sources.attach(&mut code.files);
+        tables.attach_listings(&mut code, &names, earlier_code.map(|code| &code.machine));
+        PrefixSearch::default().update(&mut code, &overview.hosts);
 
         let (counters, lacks) = counts::counters_of(&journals);
         let planted = directory.planted_journals();
@@ -99,7 +103,9 @@ impl MergeState {
         warnings.extend(overview.numbering.missed_spawn(&code));
 
         // What is taken from the earlier merge is as private as that was.
-        let readers = names.images.values().map(|image| image.readers);
+        let readers = names.images.values().map(|image| image.readers).chain([source_readers]);
+        let mut warnings = warnings::pool(&warnings, warnings::subjects(&listed).chain(planted));
+        warnings.extend(source_warning);
         let profile = Profile {
             run: overview.run,
             hosts: overview.hosts,
@@ -107,7 +113,7 @@ impl MergeState {
             gauges,
             grid: grid.grid,
             readers: Readers::of_all(readers.chain(earlier.map(|earlier| earlier.profile.readers))),
-            warnings: warnings::pool(&warnings, warnings::subjects(&listed).chain(planted)),
+            warnings,
             ..Profile::default()
         };
         let file = |Journal { name, file, .. }: &Journal| {
@@ -122,13 +128,12 @@ impl MergeState {
         };
         let plan = Plan { counters, numbering: overview.numbering, markers };
         let work = pair_up(all, assignments);
-        Ok(Self { plan, code, tree, work, merged, builds: tables.builds })
+        Ok(Self { plan, code, tree, work, merged })
     }
 
-    /// The result does not depend on who made which part. Sources that can no longer be found are
-    /// taken from the `earlier` merge.
-    pub fn finish(self, mut parts: Vec<Part>, earlier: Option<&Merged>) -> Merged {
-        let Self { plan, mut code, mut tree, mut merged, builds, .. } = self;
+    /// The result does not depend on who made which part.
+    pub fn finish(self, mut parts: Vec<Part>) -> Merged {
+        let Self { plan, code, mut tree, mut merged, .. } = self;
         parts.sort_by_key(|part| part.file);
         add_grafts(&mut tree, parts.iter_mut().collect());
         let mut threads = Vec::with_capacity(parts.iter().map(|part| part.threads.len()).sum());
@@ -137,13 +142,9 @@ impl MergeState {
         number_threads(&mut threads);
         let nodes = tree.into_values();
         roles::mark(&mut threads, &code, &nodes);
-        let earlier_files = earlier.map_or(&[][..], |earlier| &earlier.profile.code.files);
-        let (readers, warning) = sources::attach(&mut code.files, &builds, earlier_files);
 
         merged.thread_count = threads.len() as u32;
         let profile = &mut merged.profile;
-        profile.warnings.extend(warning);
-        profile.readers = profile.readers.and(readers);
         profile.pooled = pooled(&threads);
         (profile.code, profile.nodes) = (code, nodes);
         (profile.counters, profile.threads) = (plan.counters, threads);

@@ -1,53 +1,45 @@
 //! The job's modules, functions, files and locations, and what each raw frame becomes among them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use hpcrun_unwinder::{
-    CompiledLoop, FunctionName, ImageAddress, KernelNames, Surroundings, SymbolSource,
+    CompiledLoop, FunctionName, ImageAddress, KernelNames, MAIN_PROGRAM, SourceFrame, SourceUnit,
+    Surroundings, SymbolSource,
 };
 use rustc_hash::FxHashMap;
 
 use super::machine_code::MachineCodeBuilder;
 use super::naming::Names;
-use super::sources::{Build, normalised};
-use crate::classify::{self, Property};
+use super::sources::{Build, Sources};
+use super::twins;
+use crate::classify;
 use crate::model::{
-    Code, Extent, FileId, FrameKind, Function, FunctionId, GENERATED_CODE, Instruction, Interner,
-    Location, LocationId, Loop, LoopCopy, MachineCode, Marker, Marks, Module, ModuleId, Naming,
-    Origin, SourceFile, SourceLine, Width,
+    Code, Extent, FrameKind, Function, FunctionId, GENERATED_CODE, Instruction, Interner, Location,
+    LocationId, Loop, LoopCopy, MachineCode, Marker, Marks, Module, ModuleId, Naming, Origin,
+    RoutineId, SourceLine, Width,
 };
-use crate::store::{ImageRecord, Journal, NamedFunction, NamedKind, NamedPlace, SourceMap};
+use crate::store::{ImageRecord, Journal, NamedFunction, NamedKind, NamedPlace};
 
-/// What one raw frame becomes.
-#[derive(Default)]
-pub struct Expansion {
-    /// The real function first, then those inlined into it.
-    pub locations: Vec<LocationId>,
-    /// The module of native code, with its origin.
-    module: Option<(ModuleId, Origin)>,
-    /// The name says little: it is an address, or one of libc's variants of a routine.
-    is_obscure: bool,
-    imported_callee: Option<String>,
-}
-
-impl Expansion {
-    pub fn of(location: LocationId) -> Self {
-        Self { locations: vec![location], ..Self::default() }
-    }
+/// The binary that holds some code, and whose that is.
+#[derive(Clone, Copy)]
+struct Holder<'a> {
+    module: ModuleId,
+    origin: Origin,
+    build: Build<'a>,
 }
 
 #[derive(Default)]
 pub struct Tables {
-    pub source_maps: Vec<SourceMap>,
+    pub sources: Sources,
     modules: Interner<Module, ModuleId>,
     functions: Interner<Function, FunctionId>,
-    files: Interner<String, FileId>,
-    /// By the path that the debug information has.
-    file_ids: FxHashMap<String, FileId>,
-    /// For each file, the binary that it went into.
-    pub builds: Vec<Build>,
+    parameters: BTreeMap<FunctionId, String>,
     locations: Interner<Location, LocationId>,
     machine: MachineCodeBuilder,
+    /// The unit of each routine, on which the meaning of the paths in its listing depends.
+    units: FxHashMap<RoutineId, Arc<SourceUnit>>,
 }
 
 impl Tables {
@@ -55,7 +47,7 @@ impl Tables {
         self.without_line(Function::of_marker(marker))
     }
 
-    fn without_line(&mut self, function: Function) -> LocationId {
+    pub fn without_line(&mut self, function: Function) -> LocationId {
         let function = self.functions.id(function);
         self.locations.id(Location { function, line: None, is_inlined: false, instruction: None })
     }
@@ -70,17 +62,11 @@ impl Tables {
         self.without_line(Function { name, variant: 0, kind, module: Some(module), origin })
     }
 
-    pub fn expand_marker(&mut self, marker: Marker) -> Expansion {
-        Expansion::of(self.marker(marker))
-    }
-
-    pub fn expand_kernel(&mut self, journal: &Journal, address: u64) -> Expansion {
+    pub fn locate_kernel(&mut self, journal: &Journal, address: u64) -> LocationId {
         let mut place = KernelNames(&journal.kernel_names).place(ImageAddress(address));
-        let Some(frame) = place.frames.pop() else { return self.expand_marker(Marker::Kernel) };
+        let Some(frame) = place.frames.pop() else { return self.marker(Marker::Kernel) };
         let module = self.modules.id(Module { path: Marker::Kernel.name().into() });
-        let location =
-            self.in_module(frame.function.text, FrameKind::Kernel, module, Origin::Kernel);
-        Expansion::of(location)
+        self.in_module(frame.function.text, FrameKind::Kernel, module, Origin::Kernel)
     }
 
     /// An interpreted function's module is its source file.
@@ -96,7 +82,8 @@ impl Tables {
         let function = self.functions.id(Function { name, variant, kind, module, origin });
         // A relative path here is one of the compiler's own files, and so is looked for nowhere.
         let near = Path::new(if named.file.starts_with('/') { named.file.as_str() } else { "" });
-        let file = (line > 0).then(|| self.file(&named.file, near, named.seen));
+        let build = Build { program: near, modified: named.seen, unit: None };
+        let file = (line > 0).then(|| self.sources.file(&named.file, &[], build));
         self.locations.id(Location {
             function,
             line: file.map(|file| SourceLine { file, number: line }),
@@ -105,60 +92,89 @@ impl Tables {
         })
     }
 
-    pub fn expand_code(&mut self, names: &Names, image: &ImageRecord, address: u64) -> Expansion {
-        let described = Module { path: image.path().to_string_lossy().into() };
-        let file_name = described.name().to_owned();
-        let (module, origin) = (self.modules.id(described), names.origin(image));
+    pub fn module(&mut self, image: &ImageRecord) -> ModuleId {
+        self.modules.id(Module { path: image.path().to_string_lossy().into() })
+    }
+
+    pub fn location(&self, id: LocationId) -> Location {
+        *self.locations.get(id)
+    }
+
+    pub fn function_at(&self, location: LocationId) -> &Function {
+        self.functions.get(self.location(location).function)
+    }
+
+    /// The same frame, at no line in particular.
+    pub fn anywhere_in(&mut self, frame: LocationId) -> LocationId {
+        self.locations.id(Location { line: None, instruction: None, ..self.location(frame) })
+    }
+
+    /// The real function at an address, and then those inlined into it. If that is the code of several
+    /// functions, the line of its `caller` can tell which was meant.
+    pub fn locate_code(
+        &mut self,
+        names: &Names,
+        (image, address): (&ImageRecord, u64),
+        caller: Option<LocationId>,
+    ) -> Vec<LocationId> {
+        let (module, origin) = (self.module(image), names.origin(image));
         let named = names.place(image, address).filter(|named| !named.place.frames.is_empty());
-        let Some(NamedPlace { place, surroundings }) = named else {
+        let mut build = Build { program: image.path(), modified: image.modified, unit: None };
+        let Some(named) = named else {
             let kind = match image.is_generated() {
                 true => FrameKind::Generated,
                 false => FrameKind::Native(Naming::Image),
             };
-            let mut locations =
-                vec![self.in_module(format!("[{file_name}]"), kind, module, origin)];
-            self.add_instruction(&mut locations, None, image, address);
-            return Expansion { locations, module: Some((module, origin)), ..Expansion::default() };
+            let name = format!("[{}]", self.modules.get(module).name());
+            let mut locations = vec![self.in_module(name, kind, module, origin)];
+            self.add_instruction(&mut locations, None, Holder { module, origin, build }, address);
+            return locations;
         };
+        let call = caller.and_then(|caller| self.location(caller).line);
+        let resolved = twins::resolve(named, || self.sources.line(call?));
+        let NamedPlace { place, surroundings } = resolved.as_ref().unwrap_or(named);
+        build.unit = surroundings.as_ref().and_then(|own| own.unit.as_ref());
+        let holder = Holder { module, origin, build };
         let locations = place.frames.iter().enumerate().map(|(depth, frame)| {
-            let FunctionName { text, variant, .. } = frame.function.clone();
-            let kind = FrameKind::of(&frame.function);
-            let origin = classify::function_origin(&text, &kind, origin);
-            let function = Function { name: text, variant, kind, module: Some(module), origin };
-            let function = self.functions.id(function);
-            let line = frame.line.as_ref().map(|(file, number)| self.line(file, *number, image));
+            let SourceFrame { function, line, checksum } = frame;
+            let line = line.as_ref().map(|(file, number)| SourceLine {
+                file: self.sources.file(file, checksum, build),
+                number: *number,
+            });
+            let function = self.function(function, line, holder);
             self.locations.id(Location { function, line, is_inlined: depth > 0, instruction: None })
         });
         let mut locations: Vec<_> = locations.collect();
-        let build = image.content.as_ref().map(|content| self.machine.build(module, content));
-        self.add_instruction(&mut locations, surroundings.as_ref().zip(build), image, address);
-        let is_variant = origin == Origin::Libc
-            && classify::function_is(self.function_at(locations[0]), Property::LibcVariant);
-        // The loader runs in between when it binds a function on its first call.
-        let is_obscure = (!place.is_named() || is_variant)
-            && !classify::library_is(&file_name, Property::Loader);
-        let imported_callee = place.imported_callee.clone();
-        Expansion { locations, module: Some((module, origin)), is_obscure, imported_callee }
+        let number = image.content.as_ref().map(|content| self.machine.build(module, content));
+        self.add_instruction(&mut locations, surroundings.as_ref().zip(number), holder, address);
+        locations
     }
 
-    fn function_at(&self, location: LocationId) -> &Function {
-        self.functions.get(self.locations.get(location).function)
-    }
-
-    /// The function that `caller` asked for, if that has left no frame on the way to `callee`. For
-    /// example, `exp` jumps to a variant that has no exported name.
-    pub fn skipped_entry(&mut self, caller: &Expansion, callee: &Expansion) -> Option<LocationId> {
-        let (import, (module, origin)) = caller.imported_callee.as_ref().zip(callee.module)?;
-        if caller.module.is_some_and(|(from, _)| from == module)
-            || self.function_at(callee.locations[0]).name == *import
-        {
-            return None;
+    /// `line` is any line of the function.
+    fn function(
+        &mut self,
+        name: &FunctionName,
+        line: Option<SourceLine>,
+        holder: Holder,
+    ) -> FunctionId {
+        // Only its source has the name of a main program that flang has compiled.
+        let renamed = line
+            .zip(name.text.strip_prefix(MAIN_PROGRAM))
+            .and_then(|(line, rest)| Some((program_name(self.sources.text(line.file)?)?, rest)));
+        let (mut text, mut kind) = (name.text.clone(), FrameKind::of(name));
+        if let Some((program, rest)) = renamed {
+            text = format!("{program}{rest}");
+            if let FrameKind::Region(region) = &mut kind {
+                region.host = program;
+            }
         }
-        let kind = FrameKind::Native(Naming::Symbol);
-        let entry =
-            Function { name: import.clone(), variant: 0, kind, module: Some(module), origin };
-        (callee.is_obscure || classify::function_is(&entry, Property::MpiInterface))
-            .then(|| self.without_line(entry))
+        let origin = classify::function_origin(&text, &kind, holder.origin);
+        let (variant, module) = (name.variant, Some(holder.module));
+        let id = self.functions.id(Function { name: text, variant, kind, module, origin });
+        if !name.parameters.is_empty() && origin.is_users() {
+            self.parameters.entry(id).or_insert_with(|| name.parameters.clone());
+        }
+        id
     }
 
     /// Gives the last of a raw frame's `locations` its instruction, if it is the user's code. The
@@ -167,15 +183,15 @@ impl Tables {
         &mut self,
         locations: &mut [LocationId],
         found: Option<(&Surroundings, u32)>,
-        image: &ImageRecord,
+        holder: Holder,
         address: u64,
     ) {
-        let real = self.locations.get(locations[0]).function;
+        let real = self.location(locations[0]).function;
         if !self.functions.get(real).origin.is_users() {
             return;
         }
         let loops: Vec<_> = match found.and_then(|found| found.0.loops.as_ref()) {
-            Some(loops) => loops.iter().map(|copy| self.loop_copy(copy, real, image)).collect(),
+            Some(loops) => loops.iter().map(|copy| self.loop_copy(copy, holder)).collect(),
             None => {
                 let of =
                     self.machine.source_loop(Loop { function: real, extent: Extent::NotDecoded });
@@ -183,50 +199,28 @@ impl Tables {
             }
         };
         let routine = found.map(|(around, build)| {
-            (self.machine.routine(build, real, around), address.wrapping_sub(around.routine) as u32)
+            let routine = self.machine.routine(build, real, around);
+            self.units.extend(around.unit.clone().map(|unit| (routine, unit)));
+            (routine, address.wrapping_sub(around.routine) as u32)
         });
         let (plain, nest) = (locations[locations.len() - 1], self.machine.nests.path(None, loops));
         let instruction = Some(Instruction { plain, routine, nest });
         locations[locations.len() - 1] =
-            self.locations.id(Location { instruction, ..*self.locations.get(plain) });
+            self.locations.id(Location { instruction, ..self.location(plain) });
     }
 
-    fn loop_copy(
-        &mut self,
-        copy: &CompiledLoop,
-        real: FunctionId,
-        image: &ImageRecord,
-    ) -> LoopCopy {
-        let (source, &Function { module, origin, .. }) = (&copy.source, self.functions.get(real));
-        let FunctionName { text, variant, .. } = source.function.clone();
-        let kind = FrameKind::of(&source.function);
-        let function = self.functions.id(Function { name: text, variant, kind, module, origin });
-        let extent = match &source.lines {
-            Some((file, first, last)) => Extent::Lines(self.line(file, *first, image), *last),
-            None => Extent::Offset(source.offset),
-        };
+    fn loop_copy(&mut self, copy: &CompiledLoop, holder: Holder) -> LoopCopy {
+        let lines = copy.source.lines.as_ref().map(|(file, number, last)| {
+            (
+                SourceLine { file: self.sources.file(file, &[], holder.build), number: *number },
+                *last,
+            )
+        });
+        let function = self.function(&copy.source.function, lines.map(|lines| lines.0), holder);
+        let extent = lines
+            .map_or(Extent::Offset(copy.source.offset), |(first, last)| Extent::Lines(first, last));
         let of = self.machine.source_loop(Loop { function, extent });
         LoopCopy { of, width: copy.width, marks: copy.marks }
-    }
-
-    fn line(&mut self, file: &str, number: u32, image: &ImageRecord) -> SourceLine {
-        SourceLine { file: self.file(file, image.path(), image.modified), number }
-    }
-
-    /// The file went into `program`, at the time that was `built`.
-    fn file(&mut self, recorded: &str, program: &Path, built: u64) -> FileId {
-        if let Some(&known) = self.file_ids.get(recorded) {
-            return known;
-        }
-        let (path, program) = (normalised(Path::new(recorded)), program.to_owned());
-        let mut maps = self.source_maps.iter();
-        let moved =
-            maps.find_map(|map| Some(map.to.join(path.strip_prefix(normalised(&map.from)).ok()?)));
-        let build = Build { program, modified: moved.is_none().then_some(built) };
-        let id = self.files.id(moved.unwrap_or(path).to_string_lossy().into());
-        self.builds.resize(self.files.values().len(), build);
-        self.file_ids.insert(recorded.into(), id);
-        id
     }
 
     /// A listing that cannot be made any more, or that had more lines then, is the `earlier` one.
@@ -239,29 +233,42 @@ impl Tables {
         });
         let mut kept: FxHashMap<_, _> = kept.collect();
         let MachineCode { routines, builds, .. } = &mut code.machine;
-        for routine in routines {
+        for (id, routine) in (0..).map(RoutineId).zip(routines) {
             let image = names.images.get(self.machine.content(routine.build));
             let new = image.and_then(|image| image.listings.get(&routine.start).cloned());
             let old = kept.remove(&(builds[routine.build as usize].1.as_str(), routine.start));
-            routine.listing = old
-                .into_iter()
-                .chain(new)
-                .max_by_key(|listing| listing.files.len())
-                .map(|listing| {
-                    let files =
-                        listing.files.iter().map(|file| self.file_ids.get(file).copied()).collect();
-                    (listing, files)
-                });
+            routine.listing =
+                old.into_iter().chain(new).max_by_key(|listing| listing.files.len()).map(
+                    |listing| {
+                        let files = listing
+                            .files
+                            .iter()
+                            .map(|file| self.sources.known(file, self.units.get(&id)))
+                            .collect();
+                        (listing, files)
+                    },
+                );
         }
     }
 
-    /// Appends what `code` does not have yet. Files come without their text.
+    /// Appends what `code` does not have yet, but for its files.
     pub fn update(&self, code: &mut Code) {
+        if code.locations.len() < self.locations.values().len() {
+            code.parameters.clone_from(&self.parameters);
+            code.labels = Default::default();
+        }
         code.modules.extend_from_slice(&self.modules.values()[code.modules.len()..]);
         code.functions.extend_from_slice(&self.functions.values()[code.functions.len()..]);
         code.locations.extend_from_slice(&self.locations.values()[code.locations.len()..]);
         self.machine.update(&mut code.machine);
-        let files = self.files.values()[code.files.len()..].iter().cloned();
-        code.files.extend(files.map(|path| SourceFile { path, text: None, is_newer: false }));
     }
+}
+
+/// The name in the `program` statement of a Fortran source, in lower case as for other procedures.
+fn program_name(text: &str) -> Option<String> {
+    text.lines().find_map(|line| {
+        let mut words = line.split(['!', ';']).next()?.split_whitespace();
+        words.next().filter(|word| word.eq_ignore_ascii_case("program"))?;
+        words.next().filter(|name| name.starts_with(char::is_alphabetic)).map(str::to_lowercase)
+    })
 }

@@ -1,7 +1,11 @@
 //! The program's modules, functions, files and lines.
 
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
 use super::frame::{FrameKind, Marker, Naming, Origin, Region};
 use super::ids::{FileId, FunctionId, Id, LocationId, ModuleId, SourceLine};
+use super::labels::Labels;
 use super::machine_code::{Instruction, MachineCode};
 
 /// The path of the module that stands for all code without a file.
@@ -28,7 +32,8 @@ pub struct SourceFile {
     pub path: String,
     /// The file as it was at the merge, if it was there.
     pub text: Option<String>,
-    /// The file was changed after the build, so its text may not match the lines.
+    /// The file was changed after the build, so its text may not match the lines. If a checksum has
+    /// shown that it does not, there is no text.
     pub is_newer: bool,
 }
 
@@ -49,6 +54,21 @@ pub struct Code {
     pub files: Vec<SourceFile>,
     pub locations: Vec<Location>,
     pub machine: MachineCode,
+    /// The parameter lists of the C++ functions, such as `(int) const`.
+    pub parameters: BTreeMap<FunctionId, String>,
+    /// The directories among the paths above into which conda, Spack or a module has installed software.
+    pub prefixes: Vec<String>,
+    pub labels: LazyLabels,
+}
+
+/// Labels follow from the rest of the code, and have to be reset when that grows.
+#[derive(Debug, Default)]
+pub struct LazyLabels(OnceLock<Labels>);
+
+impl PartialEq for LazyLabels {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 fn last_component(path: &str) -> &str {
@@ -136,9 +156,33 @@ impl Code {
         self.function(id).module.map(|module| &self.modules[module.index()])
     }
 
+    fn labels(&self) -> &Labels {
+        self.labels.0.get_or_init(|| Labels::of(self))
+    }
+
+    /// A function as users see it: its name, and what sets it apart from others of that name.
+    pub fn label(&self, id: FunctionId) -> &str {
+        self.labels().functions.get(&id).unwrap_or(&self.function(id).name)
+    }
+
+    /// A file as users see it: its name, and enough of its path to tell it from others.
+    pub fn file_label(&self, id: FileId) -> &str {
+        self.labels().file(self, id)
+    }
+
     /// A line as users see it, such as `solve.c:12`.
     pub fn line_name(&self, line: SourceLine) -> String {
-        format!("{}:{}", self.file(line.file).name(), line.number)
+        format!("{}:{}", self.file_label(line.file), line.number)
+    }
+
+    /// For each function, the first of its sampled lines.
+    pub fn first_lines(&self) -> Vec<Option<SourceLine>> {
+        let mut lines = vec![None; self.functions.len()];
+        for location in &self.locations {
+            let first = &mut lines[location.function.index()];
+            *first = first.iter().copied().chain(location.line).min();
+        }
+        lines
     }
 
     /// The text of a line, if its file was there at the merge.

@@ -17,7 +17,7 @@ fn is_tree<L: Copy>(nodes: &[Node<L>], exists: impl Fn(L) -> bool) -> bool {
 
 impl Code {
     fn is_consistent(&self) -> bool {
-        let Self { modules, functions, files, locations, machine } = self;
+        let Self { modules, functions, files, locations, machine, .. } = self;
         let routine_is_sound = |routine: &Routine| {
             has(functions, routine.function)
                 && (routine.build as usize) < machine.builds.len()

@@ -77,6 +77,7 @@ pub enum Marker {
     NoTime,
     PooledRecursion,
     UnreadPython,
+    TailCalls,
     /// A later release has recorded a kind of frame that this one does not know.
     Unknown,
 }
@@ -109,6 +110,7 @@ impl Marker {
             Self::NoTime => "[no time to unwind]",
             Self::PooledRecursion => "[pooled recursion]",
             Self::UnreadPython => "[Python frames not read]",
+            Self::TailCalls => "[one of several tail calls]",
             Self::Unknown => "[unknown kind of frame]",
             Self::Blocked => "[blocked]",
             Self::Runnable => "[runnable]",

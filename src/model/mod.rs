@@ -8,6 +8,7 @@ mod cpus;
 mod frame;
 mod ids;
 mod interner;
+mod labels;
 mod limits;
 mod machine_code;
 mod measurement;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hpcrun_unwinder::{Place, Surroundings};
+use hpcrun_unwinder::{Place, Surroundings, TailCall};
 
 use super::records::Content;
 use super::settings::NameSettings;
@@ -32,6 +32,17 @@ pub struct NamedImage {
     /// The runtime that the image is, to judge by the functions that it exports.
     pub runtime: Option<Origin>,
     pub places: BTreeMap<u64, NamedPlace>,
+    /// `None` if no merge has been able to read them.
+    pub links: Option<Links>,
+}
+
+/// Where the calls of a job can lead without leaving a frame.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Links {
+    /// The address of each symbol that the image exports, and that some call asks for.
+    pub exports: BTreeMap<String, u64>,
+    /// The tail calls of the user's functions that those calls reach, by each function's start.
+    pub tail_calls: BTreeMap<u64, Vec<TailCall>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

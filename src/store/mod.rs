@@ -36,7 +36,7 @@ pub use file_system::is_on_network;
 pub use journal::{FileState, Journal};
 pub use log::Log;
 pub use manifest::{Manifest, RunEnd};
-pub use merged::{JournalFile, Merged, NamedImage, NamedPlace};
+pub use merged::{JournalFile, Links, Merged, NamedImage, NamedPlace};
 pub use ownership::{is_own_entry, own_destination};
 pub use privacy::{readers_of, readers_of_open, set_mode_within, staging_file, write_atomically};
 pub use quoting::{shell_path, shell_words};

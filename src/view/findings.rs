@@ -346,7 +346,7 @@ fn listed(noun: &str, numbers: impl IntoIterator<Item = u32>) -> String {
 
 /// `solve (a.c:12)`, `write in dump (a.c:40)`
 pub fn site_name(code: &Code, site: &Site) -> String {
-    let name = |id| short_name(&code.function(id).name);
+    let name = |id| short_name(code.label(id));
     let line = site.line.map(|line| format!(" ({})", code.line_name(line))).unwrap_or_default();
     let callee = site.callee.map(|callee| format!("{} in ", name(callee))).unwrap_or_default();
     format!("{callee}{}{line}", name(site.function))
@@ -364,7 +364,7 @@ fn place_names(code: &Code, places: &Places) -> String {
 
 fn loop_name(selected: &Selected, one: &HotLoop) -> String {
     let name = Subject::Loop(one.id).name(selected, By::Loop, short_name);
-    let function = &selected.code.function(one.site.function).name;
+    let function = selected.code.label(one.site.function);
     let function = one.site.line.map(|_| format!(" in {}", short_name(function)));
     let width = one.vector_bits.map(|bits| format!(", at {bits} bits"));
     let calls = one.has_call.then(|| ", which calls a function".into());

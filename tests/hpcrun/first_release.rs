@@ -1,6 +1,7 @@
 //! What the first release records on this host opens whole, with that release's own answers.
 //!
-//! `scripts/test-release` builds that release. `frozen.rs` checks stored runs without it.
+//! `scripts/test-release` builds that release. `frozen.rs` checks stored runs without it. The
+//! programs make no tail calls, since that release lost their frames.
 
 use std::fs;
 
@@ -61,7 +62,8 @@ fn assert_same_answers(sandbox: &Sandbox, further_views: &[&str]) {
 #[test]
 #[ignore = "long: needs a build of the first release"]
 fn a_hybrid_job_with_counters() {
-    let sandbox = built("mpicc.openmpi -O2 -g -fopenmp src/hybrid.c -o hybrid");
+    let sandbox =
+        built("mpicc.openmpi -O2 -g -fno-optimize-sibling-calls -fopenmp src/hybrid.c -o hybrid");
     sandbox.run(&format!(
         "{FIRST} -o p -e page-faults,task-clock --tag size=20 mpiexec.openmpi -n 2 ./hybrid 20"
     ));
@@ -74,7 +76,7 @@ fn a_hybrid_job_with_counters() {
 #[test]
 #[ignore = "long: needs a build of the first release"]
 fn a_job_with_pauses_and_phases() {
-    let sandbox = built("mpicc.mpich -O2 -g src/control.c -o control");
+    let sandbox = built("mpicc.mpich -O2 -g -fno-optimize-sibling-calls src/control.c -o control");
     sandbox.run(&format!("{FIRST} -o p -e page-faults mpiexec.mpich -n 2 ./control"));
     assert_same_answers(
         &sandbox,
@@ -85,7 +87,8 @@ fn a_job_with_pauses_and_phases() {
 #[test]
 #[ignore = "long: needs a build of the first release"]
 fn a_job_that_is_killed_with_its_collector() {
-    let sandbox = built("gfortran -O2 -g -fopenmp src/regions.f90 -o regions");
+    let sandbox =
+        built("gfortran -O2 -g -fno-optimize-sibling-calls -fopenmp src/regions.f90 -o regions");
     let job = sandbox.start(&format!("{FIRST} -o p sh -c './regions; touch worked; sleep 100'"));
     wait_until("the job has worked", || sandbox.path("worked").exists());
     let processes = sandbox.processes();
@@ -101,7 +104,7 @@ fn a_job_that_is_killed_with_its_collector() {
 #[test]
 #[ignore = "long: needs a build of the first release"]
 fn a_journal_with_a_checkpoint() {
-    let sandbox = built("gcc -O2 -g src/branching.c -o branching");
+    let sandbox = built("gcc -O2 -g -fno-optimize-sibling-calls src/branching.c -o branching");
     // A journal of more than 128 KiB gets a checkpoint when its run ends.
     sandbox.run(&format!(
         r#"{FIRST} -o p -F 20000 ./branching stop &
@@ -116,7 +119,7 @@ fn a_journal_with_a_checkpoint() {
 #[test]
 #[ignore = "long: needs a build of the first release"]
 fn a_journal_from_each_of_two_hosts() {
-    let hosts = Hosts::with("mpicc.openmpi -O2 -g src/late.c -o late");
+    let hosts = Hosts::with("mpicc.openmpi -O2 -g -fno-optimize-sibling-calls src/late.c -o late");
     install(&hosts.sandbox);
     hosts.run(&format!(
         "{FIRST} -o p -F 999 --ease-after 1s mpiexec.openmpi -H n1,n2 --bind-to none ./late sender

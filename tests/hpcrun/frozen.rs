@@ -2,13 +2,16 @@
 //!
 //! `tests/frozen` only ever grows. Change an expected result there only if it was wrong. Each run is
 //! in format 1, beside the first release's answers: `expected.json` for its profile, and
-//! `expected-journals.json` for its journals alone, merged by `tests/rigs/isolated`.
+//! `expected-journals.json` for its journals alone, merged by `tests/rigs/isolated`. That release
+//! lost the callers that end in a tail call, so `corrected.json` has the tables that a new merge changes.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
 use crate::rig::{Sandbox, number, stored_text};
+
+const HAVE_TAIL_CALLS: [&str; 2] = ["x86-64", "aarch64"];
 
 /// What `program` says for `view`: its JSON, or the lines of an export.
 #[track_caller]
@@ -143,8 +146,21 @@ fn assert_opens_whole(name: &str) {
         ("merged-again", "isolated merge $form", "expected.json"),
     ] {
         sandbox.run(&format!("form={form}; cp -r {name} $form; {preparation}"));
-        let answers: Map<_, _> =
-            serde_json::from_str(&stored_text(&format!("{name}/{answers}"))).unwrap();
+        let stored = |file| {
+            serde_json::from_str::<Map<_, _>>(&stored_text(&format!("{name}/{file}"))).unwrap()
+        };
+        let mut answers = stored(answers);
+        let corrected =
+            HAVE_TAIL_CALLS.contains(&name).then(|| stored("corrected.json").remove(form));
+        for (view, tables) in
+            corrected.flatten().iter().flat_map(|views| views.as_object().unwrap())
+        {
+            tables
+                .as_object()
+                .unwrap()
+                .iter()
+                .for_each(|(key, rows)| answers[view][key] = rows.clone());
+        }
         for (view, expected) in &answers {
             let view = format!("{view} {form}");
             assert_same_answer(&answer(&sandbox, "hpcrun-rs", &view), expected, &view);

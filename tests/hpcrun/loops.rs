@@ -198,3 +198,24 @@ fn code_that_cannot_be_decoded_is_unknown() {
         assert!(row["self"].as_f64() > Some(0.4) && findings(&profile).is_empty(), "{row:#}");
     }
 }
+
+#[test]
+fn nests_that_follow_each_other_are_not_nested() {
+    for flags in ["-O2", "-O3 -march=native -funroll-loops"] {
+        let sandbox =
+            Sandbox::with(&format!("gfortran {flags} -g -fopenmp src/siblings.f90 -o app"));
+        let rows = sandbox.record("env OMP_NUM_THREADS=1 ./app").1.rows("--by loop");
+        let line = |mark| marked_line("siblings.f90", mark) as f64;
+        let in_region =
+            rows.iter().filter(|row| row["function"].as_str().unwrap().contains("[omp "));
+        let is_second = |row: &Value| number(row, "/first_line") > line("between");
+        let mut seconds = [0.0; 2];
+        for row in in_region.clone() {
+            assert_eq!(is_second(row), number(row, "/last_line") > line("between"), "{rows:#?}");
+            let parent = in_region.clone().find(|other| other["name"] == row["parent"]);
+            assert!(parent.is_none_or(|parent| is_second(parent) == is_second(row)), "{rows:#?}");
+            seconds[usize::from(is_second(row))] += number(row, "/self");
+        }
+        assert!(seconds.iter().all(|&own| own > 0.03), "{rows:#?}");
+    }
+}

@@ -31,7 +31,9 @@ fn cpp_templates_overloads_and_regions_from_gcc_and_clang() {
             "{names:#?}"
         );
         assert!(profile.show("report --by function").contains(" physics::Grid<…>::sweep "));
-        assert_eq!(names.iter().filter(|name| *name == "physics::scale").count(), 2, "{names:#?}");
+        for overload in ["physics::scale(int)", "physics::scale(double)"] {
+            assert!(names.iter().any(|name| name == overload), "{names:#?}");
+        }
         assert_eq!(
             names.iter().filter(|name| name.ends_with("::operator()")).count(),
             2,
@@ -84,5 +86,38 @@ fn functions_of_one_name_stay_apart_without_debug_information() {
     let sandbox = Sandbox::with("gcc -O2 -c -Dmain=other -Dmajor=a -Dminor=b src/shares.c
         echo 'int other(int, char **), own(int, char **); int main(void) { return other(0, 0) & own(0, 0) & 0; }' >both.c
         gcc -O2 -Dmain=own src/shares.c -c -o own.o; gcc both.c own.o shares.o -o app");
-    assert_eq!(sandbox.record("./app").1.names("--by function")[..2], ["leaf", "leaf"]);
+    let mut names = sandbox.record("./app").1.names("--by function");
+    names[..2].sort();
+    assert_eq!(names[..2], ["leaf (copy 1)", "leaf (copy 2)"]);
+}
+
+#[test]
+fn the_entry_points_of_mpi_f08_have_the_standards_names() {
+    for mpi in ["openmpi", "mpich"] {
+        let sandbox = Sandbox::with(&format!("mpif90.{mpi} -O2 -g src/modern.f90 -o app"));
+        let (_, profile) = sandbox.record(&format!("mpiexec.{mpi} -n 2 ./app"));
+        for (mark, call) in [("barrier", "MPI_Barrier"), ("bcast", "MPI_Bcast")] {
+            let row = format!("modern.f90:{} > {call}", marked_line("modern.f90", mark));
+            assert!(profile.seconds("--rank 0 --metric wall", &row, "self") > 0.2);
+        }
+    }
+}
+
+#[test]
+#[ignore = "long: needs flang, which is slow to install"]
+fn flangs_main_program_has_its_own_name() {
+    let sandbox = Sandbox::with("flang-new-19 -O1 -g src/names.f90 -o app");
+    let (_, profile) = sandbox.record("./app");
+    profile.assert_mostly(";main;survey;", 0.9);
+    sandbox.run("rm src/names.f90");
+    sandbox.record("./app").1.assert_mostly(";main;main program;", 0.9);
+}
+
+#[test]
+fn code_that_is_moved_off_its_file_keeps_its_names() {
+    let sandbox = Sandbox::with(
+        "gcc -O2 -g -DLIBRARY -shared -fPIC src/moved.c -o libmoved.so; gcc -O2 -g src/moved.c -o app",
+    );
+    sandbox.record("./app").1.assert_mostly("^_start;.*;main;smooth", 0.95);
+    sandbox.record("./app altered").1.assert_mostly(r"\[generated code\]", 0.95);
 }

@@ -294,6 +294,12 @@ impl ElfFile {
         self.segment_of(address).map(|segment| segment.addresses.clone())
     }
 
+    /// The first stretch of code among `addresses`.
+    pub(crate) fn code_within(&self, addresses: Range<u64>) -> Option<Range<u64>> {
+        let within = |own: &Range<u64>| own.start.max(addresses.start)..own.end.min(addresses.end);
+        self.code.iter().map(|segment| within(&segment.addresses)).find(|part| !part.is_empty())
+    }
+
     fn segment_of(&self, address: u64) -> Option<&CodeSegment> {
         self.code.iter().find(|segment| segment.addresses.contains(&address))
     }

@@ -27,8 +27,9 @@ pub use python::{
     Interpreter, MixedFrame, Python, PythonFunction, PythonReader, PythonStack, UnknownPython,
 };
 pub use symbols::{
-    CompiledLoop, DebugSearch, ElfSymbols, FunctionName, KernelNames, Naming, Place, Region,
-    SourceFrame, SourceLoop, Surroundings, SymbolSource, short_name,
+    Callee, CompiledLoop, DebugSearch, ElfSymbols, FunctionName, KernelNames, MAIN_PROGRAM, Naming,
+    Place, Region, SourceFrame, SourceLoop, SourceUnit, Surroundings, SymbolSource, TailCall, Twin,
+    bare_name, short_name,
 };
 pub use walk::{
     AddressSpace, Break, Copied, DEPTH_LIMIT, Ending, LiveMemory, Obstacle, OuterFrames, Process,

@@ -90,6 +90,8 @@ pub(crate) enum Cfa {
         offset: i64,
     },
     Expression(Box<[u8]>),
+    /// An expression that leads to another stack, which can lie below this one.
+    OnOtherStack(Box<[u8]>),
 }
 
 /// Where the caller's value of a register is.
@@ -142,6 +144,11 @@ pub(crate) struct Caller {
 }
 
 impl Rule {
+    /// Whether the caller's frame can be anywhere, and need not lie above this one.
+    pub fn may_change_stack(&self) -> bool {
+        self.is_signal_return || matches!(self.cfa, Cfa::OnOtherStack(_))
+    }
+
     pub fn place_of(&self, register: u16) -> Option<&Saved> {
         self.saved.iter().find(|(number, _)| *number == register).map(|(_, place)| place)
     }
@@ -160,7 +167,9 @@ impl Rule {
                 let slot = registers.fetch(number, read)?.wrapping_add_signed(slot);
                 read(slot)?.wrapping_add_signed(offset)
             }
-            Cfa::Expression(ref code) => evaluate(code, None, registers, read)?,
+            Cfa::Expression(ref code) | Cfa::OnOtherStack(ref code) => {
+                evaluate(code, None, registers, read)?
+            }
         };
         let mut restore = |number: Option<u16>, saved: &Saved| {
             // `Fault::Memory` would make the missing word pass for the register's own slot.

@@ -116,6 +116,10 @@ pub struct Matcher<'a> {
     /// For each file of `from`, the same file in `to`.
     pub files: Vec<Option<FileId>>,
     texts: FxHashMap<FileId, Option<TextDiff>>,
+    /// The functions of `to` by their names.
+    namesakes: FxHashMap<&'a str, Vec<FunctionId>>,
+    /// The first line of each function of `from`, and of `to`.
+    first_lines: [Vec<Option<SourceLine>>; 2],
 }
 
 /// Maps each function's name to its file.
@@ -163,7 +167,12 @@ fn counterparts(from: &Code, to: &Code) -> Vec<Option<FileId>> {
 
 impl<'a> Matcher<'a> {
     pub fn new(from: &'a Code, to: &'a Code) -> Self {
-        Self { from, to, files: counterparts(from, to), texts: FxHashMap::default() }
+        let mut namesakes = FxHashMap::<_, Vec<_>>::default();
+        for (id, function) in (0..).map(FunctionId).zip(&to.functions) {
+            namesakes.entry(function.name.as_str()).or_default().push(id);
+        }
+        let (files, first_lines) = (counterparts(from, to), [from, to].map(Code::first_lines));
+        Self { from, to, files, texts: FxHashMap::default(), namesakes, first_lines }
     }
 
     /// Finds a line of `from` in `to`. If either text is missing, the line keeps its number.
@@ -185,8 +194,30 @@ impl<'a> Matcher<'a> {
         Some(SourceLine { file, number })
     }
 
-    /// The name that a function of `from` has in `to`. It differs only for an OpenMP region, whose
-    /// name includes a line number.
+    /// The label in `to` of a function of `from`. One run can have sampled a namesake that the other
+    /// has not, and their labels then differ.
+    fn label(&self, id: FunctionId) -> &'a str {
+        let (from, to, name) = (self.from, self.to, self.from.function(id).name.as_str());
+        let mut alike = self.namesakes.get(name).cloned().unwrap_or_default();
+        if std::ptr::eq(from, to)
+            || from.label(id) == name && alike.iter().all(|&own| to.label(own) == name)
+        {
+            return from.label(id);
+        }
+        let file = self.first_lines[0][id.index()].and_then(|line| self.files[line.file.index()]);
+        alike.retain(|&other| {
+            let parameters = from.parameters.get(&id).zip(to.parameters.get(&other));
+            parameters.is_none_or(|(old, new)| old == new)
+                && self.first_lines[1][other.index()].map(|line| line.file) == file
+        });
+        if alike.iter().any(|&other| to.label(other) != to.label(alike[0])) {
+            alike.retain(|&other| to.function(other).variant == from.function(id).variant);
+        }
+        alike.first().map_or(from.label(id), |&other| to.label(other))
+    }
+
+    /// The label that a function of `from` has in `to`. That of an OpenMP region includes a line
+    /// number, which may have changed.
     pub fn function(&mut self, id: FunctionId) -> String {
         let function = self.from.function(id);
         let mut moved = || {
@@ -195,9 +226,9 @@ impl<'a> Matcher<'a> {
             let file =
                 FileId::from_index(self.from.files.iter().position(|known| known.name() == file)?);
             let line = self.line(SourceLine { file, number: *number })?;
-            Some(Region::name(host, &self.to.line_name(line)))
+            Some(Region::name(host, &format!("{}:{}", self.to.file(line.file).name(), line.number)))
         };
-        moved().unwrap_or_else(|| function.name.clone())
+        moved().filter(|name| *name != function.name).unwrap_or_else(|| self.label(id).into())
     }
 
     fn line_key(&mut self, line: SourceLine, tail: &str) -> Key {
@@ -215,7 +246,7 @@ impl<'a> Matcher<'a> {
                 let callee = callee.map(|callee| format!(" > {}", self.function(callee)));
                 self.line_key(line, &callee.unwrap_or_default())
             }
-            Subject::Loop(id) => match self.from.machine.loops[id.index()].extent {
+            Subject::Loop(id) => match selected.shown_loop(id).extent {
                 Extent::Lines(first, _) => self.line_key(first, ""),
                 _ => named(row.subject.name(selected, by, str::to_owned)),
             },
@@ -230,9 +261,10 @@ impl<'a> Matcher<'a> {
             }
             Subject::Function(function) => named(self.function(function)),
             Subject::File(old) => {
-                let file =
-                    self.files[old.index()].map_or(self.from.file(old), |new| self.to.file(new));
-                Key { name: file.name().into(), file: Some(file.path.clone()), line: None }
+                let (code, id) =
+                    self.files[old.index()].map_or((self.from, old), |new| (self.to, new));
+                let file = Some(code.file(id).path.clone());
+                Key { name: code.file_label(id).into(), file, line: None }
             }
             subject => named(subject.name(selected, by, str::to_owned)),
         }

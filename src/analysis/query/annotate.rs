@@ -64,7 +64,7 @@ pub fn annotate<'a>(
     ensure!(
         !sums.is_empty(),
         "no source line of that has any cost in this selection. If it was built without -g, \
-         rebuild it with -g; for MPI, OpenMP or libc, add --internals."
+         rebuild it with -g; for a library, MPI, OpenMP or libc, add --internals."
     );
     let mut by_file = BTreeMap::<FileId, BTreeMap<u32, _>>::new();
     for (line, _, sum) in sums {
@@ -100,8 +100,13 @@ fn hottest(
     attributions: &[Option<Attribution>],
 ) -> anyhow::Result<FunctionId> {
     // Time in the function itself comes first: `main` is seldom what people want to see.
-    let own_code =
-        |index: usize| attributions[index].filter(|c| c.callee.is_none()).map(|c| c.function);
+    // A library's headers are compiled into it, and count as its own.
+    let module = |id| selected.code.function(id).module;
+    let own_code = |index: usize| {
+        let Attribution { function, callee, .. } = attributions[index]?;
+        let is_header = |callee| selected.is_library[index] && module(callee) == module(function);
+        callee.is_none_or(is_header).then_some(function)
+    };
     let sums = sum_by(&selected.nodes, selected.own(), own_code);
     let hottest =
         sums.into_iter().max_by_key(|(function, sum)| (sum.own, Reverse(sum.total), *function));

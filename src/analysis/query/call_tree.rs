@@ -47,9 +47,9 @@ impl Label {
         match self {
             Self::Rank(rank) => format!("rank {rank}"),
             Self::Thread(rank, number) => format!("thread {rank}.{number}"),
-            Self::Code(function, None) => code.function(function).name.clone(),
+            Self::Code(function, None) => code.label(function).into(),
             Self::Code(function, Some(line)) => {
-                format!("{} ({})", code.function(function).name, code.line_name(line))
+                format!("{} ({})", code.label(function), code.line_name(line))
             }
         }
     }
@@ -99,7 +99,7 @@ fn branches(
         siblings.sort_by_key(|&index| {
             let label = nodes[index].label;
             let cost = Reverse(if order == Order::Cost { totals[0][index] } else { 0 });
-            (cost, label.function().map(|function| &code.function(function).name), label)
+            (cost, label.function().map(|function| code.label(function)), label)
         });
     };
     let branch = |(index, depth): (usize, usize)| {
@@ -113,9 +113,7 @@ fn branches(
 
 fn label_of(selected: &Selected, node: NodeId, lines: bool) -> Label {
     let location = selected.code.location(selected.nodes[node.index()].label);
-    let shows_line = lines
-        && (selected.internals || !selected.code.function(location.function).origin.is_runtime());
-    Label::Code(location.function, location.line.filter(|_| shows_line))
+    Label::Code(location.function, selected.shown_line(node).filter(|_| lines))
 }
 
 /// The call tree by function, top-down unless `shape` reverses it.

@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use super::amounts::Scope;
 use super::category::{Category, State};
-use super::loops::Nests;
 use super::metrics::Metric;
 use super::selected::Selected;
 use crate::model::{Id, LoopCopy, Node, NodeId, Thread};
@@ -130,8 +129,8 @@ fn leaves(selected: &Selected, nests: &[Option<(NodeId, bool)>]) -> (Vec<Leaf>, 
 }
 
 pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
-    let Nests { tree: nests, of_nodes } = Nests::of(selected);
-    let (leaves, leaf_of) = leaves(selected, &of_nodes);
+    let nests = selected.nests();
+    let (leaves, leaf_of) = leaves(selected, &nests.of_nodes);
     let has_paths = |&index: &usize| {
         let series = &selected.series[index];
         !series.metric.is_time()
@@ -208,7 +207,15 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
         }
         burst_ticks *= 4;
     }
-    Condensed { leaves, nests: nests.into_values(), counters, lanes, grouping, stride, burst_ticks }
+    Condensed {
+        leaves,
+        nests: nests.tree.values().to_vec(),
+        counters,
+        lanes,
+        grouping,
+        stride,
+        burst_ticks,
+    }
 }
 
 #[cfg(test)]

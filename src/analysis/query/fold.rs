@@ -3,7 +3,8 @@
 //! The frames inside MPI, the OpenMP runtime and libc are folded into the entry point that the
 //! program called, so `main > MPI_Bcast > progress > poll` is shown as `main > MPI_Bcast`. Code of
 //! the program that a runtime calls back stays visible. Python's own
-//! frames are folded into the Python line that they run. `--hide` drops frames and gives their time
+//! frames are folded into the Python line that they run. Below a line of the user's, each library is
+//! folded into its entry point too: `border` says what a library is. `--hide` drops frames and gives their time
 //! to the callers. `--focus` keeps the paths that have a matching frame, even a folded one.
 //!
 //! Parents come before their children in the profile, so one pass does all of this: each node's
@@ -11,10 +12,11 @@
 
 use regex::Regex;
 
+use super::border::{Prefixes, Sides};
 use crate::classify::{self, Property};
 use crate::model::{
-    CallTree, FrameKind, Function, Id, Instruction, LocationId, Marker, ModuleId, Node, NodeId,
-    Origin, Profile,
+    CallTree, Code, FrameKind, Function, Id, Instruction, Location, LocationId, Marker, ModuleId,
+    Node, NodeId, Origin, Profile,
 };
 
 /// Where a path of the profile is shown.
@@ -27,6 +29,17 @@ pub struct Placed {
     pub instruction: Option<Instruction>,
 }
 
+/// The shown tree, and how the profile's paths map to it.
+pub struct Folded {
+    pub nodes: Vec<Node<LocationId>>,
+    /// For each shown node, whether it is a library's entry point.
+    pub is_library: Vec<bool>,
+    /// Where each path is shown, or `None` if the path is out of focus.
+    pub placed: Vec<Option<Placed>>,
+    /// For each path that ends in library code, the line of the user's that has called it.
+    pub library_callers: Vec<Option<LocationId>>,
+}
+
 /// What is known at the end of a path.
 #[derive(Clone, Copy, Default)]
 struct PathState {
@@ -36,6 +49,11 @@ struct PathState {
     inside: Option<Origin>,
     /// The module of the last frame that is the user's.
     user_module: Option<ModuleId>,
+    /// The prefixes of the first of the user's lines, and the last of those lines.
+    program: Option<Prefixes>,
+    user_line: Option<LocationId>,
+    /// The entry point of the library that the path is inside of.
+    library: Option<LocationId>,
     is_in_python: bool,
     is_in_focus: bool,
     instruction: Option<Instruction>,
@@ -65,6 +83,20 @@ impl PathState {
             Origin::Mpi | Origin::OpenMp | Origin::Gpu => !is_thread_start,
         }
     }
+
+    fn is_inside(&self) -> bool {
+        self.inside.is_some() || self.library.is_some()
+    }
+
+    /// Whether a frame of library code is part of the library that the path is inside of. A call into
+    /// another binary is an entry point of its own, as from PETSc into BLAS.
+    fn stays_in_library(&self, code: &Code, frame: Location) -> bool {
+        let function = code.function(frame.function);
+        self.library.is_some_and(|entry| {
+            code.function_at(entry).module == function.module
+                || function.kind == FrameKind::Interpreted
+        })
+    }
 }
 
 /// For each path, whether it ends in a Python frame, or a longer one does.
@@ -79,20 +111,21 @@ fn lead_to_python(profile: &Profile) -> Vec<bool> {
     leads
 }
 
-/// Returns the shown tree, and the place in it of each of the profile's paths that is in focus.
+/// Without `sides`, nothing is folded.
 pub fn fold(
     profile: &Profile,
     focus: Option<&Regex>,
     hide: Option<&Regex>,
-    internals: bool,
-) -> (Vec<Node<LocationId>>, Vec<Option<Placed>>) {
-    let code = &profile.code;
+    sides: Option<&Sides>,
+) -> Folded {
+    let (code, internals) = (&profile.code, sides.is_none());
     let matching = |pattern: Option<&Regex>| -> Option<Vec<bool>> {
         let pattern = pattern?;
         Some(code.functions.iter().map(|function| pattern.is_match(&function.name)).collect())
     };
     let (focused, hidden) = (matching(focus), matching(hide));
     let (mut tree, mut states) = (CallTree::default(), Vec::<PathState>::new());
+    let (mut entry_points, mut library_callers) = (Vec::new(), Vec::new());
     for (&Node { parent, label }, leads_to_python) in
         profile.nodes.iter().zip(lead_to_python(profile))
     {
@@ -112,7 +145,20 @@ pub fn fold(
         if !state.is_hidden && !function.is_state() {
             state.instruction = location.instruction.filter(|_| !is_folded);
         }
-        if !is_folded && !is_uncertain {
+        let is_users = function.origin.is_users() && !is_folded;
+        let is_library =
+            is_users && sides.is_some_and(|sides| sides.is_library(location, &mut state.program));
+        let caller = state.user_line.filter(|_| is_library);
+        library_callers.push(caller);
+        if is_users && !is_library && !is_hidden && location.line.is_some() {
+            state.user_line = Some(label);
+        }
+        let is_inner = caller.is_some() && state.stays_in_library(code, location)
+            || function.is(Marker::TailCalls) && state.is_inside();
+        if !is_folded && !is_inner && !is_uncertain && !is_hidden {
+            state.library = caller.and(Some(label));
+        }
+        if !is_folded && !is_inner && !is_uncertain {
             state.inside = Some(function.origin).filter(|origin| origin.is_runtime());
             state.owner = if is_hidden { state.owner } else { Some(function.origin) };
             if function.origin.is_users() && parent.is_some() {
@@ -120,16 +166,17 @@ pub fn fold(
             }
         }
         match state.shown.map(|shown| *tree.get(shown)) {
-            _ if is_hidden || is_folded && !internals => {}
+            _ if is_hidden || (is_folded || is_inner) && !internals => {}
             // Put `[uncertain caller]` above the entry point. The marker then stays visible, and
             // the entry point stays the leaf.
             Some(Node { parent, label: entry })
-                if is_uncertain && state.inside.is_some() && !internals =>
+                if is_uncertain && state.is_inside() && !internals =>
             {
                 state.shown = tree.path(parent, [label, entry]);
             }
             _ => state.shown = Some(tree.child(state.shown, label)),
         }
+        entry_points.extend(state.shown.filter(|_| state.library.is_some() && !is_hidden));
         states.push(state);
     }
     let all_hidden = code.marker(Marker::Hidden);
@@ -142,7 +189,9 @@ pub fn fold(
         })
     });
     let placed = placed.collect();
-    (tree.into_values(), placed)
+    let mut is_library = vec![false; tree.values().len()];
+    entry_points.into_iter().for_each(|node: NodeId| is_library[node.index()] = true);
+    Folded { nodes: tree.into_values(), is_library, placed, library_callers }
 }
 
 #[cfg(test)]
@@ -172,6 +221,20 @@ mod tests {
         ] {
             assert_eq!(shown(stack, Selection::default()), [expected]);
         }
+    }
+
+    #[test]
+    fn a_library_folds_only_below_a_line_of_the_users() {
+        for (stack, expected) in [
+            ("main:1 std::sort std::loop less:2 std::abs", "main std::sort less std::abs"),
+            ("main:1 std::sort std::move c/memmove", "main std::sort memmove"),
+            ("main:1 std::sort ? std::loop", "main [uncertain caller] std::sort"),
+            ("main std::sort std::loop", "main std::sort std::loop"),
+        ] {
+            assert_eq!(shown(stack, Selection::default()), [expected]);
+        }
+        let internals = Selection { internals: true, ..Selection::default() };
+        assert_eq!(shown("main:1 std::sort std::loop", internals), ["main std::sort std::loop"]);
     }
 
     #[test]

@@ -169,15 +169,15 @@ impl<'a> Locator<'a> {
         let Selected { nodes, code, placed, .. } = self.selected;
         let leaf = placed[node.index()].map(|placed| self.selected.without_state(placed.node));
         let upwards = std::iter::successors(leaf, |node| nodes[node.index()].parent);
-        let mut stack: Vec<_> =
-            upwards.map(|node| code.location(nodes[node.index()].label)).collect();
+        let mut stack: Vec<_> = upwards.collect();
         stack.reverse();
-        let is_users = |at: &usize| code.function(stack[*at].function).origin.is_users();
-        let has_own_line = |at: usize| is_users(&at).then_some(stack[at].line).flatten();
+        let function = |at: usize| code.location(nodes[stack[at].index()].label).function;
+        let is_users = |&at: &usize| code.function(function(at)).origin.is_users();
+        let has_own_line = |at: usize| self.selected.own_line(stack[at]);
         let first = (0..stack.len())
             .find(|&at| has_own_line(at).is_some())
             .or((1..stack.len()).find(is_users));
-        (first.unwrap_or(0)..stack.len()).map(|at| (stack[at].function, has_own_line(at))).collect()
+        (first.unwrap_or(0)..stack.len()).map(|at| (function(at), has_own_line(at))).collect()
     }
 }
 

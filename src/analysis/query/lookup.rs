@@ -51,6 +51,18 @@ fn find<'a>(
 }
 
 pub fn find_functions(code: &Code, wanted: &str) -> anyhow::Result<Vec<FunctionId>> {
+    // A label picks one of several functions of a name, in whatever way it is spaced.
+    let squeezed = |text: &str| text.split_whitespace().collect::<String>().to_lowercase();
+    let is_labelled = |&id: &FunctionId| {
+        let label = code.label(id);
+        label != code.function(id).name
+            && [label, &short_name(label)].into_iter().any(|own| squeezed(own) == squeezed(wanted))
+    };
+    let labelled: Vec<_> =
+        (0..code.functions.len()).map(Id::from_index).filter(is_labelled).collect();
+    if !labelled.is_empty() {
+        return Ok(labelled);
+    }
     let names =
         code.functions.iter().map(|function| (function.name.as_str(), function.host_name()));
     Ok(find("function", wanted, names, "::")?.into_iter().map(FunctionId::from_index).collect())

@@ -1,9 +1,7 @@
 //! The cost of each loop, and the vector width that it runs at.
 //!
-//! A loop of the source can have several copies in the machine code: peeled, vectorised, remainder
-//! and inlined ones. Each sampled instruction names the copies around it. Joining those along each
-//! call path gives a tree of loops that reaches through calls. A loop's costs are the sums over its
-//! nodes in that tree, and its width is the one that has most of its cost.
+//! A loop's costs are the sums over its nodes in the tree of loops, and its width is the one that has
+//! most of its cost.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,21 +9,14 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::amounts::{Amount, Amounts};
+use super::nests::Nests;
 use super::selected::Selected;
 use super::tree_sums::{inclusive, sum_by};
-use crate::model::{CallTree, Extent, Id, LoopCopy, LoopId, Marks, NodeId, Width};
+use crate::model::{Extent, Id, LoopId, Marks, Width};
 
 /// A loop shows the marks (such as `div` or `call`) of those copies that have at least one part in
 /// this many of its cost.
 const LEAST_MARKED_PART: u64 = 50;
-
-/// The call tree with only the loops on each path, and no functions.
-pub struct Nests {
-    pub tree: CallTree<LoopCopy>,
-    /// For each path of the profile, the node of its innermost loop in `tree`, and whether the
-    /// sample is in that loop itself and not in a function that the loop calls.
-    pub of_nodes: Vec<Option<(NodeId, bool)>>,
-}
 
 /// What is known of a loop beside its cost.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,25 +39,6 @@ impl LoopFacts {
 }
 
 impl Nests {
-    pub fn of(selected: &Selected) -> Self {
-        let (code, mut tree) = (selected.code, CallTree::default());
-        let (mut paths, mut copies) = (Vec::<Option<NodeId>>::new(), Vec::new());
-        let nodes = selected.profile.nodes.iter().zip(&selected.placed).map(|(node, placed)| {
-            let own = placed.and_then(|placed| placed.instruction);
-            let instruction = code.location(node.label).instruction;
-            // Hidden functions have no loops.
-            let instruction = instruction.filter(|_| placed.is_none() || own == instruction);
-            copies.extend(
-                code.machine.loops_around(instruction.and_then(|instruction| instruction.nest)),
-            );
-            let path = tree
-                .path(node.parent.and_then(|parent| paths[parent.index()]), copies.drain(..).rev());
-            paths.push(path);
-            path.map(|path| (path, own.is_some_and(|instruction| instruction.nest.is_some())))
-        });
-        Self { of_nodes: nodes.collect(), tree }
-    }
-
     /// Returns two costs for each node of the tree: its own, and its own plus that of the code that
     /// it calls outside any deeper loop.
     fn costs(&self, by_path: &[u64]) -> [Vec<u64>; 2] {
@@ -79,16 +51,11 @@ impl Nests {
         }
         costs
     }
-
-    /// For each path of the profile, the loop whose own cost it adds to.
-    pub fn owners(&self) -> impl Iterator<Item = Option<LoopId>> {
-        self.of_nodes.iter().map(|at| at.filter(|at| at.1).map(|at| self.tree.get(at.0).label.of))
-    }
 }
 
 /// Each loop that has any cost in the main series or in those `beside` it.
 pub fn loop_amounts(selected: &Selected, beside: &[usize]) -> Vec<(LoopId, Amounts)> {
-    let (nests, loops) = (Nests::of(selected), &selected.code.machine.loops);
+    let (nests, loops) = (selected.nests(), selected.loops());
     let nodes = nests.tree.values();
     let sums = selected.series.iter().map(|series| {
         let [own, all] = nests.costs(&series.by_path);
@@ -113,16 +80,17 @@ pub fn loop_amounts(selected: &Selected, beside: &[usize]) -> Vec<(LoopId, Amoun
 
 /// The facts of each of the profile's loops. The copies are weighted by the series with this index.
 pub fn loop_facts(selected: &Selected, series: usize) -> Vec<LoopFacts> {
-    let (nests, machine) = (Nests::of(selected), &selected.code.machine);
+    let nests = selected.nests();
     let (nodes, [own, all]) = (nests.tree.values(), nests.costs(&selected.series[series].by_path));
     let totals = inclusive(nodes, &all);
-    let mut copies = vec![Vec::new(); machine.loops.len()];
+    let mut copies = vec![Vec::new(); nests.loops.len()];
     nodes.iter().enumerate().for_each(|(index, node)| copies[node.label.of.index()].push(index));
-    let mut facts = vec![LoopFacts { is_innermost: true, ..LoopFacts::default() }; copies.len()];
-    for outer in machine.nests.iter().filter_map(|nest| nest.parent) {
-        facts[machine.nests[outer.index()].label.of.index()].is_innermost = false;
-    }
-    let is_loop = |id: &LoopId| machine.loops[id.index()].extent != Extent::NotDecoded;
+    let facts = nests
+        .has_inner
+        .iter()
+        .map(|&has_inner| LoopFacts { is_innermost: !has_inner, ..LoopFacts::default() });
+    let mut facts: Vec<_> = facts.collect();
+    let is_loop = |id: &LoopId| nests.loops[id.index()].extent != Extent::NotDecoded;
     for (facts, copies) in facts.iter_mut().zip(copies) {
         let sum = |costs: &[u64]| copies.iter().map(|&copy| costs[copy]).sum::<u64>();
         let (weights, whole) = (if sum(&own) > 0 { &own } else { &totals }, sum(&totals));

@@ -1,7 +1,7 @@
 //! Queries on one profile.
 //!
 //! Every query starts from a `Selected`, which `selection` builds from the user's options with the
-//! help of `fold`, `window`, `category` and `metrics`. The sums that many queries share are in
+//! help of `border`, `fold`, `window`, `category` and `metrics`. The sums that many queries share are in
 //! `amounts`, `tree_sums` and `source_lines`. Most other modules serve one command or view.
 //!
 //! Four terms recur:
@@ -15,6 +15,7 @@ pub mod amounts;
 pub mod annotate;
 pub mod assembly;
 pub mod balance;
+pub mod border;
 pub mod call_tree;
 pub mod category;
 pub mod condense;
@@ -24,6 +25,7 @@ pub mod heat_map;
 pub mod lookup;
 pub mod loops;
 pub mod metrics;
+pub mod nests;
 pub mod number_set;
 mod polling;
 mod portions;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::amounts::{Amount, Amounts, Scope, main_amount};
 use super::category::Category;
-use super::loops::{Nests, loop_amounts};
+use super::loops::loop_amounts;
 use super::metrics::Metric;
 use super::selected::Selected;
 use super::source_lines::{Attribution, attribute_lines};
@@ -161,7 +161,7 @@ fn by_category(selected: &Selected) -> Vec<Row> {
 fn by_loop(selected: &Selected) -> Vec<Row> {
     let rows = loop_amounts(selected, &selected.extra_series(Scope::Code)).into_iter().map(
         |(id, amounts)| {
-            let Loop { function, extent } = selected.code.machine.loops[id.index()];
+            let Loop { function, extent } = selected.shown_loop(id);
             let first = if let Extent::Lines(first, _) = extent { Some(first) } else { None };
             Row::new(Subject::Loop(id), amounts, Some(function), first)
         },
@@ -214,7 +214,7 @@ fn subject_of(
 /// For each path, the row whose own cost it adds to.
 pub fn subjects(selected: &Selected, by: By) -> Vec<Option<Subject>> {
     if by == By::Loop {
-        return Nests::of(selected).owners().map(|owner| owner.map(Subject::Loop)).collect();
+        return selected.nests().owners().map(|owner| owner.map(Subject::Loop)).collect();
     }
     let attributions = attribute_lines(selected);
     let subjects = selected.placed.iter().zip(&selected.classes).map(|(placed, class)| match by {
@@ -269,7 +269,7 @@ impl Subject {
     /// `shorten` is applied to each function's name.
     pub fn name(self, selected: &Selected, by: By, shorten: fn(&str) -> String) -> String {
         let code = selected.code;
-        let function = |id| shorten(&code.function(id).name);
+        let function = |id| shorten(code.label(id));
         match self {
             Self::Line { line, callee: None } => code.line_name(line),
             Self::Line { line, callee: Some(callee) } => {
@@ -281,11 +281,11 @@ impl Subject {
                 }
                 _ => function(id),
             },
-            Self::File(file) => code.file(file).name().into(),
+            Self::File(file) => code.file_label(file).into(),
             Self::Module(id) if by == By::File => format!("({})", code.modules[id.index()].name()),
             Self::Module(id) => code.modules[id.index()].name().into(),
             Self::Loop(id) => {
-                let Loop { function: host, extent } = code.machine.loops[id.index()];
+                let Loop { function: host, extent } = selected.shown_loop(id);
                 match extent {
                     Extent::Lines(first, last) if last > first.number => {
                         format!("{}-{last}", code.line_name(first))

@@ -9,9 +9,13 @@ use std::sync::OnceLock;
 use super::category::{Class, State};
 use super::fold::Placed;
 use super::metrics::{Coverage, Metric, Series};
+use super::nests::Nests;
 use super::portions::Portions;
 use super::window::Window;
-use crate::model::{Burst, Code, Costs, Id, LocationId, Node, NodeId, Profile, Span, Thread};
+use crate::model::{
+    Burst, Code, Costs, Id, LocationId, Loop, LoopId, Node, NodeId, Profile, SourceLine, Span,
+    Thread,
+};
 
 /// Whether a view has an entry for each rank or for each thread.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -35,6 +39,11 @@ pub struct Selected<'a> {
     pub internals: bool,
     /// Where each path is shown, or `None` if the path is out of focus.
     pub(in crate::analysis) placed: Vec<Option<Placed>>,
+    /// For each shown node, whether it is a library's entry point.
+    pub(in crate::analysis) is_library: Vec<bool>,
+    /// For each path that ends in library code, the line of the user's that has called it.
+    pub(in crate::analysis) library_callers: Vec<Option<LocationId>>,
+    pub(super) nests: OnceLock<Nests>,
     /// The kind of time that each path is.
     pub(in crate::analysis) classes: Vec<Class>,
     /// The path of kernel time that has no stack.
@@ -84,6 +93,32 @@ impl Selected<'_> {
     /// A shown node and its callers, innermost first.
     pub fn upwards(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(node), |node| self.nodes[node.index()].parent)
+    }
+
+    /// The line of a shown node, if that is the user's own code.
+    pub fn own_line(&self, node: NodeId) -> Option<SourceLine> {
+        let location = self.code.location(self.nodes[node.index()].label);
+        let is_users = self.code.function(location.function).origin.is_users();
+        location.line.filter(|_| is_users && !self.is_library[node.index()])
+    }
+
+    /// The line of a shown node, unless that is inside a runtime or a library and so is folded.
+    pub fn shown_line(&self, node: NodeId) -> Option<SourceLine> {
+        let line = self.code.location(self.nodes[node.index()].label).line;
+        self.own_line(node).or(line.filter(|_| self.internals))
+    }
+
+    pub(in crate::analysis) fn nests(&self) -> &Nests {
+        self.nests.get_or_init(|| Nests::new(self.profile, &self.placed, &self.library_callers))
+    }
+
+    /// The loops as they are shown, with those of libraries at the lines that call them.
+    pub fn loops(&self) -> &[Loop] {
+        &self.nests().loops
+    }
+
+    pub fn shown_loop(&self, id: LoopId) -> Loop {
+        self.loops()[id.index()]
     }
 
     /// A shown path without a last `[blocked]` or `[runnable]`.

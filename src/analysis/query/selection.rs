@@ -6,8 +6,9 @@ use std::sync::OnceLock;
 use anyhow::{bail, ensure};
 use regex::Regex;
 
+use super::border::{Border, Sides};
 use super::category::classify;
-use super::fold::fold;
+use super::fold::{Folded, fold};
 use super::metrics::Metric;
 use super::number_set::NumberSet;
 use super::selected::Selected;
@@ -29,8 +30,9 @@ pub struct Selection {
     pub hide: Option<Regex>,
     /// The first metric orders the rows. An empty list means CPU time, with all counters beside it.
     pub metrics: Vec<String>,
-    /// Shows the frames inside MPI, the OpenMP runtime and libc, which are otherwise folded.
+    /// Shows the frames inside libraries and runtimes, which are otherwise folded.
     pub internals: bool,
+    pub border: Border,
 }
 
 /// Fails, and lists the choices, if a range of `wanted` has none of the `existing` numbers.
@@ -62,8 +64,13 @@ impl Selection {
             || self.focus.is_some()
             || self.hide.is_some()
             || is_timed;
-        let (nodes, placed) =
-            fold(profile, self.focus.as_ref(), self.hide.as_ref(), self.internals);
+        // A running job may yet sample the code that the options name.
+        if !profile.is_live {
+            self.border.check(&profile.code)?;
+        }
+        let sides = (!self.internals).then(|| Sides::new(profile, &self.border));
+        let Folded { nodes, is_library, placed, library_callers } =
+            fold(profile, self.focus.as_ref(), self.hide.as_ref(), sides.as_ref());
         let mut selected = Selected {
             profile,
             code: &profile.code,
@@ -79,7 +86,10 @@ impl Selection {
             has_helpers: self.internals || self.threads.is_some(),
             is_narrowed,
             internals: self.internals,
+            is_library,
             placed,
+            library_callers,
+            nests: OnceLock::new(),
         };
         let chosen = self.metrics.iter().map(|name| Metric::find(profile, name));
         let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;

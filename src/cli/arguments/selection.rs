@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use regex::Regex;
 
-use crate::analysis::{NumberSet, Selection};
+use crate::analysis::{Border, NumberSet, PathPattern, Selection};
 use crate::cli::values;
 
 /// The alias hides the `Vec` from clap, which would take it for several values of the option.
@@ -47,9 +47,24 @@ pub struct SelectionArguments {
     /// Hide matching functions, and count their time towards their callers
     #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
     hide: Option<Regex>,
-    /// Show the internal functions of MPI, the OpenMP runtime and libc
+    /// Show the functions and lines inside libraries, MPI, the OpenMP runtime, libc and Python
     #[arg(long, help_heading = "Selection")]
     internals: bool,
+    /// Count the sources and binaries under PATH as a library, whose time goes to the calling line
+    #[arg(long, value_name = "PATH", value_parser = path_pattern, help_heading = "Selection")]
+    library: Vec<PathPattern>,
+    /// Count the sources and binaries under PATH as your own code, with lines of its own
+    #[arg(long, value_name = "PATH", value_parser = path_pattern, help_heading = "Selection")]
+    own: Vec<PathPattern>,
+}
+
+fn path_pattern(text: &str) -> Result<PathPattern, String> {
+    match text.trim() {
+        "" => Err("give a file or a directory, such as extern/eigen".into()),
+        typed => {
+            Ok(PathPattern { typed: typed.into(), resolved: std::fs::canonicalize(typed).ok() })
+        }
+    }
 }
 
 impl SelectionArguments {
@@ -69,6 +84,8 @@ impl SelectionArguments {
             metric,
             time,
             phase,
+            library,
+            own,
         } = self;
         hosts.retain(|host| !host.trim().is_empty());
         Selection {
@@ -81,6 +98,7 @@ impl SelectionArguments {
             hide,
             metrics: metric.concat(),
             internals,
+            border: Border { library, own },
         }
     }
 }

@@ -1,9 +1,9 @@
-//! The environment variables that steer OpenMP and binding, on which a run's speed depends.
+//! The environment variables that steer OpenMP and binding, or list the loaded modules, on which a run's speed depends.
 
 use std::collections::BTreeSet;
 use std::fs;
 
-const PREFIXES: [&str; 13] = [
+const PREFIXES: [&str; 14] = [
     "OMP_",
     "GOMP_",
     "KMP_",
@@ -17,6 +17,7 @@ const PREFIXES: [&str; 13] = [
     "I_MPI_PIN",
     "SLURM_CPU_BIND_TYPE",
     "SLURM_CPUS_PER_TASK",
+    "LOADEDMODULES",
 ];
 /// Settings need a limit, since a script can set a new value for each command that it starts.
 const MOST_SETTINGS: usize = 256;

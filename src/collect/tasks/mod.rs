@@ -68,6 +68,8 @@ pub struct Process {
     slot: Slot,
     pub memory: Option<Arc<File>>,
     has_tried_memory: bool,
+    /// Memory without a file that may hold a copy of a file's code, and has not been compared with it yet.
+    pub possible_copy: Option<std::ops::Range<u64>>,
     has_read_settings: bool,
     /// The readers have yet to be shown its mappings or its memory.
     pub is_unpublished: bool,
@@ -136,6 +138,16 @@ impl Process {
         (&mut self.runtimes, hpcrun_unwinder::Process { space: &self.space, memory })
     }
 
+    /// Waits for the process's memory, if that cannot be read yet.
+    pub fn restore_moved_text(&mut self, unwinder: &hpcrun_unwinder::Unwinder) {
+        if let Some(memory) = &self.memory
+            && let Some(addresses) = self.possible_copy.take()
+        {
+            unwinder.restore_moved_text(&mut self.space, addresses, &**memory);
+            self.is_unpublished = true;
+        }
+    }
+
     pub fn is_alive(&self) -> bool {
         self.live_threads > 0
     }
@@ -201,6 +213,7 @@ impl Tasks {
                 slot,
                 memory: None,
                 has_tried_memory: false,
+                possible_copy: None,
                 has_read_settings: false,
                 is_unpublished: true,
                 live_threads: 0,

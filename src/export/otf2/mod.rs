@@ -100,7 +100,8 @@ fn define_code(selected: &Selected, strings: &mut Strings) -> anyhow::Result<()>
             location.line.map_or(Ok(empty), |line| strings.of(&code.file(line.file).path))?;
         let (region, is_new) = regions.insert(location.function);
         if is_new {
-            let (name, paradigm) = (strings.of(&function.name)?, paradigm(function.origin));
+            let (name, paradigm) =
+                (strings.of(code.label(location.function))?, paradigm(function.origin));
             archive.region(region, name, name, empty, FUNCTION_ROLE, paradigm, 0, file, 0, 0)?;
         }
         let mut line_id = UNDEFINED;

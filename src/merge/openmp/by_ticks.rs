@@ -2,13 +2,14 @@
 //!
 //! The thread that opened a region, its master, has the rest of a worker's path at the same moment.
 //! So each tick of a worker goes under the nearest tick at which some thread had that region open.
+//! A task outside any region, such as `target nowait`, goes under the call that next waits for tasks.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::paths::{Paths, Place};
-use crate::model::{FunctionId, NodeId, Span, Thread};
+use crate::model::{FunctionId, NodeId, Span, Thread, Timeline};
 
 /// If a region's caller changes more often than once in this many ticks, the caller at any one tick
 /// is an estimate: right on average, but not for each sample.
@@ -52,6 +53,10 @@ pub struct Masters {
     masters: Vec<(i32, Vec<Span>)>,
     /// For each region, when each master had it open. Masters are added here as they are needed.
     openings: FxHashMap<FunctionId, Vec<Openings>>,
+    /// The timeline of the process's first thread, which begins the tasks that no region holds.
+    pub initial: Option<Timeline>,
+    /// For each such task, when that thread was at a call that can be its caller.
+    task_callers: FxHashMap<FunctionId, Openings>,
 }
 
 impl Masters {
@@ -91,6 +96,29 @@ impl Masters {
             && found.into_iter().any(|(other, _)| other.0 == distance && other.1 != fork);
         let is_steady = all[master].changes * TICKS_PER_CHANGE <= all[master].ticks;
         Some(Place::Under { fork, is_certain: is_steady && !has_rival })
+    }
+
+    /// If no wait for tasks was sampled, the caller of the function that holds the task has to do.
+    fn task_caller(&mut self, paths: &Paths, task: FunctionId, tick: u32) -> Option<Place> {
+        let initial = self.initial.as_ref()?;
+        let callers = self.task_callers.entry(task).or_insert_with(|| {
+            let seen = |caller: &dyn Fn(NodeId) -> Option<NodeId>| {
+                let (mut openings, mut known) = (Openings::default(), FxHashMap::default());
+                for span in initial.unpack() {
+                    let call = *known.entry(span.node).or_insert_with(|| caller(span.node));
+                    call.into_iter().for_each(|call| openings.add(span.ticks(), call));
+                }
+                openings
+            };
+            let waits = Some(seen(&|node| paths.task_wait(node))).filter(|own| own.ticks > 0);
+            waits.unwrap_or_else(|| seen(&|node| paths.call_of_host(node, task)))
+        });
+        let next = callers.seen.partition_point(|(ticks, _)| ticks.end <= tick);
+        let (ticks, fork) = callers.seen.get(next).or(callers.seen.last())?;
+        Some(Place::Under {
+            fork: *fork,
+            is_certain: callers.changes == 0 || ticks.contains(&tick),
+        })
     }
 
     /// The fork that `creator` has open at `tick`, for a worker in the runtime, or in a task that no master has run.
@@ -135,7 +163,7 @@ impl TickPlacer<'_> {
         if let Some(Place::Under { fork, .. }) = place {
             self.latest = Some(fork);
         }
-        place.unwrap_or(Place::Unknown)
+        place.or_else(|| self.masters.task_caller(paths, region, tick)).unwrap_or(Place::Unknown)
     }
 
     fn open_region(&self, paths: &Paths, tick: u32) -> Option<NodeId> {

@@ -138,6 +138,9 @@ pub fn place_workers(
         let mut processes = FxHashMap::<i32, (Masters, OpenRegions)>::default();
         for thread in rank {
             let (masters, open) = processes.entry(thread.pid).or_default();
+            if thread.tid == thread.pid && evidence == Evidence::Ticks {
+                masters.initial = Some(thread.timeline.clone());
+            }
             let facts = |node| placer.paths.facts(node);
             let mut times = thread.costs.iter().chain(thread.waits.iter());
             let is_worker = times.any(|(node, _)| facts(node).worker_root.is_some());

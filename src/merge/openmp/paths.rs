@@ -178,6 +178,26 @@ impl<'a> Paths<'a> {
         }
     }
 
+    /// The call on this path that waits for tasks.
+    pub fn task_wait(&self, node: NodeId) -> Option<NodeId> {
+        let is_wait = |&own: &NodeId| {
+            let function = self.known.code.function_at(self.node(own).label);
+            function.origin == Origin::OpenMp && classify::function_is(function, Property::TaskWait)
+        };
+        self.upwards(node).filter(is_wait).last()
+    }
+
+    /// The call on this path of the function that `region` is written in.
+    pub fn call_of_host(&self, node: NodeId, region: FunctionId) -> Option<NodeId> {
+        let (code, host) = (self.known.code, self.known.code.function(region).region()?);
+        let frames = self.upwards(node).map(|own| self.node(own));
+        { frames }.find(|own| code.function_at(own.label).name == host.host)?.parent
+    }
+
+    fn upwards(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |&own| self.node(own).parent)
+    }
+
     /// The path without a last `[blocked]` or `[runnable]`.
     pub fn stack_of(&self, node: NodeId) -> NodeId {
         self.facts(node).is_state.then(|| self.node(node).parent).flatten().unwrap_or(node)

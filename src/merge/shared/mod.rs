@@ -86,7 +86,7 @@ pub fn lead(
     for rank in 1..ranks {
         parts.extend(exchange.fetch(&format!("parts.{rank}"), rank)?);
     }
-    Ok(state.finish(parts, earlier))
+    Ok(state.finish(parts))
 }
 
 /// Whether the stored profile is of the journals as they are, and with these `settings`.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hpcrun_unwinder::{
-    Architecture, CompiledLoop, FunctionName, Listing, Place, SourceFrame, SourceLoop, Surroundings,
+    Architecture, Callee, CompiledLoop, FunctionName, Listing, Place, SourceFrame, SourceLoop,
+    Surroundings,
 };
 
 use super::read::{Read, byte, enums, read, structs};
@@ -36,11 +37,11 @@ structs! {
     }
     Loop { function: FunctionId, extent: Extent, }
     LoopCopy { of: LoopId, width: Width, marks: Marks, }
-    NamedImage { content: Content, places: BTreeMap<u64, NamedPlace>, .. runtime }
-    SourceFrame { function: FunctionName, line: Option<(String, u32)>, }
+    NamedImage { content: Content, places: BTreeMap<u64, NamedPlace>, .. runtime links }
+    SourceFrame { function: FunctionName, line: Option<(String, u32)>, .. checksum }
     Surroundings {
         routine: u64, compiler: Option<Arc<str>>, optimisation: Optimisation,
-        loops: Option<Vec<CompiledLoop>>,
+        loops: Option<Vec<CompiledLoop>>, .. unit twins
     }
     CompiledLoop { source: Arc<SourceLoop>, width: Width, marks: Marks, }
 }
@@ -71,7 +72,9 @@ impl Read for SourceLoop {
 impl Read for NamedPlace {
     fn read(input: &mut &[u8]) -> Option<Self> {
         let (frames, _is_named) = read::<(Vec<SourceFrame>, bool)>(input)?;
-        let place = Place { frames, imported_callee: read::<Option<String>>(input)? };
+        let import = read::<Option<String>>(input)?.map(|name| (name.clone(), name));
+        let place =
+            Place { frames, callee: import.is_some().then_some(Callee { address: None, import }) };
         Some(Self { place, surroundings: read(input)? })
     }
 }
@@ -87,7 +90,7 @@ impl Read for FunctionName {
             () if text.contains("+0x") => Naming::Address,
             () => Naming::Symbol,
         };
-        Some(Self { text, variant, naming, region })
+        Some(Self { text, variant, naming, region, parameters: String::new() })
     }
 }
 
@@ -121,7 +124,14 @@ impl Read for Code {
         });
         let functions = functions.collect();
         let (files, locations) = read(input)?;
-        Some(Self { modules, functions, files, locations, machine: read(input)? })
+        Some(Self {
+            modules,
+            functions,
+            files,
+            locations,
+            machine: read(input)?,
+            ..Self::default()
+        })
     }
 }
 

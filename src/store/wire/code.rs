@@ -4,7 +4,7 @@ use hpcrun_unwinder as unwinder;
 
 use super::convert::{StoredAs, messages};
 use super::values::{Content, rows};
-use crate::model::{self, FileId, FrameKind, LoopCopy, ModuleId, Node, RoutineId};
+use crate::model::{self, FileId, FrameKind, FunctionId, LoopCopy, ModuleId, Node, RoutineId};
 use crate::store::merged;
 
 messages! {
@@ -14,7 +14,14 @@ messages! {
         3 files: repeated message(SourceFile),
         4 locations: repeated message(Location),
         5 machine: required message(MachineCode),
+        6 parameters: repeated message(Parameters),
+        7 prefixes: repeated string,
+        .. labels
     }
+    Parameters for (FunctionId, String) => (
+        1 function: uint32,
+        2 list: string,
+    )
     Module for model::Module => {
         1 path: string,
     }
@@ -111,7 +118,32 @@ messages! {
         1 content: required message(Content),
         2 places: repeated message(AddressName),
         3 runtime: optional uint32,
+        4 links: optional message(Links),
     }
+    Links for merged::Links => {
+        1 exports: repeated message(Export),
+        2 tail_calls: repeated message(TailCalls),
+    }
+    Export for (String, u64) => (
+        1 symbol: string,
+        2 address: uint64,
+    )
+    TailCalls for (u64, Vec<unwinder::TailCall>) => (
+        1 function: uint64,
+        2 calls: repeated message(TailCall),
+    )
+    TailCall for unwinder::TailCall => {
+        1 address: uint64,
+        2 callee: optional message(AskedFor),
+    }
+    AskedFor for unwinder::Callee => {
+        1 address: optional uint64,
+        2 import: optional message(Import),
+    }
+    Import for (String, String) => (
+        1 symbol: string,
+        2 name: string,
+    )
     AddressName for (u64, merged::NamedPlace) => (
         1 address: uint64,
         2 named: required message(NamedPlace),
@@ -122,23 +154,35 @@ messages! {
     }
     Place for unwinder::Place => {
         1 frames: repeated message(SourceFrame),
-        2 imported_callee: optional string,
+        2 callee: optional message(AskedFor),
     }
     SourceFrame for unwinder::SourceFrame => {
         1 function: required message(FunctionName),
         2 line: optional message(NamedLine),
+        3 checksum: bytes,
     }
     FunctionName for unwinder::FunctionName => {
         1 text: string,
         2 variant: uint32,
         3 naming: uint32,
         4 region: optional message(Region),
+        5 parameters: string,
     }
     Surroundings for unwinder::Surroundings => {
         1 routine: uint64,
         2 compiler: optional string,
         3 optimisation: uint32,
         4 loops: optional message(CompiledLoops),
+        5 unit: optional message(SourceUnit),
+        6 twins: repeated message(Twin),
+    }
+    SourceUnit for unwinder::SourceUnit => {
+        1 path: string,
+        2 functions: repeated message(NamedLine),
+    }
+    Twin for unwinder::Twin => {
+        1 heading: required message(SourceFrame),
+        2 is_certain: bool,
     }
     CompiledLoops for Vec<unwinder::CompiledLoop> => (
         1 loops: repeated message(CompiledLoop),

@@ -111,7 +111,7 @@ fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
     parts.push(("loopRow", whole_numbers(nests().map(|nest| nest.label.of.0))));
     parts.push(("leafNest", whole_numbers(leaves().map(|leaf| id(leaf.0)))));
     parts.push(("leafIsLoops", whole_numbers(leaves().map(|leaf| (leaf.1 == Some(true)).into()))));
-    let all = (0..).map(LoopId).zip(&selected.code.machine.loops);
+    let all = (0..).map(LoopId).zip(selected.loops());
     let rows = all.zip(analysis::loop_facts(selected, 0)).map(|((id, one), facts)| {
         let [name, short] = [str::to_owned, short_name].map(|shorten: fn(&str) -> String| {
             inert(&Subject::Loop(id).name(selected, By::Loop, shorten)).into_owned()
@@ -294,7 +294,8 @@ pub fn parts(selected: &Selected) -> Parts {
     });
     let functions = code.functions.iter().enumerate().map(|(index, function)| {
         let module = code.module_of(FunctionId::from_index(index)).map_or("", |module| module.name());
-        json!({"name": inert(&function.name), "short": inert(&short_name(&function.name)), "module": inert(module), "origin": function.origin as u32})
+        let label = code.label(FunctionId::from_index(index));
+        json!({"name": inert(label), "short": inert(&short_name(label)), "module": inert(module), "origin": function.origin as u32})
     });
     let (files, without_text) = files(selected);
     let tick_seconds = profile.grid.tick_nanos as f64 / 1e9;

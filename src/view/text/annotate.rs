@@ -10,11 +10,13 @@ use crate::view::output::{Format, Output};
 use crate::view::table::Fit::{Detail, Number};
 use crate::view::table::{Costs, Figure, Part, Table, main_amount, optional, plain};
 
-const NO_TEXT: &str =
-    "The merge did not find this file. Point it there with `hpcrun-rs merge --source-map OLD=NEW`.";
+const NO_TEXT: &str = "The merge did not find this file as it was compiled. Point it there with \
+    `hpcrun-rs merge --source-map OLD=NEW`.";
+const NEWER: &str = "This file was changed after the build, so its text may not match the lines.";
 
 pub struct SourceRow<'a> {
     file: &'a SourceFile,
+    label: &'a str,
     /// `None` stands for lines that are left out.
     pub number: Option<u32>,
     text: Option<&'a str>,
@@ -32,9 +34,7 @@ pub fn is_blank(figure: Figure, amounts: &[Option<Amount>]) -> bool {
 
 pub fn columns<'a>(costs: &'a Costs) -> Table<'a, SourceRow<'a>> {
     let mut table = Table::<SourceRow>::new();
-    table.data("name", |row| {
-        optional(row.number.map(|number| format!("{}:{number}", row.file.name())))
-    });
+    table.data("name", |row| optional(row.number.map(|number| format!("{}:{number}", row.label))));
     costs.add_to(&mut table, |row| row.amounts, |figure, row| is_blank(figure, row.amounts));
     table.data("file", |row| plain(&*row.file.path));
     table.column("line", Number, "Line", |row| row.number.map_or_else(|| plain("…"), plain));
@@ -45,14 +45,16 @@ pub fn columns<'a>(costs: &'a Costs) -> Table<'a, SourceRow<'a>> {
 
 /// The lines of a file, with a row for each gap in its text.
 pub fn rows_of<'a>(selected: &Selected<'a>, annotated: &'a AnnotatedFile) -> Vec<SourceRow<'a>> {
-    let file = selected.code.file(annotated.file);
+    let (file, label) =
+        (selected.code.file(annotated.file), selected.code.file_label(annotated.file));
     let mut rows = Vec::new();
     for run in annotated.lines.chunk_by(|a, b| b.number - a.number == 1) {
         if file.text.is_some() && !rows.is_empty() {
-            rows.push(SourceRow { file, number: None, text: None, amounts: &[] });
+            rows.push(SourceRow { file, label, number: None, text: None, amounts: &[] });
         }
         rows.extend(run.iter().map(|line| SourceRow {
             file,
+            label,
             number: Some(line.number),
             text: line.text,
             amounts: &line.amounts,
@@ -76,12 +78,13 @@ pub fn annotate(
     }
     for (index, file) in files.iter().enumerate() {
         let source = code.file(file.file);
-        let function =
-            file.function.map(|id| format!("{} in ", short_name(&code.function(id).name)));
+        let function = file.function.map(|id| format!("{} in ", short_name(code.label(id))));
         let title = output.screen.bold(&inert(&(function.unwrap_or_default() + &source.path)));
         writeln!(output.out, "{}{title}", if index > 0 { "\n" } else { "" })?;
         if source.text.is_none() {
             output.paragraph("", NO_TEXT)?;
+        } else if source.is_newer {
+            output.paragraph("", NEWER)?;
         }
         table.write_text(output, &rows_of(selected, file))?;
     }

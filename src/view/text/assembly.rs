@@ -113,7 +113,7 @@ pub fn assembly(
     for (index, annotated) in routines.iter().enumerate() {
         let function = annotated.routine.function;
         let module = code.module_of(function).map_or("", |module| module.name());
-        let title = format!("{} in {module}", short_name(&code.function(function).name));
+        let title = format!("{} in {module}", short_name(code.label(function)));
         let gap = if index > 0 { "\n" } else { "" };
         writeln!(output.out, "{gap}{}", output.screen.bold(&inert(&title)))?;
         table.write_text(output, &rows_of(selected, annotated, &mut texts))?;

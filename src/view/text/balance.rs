@@ -43,7 +43,7 @@ pub fn balance(
     });
     table.text(Detail, "Function", |(_, Facts { row, .. })| {
         let function = row.function.filter(|_| by == By::Line && row.line.is_some());
-        optional(function.map(|id| short_name(&selected.code.function(id).name)))
+        optional(function.map(|id| short_name(selected.code.label(id))))
     });
     for (key, _, cell) in report::PLACE {
         table.data(key, move |(_, facts)| cell(facts)).section(Section::Detail);

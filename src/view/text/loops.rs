@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::analysis::{By, LoopFacts, Selected, Subject};
-use crate::model::{Extent, Id, LoopId, Marks, Width};
+use crate::model::{Extent, LoopId, Marks, Width};
 use crate::view::table::{Cell, Section, Table};
 use crate::view::units::whole_percent;
 
@@ -89,7 +89,7 @@ pub fn add_keys<'a, R: 'a>(
 
 /// The numbers of a loop's first and last lines.
 fn lines(selected: &Selected, id: LoopId) -> Option<(u32, u32)> {
-    match selected.code.machine.loops[id.index()].extent {
+    match selected.shown_loop(id).extent {
         Extent::Lines(first, last) => Some((first.number, last)),
         _ => None,
     }

@@ -138,7 +138,9 @@ pub fn columns<'a>(costs: &'a Costs, by: By) -> Table<'a, Facts<'a>> {
         table.text(Word, "Vectors", |facts| plain(loops::vector_cell(&facts.of_loop)));
     }
     table.text(Name, heading(by), move |facts| name(facts, short_name));
-    let function = |facts: &Facts| optional(facts.function.map(short_name));
+    let function = move |facts: &Facts| {
+        optional(facts.row.function.map(|id| short_name(selected.code.label(id))))
+    };
     match by {
         By::Line => {
             table.text(Detail, "Function", function).blank_if(|facts| facts.line.is_none());

@@ -153,7 +153,7 @@ pub fn callers(
     viewport: Viewport,
 ) -> Page {
     let mut page = tree_of(selected, analysis::callers(selected, &[function]), closed, viewport);
-    let name = short_name(&selected.code.function(function).name);
+    let name = short_name(selected.code.label(function));
     page.head.insert(0, text(&format!("Callers of {name}")).bold());
     page
 }
@@ -165,7 +165,7 @@ pub fn source(
     viewport: Viewport,
 ) -> Page {
     let code = selected.code;
-    let name = short_name(&code.function(function).name);
+    let name = short_name(code.label(function));
     let files = analysis::annotate(selected, Some(vec![function]), None).unwrap_or_default();
     let costs = Costs::new(selected, Scope::Code, Part::Own);
     let holds_line = |file: &&analysis::AnnotatedFile| at.is_some_and(|at| at.file == file.file);

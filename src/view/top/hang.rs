@@ -44,9 +44,8 @@ fn sentence(code: &Code, group: &HangGroup, across: Split) -> String {
     };
     let is_in_call = !matches!(group.occupation, Occupation::Computing | Occupation::Silent);
     let callee = group.stack.last().filter(|leaf| is_in_call && leaf.0 != function);
-    let callee = callee
-        .map(|leaf| format!(" in {}", short_name(&code.function(leaf.0).name)))
-        .unwrap_or_default();
+    let callee =
+        callee.map(|leaf| format!(" in {}", short_name(code.label(leaf.0)))).unwrap_or_default();
     let stay = match group.stay {
         _ if group.occupation == Occupation::Silent => String::new(),
         Stay::Share(share) => format!(" for {:.0}% of the last second", 100.0 * share),
@@ -54,17 +53,14 @@ fn sentence(code: &Code, group: &HangGroup, across: Split) -> String {
         Stay::Seconds(LONGEST_STAY) => format!(" for {LONGEST_STAY} s or more"),
         Stay::Seconds(seconds) => format!(" for {seconds} s"),
     };
-    format!(
-        "{who} in {}{at}, {occupation}{callee}{stay}",
-        short_name(&code.function(function).name)
-    )
+    format!("{who} in {}{at}, {occupation}{callee}{stay}", short_name(code.label(function)))
 }
 
 fn path(code: &Code, group: &HangGroup) -> String {
     let outer = group.stack.len().saturating_sub(INNERMOST_FRAMES);
     let frames = group.stack[outer..].iter().map(|&(function, line)| {
         let line = line.map(|line| format!(" ({})", code.line_name(line)));
-        short_name(&code.function(function).name) + &line.unwrap_or_default()
+        short_name(code.label(function)) + &line.unwrap_or_default()
     });
     (outer > 0).then(|| "...".into()).into_iter().chain(frames).collect::<Vec<_>>().join(" > ")
 }

@@ -32,15 +32,21 @@ pub(crate) trait InstructionSet: Disassembly + Debug + Sync {
     /// The GOT slots of the stubs that `address` may lie in, in the section that begins at `start`.
     fn stub_slots_around(&self, address: u64, start: u64, read: ReadCode) -> Vec<u64>;
 
-    /// The destinations of all jumps in `code`. `None` if part of it cannot be decoded.
-    fn jumps_in(&self, code: Range<u64>, read: ReadCode) -> Option<Vec<Target>>;
+    /// The address and destination of each jump in `code`. `None` if part of it cannot be decoded.
+    fn jumps_in(&self, code: Range<u64>, read: ReadCode) -> Option<Vec<(u64, Target)>>;
+
+    /// The jumps that may leave a function. `None` if it is too large, or cannot be decoded.
+    fn exits_of(&self, function: Range<u64>, read: ReadCode) -> Option<Vec<(u64, Target)>> {
+        let is_small = function.end.saturating_sub(function.start) <= LARGEST_SEARCHED_FUNCTION;
+        let mut jumps = is_small.then(|| self.jumps_in(function.clone(), read))??;
+        jumps.retain(|jump| !matches!(jump.1, Target::Direct(to) if function.contains(&to)));
+        Some(jumps)
+    }
 
     /// Where a function can go without leaving a frame: its tail calls and its cold parts.
     fn jumps_out_of(&self, function: Range<u64>, read: ReadCode) -> Vec<Target> {
-        let is_small = function.end.saturating_sub(function.start) <= LARGEST_SEARCHED_FUNCTION;
-        let jumps = is_small.then(|| self.jumps_in(function.clone(), read)).flatten();
-        let mut targets = jumps.unwrap_or(vec![Target::Unknown]);
-        targets.retain(|target| !matches!(target, Target::Direct(to) if function.contains(to)));
+        let Some(exits) = self.exits_of(function, read) else { return vec![Target::Unknown] };
+        let mut targets: Vec<_> = exits.into_iter().map(|exit| exit.1).collect();
         targets.sort_unstable();
         targets.dedup();
         targets

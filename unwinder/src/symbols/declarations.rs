@@ -8,6 +8,8 @@ use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Reader as _, Unit, UnitOffse
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::{self, Name};
+use super::source::SourceFrame;
+use super::units;
 
 pub(super) type Reader = gimli::EndianArcSlice<gimli::LittleEndian>;
 
@@ -22,7 +24,19 @@ pub(super) struct Declaration {
     pub variant: u32,
     /// Its first instruction, if it is one range of code.
     pub start: Option<u64>,
-    file: Option<u64>,
+    pub is_external: bool,
+    /// A digest that stands for its file.
+    pub file: Option<u64>,
+    /// Its file's path, if that is the one that the compiler was run on.
+    pub main_file: Option<String>,
+}
+
+impl Declaration {
+    /// The function, at the line of its heading if that is in the unit's main file.
+    pub fn heading(&self) -> Option<SourceFrame> {
+        let name = Name { variant: self.variant, ..self.name.clone()? };
+        Some(SourceFrame::new(name.without_lines(), self.main_file.clone().zip(self.line)))
+    }
 }
 
 /// An entry that can hold functions, with the index of the one that holds it.
@@ -33,9 +47,9 @@ struct Scope {
 }
 
 /// Units of different files have equal offsets, so they go by where their bytes are.
-type UnitKey = (u64, usize);
+pub(super) type UnitKey = (u64, usize);
 
-fn key_of(unit: UnitRef<Reader>) -> UnitKey {
+pub(super) fn key_of(unit: UnitRef<Reader>) -> UnitKey {
     use gimli::Section;
     (unit.dwarf.debug_info.reader().offset_id().0, unit.header.offset().0)
 }
@@ -46,6 +60,8 @@ struct Facts {
     linkage_name: Option<String>,
     line: Option<u32>,
     file: Option<u64>,
+    main_file: Option<String>,
+    is_external: bool,
     /// The qualified name of what holds the entry that has the name.
     scope: Option<String>,
 }
@@ -123,7 +139,9 @@ impl Declarations {
             line: facts.line,
             variant: FxBuildHasher.hash_one((facts.file, facts.line)) as u32,
             start: start.map(|start| unit.attr_address(start)).transpose()?.flatten(),
+            is_external: facts.is_external,
             file: facts.file,
+            main_file: facts.main_file,
         });
         self.known.insert((key_of(unit), entry), declaration.clone());
         Ok(declaration)
@@ -187,7 +205,12 @@ impl Declarations {
         };
         let line = entry.attr_value(gimli::DW_AT_decl_line).and_then(|line| line.udata_value());
         facts.line = line.map(|line| line as u32).filter(|&line| line > 0).or(facts.line);
-        facts.file = file_digest(unit, entry.attr_value(gimli::DW_AT_decl_file)).or(facts.file);
+        if let Some(AttributeValue::FileIndex(file)) = entry.attr_value(gimli::DW_AT_decl_file)
+            && let Some((digest, main_file)) = identify_file(unit, file)
+        {
+            (facts.file, facts.main_file) = (Some(digest), main_file);
+        }
+        facts.is_external |= entry.attr_value(gimli::DW_AT_external).is_some();
         let linkage_name =
             text(gimli::DW_AT_linkage_name).or_else(|| text(gimli::DW_AT_MIPS_linkage_name));
         facts.linkage_name =
@@ -277,12 +300,20 @@ impl Declarations {
     }
 }
 
-/// A digest of the file's last component: units spell the directories differently.
-fn file_digest(unit: UnitRef<Reader>, file: Option<AttributeValue<Reader>>) -> Option<u64> {
-    let AttributeValue::FileIndex(index) = file? else { return None };
+/// A digest that stands for a file, and the file's path if it is the unit's main one. Units reach a
+/// header by different paths, so only its name counts. Main files can share a name, and under
+/// `-ffile-prefix-map` even a path, so there the unit counts too.
+fn identify_file(unit: UnitRef<Reader>, index: u64) -> Option<(u64, Option<String>)> {
     let path =
         unit.attr_string(unit.line_program.as_ref()?.header().file(index)?.path_name()).ok()?;
-    Some(FxBuildHasher.hash_one(path.bytes().rsplit(|&byte| byte == b'/').next()))
+    let name =
+        |path: &Reader| FxBuildHasher.hash_one(path.bytes().rsplit(|&byte| byte == b'/').next());
+    if unit.name.as_ref().map(name) != Some(name(&path)) {
+        return Some((name(&path), None));
+    }
+    let path = units::file_path(unit, index)?;
+    let unit = (!path.starts_with('/')).then(|| unit.header.offset().0);
+    Some((FxBuildHasher.hash_one((&path, unit)), Some(path)))
 }
 
 impl Facts {
@@ -292,6 +323,6 @@ impl Facts {
         if let Some(linkage_name) = linked {
             return Some(names::from_symbol(linkage_name, true));
         }
-        Some(names::from_source(self.name.as_ref()?, self.scope.as_deref()))
+        Some(names::from_source(self.name.as_ref()?, self.scope.as_deref(), fortran))
     }
 }

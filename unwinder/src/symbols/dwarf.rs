@@ -9,16 +9,20 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, LittleEndian, SectionId, UnitOffset};
+use rustc_hash::FxHashMap;
 
 use super::debug_files::DebugSearch;
-use super::declarations::{Declaration, Declarations, Reader};
+use super::declarations::{Declaration, Declarations, Reader, UnitKey, key_of};
 use super::names::{self, Name};
-use super::source::{FunctionName, SourceFrame};
+use super::source::{FunctionName, SourceFrame, SourceUnit};
 use super::table::Symbol;
+use super::units::{self, Definition};
 use crate::{ElfError, ElfFile};
 
 /// How far from an instruction of line 0 a real line is looked for.
 const NEIGHBOURHOOD: u64 = 512;
+/// So many functions are enough to know a source file by.
+const KNOWN_FUNCTIONS: usize = 5;
 
 /// What DWARF says of one address.
 #[derive(Default)]
@@ -41,6 +45,9 @@ pub(super) struct RawFrame<'a> {
 pub(super) struct DebugInfo {
     context: Context<Reader>,
     declarations: Declarations,
+    checksums: FxHashMap<UnitKey, FxHashMap<String, Vec<u8>>>,
+    definitions: FxHashMap<UnitKey, Vec<Definition>>,
+    source_units: FxHashMap<UnitKey, Option<Arc<SourceUnit>>>,
     unchecked: Option<Arc<Dwarf<Reader>>>,
     split: SplitFiles,
     path: PathBuf,
@@ -121,6 +128,9 @@ impl DebugInfo {
         Ok(Some(Self {
             context,
             declarations: Declarations::new(dwarf.clone()),
+            checksums: FxHashMap::default(),
+            definitions: FxHashMap::default(),
+            source_units: FxHashMap::default(),
             unchecked: Some(dwarf),
             split,
             path: path.into(),
@@ -179,7 +189,11 @@ impl DebugInfo {
             let is_region = name.region.is_some();
             if is_region && outer_is_region {
                 // clang wraps a region's body in a second function of its own.
-                described.frames.last_mut().into_iter().for_each(|outer| outer.line = line.clone());
+                if let Some(outer) = described.frames.last_mut() {
+                    let file = |line: &Option<(String, u32)>| line.clone().map(|line| line.0);
+                    outer.checksum.retain(|_| file(&outer.line) == file(&line));
+                    outer.line = line;
+                }
                 described.entries.last_mut().into_iter().for_each(|outer| *outer = entry);
                 continue;
             }
@@ -194,7 +208,13 @@ impl DebugInfo {
                 name.without_lines()
             };
             let function = FunctionName { variant: declaration.variant, ..function };
-            described.frames.push(SourceFrame { function, line });
+            let checksums = self
+                .checksums
+                .entry(key_of(unit))
+                .or_insert_with(|| units::checksums(unit).into_iter().collect());
+            let checksum =
+                line.as_ref().and_then(|line| checksums.get(&line.0)).cloned().unwrap_or_default();
+            described.frames.push(SourceFrame { function, line, checksum });
             described.entries.push(entry);
         }
         Ok(described)
@@ -226,6 +246,72 @@ impl DebugInfo {
         let named =
             unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
         Some(String::from_utf8_lossy(unit.attr_string(named).ok()?.bytes()).into())
+    }
+
+    /// Runs `read` on the unit that has the code at `address`, and on the functions that it defines.
+    fn with_definitions<T>(
+        &mut self,
+        address: u64,
+        read: impl FnOnce(gimli::UnitRef<Reader>, &[Definition], &mut Declarations) -> Option<T>,
+    ) -> Option<T> {
+        let unit = self.split.finish(self.context.find_dwarf_and_unit(address))?;
+        let all = self.definitions.entry(key_of(unit));
+        read(
+            unit,
+            all.or_insert_with(|| units::definitions(unit).unwrap_or_default()),
+            &mut self.declarations,
+        )
+    }
+
+    /// The file that the code at `address` was compiled as part of.
+    pub fn source_unit(&mut self, address: u64) -> Option<Arc<SourceUnit>> {
+        let key = key_of(self.split.finish(self.context.find_dwarf_and_unit(address))?);
+        if let Some(known) = self.source_units.get(&key) {
+            return known.clone();
+        }
+        let found = self.with_definitions(address, |unit, all, declarations| {
+            let (mut path, mut functions) = (None, Vec::new());
+            for own in all.iter().filter_map(|own| declarations.get(unit, own.entry).ok()) {
+                let Some((name, line)) = own.name.as_ref().zip(own.line) else { continue };
+                if own.is_external && own.main_file.is_some() {
+                    path.clone_from(&own.main_file);
+                    functions.push((name.text.clone(), line));
+                }
+                if functions.len() == KNOWN_FUNCTIONS {
+                    break;
+                }
+            }
+            Some(Arc::new(SourceUnit { path: path.or_else(|| units::main_path(unit))?, functions }))
+        });
+        self.source_units.entry(key).or_insert(found).clone()
+    }
+
+    /// The functions that GCC may have folded into the one at `address`: those in its file that have
+    /// its signature, and no code.
+    pub fn codeless_like(&mut self, address: u64) -> Vec<SourceFrame> {
+        let is_gcc = self.compiler(address).is_some_and(|name| name.starts_with("GNU "));
+        let kept = self.raw_frames(address).ok().and_then(|frames| frames.first()?.entry);
+        let Some(kept) = kept.filter(|_| is_gcc) else { return Vec::new() };
+        let found = self.with_definitions(address, |unit, all, declarations| {
+            let (file, signature) =
+                (declarations.get(unit, kept).ok()?.file, units::signature(unit, kept).ok()?);
+            let alike = all.iter().filter(|own| {
+                own.is_codeless
+                    && units::signature(unit, own.entry).is_ok_and(|own| own == signature)
+            });
+            let alike = alike.filter_map(|own| declarations.get(unit, own.entry).ok());
+            let alike = alike.filter(|own| own.file == file && own.main_file.is_some());
+            Some(alike.filter_map(|own| own.heading()).collect())
+        });
+        found.unwrap_or_default()
+    }
+
+    /// The heading of the function `name`, if it is defined in the same unit as the code at `address`.
+    pub fn heading_of(&mut self, name: &str, address: u64) -> Option<SourceFrame> {
+        self.with_definitions(address, |unit, all, declarations| {
+            let mut all = all.iter().filter_map(|own| declarations.get(unit, own.entry).ok());
+            all.find(|own| own.name.as_ref().is_some_and(|own| own.text == name))?.heading()
+        })
     }
 
     /// The function and the inlined calls at `address`, outermost first.

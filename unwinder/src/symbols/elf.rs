@@ -6,7 +6,7 @@ use super::debug_files::{DebugSearch, Subject};
 use super::dwarf::DebugInfo;
 use super::namer::Namer;
 use super::routines::Routines;
-use super::source::{Place, Surroundings, SymbolSource};
+use super::source::{Place, Surroundings, SymbolSource, TailCall};
 use super::table::SymbolTable;
 use crate::{ElfFile, ImageAddress, Listing};
 
@@ -48,6 +48,14 @@ impl SymbolSource for ElfSymbols {
 
     fn surroundings(&mut self, address: ImageAddress) -> Option<Surroundings> {
         self.routines.surroundings(address.0, &self.namer, self.debug.as_mut())
+    }
+
+    fn tail_calls(&self, function: u64) -> Vec<TailCall> {
+        self.namer.tail_calls(function).unwrap_or_default()
+    }
+
+    fn exports_among(&self, symbols: &[String]) -> Vec<(String, u64)> {
+        self.namer.table.exports_among(symbols)
     }
 
     fn listing(&self, routine: u64) -> Option<Listing> {

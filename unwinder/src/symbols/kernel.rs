@@ -13,7 +13,8 @@ impl SymbolSource for KernelNames<'_> {
         let frame = self.0.get(&address.0).map(|name| SourceFrame {
             function: FunctionName::new(name.clone(), Naming::Symbol),
             line: None,
+            checksum: Vec::new(),
         });
-        Place { frames: frame.into_iter().collect(), imported_callee: None }
+        Place { frames: frame.into_iter().collect(), callee: None }
     }
 }

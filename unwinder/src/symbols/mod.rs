@@ -13,13 +13,16 @@ mod short;
 mod source;
 mod source_loops;
 mod table;
+mod twins;
+mod units;
 
 pub use debug_files::DebugSearch;
 pub use elf::ElfSymbols;
 pub use kernel::KernelNames;
+pub use names::MAIN_PROGRAM;
 pub(crate) use names::name_of_symbol;
-pub use short::short_name;
+pub use short::{bare_name, short_name};
 pub use source::{
-    CompiledLoop, FunctionName, Naming, Place, Region, SourceFrame, SourceLoop, Surroundings,
-    SymbolSource,
+    Callee, CompiledLoop, FunctionName, Naming, Place, Region, SourceFrame, SourceLoop, SourceUnit,
+    Surroundings, SymbolSource, TailCall, Twin,
 };

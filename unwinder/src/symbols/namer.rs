@@ -2,12 +2,14 @@
 //! stub, or failing all those, the address itself.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::dwarf::DebugInfo;
-use super::source::{FunctionName, Naming, Place, SourceFrame};
+use super::source::{Callee, FunctionName, Naming, Place, SourceFrame, TailCall};
 use super::table::SymbolTable;
 use crate::ElfFile;
+use crate::arch::Target;
 use crate::cfi::CallFrameInfo;
 
 pub(super) struct Namer {
@@ -50,10 +52,39 @@ impl Namer {
                 .or_else(|| Some(FunctionName::new(stub()?, Naming::Stub)))
                 .or_else(|| is_start().then(|| FunctionName::new("_start".into(), Naming::Symbol)))
                 .unwrap_or_else(|| self.stripped_name(address));
-            frames.push(SourceFrame { function, line: described.line_only });
+            frames.push(SourceFrame::new(function, described.line_only));
         }
-        let imported_callee = self.elf.as_ref().and_then(|elf| self.table.called(elf, address));
-        Place { frames, imported_callee }
+        Place { frames, callee: self.called(address) }
+    }
+
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.table.covering(address, || 0..0).map(|symbol| symbol.start..symbol.end());
+        symbol
+            .or_else(|| self.elf.as_ref()?.stub_section(address))
+            .or_else(|| self.cfi().function(address))
+    }
+
+    /// The function that is called by the instruction whose last byte is at `address`.
+    fn called(&self, address: u64) -> Option<Callee> {
+        let elf = self.elf.as_ref()?;
+        let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
+        let target = elf.instruction_set()?.call_before(address.checked_add(1)?, &read)?;
+        self.table.asked_for(elf, target)
+    }
+
+    pub fn tail_calls(&self, start: u64) -> Option<Vec<TailCall>> {
+        let elf = self.elf.as_ref().filter(|elf| elf.stub_section(start).is_none())?;
+        let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
+        let exits = elf.instruction_set()?.exits_of(self.function_around(start)?, &read)?;
+        let tail_call = |(address, target): (u64, Target)| {
+            let mut callee = self.table.asked_for(elf, target);
+            // A jump can lead into the middle of a function's cold part.
+            if let Some(to) = callee.as_mut().and_then(|callee| callee.address.as_mut()) {
+                *to = self.function_around(*to).map_or(*to, |function| function.start);
+            }
+            TailCall { address, callee }
+        };
+        Some(exits.into_iter().map(tail_call).collect())
     }
 
     /// The nearest symbol would be a lie: it is usually some other, exported function.

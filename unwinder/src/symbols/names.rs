@@ -7,10 +7,11 @@ use cpp_demangle::DemangleOptions;
 use regex::Regex;
 use rustc_hash::FxBuildHasher;
 
-use super::source::{FunctionName, Naming, Region};
+use super::short::short_name;
+use super::source::{FunctionName, Region};
 
-/// A Fortran main program's own name is only in debug information.
-const MAIN_PROGRAM: &str = "main program";
+/// The name of a Fortran main program whose own name is not recorded.
+pub const MAIN_PROGRAM: &str = "main program";
 
 macro_rules! pattern {
     ($name:ident = $text:literal) => {
@@ -23,15 +24,14 @@ pattern!(
     REGION = r"(\._omp_fn|\.omp_outlined|\.omp_task_entry|\.\.omp_par|\.DIR\.OMP)[^0-9]*([0-9]*)"
 );
 pattern!(CLASSIC_INTEL_REGION = r"^L_(.+)_[0-9]+__par_(?:region|loop|section)([0-9]+)");
+pattern!(TARGET_REGION = r"^__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.+)_l([0-9]+)(?:_debug__)?$");
 // Optimisers' copies and parts, gfortran's contained procedures, and symbol versions.
 pattern!(
-    SUFFIX =
-        r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized|[0-9]+))+$|@.*$"
+    SUFFIX = r"(\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|specialized|abi0|[0-9]+))+$|@.*$"
 );
-pattern!(
-    MPI_ENTRY =
-        r"^(?:P?MPI_([A-Z][a-z_0-9]*)|pmpi_([a-z_0-9]+?)(?:_f08)?_{0,2}|ompi_([a-z_0-9]+)_f)$"
-);
+pattern!(MPI_ENTRY = r"^(?:P?MPI_([A-Z][a-z_0-9]*)|pmpi_([a-z_0-9]+?)_{0,2}|ompi_([a-z_0-9]+)_f)$");
+// The MPI standard fixes these names for `use mpi_f08`. MPICH adds the `r` and the `_large`.
+pattern!(MPI_F08_ENTRY = r"^(?i:p?mpir?_([a-z_0-9]+?)(?:_c)?_f08(?:ts)?(?:_large)?_{0,2})$");
 
 /// A function's name, or an OpenMP region's.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,11 +42,12 @@ pub(super) struct Name {
     pub region: Option<String>,
     /// Differs between overloads.
     pub variant: u32,
+    pub parameters: String,
 }
 
 impl Name {
     pub fn plain(text: String) -> Self {
-        Self { text, region: None, variant: 0 }
+        Self { text, region: None, variant: 0, parameters: String::new() }
     }
 
     /// The whole name, where there is no line to place a region by.
@@ -60,9 +61,9 @@ impl Name {
         host: Option<String>,
         directive: Option<(&str, u32)>,
     ) -> FunctionName {
-        let Self { text, region, variant } = self;
+        let Self { text, region, variant, parameters } = self;
         let Some(number) = region else {
-            return FunctionName { text, variant, naming: Naming::Symbol, region: None };
+            return FunctionName { text, variant, parameters, ..FunctionName::default() };
         };
         let host = host.unwrap_or(text);
         let directive =
@@ -73,7 +74,7 @@ impl Name {
         };
         let text = Region::name(&host, &place);
         let region = Some(Region { host, directive });
-        FunctionName { text, variant, naming: Naming::Symbol, region }
+        FunctionName { text, variant, region, ..FunctionName::default() }
     }
 }
 
@@ -82,7 +83,8 @@ fn split_region(symbol: &str) -> (&str, Option<String>) {
     if let Some(found) = REGION.captures(symbol) {
         return (&symbol[..found.get_match().start()], number(&found[2]));
     }
-    match CLASSIC_INTEL_REGION.captures(symbol).map(|found| found.extract()) {
+    let found = CLASSIC_INTEL_REGION.captures(symbol).or_else(|| TARGET_REGION.captures(symbol));
+    match found.map(|found| found.extract()) {
         Some((_, [host, digits])) => (host, number(digits)),
         None => (symbol, None),
     }
@@ -93,12 +95,11 @@ pub(super) fn from_symbol(symbol: &str, may_be_intel: bool) -> Name {
     let (host, region) = split_region(symbol);
     let host = &*SUFFIX.replace(host, "");
     let host = host.strip_prefix("__GI_").unwrap_or(host);
-    let demangled = rust(host).map(|text| (text, 0)).or_else(|| cpp(host));
-    let (text, variant) = demangled.unwrap_or_else(|| {
+    let name = rust(host).map(Name::plain).or_else(|| cpp(host)).unwrap_or_else(|| {
         let text = mpi(host).or_else(|| fortran(host, may_be_intel));
-        (text.unwrap_or_else(|| host.to_owned()), 0)
+        Name::plain(text.unwrap_or_else(|| host.to_owned()))
     });
-    Name { text, region, variant }
+    Name { region, ..name }
 }
 
 /// The name in the source of the function that has this linker `symbol`.
@@ -112,9 +113,9 @@ pub(super) fn is_readable(symbol: &str) -> bool {
 }
 
 /// Reads a name from debug information, where `scope` is the qualified name of what holds it.
-pub(super) fn from_source(name: &str, scope: Option<&str>) -> Name {
-    // GCC puts a region's symbol where its name belongs.
-    if split_region(name).1.is_some() {
+pub(super) fn from_source(name: &str, scope: Option<&str>, is_fortran: bool) -> Name {
+    // GCC puts a region's symbol where its name belongs, and flang the main program's.
+    if split_region(name).1.is_some() || name == "_QQmain" {
         return from_symbol(name, false);
     }
     // gfortran calls the body that a procedure's `ENTRY` points share `master.0.name`.
@@ -124,7 +125,7 @@ pub(super) fn from_source(name: &str, scope: Option<&str>) -> Name {
         .map_or(name, |(_, name)| name);
     // It calls a submodule `module.submodule`.
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    let name = if name.contains(['<', ' ']) { name.to_owned() } else { name.replace('.', "::") };
+    let name = if is_fortran { name.replace('.', "::") } else { name.to_owned() };
     Name::plain(match scope {
         Some(scope) => format!("{scope}::{name}"),
         None => mpi(&name).unwrap_or(name),
@@ -139,26 +140,26 @@ fn rust(symbol: &str) -> Option<String> {
     (has_hash || symbol.starts_with("_R")).then(|| format!("{demangled:#}"))
 }
 
-fn cpp(symbol: &str) -> Option<(String, u32)> {
+fn cpp(symbol: &str) -> Option<Name> {
     let parsed = symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok())??;
     let options = DemangleOptions::new().no_return_type();
-    let variant = FxBuildHasher
-        .hash_one(parsed.demangle_with_options(&options).unwrap_or(symbol.into()))
-        as u32;
+    let whole = parsed.demangle_with_options(&options).unwrap_or(symbol.into());
     let text = parsed.demangle_with_options(&options.no_params()).ok()?;
     // A method's qualifiers belong to its parameters.
     let qualifiers = [" &&", " &", " volatile", " const"];
-    Some((
-        qualifiers.iter().fold(&*text, |text, end| text.strip_suffix(end).unwrap_or(text)).into(),
-        variant,
-    ))
+    let text = qualifiers.iter().fold(&*text, |text, end| text.strip_suffix(end).unwrap_or(text));
+    Some(Name {
+        variant: FxBuildHasher.hash_one(&whole) as u32,
+        parameters: short_name(whole.strip_prefix(text).unwrap_or_default()),
+        ..Name::plain(text.into())
+    })
 }
 
 /// MPI libraries export each entry point under several names.
 fn mpi(symbol: &str) -> Option<String> {
-    let found = MPI_ENTRY.captures(symbol)?;
+    let found = MPI_F08_ENTRY.captures(symbol).or_else(|| MPI_ENTRY.captures(symbol))?;
     let (first, rest) = found.iter().skip(1).flatten().next()?.as_str().split_at(1);
-    Some(format!("MPI_{}{rest}", first.to_uppercase()))
+    Some(format!("MPI_{}{}", first.to_uppercase(), rest.to_lowercase()))
 }
 
 fn fortran(symbol: &str, may_be_intel: bool) -> Option<String> {
@@ -222,6 +223,7 @@ mod tests {
         assert_eq!(shown("_Z5solvei._omp_fn.1.cold"), "solve [omp region 1]");
         assert_eq!(shown("solve.omp_outlined_debug__.2"), "solve [omp region 2]");
         assert_eq!(shown(".omp_outlined..32"), "[omp region 32]");
+        assert_eq!(shown("__omp_offloading_fe00_9c_solve_l7_debug__"), "solve [omp region 7]");
         assert_eq!(shown("_QMheatPrelax..omp_par"), "heat::relax [omp region 0]");
         assert_eq!(shown("L_heat_mp_relax__10__par_loop0_2_0"), "heat::relax [omp region 0]");
         let placed = from_symbol("__heat_MOD_relax._omp_fn.0", true)
@@ -237,12 +239,22 @@ mod tests {
         assert_eq!(shown("_ZNK4Pair4sizeEv"), "Pair::size");
         assert_eq!(shown("memcpy@@GLIBC_2.14"), "memcpy");
         assert_eq!(shown("_ZN4demo4spin17h0123456789abcdefE.llvm.77"), "demo::spin");
+        assert_eq!(from_symbol("_ZNK4Pair4sizeEi", true).parameters, "(int) const");
         assert_ne!(from_symbol("_Z1fi", true).variant, from_symbol("_Z1fd", true).variant);
     }
 
     #[test]
     fn mpi_entry_points_have_one_name() {
-        for symbol in ["PMPI_Type_size", "MPI_Type_size", "pmpi_type_size__", "ompi_type_size_f"] {
+        for symbol in [
+            "PMPI_Type_size",
+            "MPI_Type_size",
+            "pmpi_type_size__",
+            "ompi_type_size_f",
+            "mpi_type_size_f08_",
+            "pmpir_type_size_f08ts_",
+            "mpi_type_size_f08_large_",
+            "MPI_Type_size_f08",
+        ] {
             assert_eq!(shown(symbol), "MPI_Type_size");
         }
     }

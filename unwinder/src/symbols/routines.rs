@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::dwarf::DebugInfo;
 use super::namer::Namer;
-use super::source::{CompiledLoop, Surroundings};
+use super::source::{CompiledLoop, SourceUnit, Surroundings, Twin};
 use super::source_loops::SourceLoops;
+use super::twins::twins_at;
 use crate::arch::{Flow, Operation, Optimisation, Target, Width};
 use crate::loops::{Listing, Structure};
 
@@ -36,6 +37,8 @@ struct Routine {
     compiler: Option<Arc<str>>,
     optimisation: Optimisation,
     decoded: Option<(Structure, SourceLoops)>,
+    unit: Option<Arc<SourceUnit>>,
+    twins: Vec<Twin>,
 }
 
 #[derive(Default)]
@@ -45,13 +48,6 @@ pub(super) struct Routines {
 }
 
 impl Namer {
-    fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        let symbol = self.table.covering(address, || 0..0).map(|symbol| symbol.start..symbol.end());
-        symbol
-            .or_else(|| self.elf.as_ref()?.stub_section(address))
-            .or_else(|| self.cfi().function(address))
-    }
-
     fn bytes(&self, function: &Range<u64>) -> Option<Vec<u8>> {
         let length =
             Some(function.end - function.start).filter(|&length| length <= LARGEST_FUNCTION)?;
@@ -104,17 +100,22 @@ impl Routines {
                     SourceLoops::of(function.start, &structure, namer, debug.as_deref_mut());
                 (structure, loops)
             });
-            Routine { end: function.end, compiler: compiler.map(Into::into), optimisation, decoded }
+            let unit = debug.as_deref_mut().and_then(|debug| debug.source_unit(address));
+            let twins = twins_at(function.start, namer, debug.as_deref_mut());
+            let (end, compiler) = (function.end, compiler.map(Into::into));
+            Routine { end, compiler, optimisation, decoded, unit, twins }
         });
         let loops = routine.decoded.as_ref().and_then(|(structure, loops)| {
             loops_around(address, structure, loops, debug.as_deref())
         });
-        let Routine { compiler, optimisation, .. } = routine;
+        let Routine { compiler, optimisation, unit, twins, .. } = routine;
         Some(Surroundings {
             routine: function.start,
             compiler: compiler.clone(),
             optimisation: *optimisation,
             loops,
+            unit: unit.clone(),
+            twins: twins.clone(),
         })
     }
 

@@ -18,6 +18,17 @@ pub fn short_name(name: &str) -> String {
     short + rest
 }
 
+/// The word by which source text calls a function: `sweep` for `Grid<int>::sweep<2>`.
+pub fn bare_name(name: &str) -> &str {
+    let (mut bare, mut rest) = ("", name);
+    while !rest.is_empty() {
+        let (head, tail) = rest.split_once('<').unwrap_or((rest, ""));
+        bare = head.rsplit("::").next().filter(|last| !last.is_empty()).unwrap_or(bare);
+        rest = closing(tail).map_or("", |close| &tail[close + 1..]);
+    }
+    bare
+}
+
 /// The position of the `>` that ends a list which has just been opened.
 fn closing(text: &str) -> Option<usize> {
     let mut depth = 1;
@@ -33,7 +44,14 @@ fn closing(text: &str) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::short_name;
+    use super::*;
+
+    #[test]
+    fn a_bare_name_has_no_scope_and_no_arguments() {
+        for name in ["sweep", "a::sweep", "Grid<std::map<a, b> >::sweep<x::y>", "sweep<"] {
+            assert_eq!(bare_name(name), "sweep");
+        }
+    }
 
     #[test]
     fn long_arguments_go_and_the_rest_stays() {

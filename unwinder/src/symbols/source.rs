@@ -14,6 +14,16 @@ pub trait SymbolSource {
         None
     }
 
+    /// The jumps by which the function that starts at `function` can pass control to another.
+    fn tail_calls(&self, _function: u64) -> Vec<TailCall> {
+        Vec::new()
+    }
+
+    /// Those of the linker's `symbols` that other images can call here, with their addresses.
+    fn exports_among(&self, _symbols: &[String]) -> Vec<(String, u64)> {
+        Vec::new()
+    }
+
     /// The machine code of the function that [`Surroundings::routine`] points to.
     fn listing(&self, _routine: u64) -> Option<Listing> {
         None
@@ -67,6 +77,8 @@ pub struct FunctionName {
     pub text: String,
     /// Tells apart functions of one name: overloads, and statics of different files.
     pub variant: u32,
+    /// The parameter list of a C++ function, such as `(int) const`. Empty if that is not known.
+    pub parameters: String,
     /// Where the name comes from.
     pub naming: Naming,
     /// Set if the function is the body of an OpenMP region.
@@ -76,7 +88,7 @@ pub struct FunctionName {
 impl FunctionName {
     /// The name of a function that is no region, and has no namesakes.
     pub fn new(text: String, naming: Naming) -> Self {
-        Self { text, variant: 0, naming, region: None }
+        Self { text, naming, ..Self::default() }
     }
 }
 
@@ -87,6 +99,52 @@ pub struct SourceFrame {
     pub function: FunctionName,
     /// The file and line, where debug information gives them.
     pub line: Option<(String, u32)>,
+    /// The MD5 digest of that file as it was compiled. Empty if the compiler has recorded none.
+    pub checksum: Vec<u8>,
+}
+
+impl SourceFrame {
+    /// A frame whose file has no checksum.
+    pub fn new(function: FunctionName, line: Option<(String, u32)>) -> Self {
+        Self { function, line, checksum: Vec::new() }
+    }
+}
+
+/// The function that a call or a jump asks for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Callee {
+    /// Where it starts, if it is in the same image.
+    pub address: Option<u64>,
+    /// If the dynamic linker finds it: the linker's symbol, and the name in the source.
+    pub import: Option<(String, String)>,
+}
+
+/// A jump that leaves a function, so that the function is no longer on the stack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TailCall {
+    /// The address of the jump.
+    pub address: u64,
+    /// `None` if the jump's destination is computed, as it is for a `switch` too.
+    pub callee: Option<Callee>,
+}
+
+/// A function that has no code of its own, because the compiler or the linker has folded it into an
+/// identical one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Twin {
+    /// The function, with the line of its heading if that is known.
+    pub heading: SourceFrame,
+    /// A symbol says so. Otherwise its code is just missing, and its signature fits.
+    pub is_certain: bool,
+}
+
+/// The file that the compiler was run on. Its path can be that of other files too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SourceUnit {
+    /// The path, as frames have it.
+    pub path: String,
+    /// Some of the external functions that it defines, with the lines of their headings.
+    pub functions: Vec<(String, u32)>,
 }
 
 /// What one address is.
@@ -94,8 +152,8 @@ pub struct SourceFrame {
 pub struct Place {
     /// The real function first, then those inlined into it. Empty if the source knows nothing.
     pub frames: Vec<SourceFrame>,
-    /// The function of another image that the call at this address asks for.
-    pub imported_callee: Option<String>,
+    /// The function that the call at this address asks for.
+    pub callee: Option<Callee>,
 }
 
 impl Place {
@@ -139,4 +197,8 @@ pub struct Surroundings {
     pub optimisation: Optimisation,
     /// The loops, outermost first. `None` if the function could not be decoded.
     pub loops: Option<Vec<CompiledLoop>>,
+    /// The file that the function was compiled as part of.
+    pub unit: Option<Arc<SourceUnit>>,
+    /// If this is the code of several functions, all of them. The first is the one that frames name.
+    pub twins: Vec<Twin>,
 }

@@ -17,6 +17,8 @@ use crate::loops::Structure;
 
 /// A function's prologue is within this many rows of the line table.
 const PROLOGUE_ROWS: usize = 50;
+/// A line is one of a loop's main lines if its largest line has at most this many times its code.
+const MAIN_LINE_RATIO: u64 = 4;
 
 /// The loops of one real function.
 #[derive(Default)]
@@ -37,6 +39,7 @@ pub(super) struct Known {
 /// Code of one line, and how many bytes it has.
 type Piece<'a> = (Vec<RawFrame<'a>>, u64);
 
+#[derive(Clone)]
 struct Extent {
     owner: Option<UnitOffset>,
     file: String,
@@ -92,15 +95,35 @@ fn pieces<'a>(blocks: &[Range<u64>], debug: &'a DebugInfo) -> Vec<Piece<'a>> {
 fn extents(start: u64, structure: &Structure, debug: &DebugInfo) -> Vec<Option<Extent>> {
     let loops = &structure.loops;
     let own: Vec<_> = loops.iter().map(|machine| pieces(&machine.own, debug)).collect();
-    let mut inside = vec![Vec::new(); own.len()];
+    let mut families = vec![Vec::new(); own.len()];
     for (index, pieces) in own.iter().enumerate() {
-        for outer in structure.around(Some(index)) {
-            inside[outer].extend(pieces);
-        }
+        structure.around(Some(index)).for_each(|outer| families[outer].push(&pieces[..]));
     }
+    let rough = loops.iter().zip(&families).map(|(machine, family)| {
+        let body: Vec<_> = family.iter().copied().flatten().collect();
+        let extent = extent_of(&machine.tests, &body, debug)?;
+        let main_lines = extent.main_lines(family);
+        Some((extent, main_lines))
+    });
+    let rough: Vec<_> = rough.collect();
     let mut extents = Vec::<Option<Extent>>::new();
-    for (machine, body) in loops.iter().zip(inside) {
-        let mut extent = extent_of(&machine.tests, &body, debug);
+    for ((machine, family), found) in loops.iter().zip(families).zip(&rough) {
+        let mut body: Vec<_> = family.into_iter().flatten().collect();
+        let (mut extent, mut room) = (None, 0..u32::MAX);
+        if let Some((first_try, main_lines)) = found {
+            // An instruction can have a line of another loop, as when both were given one register.
+            room = first_try.room_among(main_lines, &rough);
+            let pieces = body.len();
+            body.retain(|piece| {
+                first_try.line_of(&piece.0).is_none_or(|line| room.contains(&line))
+            });
+            let has_strays = body.len() < pieces;
+            extent = if has_strays {
+                extent_of(&machine.tests, &body, debug)
+            } else {
+                Some(first_try.clone())
+            };
+        }
         if let Some(extent) = extent.as_mut().filter(|_| machine.width != Width::Scalar)
             && let Some(compiler) = debug.compiler(machine.header)
             && compiler.starts_with(if extent.first == extent.last {
@@ -115,7 +138,7 @@ fn extents(start: u64, structure: &Structure, debug: &DebugInfo) -> Vec<Option<E
             let before = debug.rows(start..machine.header).take(PROLOGUE_ROWS);
             let heading =
                 || before.filter_map(|row| extent.line_of(&debug.raw_frames(row.0).ok()?)).min();
-            let above = outer.or_else(heading).unwrap_or(0);
+            let above = outer.or_else(heading).unwrap_or(0).max(room.start.saturating_sub(1));
             extent.find_heading(above, &body, &pieces(&machine.blocks_after, debug));
         }
         extents.push(extent);
@@ -130,6 +153,37 @@ impl Extent {
             .find(|frame| frame.entry == self.owner)
             .filter(|frame| frame.file == Some(&self.file))?
             .line
+    }
+
+    /// The lines from the first to the last that has much of the code of any loop in this `family`.
+    fn main_lines(&self, family: &[&[Piece]]) -> Range<u32> {
+        let lines = family.iter().flat_map(|own| {
+            let mut bytes = FxHashMap::<u32, u64>::default();
+            for (line, length) in
+                own.iter().filter_map(|piece| Some((self.line_of(&piece.0)?, piece.1)))
+            {
+                *bytes.entry(line).or_default() += length;
+            }
+            let most = bytes.values().copied().max().unwrap_or(0);
+            bytes
+                .into_iter()
+                .filter(move |line| MAIN_LINE_RATIO * line.1 >= most)
+                .map(|line| line.0)
+        });
+        let lines: Vec<_> = lines.collect();
+        let ends = lines.iter().min().zip(lines.iter().max());
+        ends.map_or(0..u32::MAX, |(&first, &last)| first..last.saturating_add(1))
+    }
+
+    /// The lines that lie between the main lines of the loops before this one and of those after it.
+    fn room_among(&self, own: &Range<u32>, all: &[Option<(Self, Range<u32>)>]) -> Range<u32> {
+        let others = all
+            .iter()
+            .flatten()
+            .filter(|(other, _)| other.owner == self.owner && other.file == self.file);
+        let before = others.clone().map(|other| other.1.end).filter(|&end| end <= own.start);
+        let after = others.map(|other| other.1.start).filter(|&start| start >= own.end);
+        before.max().unwrap_or(0)..after.min().unwrap_or(u32::MAX)
     }
 
     /// GCC can give the test of a vector copy no line, so that it seems to be a statement of the body.

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::debug_files::Subject;
 use super::names::{self, Name};
+use super::source::Callee;
 use crate::arch::Target;
 use crate::elf::Parsed;
 use crate::{ElfError, ElfFile};
@@ -18,6 +19,7 @@ pub(super) struct Symbol {
     size: u64,
     pub name: String,
     pub is_exported: bool,
+    is_weak: bool,
 }
 
 impl Symbol {
@@ -30,8 +32,9 @@ impl Symbol {
 pub(super) struct SymbolTable {
     /// Names that several functions have, as statics of different files can.
     shared_names: FxHashSet<String>,
-    /// Sorted by address. Of several names for one address, only the best is kept.
+    /// Sorted by address. Of several names for one address, this has the best, and `aliases` the rest.
     symbols: Vec<Symbol>,
+    aliases: Vec<Symbol>,
     /// What each GOT slot is bound to.
     imports: FxHashMap<u64, String>,
     /// The slots of functions that the image itself defines, and their addresses.
@@ -70,7 +73,10 @@ impl SymbolTable {
             )
         };
         table.symbols.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| b.name.cmp(&a.name)));
-        table.symbols.dedup_by_key(|symbol| symbol.start);
+        table.symbols.dedup_by(|a, b| a.start == b.start && a.name == b.name);
+        let mut last = None;
+        let is_alias = |symbol: &mut Symbol| last.replace(symbol.start) == Some(symbol.start);
+        table.aliases = table.symbols.extract_if(.., is_alias).collect();
         let mut seen = FxHashSet::default();
         let repeated = table.symbols.iter().filter(|symbol| !seen.insert(symbol.name.as_str()));
         table.shared_names = repeated.map(|symbol| symbol.name.clone()).collect();
@@ -91,8 +97,8 @@ impl SymbolTable {
                 // mold names its stubs; relocations do that for every linker.
                 && !name.contains("$plt")
             {
-                let (start, size) = (symbol.address(), symbol.size());
-                self.symbols.push(Symbol { start, size, name: name.into(), is_exported });
+                let (start, size, is_weak) = (symbol.address(), symbol.size(), symbol.is_weak());
+                self.symbols.push(Symbol { start, size, name: name.into(), is_exported, is_weak });
             }
         }
         let Some(dynamic) = parsed.dynamic_symbol_table() else { return };
@@ -142,14 +148,40 @@ impl SymbolTable {
         Some(import.map_or("[plt]".into(), |import| format!("{import}@plt")))
     }
 
-    /// The import that is called by the instruction whose last byte is at `address`.
-    pub fn called(&self, elf: &ElfFile, address: u64) -> Option<String> {
-        let read = |address, buffer: &mut [u8]| elf.read_code(address, buffer);
-        let instructions = elf.instruction_set()?;
-        match past_stubs(elf, instructions.call_before(address.checked_add(1)?, &read)?) {
-            Target::Slot(slot) => self.import_at(slot),
-            _ => None,
+    /// The function that a call or a jump asks for, past any stubs.
+    pub fn asked_for(&self, elf: &ElfFile, target: Target) -> Option<Callee> {
+        match past_stubs(elf, target) {
+            Target::Slot(slot) => Some(Callee {
+                address: self.own_imports.get(&slot).copied(),
+                import: Some((self.imports.get(&slot)?.clone(), self.import_at(slot)?)),
+            }),
+            Target::Direct(address) => Some(Callee { address: Some(address), import: None }),
+            Target::Unknown => None,
         }
+    }
+
+    pub fn exports_among(&self, wanted: &[String]) -> Vec<(String, u64)> {
+        let wanted: FxHashSet<_> = wanted.iter().collect();
+        let all = self.symbols.iter().chain(&self.aliases);
+        let exported = all.filter(|symbol| symbol.is_exported && wanted.contains(&symbol.name));
+        exported.map(|symbol| (symbol.name.clone(), symbol.start)).collect()
+    }
+
+    /// The names of the functions whose code is at `start`. A weak symbol in C, or one that differs
+    /// only in its case and underscores, is a second name for one function, and is left out.
+    pub fn functions_at(&self, start: u64) -> Vec<Name> {
+        let first = self.aliases.partition_point(|alias| alias.start < start);
+        let aliases = self.aliases[first..].iter().take_while(|alias| alias.start == start);
+        let aliases = aliases.filter(|alias| {
+            alias.size > 0
+                && (alias.name.starts_with("_Z")
+                    || !alias.is_weak && !alias.name.starts_with("__libc"))
+        });
+        let mut seen = FxHashSet::default();
+        let names = self.covering(start, || 0..0).into_iter().chain(aliases);
+        let names = names.filter(|symbol| names::is_readable(&symbol.name));
+        let names = names.map(|symbol| self.name_of(symbol));
+        names.filter(|name| seen.insert(name.text.trim_matches('_').to_lowercase())).collect()
     }
 
     /// The name of the function that a call of `target` ends up in, and its address if it is here.

@@ -201,9 +201,9 @@ impl Walker<'_> {
         frames: &mut Vec<StackFrame>,
     ) -> Ending {
         let mut stack = LiveStack::new(memory);
-        let mut progress = Progress::new(start, frames, true);
+        let mut progress = Progress::new(start, frames, true).anchored();
         let stuck = match self.run(&mut progress, &mut |at| stack.word(at)) {
-            Stop::Root => return Ending::Whole(Trust::Recovered),
+            Stop::Root | Stop::Planted => return Ending::Whole(Trust::Recovered),
             Stop::Broken(Break::BadUnwindInfo) => progress.cursor,
             Stop::Broken(reason) => return Ending::Broken(reason),
             Stop::Missing | Stop::NeedsVectorLength => return Ending::Broken(Break::StackGone),
@@ -213,15 +213,18 @@ impl Walker<'_> {
             return Ending::Broken(Break::BadUnwindInfo);
         }
         let known = frames.len() - 1;
-        let mut possible = Vec::new();
+        let (mut possible, mut on_fiber) = (Vec::new(), None);
         let words = code_addresses(*self, memory, stuck.registers.sp(), REACH);
         let calls = words.map(|(slot, word)| (slot, self.check_call(stuck.address(), word)));
         for (slot, call) in calls.filter(|(_, call)| *call != Call::Impossible).take(ATTEMPTS) {
             let (mut guess, mut outer) = (stuck, Vec::new());
             guess.registers.set(FP, Ok(slot.wrapping_sub(8)));
-            let stop =
-                self.run(&mut Progress::new(guess, &mut outer, true), &mut |at| stack.word(at));
-            if matches!(stop, Stop::Root) {
+            let progress = Progress::new(guess, &mut outer, true);
+            let mut progress = if call == Call::Proven { progress.anchored() } else { progress };
+            let stop = self.run(&mut progress, &mut |at| stack.word(at));
+            if matches!(stop, Stop::Planted) {
+                on_fiber.get_or_insert(outer);
+            } else if matches!(stop, Stop::Root) {
                 possible.push(outer);
                 if call == Call::Proven {
                     possible.drain(..possible.len() - 1);
@@ -229,7 +232,10 @@ impl Walker<'_> {
                 }
             }
         }
-        let Some(outer) = possible.first() else { return Ending::Broken(Break::BadUnwindInfo) };
+        // A stale frame can seem to be the first of a fiber, so that is a last resort, and uncertain.
+        let Some(outer) = possible.first().or(on_fiber.as_ref()) else {
+            return Ending::Broken(Break::BadUnwindInfo);
+        };
         frames.truncate(known);
         frames.extend(outer);
         if possible.len() == 1 {

@@ -229,7 +229,7 @@ impl StackCopier {
             };
             let caller = rule.apply(&registers, &mut |at| stack.word(at)).ok();
             let Some(caller) =
-                caller.filter(|caller| caller.registers.sp() >= sp || rule.is_signal_return)
+                caller.filter(|caller| caller.registers.sp() >= sp || rule.may_change_stack())
             else {
                 break;
             };

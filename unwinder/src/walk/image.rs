@@ -12,13 +12,14 @@ use super::budget::Budget;
 use super::fast_step::FastStep;
 use super::tables::{Description, Tables};
 use crate::arch::native::{self, Instructions};
-use crate::arch::{Disassembly, InstructionSet, Target};
-use crate::cfi::CallFrameInfo;
+use crate::arch::{Disassembly, Flow, InstructionSet, Target};
 use crate::rule::{Rule, Saved};
 use crate::{ElfFile, Indexer, Pending};
 
 /// Functions that wrap a system call are small, so no larger one is searched for a system call.
 const LARGEST_WRAPPER: u64 = 4096;
+/// A larger function is taken to return, without a look at its code.
+const LARGEST_ENDLESS: u64 = 64 << 10;
 
 static CLOCKS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("(?i-u)clock_gettime|mpi_wtime").expect("the pattern is valid"));
@@ -49,6 +50,7 @@ pub(super) struct Image {
     calls: RefCell<FxHashMap<u64, Option<Target>>>,
     exits: RefCell<FxHashMap<u64, Arc<[Target]>>>,
     makes_system_call: RefCell<FxHashMap<u64, bool>>,
+    never_returns: RefCell<FxHashMap<u64, bool>>,
     /// The addresses of the functions that read the time.
     clocks: OnceCell<Pending<Vec<u64>>>,
     has_bad_row: Cell<bool>,
@@ -58,13 +60,14 @@ impl Image {
     /// Reads and indexes the unwind information, which can take seconds.
     pub fn read(elf: Arc<ElfFile>) -> Self {
         Self {
-            tables: Arc::new(Tables { cfi: CallFrameInfo::read(&elf), elf }),
+            tables: Arc::new(Tables::read(elf)),
             unwind_infos: RefCell::default(),
             rows: RefCell::default(),
             rules_from_code: RefCell::default(),
             calls: RefCell::default(),
             exits: RefCell::default(),
             makes_system_call: RefCell::default(),
+            never_returns: RefCell::default(),
             clocks: OnceCell::new(),
             has_bad_row: Cell::new(false),
         }
@@ -89,6 +92,7 @@ impl Image {
                 let mut rows = self.rows.borrow_mut();
                 UnwindInfo::Known(rows.entry(row.start).or_insert_with(|| row.rule.into()).clone())
             }
+            Description::Corrected(rule) if rule.return_address == Saved::Lost => UnwindInfo::Root,
             Description::Corrected(rule) => UnwindInfo::Known(Arc::new(rule)),
             Description::Damaged => {
                 self.has_bad_row.set(true);
@@ -148,6 +152,20 @@ impl Image {
             targets.into_iter().map(|target| self.constant_target(target)).collect()
         };
         self.exits.borrow_mut().entry(address).or_insert_with(decode).clone()
+    }
+
+    /// Whether the function at `address` has no instruction that returns.
+    pub fn never_returns(&self, address: u64) -> bool {
+        let decode = || {
+            let extent = self.extent(address);
+            let mut code =
+                vec![0; extent.end.saturating_sub(extent.start).min(LARGEST_ENDLESS) as usize];
+            let is_whole = self.tables.elf.read_code(extent.start, &mut code) as u64
+                == extent.end.wrapping_sub(extent.start);
+            let operations = Instructions.operations(extent.start, &code).filter(|_| is_whole);
+            operations.is_some_and(|all| all.iter().all(|one| one.flow != Flow::Leave))
+        };
+        *self.never_returns.borrow_mut().entry(address).or_insert_with(decode)
     }
 
     /// Whether the function at `address`, or one that it jumps to, makes a system call itself.

@@ -5,7 +5,8 @@
 //! which follows every kind of unwind rule, and reads the machine code where there is no rule.
 //! Where a stack goes on past the copy, `copier` fetches the rest while the thread stands still.
 //! If that fails, `late` makes do with what the stack holds at another time. `blocked` walks threads
-//! that are inside the kernel and give no samples.
+//! that are inside the kernel and give no samples. `planted` and `go` find the roots of the stacks that
+//! libraries and Go make for themselves.
 //!
 //! A frame that does not follow from the thread's state at the sample and the unwind information
 //! alone has to pass `call_check`. `budget` bounds the time that all of this may take.
@@ -17,11 +18,14 @@ mod copier;
 mod fast_path;
 mod fast_step;
 mod generated;
+mod go;
 mod image;
 mod late;
 mod memory;
+mod moved_text;
 mod outcome;
 mod pieces;
+mod planted;
 mod process;
 mod slow_path;
 mod space;

@@ -61,6 +61,8 @@ impl Cursor {
 /// Why a walk cannot take another step.
 pub(super) enum Stop {
     Root,
+    /// The frame seems to be the first on a stack that a library has made: see `planted`.
+    Planted,
     /// A stack word is not available.
     Missing,
     NeedsVectorLength,
@@ -77,11 +79,24 @@ pub(super) struct Progress<'a> {
     pub trust: Trust,
     /// Whether the call check also applies to frames that have unwind information.
     pub checks_every_call: bool,
+    /// The walk began at a known state or a proven call, so it may end at a planted return address.
+    is_anchored: bool,
 }
 
 impl<'a> Progress<'a> {
     pub fn new(cursor: Cursor, frames: &'a mut Vec<StackFrame>, checks_every_call: bool) -> Self {
-        Self { cursor, frames, return_slot: None, trust: Trust::Exact, checks_every_call }
+        Self {
+            cursor,
+            frames,
+            return_slot: None,
+            trust: Trust::Exact,
+            checks_every_call,
+            is_anchored: false,
+        }
+    }
+
+    pub fn anchored(self) -> Self {
+        Self { is_anchored: true, ..self }
     }
 }
 
@@ -94,12 +109,17 @@ impl Walker<'_> {
         outer: OuterFrames,
         frames: &mut Vec<StackFrame>,
     ) -> Walk {
-        let registers = Registers::new(thread.pc, thread.general);
-        let mut progress = Progress::new(Cursor::new(registers, true), frames, false);
-        let stop = self.run(&mut progress, &mut read);
+        let start = Cursor::new(Registers::new(thread.pc, thread.general), true);
+        let mut progress = Progress::new(start, frames, false).anchored();
+        let mut stop = self.run(&mut progress, &mut read);
+        if let Stop::Planted = stop {
+            frames.clear();
+            progress = Progress::new(start, frames, true).anchored();
+            stop = self.run(&mut progress, &mut read);
+        }
         let Progress { cursor, trust, .. } = progress;
         Walk::Ended(match stop {
-            Stop::Root => Ending::Whole(trust),
+            Stop::Root | Stop::Planted => Ending::Whole(trust),
             Stop::Missing => match outer {
                 OuterFrames::Unread => return Walk::Truncated,
                 OuterFrames::Read { earlier, .. } => self.walk_late(cursor, earlier, frames),
@@ -183,7 +203,15 @@ impl Walker<'_> {
         match unwind_info {
             Some(UnwindInfo::Root) => return Err(Stop::Root),
             Some(UnwindInfo::Known(rule)) => {
-                match self.leave(cursor, &rule, progress.checks_every_call, read) {
+                let left = self.leave(cursor, &rule, progress.checks_every_call, read);
+                let is_odd = match &left {
+                    Ok(caller) => progress.is_anchored && self.is_planted(caller.registers.pc),
+                    Err(stop) => progress.is_anchored && matches!(stop, Stop::Broken(_)),
+                };
+                if is_odd && self.ends_stack(cursor, &rule, read, progress.frames) {
+                    return Err(Stop::Planted);
+                }
+                match left {
                     Ok(caller) => {
                         progress.advance(caller, &rule);
                         return Ok(());
@@ -235,7 +263,7 @@ impl Walker<'_> {
         let may_be_empty = !cursor.is_above_empty_frame
             && caller.return_slot.is_none()
             && return_address != cursor.registers.pc;
-        if caller_sp < sp || caller_sp == sp && !may_be_empty {
+        if caller_sp < sp && !rule.may_change_stack() || caller_sp == sp && !may_be_empty {
             return Err(Stop::Broken(Break::BadUnwindInfo));
         }
         if !self.process.space.holds(return_address.wrapping_sub(1))

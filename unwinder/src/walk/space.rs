@@ -23,6 +23,13 @@ impl Region {
     }
 }
 
+/// A file's code that memory without a file has replaced: see `moved_text`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Covered {
+    pub region: Region,
+    pub tries_left: u32,
+}
+
 /// A block is split at this many regions, so that adding one moves few others. Tests split sooner.
 const BLOCK_LIMIT: usize = if cfg!(test) { 4 } else { 256 };
 
@@ -32,6 +39,7 @@ pub struct AddressSpace {
     /// The regions in ascending order. No block is empty.
     blocks: Arc<Vec<Arc<Vec<Region>>>>,
     regions: usize,
+    pub(super) covered: Arc<Vec<Covered>>,
 }
 
 fn end_of(block: &[Region]) -> u64 {
@@ -39,11 +47,17 @@ fn end_of(block: &[Region]) -> u64 {
 }
 
 impl AddressSpace {
-    /// Adds a region. The kernel reports no unmapping, so whatever it overlaps is gone.
-    pub(super) fn insert(&mut self, addresses: Range<u64>, image: ImageId, bias: u64) {
+    /// Adds a region. The kernel reports no unmapping, so whatever it overlaps is gone. Returns
+    /// those parts.
+    pub(super) fn insert(
+        &mut self,
+        addresses: Range<u64>,
+        image: ImageId,
+        bias: u64,
+    ) -> Vec<Region> {
         let Range { start, end } = addresses;
         if start >= end {
-            return;
+            return Vec::new();
         }
         let blocks = Arc::make_mut(&mut self.blocks);
         blocks.extend(blocks.is_empty().then(Arc::default));
@@ -64,11 +78,15 @@ impl AddressSpace {
             after.map(|region| Region { start: end, ..*region }),
         ];
         self.regions = self.regions + replacement.iter().flatten().count() - overlapped.len();
-        regions.splice(first..last, replacement.into_iter().flatten());
+        let replaced = regions.splice(first..last, replacement.into_iter().flatten());
+        let replaced = replaced
+            .map(|own| Region { start: own.start.max(start), end: own.end.min(end), ..own })
+            .collect();
         if regions.len() >= BLOCK_LIMIT {
             let upper = Arc::new(regions.split_off(regions.len() / 2));
             blocks.insert(index + 1, upper);
         }
+        replaced
     }
 
     /// Forgets the regions that touch none of the `mapped` addresses, which are in ascending order.
@@ -79,7 +97,7 @@ impl AddressSpace {
         };
         let kept: Vec<_> = self.all().filter(is_mapped).collect();
         let blocks = kept.chunks(BLOCK_LIMIT / 2).map(|block| Arc::new(block.to_vec()));
-        *self = Self { blocks: Arc::new(blocks.collect()), regions: kept.len() };
+        (self.blocks, self.regions) = (Arc::new(blocks.collect()), kept.len());
     }
 
     pub(super) fn find(&self, address: u64) -> Option<Region> {
@@ -101,6 +119,13 @@ impl AddressSpace {
     /// The last address that has code.
     pub(super) fn highest_code(&self) -> u64 {
         self.blocks.last().map_or(0, |block| end_of(block) - 1)
+    }
+
+    /// Whether a file had its code at any of `addresses`, and may have been moved.
+    pub fn had_file_at(&self, addresses: &Range<u64>) -> bool {
+        self.covered
+            .iter()
+            .any(|own| own.region.start < addresses.end && addresses.start < own.region.end)
     }
 
     /// The number of regions.
@@ -155,7 +180,7 @@ mod tests {
     #[test]
     fn only_what_is_no_longer_mapped_is_forgotten() {
         let mut space = AddressSpace::default();
-        (0..20).for_each(|at| space.insert(10 * at..10 * at + 5, ImageId(at as u32), 0));
+        (0..20).for_each(|at| _ = space.insert(10 * at..10 * at + 5, ImageId(at as u32), 0));
         space.keep_only(&[5..10, 34..51, 192..193]);
         assert_eq!(space.images().map(|image| image.0).collect::<Vec<_>>(), [3, 4, 5, 19]);
         assert!(space.holds(30) && !space.holds(20) && space.regions() == 4);

@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::go::GoRuntime;
 use crate::arch::native;
 use crate::cfi::{CallFrameInfo, Row};
 use crate::rule::{Correction, Rule};
@@ -13,6 +14,7 @@ use crate::{ElfFile, ImageId};
 pub(super) struct Tables {
     pub elf: Arc<ElfFile>,
     pub cfi: CallFrameInfo,
+    go: GoRuntime,
 }
 
 /// What an image's tables say about the frame at one address.
@@ -27,10 +29,15 @@ pub(super) enum Description {
 }
 
 impl Tables {
+    pub fn read(elf: Arc<ElfFile>) -> Self {
+        Self { cfi: CallFrameInfo::read(&elf), go: GoRuntime::of(&elf), elf }
+    }
+
     pub fn describe(&self, address: u64) -> Description {
         let row = self.cfi.row(address);
         let readable = row.as_ref().and_then(|row| row.as_ref().ok());
-        match (native::correction(&self.elf, address, readable), row) {
+        let of_go = readable.and_then(|row| self.go.correction(&self.elf, address, &row.rule));
+        match (of_go.or_else(|| native::correction(&self.elf, address, readable)), row) {
             (Some(Correction::Known(rule)), _) => Description::Corrected(rule),
             (Some(Correction::Stale), _) => Description::Stale,
             (None, Some(Ok(row))) => Description::Row(row),

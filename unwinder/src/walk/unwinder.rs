@@ -149,7 +149,10 @@ impl Unwinder {
             let first = image.elf.address_of_mapping(file_offset, length).unwrap_or(file_offset);
             addresses.start.wrapping_sub(first)
         });
-        space.insert(addresses, image, bias);
+        let replaced = space.insert(addresses, image, bias);
+        if self.file(image).is_none() {
+            self.note_covered(space, replaced);
+        }
         bias
     }
 

@@ -45,29 +45,26 @@ fn spent<'a>(selected: &Selected<'a>) -> Spent<'a> {
         classify::library_is(code.modules[module.index()].name(), Property::Interpreter)
     };
     let interpreters: Vec<_> = machine.builds.iter().map(is_interpreter).collect();
+    let owners: Vec<_> = selected.nests().owners().collect();
     let mut spent = Spent { is_stated: true, ..Spent::default() };
     for (node, nanos) in selected.path_sums(Metric::Cpu) {
         let instruction = selected.placed[node.index()].and_then(|placed| placed.instruction);
-        let Some((instruction, (id, _))) = instruction.and_then(|own| Some((own, own.routine?)))
-        else {
-            continue;
-        };
+        let Some((id, _)) = instruction.and_then(|own| own.routine) else { continue };
         let routine = &machine.routines[id.index()];
+        let caller = selected.library_callers[node.index()].map(|own| code.location(own).function);
+        // The user's flags reach a library's headers, but not a library that was built apart.
+        let module = |id| code.function(id).module;
+        let is_prebuilt = caller.is_some_and(|caller| module(caller) != module(routine.function));
         match routine.optimisation {
-            _ if interpreters[routine.build as usize] => {}
+            _ if interpreters[routine.build as usize] || is_prebuilt => {}
             Optimisation::On => {
-                let innermost = machine.loops_around(instruction.nest).take(1);
-                for copy in innermost {
-                    spent
-                        .loops
-                        .entry(copy.of)
-                        .or_insert((Vec::new(), routine))
-                        .0
-                        .push((node, nanos));
+                if let Some(id) = owners[node.index()] {
+                    spent.loops.entry(id).or_insert((Vec::new(), routine)).0.push((node, nanos));
                 }
             }
             off => {
-                spent.unoptimised.entry(routine.function).or_default().push((node, nanos));
+                let function = caller.unwrap_or(routine.function);
+                spent.unoptimised.entry(function).or_default().push((node, nanos));
                 spent.is_stated &= off == Optimisation::Off;
             }
         }
@@ -120,7 +117,7 @@ fn finding<T>(
 
 fn hot_loop(selected: &Selected, id: LoopId, facts: &LoopFacts, routine: &Routine) -> HotLoop {
     let machine = &selected.code.machine;
-    let one = machine.loops[id.index()];
+    let one = selected.shown_loop(id);
     let first = if let Extent::Lines(first, _) = one.extent { Some(first) } else { None };
     let compiler = routine.compiler.map(|index| machine.compilers[index as usize].as_str());
     HotLoop {

@@ -264,13 +264,24 @@ impl CpuSource {
             if process.space.regions() == 1 || name.starts_with(b"libc.so") {
                 self.unwinder.index_ahead(image);
             }
+        } else if process.space.had_file_at(&addresses) {
+            let known = process.possible_copy.take().unwrap_or(addresses.clone());
+            process.possible_copy =
+                Some(known.start.min(addresses.start)..known.end.max(addresses.end));
+            self.tasks.open_memory(pid);
+            self.tasks
+                .processes
+                .entry(pid)
+                .and_modify(|own| own.restore_moved_text(&self.unwinder));
         }
     }
 
-    /// Looks for a Python in the processes that have mapped files. Returns whether that is not finished.
-    pub fn find_pythons(&mut self) -> bool {
+    /// Looks for a Python, and for moved code, in what the processes have mapped. Returns whether that
+    /// is not finished.
+    pub fn examine_mappings(&mut self) -> bool {
         let mut is_searching = false;
         for process in self.tasks.processes.values_mut() {
+            process.restore_moved_text(&self.unwinder);
             let found =
                 self.namer.find_python(&mut process.runtimes, &process.space, &self.unwinder);
             is_searching |= found.is_none();

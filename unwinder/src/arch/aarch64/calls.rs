@@ -72,14 +72,14 @@ impl InstructionSet for Instructions {
         }
     }
 
-    fn jumps_in(&self, addresses: Range<u64>, read: ReadCode) -> Option<Vec<Target>> {
+    fn jumps_in(&self, addresses: Range<u64>, read: ReadCode) -> Option<Vec<(u64, Target)>> {
         let (mut code, mut targets) = (Code::new(read), Vec::new());
         for address in addresses.step_by(4) {
             match Instruction::at(&mut code, address)? {
                 Instruction::Jump(to) | Instruction::ConditionalJump(to) => {
-                    targets.push(Target::Direct(to));
+                    targets.push((address, Target::Direct(to)));
                 }
-                Instruction::JumpTo(_) => targets.push(Target::Unknown),
+                Instruction::JumpTo(_) => targets.push((address, Target::Unknown)),
                 _ => {}
             }
         }

@@ -8,6 +8,7 @@ mod calls;
 mod decode;
 mod emulate;
 mod frames;
+pub(crate) mod go;
 mod operations;
 
 use crate::registers::aarch64 as registers;

@@ -40,7 +40,7 @@ impl InstructionSet for Instructions {
         [8, 16].into_iter().filter_map(slot).collect()
     }
 
-    fn jumps_in(&self, addresses: Range<u64>, read: ReadCode) -> Option<Vec<Target>> {
+    fn jumps_in(&self, addresses: Range<u64>, read: ReadCode) -> Option<Vec<(u64, Target)>> {
         let (mut code, mut address, mut targets) = (Code::new(read), addresses.start, Vec::new());
         while address < addresses.end {
             let instruction = instruction_at(&mut code, address)?;
@@ -49,7 +49,7 @@ impl InstructionSet for Instructions {
             | FlowControl::ConditionalBranch
             | FlowControl::IndirectBranch = instruction.flow_control()
             {
-                targets.push(target_of(&instruction));
+                targets.push((instruction.ip(), target_of(&instruction)));
             }
         }
         Some(targets)

@@ -4,6 +4,7 @@ mod calls;
 mod decode;
 mod emulate;
 mod frames;
+pub(crate) mod go;
 mod operations;
 
 use crate::registers::x86_64 as registers;
