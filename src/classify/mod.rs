@@ -83,6 +83,13 @@ pub fn prefix_of(path: &str) -> Option<&str> {
     path.get(first_row(Subject::Path, path, is_prefix)?.1.find(path.as_bytes())?.range())
 }
 
+/// The directory of the well-known library that the header at `path` is part of, by its name.
+pub fn vendored_in(path: &str) -> Option<&str> {
+    let is_vendored = |fact| (fact == Fact::Is(Property::VendoredHeader)).then_some(());
+    let groups = first_row(Subject::Path, path, is_vendored)?.1.captures(path.as_bytes())?;
+    path.get(groups.get(1)?.range())
+}
+
 /// Whose code the Python file at `path` is.
 pub fn script_origin(path: &str) -> Origin {
     origin(Subject::Script, path).unwrap_or(Origin::Program)

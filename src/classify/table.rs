@@ -104,6 +104,8 @@ pub enum Property {
     /// A header or a function of a library that programs compile into themselves, or a file of
     /// Python's own or of one of its packages.
     LibraryCode,
+    /// A header of a library that programs copy into their tree. The group is the library's directory.
+    VendoredHeader,
     /// A Python package that is a program, and no library, to those who run it.
     Application,
     /// The match is the directory into which some software was installed, or in which that was built.
@@ -137,8 +139,8 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     // Python. A program that has it linked in keeps its own functions.
     (FileName, r"^MPI\..*(cpython-|abi3)", &[Is(Property::Mpi4py)]),
     (FileName, r"\.(cpython-[^.]*|abi3)\.so$|^libffi[-.]", &[Is(Property::Binding)]),
-    (Script, "^<frozen.(importlib|zipimport|runpy)|/lib-dynload/|/lib(64)?/python[0-9.t]*/(runpy|importlib/_bootstrap.*)\\.py$", &[OwnedBy(Interpreter)]),
-    (Script, "^<(frozen|__array_function__)|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
+    (Script, "^<frozen.(importlib|zipimport|runpy)|^<__array_function__|/lib-dynload/|/lib(64)?/python[0-9.t]*/(runpy|importlib/_bootstrap.*)\\.py$", &[OwnedBy(Interpreter)]),
+    (Script, "^<frozen|/(site|dist)-packages/|/lib(64)?/python[0-9.t]*/", &[OwnedBy(Origin::Library)]),
     (Statement, r"\.(i?[sb]?send|i?recv|sendrecv|bcast|(all)?(gather|reduce)|scatter|alltoall|(ex)?scan|neighbor_all(gather|toall)|(wait|test)(all|any|some)?)\s*\(", &[Is(Property::Pickles)]),
     (Statement, r"\.([Ii]m?probe|[Tt]est(all|any|some)?|Get_status)\s*\(", &[Is(Property::MpiPoll)]),
     (FunctionOf(Program), "^_?Py([A-Z][A-Za-z]*)?_|^pymain_", &[OwnedBy(Interpreter)]),
@@ -149,10 +151,12 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
 
     // Library code: system headers, headers that are copied into programs, and other languages' libraries.
     (Path, r"^/usr/(local/)?include/ | /include/(c\+\+|g\+\+-v[0-9]+)/ | /(lib(32|64)?|libexec)/(gcc|clang)/ | /sysroot/usr/include/ | /(_h_env[^/]*|\.spack-env/[^/]+)/include/", &[Is(Property::LibraryCode)]),
-    (Path, r"/(Eigen(/CXX11)?/src|RAJA|camp|umpire|desul/atomics|boost|thrust|cub/(block|device|warp|agent)|(oneapi/)?tbb|xtensor|xsimd|blaze/(math|util)|armadillo_bits|pybind11|nanobind|nlohmann|absl|glm|range/v3|hwy|simde|autodiff|alpaka|experimental/__p0009_bits)/.*(\.(h|hh|hpp|hxx|ipp|inl|tcc|cuh))$", &[Is(Property::LibraryCode)]),
-    (Path, r"(^|/)(Kokkos(Blas[0-9]?|Sparse|Batched|Kernels|Graph|Exp)?_[^/]*\.[ch]pp | fmt/(base|core|format(-inl)?|ostream|printf|ranges|chrono)\.h)$", &[Is(Property::LibraryCode)]),
+    (Path, r"^(.*/(Eigen(/CXX11)?/src|RAJA|camp|umpire|desul/atomics|boost|thrust|cub/(block|device|warp|agent)|(oneapi/)?tbb|xtensor|xsimd|blaze/(math|util)|armadillo_bits|pybind11|nanobind|nlohmann|absl|glm|range/v3|hwy|simde|autodiff|alpaka|experimental/__p0009_bits)/).*\.(h|hh|hpp|hxx|ipp|inl|tcc|cuh)$", &[Is(Property::VendoredHeader)]),
+    (Path, r"^(.*/|)Kokkos(Blas[0-9]?|Sparse|Batched|Kernels|Graph|Exp)?_[^/]*\.[ch]pp$", &[Is(Property::VendoredHeader)]),
+    (Path, r"(^|/)fmt/(base|core|format(-inl)?|ostream|printf|ranges|chrono)\.h$", &[Is(Property::LibraryCode)]),
+    (Path, r"^(\./)?(runtime|sync|sort|slices|math|syscall|internal|os|fmt|time)/.*\.(go|s)$", &[Is(Property::LibraryCode)]),
     (Path, r"^/rustc/ | /\.cargo/(registry|git)/ | /(go(-[0-9.]+)?|golang)/(src/(runtime|sync|sort|math|syscall|internal|os|fmt|time)|pkg/mod)/ | /share/julia/", &[Is(Property::LibraryCode)]),
-    (Path, r"^<(frozen|__array_function__) | /(site|dist)-packages/ | /lib(64)?/python[0-9.t]*/", &[Is(Property::LibraryCode)]),
+    (Path, r"^<frozen | /(site|dist)-packages/ | /lib(64)?/python[0-9.t]*/", &[Is(Property::LibraryCode)]),
     (Path, r"/(site|dist)-packages/_?(gpaw|pyscf|psi4|dedalus|pyfr|fluidsim|nbodykit)[/.]", &[Is(Property::Application)]),
     (FunctionOf(Program), "^(std|__gnu_cxx|Eigen|Kokkos|RAJA|boost|thrust|tbb)::", &[Is(Property::LibraryCode)]),
 

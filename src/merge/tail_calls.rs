@@ -45,9 +45,18 @@ struct Search<'a> {
     /// The start of each function on `chain`.
     entered: Vec<Address<'a>>,
     steps: usize,
-    /// The chains that get to the goal, and those that end where they could get to it.
-    certain: Vec<Vec<Link<'a>>>,
-    possible: Vec<Vec<Link<'a>>>,
+    found: Vec<(Ending, Vec<Link<'a>>)>,
+}
+
+/// Where a chain ends, the nearest to the goal first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    Goal,
+    /// In an import that is likely to jump on to the goal.
+    Likely,
+    Possible,
+    /// In a jump through a pointer. It can lead anywhere, so no other chain rules it out.
+    Pointer,
 }
 
 /// The frames between the call at `call` and the frame at `callee`, which has the location `found`.
@@ -63,12 +72,13 @@ pub fn skipped_frames(
     let Some((asked, goal)) = asked.zip(Goal::at(names, callee, tables.function_at(found))) else {
         return Vec::new();
     };
-    let (chain, entered, certain, possible) = Default::default();
-    let mut search = Search { names, images, goal, chain, entered, steps: 0, certain, possible };
+    let (chain, entered) = Default::default();
+    let mut search = Search { names, images, goal, chain, entered, steps: 0, found: Vec::new() };
     search.follow(call.0, asked);
-    let Search { certain, possible, steps, .. } = search;
-    let chains = if certain.is_empty() { possible } else { certain };
-    let chains = chains.iter().map(|chain| locate(tables, names, chain, caller, found));
+    let Search { found: all, steps, .. } = search;
+    let best = all.iter().map(|chain| chain.0).min();
+    let chains = all.iter().filter(|chain| Some(chain.0) == best || chain.0 == Ending::Pointer);
+    let chains = chains.map(|chain| locate(tables, names, &chain.1, caller, found));
     let mut chains: Vec<_> = chains.collect();
     if steps > MOST_STEPS {
         chains.extend(chains.first().map(|chain| chain.iter().copied().take(1).collect()));
@@ -103,15 +113,15 @@ impl<'a> Search<'a> {
         let is_goal =
             start.zip(self.goal.start).is_some_and(|(own, goal)| is(own, (self.goal.image, goal)));
         if is_goal || name == Some(&self.goal.name) {
-            return self.certain.push(self.chain.clone());
+            return self.found.push((Ending::Goal, self.chain.clone()));
         }
         if start.is_some_and(|start| self.entered.iter().any(|&own| is(own, start))) {
             return;
         }
-        let known = self.certain.len() + self.possible.len();
+        let known = self.found.len();
         start.inspect(|&start| self.leave(start));
         let image = start.map(|start| start.0);
-        if let Some(name) = name.filter(|_| self.certain.len() + self.possible.len() == known)
+        if let Some(name) = name.filter(|_| self.found.len() == known)
             && from.content != self.goal.image.content
         {
             self.end_in_import(name, image);
@@ -128,7 +138,8 @@ impl<'a> Search<'a> {
             match &call.callee {
                 _ if self.steps > MOST_STEPS => {}
                 Some(callee) if self.chain.len() < LONGEST_CHAIN => self.follow(image, callee),
-                _ => self.possible.push(self.chain.clone()),
+                Some(_) => self.found.push((Ending::Possible, self.chain.clone())),
+                None => self.found.push((Ending::Pointer, self.chain.clone())),
             }
             self.chain.pop();
         }
@@ -143,15 +154,19 @@ impl<'a> Search<'a> {
         let is_beside_goal = exporter.map_or(!knows_exports, |own| own.content == image.content);
         let is_interface = classify::name_is(name, origin, Property::MpiInterface);
         let with = |image| [&self.chain[..], &[Link::Import(name, image)]].concat();
-        match exporter {
+        // libc's variants of `memcpy` are those of `memmove`.
+        let stem = |name: &str| name.replace("memmove", "memcpy");
+        let is_its_variant = is_obscure && stem(&self.goal.name).contains(&stem(name));
+        self.found.push(match exporter {
+            _ if is_beside_goal && is_its_variant => (Ending::Goal, with(Some(image))),
             _ if is_beside_goal && is_obscure || is_interface => {
-                self.certain.push(with(Some(image)))
+                (Ending::Likely, with(Some(image)))
             }
             // The goal may be the import itself, under another of its names.
-            _ if is_beside_goal => self.possible.push(self.chain.clone()),
-            Some(own) if self.names.origin(own).is_users() => {}
-            _ => self.possible.push(with(exporter)),
-        }
+            _ if is_beside_goal => (Ending::Possible, self.chain.clone()),
+            Some(own) if self.names.origin(own).is_users() => return,
+            _ => (Ending::Possible, with(exporter)),
+        });
     }
 
     /// Where a symbol leads. That is in doubt if several images other than the goal's have it.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use hpcrun_unwinder::{FunctionName, SourceFrame, Twin};
+use hpcrun_unwinder::{FunctionName, SourceFrame, Twin, bare_name};
 
 use super::sources::mentions;
 use crate::classify;
@@ -23,13 +23,21 @@ pub fn resolve<'a>(
     if !classify::function_origin(&kept.text, &FrameKind::of(kept), Origin::Program).is_users() {
         return None;
     }
-    let call = call();
-    let is_called =
-        |twin: &&Twin| call.is_some_and(|call| mentions(call, &twin.heading.function.text));
-    let mut possible: Vec<_> = twins.iter().filter(is_called).collect();
-    if possible.is_empty() {
-        possible.extend(twins.iter().filter(|twin| twin.is_certain || call.is_none()));
-    }
+    let call = call().unwrap_or_default();
+    let spelled = call.replace(' ', "");
+    let is_called = |twin: &Twin| mentions(call, &twin.heading.function.text);
+    let is_called_instance = |twin: &Twin| {
+        let name = &twin.heading.function.text;
+        let own = name.find(&format!("{}<", bare_name(name))).map(|start| &name[start..]);
+        own.is_some_and(|own| spelled.contains(&own.replace(' ', "")))
+    };
+    // The first of these tests that any twin passes decides.
+    let tests: [&dyn Fn(&Twin) -> bool; 4] =
+        [&is_called_instance, &|twin| twin.is_likely && is_called(twin), &is_called, &|twin| {
+            twin.is_likely
+        }];
+    let test = tests.into_iter().find(|test| twins.iter().any(test))?;
+    let possible: Vec<_> = twins.iter().filter(|twin| test(twin)).collect();
     // A linker leaves the lines of all twins at this address, and the line tells whose was found.
     let is_above = |twin: &&Twin| {
         twin.heading
@@ -48,7 +56,12 @@ pub fn resolve<'a>(
             // The lines are those of one twin, so its name has to be among those shown.
             let shown =
                 twins.iter().filter(|&twin| possible.contains(&twin) || Some(twin) == owner);
-            let mut names: Vec<_> = shown.map(|twin| twin.heading.function.text.as_str()).collect();
+            let name = |Twin { heading: SourceFrame { function, .. }, .. }: &Twin| {
+                let is_overload =
+                    twins.iter().any(|own| own.heading.function.is_overload_of(function));
+                function.text.clone() + if is_overload { &function.parameters } else { "" }
+            };
+            let mut names: Vec<_> = shown.map(name).collect();
             names.sort_unstable();
             Some(renamed(named, FunctionName { text: names.join(" | "), ..kept.clone() }))
         }

@@ -28,7 +28,9 @@ fn hot_lines(profile: &Profile) -> [(String, Option<String>); 2] {
 #[test]
 fn files_and_static_functions_of_one_name_can_be_told_apart() {
     let mapped = "-ffile-prefix-map=$PWD=.";
-    for compile in ["gcc", "clang", &format!("gcc {mapped}"), &format!("clang {mapped}")] {
+    for compile in
+        ["gcc", "clang", &format!("gcc {mapped}"), &format!("clang {mapped}"), "gcc -gsplit-dwarf"]
+    {
         let sandbox = two_folders(compile, "app");
         let (_, profile) = sandbox.record("./app");
         let expected = ["sea", "air"].map(|part| (format!("{part}/part.c"), Some(part.into())));
@@ -52,6 +54,14 @@ fn a_file_that_is_not_found_does_not_get_its_namesakes_text() {
             assert_eq!((sea.1, air.1.as_deref()), (None, Some("air")), "{compiler} {mapped}");
         }
     }
+}
+
+#[test]
+fn of_two_versions_that_both_fit_neither_is_shown() {
+    let sandbox = two_folders("gcc -ffile-prefix-map=$PWD=.", "app");
+    sandbox.run("mkdir old; sed 's/LINE sea/LINE old/' sea/part.c >old/part.c");
+    let (_, profile) = sandbox.record("./app");
+    assert_eq!(hot_lines(&profile).map(|line| line.1), [None, Some("air".into())]);
 }
 
 #[test]

@@ -22,6 +22,25 @@ fn a_fibers_stack_is_whole_from_its_first_function() {
 }
 
 #[test]
+fn a_zero_that_assembly_has_pushed_does_not_end_the_stack() {
+    if !cfg!(target_arch = "x86_64") {
+        return eprintln!("skipped: the assembly is for x86-64");
+    }
+    let sandbox = Sandbox::with(
+        r#"cat >wrap.c <<'END'
+#include "src/truth.h"
+NOINLINE void kernel(void) { BURN_FOR(0.2) }
+void wrap(void);
+__asm__(".text; .type wrap,@function; wrap: .cfi_startproc; push $0; call kernel; pop %rax; ret;"
+        ".cfi_endproc; .size wrap,.-wrap");
+int main(void) { wrap(); return 0; }
+END
+        gcc -O2 -g wrap.c -o app"#,
+    );
+    sandbox.record("./app").1.assert_mostly("^_start;.*;main;(.*;)?wrap;kernel", 0.9);
+}
+
+#[test]
 fn go_has_whole_stacks_in_goroutines_and_in_c() {
     let sandbox = Sandbox::with("cd src; go build -o ../app goroutines.go");
     let (_, profile) = sandbox.record("./app");

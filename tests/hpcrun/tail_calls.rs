@@ -44,9 +44,12 @@ fn waiting_in_mpi_is_under_the_function_that_jumped_there() {
 #[test]
 fn folded_functions_have_the_name_that_their_caller_meant() {
     let linked = "-DLINKAGE= -ffunction-sections -fuse-ld=gold -Wl,--icf=all";
-    for (compiler, flags) in
-        [("gcc", ""), ("gcc", linked), ("clang", &linked.replace("gold", "lld"))]
-    {
+    for (compiler, flags) in [
+        ("gcc", ""),
+        ("gcc", "-gsplit-dwarf"),
+        ("gcc", linked),
+        ("clang", &linked.replace("gold", "lld")),
+    ] {
         let sandbox = Sandbox::with(&format!(
             "{compiler} -O2 -g {flags} src/twins.c -o app
             test $(nm app | awk '/stir_/ {{print $1}}' | sort -u | wc -l) = 1"
@@ -61,7 +64,47 @@ fn folded_functions_have_the_name_that_their_caller_meant() {
             }
         }
         // Without the calling lines, nothing tells.
-        sandbox.run("rm src/twins.c");
+        sandbox.run("sed -i '1i /* A new line. */' src/twins.c; touch -d tomorrow src/twins.c");
         sandbox.record("./app").1.assert_mostly(r";main;stir_salt \| stir_sugar$", 0.9);
     }
+    let sandbox = Sandbox::with("gcc -O2 -g -DBY_MACRO src/twins.c -o app");
+    sandbox.record("./app").1.assert_mostly(r";main;stir_salt \| stir_sugar$", 0.65);
+}
+
+#[test]
+fn unused_functions_are_no_twins_and_folded_overloads_are() {
+    let sandbox = Sandbox::with(
+        r#"cat >two.cc <<END
+#include "src/truth.h"
+template <int D> static NOINLINE void sweep(double seconds) { BURN_FOR(seconds * D) }
+NOINLINE void total(const long *all) { BURN_FOR(*all * 0.01) }
+NOINLINE void total(const long long *all) { BURN_FOR(*all * 0.01) }
+volatile double unit = 0.05;
+int main() {
+    int dimensions = 3;
+    if (dimensions == 2) sweep<2>(unit);
+    else sweep<3>(unit);
+    long ten = unit * 200;
+    total(&ten);
+}
+END
+        g++ -O2 -g -ffunction-sections -fuse-ld=gold -Wl,--icf=all two.cc -o app"#,
+    );
+    assert_eq!(
+        sandbox.record("./app").1.names("--by function")[..2],
+        ["sweep<3>", "total(long const*) | total(long long const*)"]
+    );
+}
+
+#[test]
+fn a_jump_that_was_not_taken_gets_no_time() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/jumps_aside.c -o app");
+    let (_, profile) = sandbox.record("./app");
+    assert_eq!(profile.share(";puts"), 0.0);
+    let line = |mark| format!("jumps_aside.c:{}", marked_line("jumps_aside.c", mark));
+    let rows = profile.names("");
+    assert!(rows.contains(&(line("copy") + " > memcpy")), "{rows:#?}");
+    assert!(!rows.iter().any(|row| row.starts_with(&line("never"))), "{rows:#?}");
+    profile.assert_mostly(";main;dispatch;kernel", 0.2);
+    assert!(profile.seconds("", &line("case"), "total") > 0.07);
 }

@@ -2,7 +2,12 @@
 #include "truth.h"
 #include <mpi.h>
 
-NOINLINE void meet(void) { MPI_Barrier(MPI_COMM_WORLD); } /* LINE meet */
+static volatile int has_failed;
+
+NOINLINE void meet(void) {
+    if (has_failed) MPI_Abort(MPI_COMM_WORLD, 1);
+    else MPI_Barrier(MPI_COMM_WORLD); /* LINE meet */
+}
 
 int main(int argc, char **argv) {
     int rank;

@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use crate::classify::{self, Property};
-use crate::model::{Code, FrameKind, Id, Interner, Location, LocationId, NodeId, Origin, Profile};
+use crate::model::{
+    Code, FileId, FrameKind, Id, Interner, Location, LocationId, NodeId, Origin, Profile,
+};
 
 /// The user's changes to the border.
 #[derive(Clone, Debug, Default)]
@@ -80,22 +82,29 @@ enum Side {
 
 /// What the path of a file or a module says.
 #[derive(Clone, Copy, Default)]
-struct PathFacts {
+struct PathFacts<'a> {
     /// The side that the user has asked for.
     asked: Option<Side>,
     is_library: bool,
+    /// It is a library's header, unless the program's own source is in this directory too.
+    header_of: Option<&'a str>,
     /// A number for the prefix that it is installed in.
     prefix: Option<NodeId>,
 }
 
-/// The prefixes of the source file and of the module that hold a frame's code.
-pub type Prefixes = [Option<NodeId>; 2];
+/// Where the first of the user's lines on a stack is.
+#[derive(Clone, Copy)]
+pub struct Home {
+    file: FileId,
+    /// The prefixes of its source file and of its module.
+    prefixes: [Option<NodeId>; 2],
+}
 
 /// The side of each of a profile's files and modules.
 pub struct Sides<'a> {
     code: &'a Code,
-    files: Vec<PathFacts>,
-    modules: Vec<PathFacts>,
+    files: Vec<PathFacts<'a>>,
+    modules: Vec<PathFacts<'a>>,
 }
 
 impl<'a> Sides<'a> {
@@ -108,10 +117,11 @@ impl<'a> Sides<'a> {
             let prefix = found.chain(classify::prefix_of(path)).max_by_key(|prefix| prefix.len());
             let is_program = classify::path_is(path, Property::Application)
                 || packages.iter().any(|package| path.starts_with(package));
-            let is_header = prefix.is_some_and(|own| path[own.len()..].starts_with("include/"));
+            let installed = prefix.filter(|own| path[own.len()..].starts_with("include/"));
             PathFacts {
                 asked: border.side_of(path).or(is_program.then_some(Side::Own)),
-                is_library: is_header || classify::path_is(path, Property::LibraryCode),
+                is_library: classify::path_is(path, Property::LibraryCode),
+                header_of: classify::vendored_in(path).or(installed),
                 prefix: prefix.map(|prefix| prefixes.id(prefix)),
             }
         };
@@ -119,29 +129,32 @@ impl<'a> Sides<'a> {
         Self { code, files, modules: code.modules.iter().map(|own| facts(&own.path)).collect() }
     }
 
-    /// Whether a frame is library code. `program` has the prefixes of the first of the user's lines
-    /// on its stack, and is set if this frame is that line.
-    pub fn is_library(&self, location: Location, program: &mut Option<Prefixes>) -> bool {
+    /// Whether a frame is library code. `program` is its stack's home, and is set if this frame is the
+    /// first of the user's lines.
+    pub fn is_library(&self, location: Location, program: &mut Option<Home>) -> bool {
         let function = self.code.function(location.function);
         let file = location.line.map(|line| self.files[line.file.index()]).unwrap_or_default();
         let module = function.module.map(|id| self.modules[id.index()]).unwrap_or_default();
         let prefixes = [file.prefix, module.prefix];
+        let home = program.map(|own| &self.code.files[own.file.index()].path);
+        let is_header =
+            file.header_of.is_some_and(|own| !home.is_some_and(|home| home.starts_with(own)));
         let is_library = match (file.asked, module.asked) {
             (Some(side), _) => side == Side::Library,
-            _ if file.is_library => true,
+            _ if file.is_library || is_header => true,
             (_, Some(side)) => side == Side::Library,
             _ if module.is_library => true,
             _ => {
                 let is_foreign = |prefix: &Option<NodeId>| {
-                    prefix.is_some() && program.is_some_and(|own| !own.contains(prefix))
+                    prefix.is_some() && program.is_some_and(|own| !own.prefixes.contains(prefix))
                 };
                 prefixes.iter().any(is_foreign)
                     || location.line.is_none()
                         && classify::name_is(&function.name, Origin::Program, Property::LibraryCode)
             }
         };
-        if !is_library && location.line.is_some() {
-            program.get_or_insert(prefixes);
+        if let Some(line) = location.line.filter(|_| !is_library) {
+            program.get_or_insert(Home { file: line.file, prefixes });
         }
         is_library
     }
@@ -197,7 +210,7 @@ fn launched_packages(profile: &Profile) -> Vec<&str> {
 mod tests {
     use super::*;
     use crate::model::SourceLine;
-    use crate::model::{FileId, Function, FunctionId, Module, ModuleId, Naming, Node, SourceFile};
+    use crate::model::{Function, FunctionId, Module, ModuleId, Naming, Node, SourceFile};
 
     /// Which frames of one stack are library code. A frame is `module file`, or a Python file.
     fn sides(border: &Border, stack: &[&str]) -> String {
@@ -239,7 +252,7 @@ mod tests {
             "/u/app /site/fftw/3.3/include/fftw3.f03",
             "/usr/lib/x86_64-linux-gnu/libopenblas.so.0 ",
             "/site/fftw/3.3/lib/libfftw3.so /build/plan.c",
-            "/u/venv/lib/python3.12/site-packages/numpy/linalg.py",
+            "/u/app sort/zsortfunc.go",
             &spack,
         ] {
             let stack = ["/u/app /u/main.cc", frame, "/u/app /u/functor.h"];
@@ -259,6 +272,19 @@ mod tests {
             "/opt/blas/lib/libblas.so ",
         ];
         assert_eq!(sides(&Border::default(), &native), "ooLL");
+        for (source, header) in [
+            ("/opt/md/src/main.c", "/opt/md/include/pair.h"),
+            ("/home/camp/md/main.c", "/home/camp/md/pair.h"),
+            ("/u/md/main.cc", "/u/md/Kokkos_stencil.hpp"),
+        ] {
+            let stack = [source, header, "/home/camp/md/boost/any.hpp"]
+                .map(|file| format!("/u/app {file}"));
+            assert_eq!(
+                sides(&Border::default(), &stack.each_ref().map(String::as_str)),
+                "ooL",
+                "{header}"
+            );
+        }
         let [own, other] = ["md/run.py", "numpy/a.py"]
             .map(|file| format!("/u/venv/lib/python3.12/site-packages/{file}"));
         assert_eq!(sides(&Border::default(), &["/u/venv/bin/md", &own, &other]), "ooL");

@@ -12,7 +12,7 @@
 
 use regex::Regex;
 
-use super::border::{Prefixes, Sides};
+use super::border::{Home, Sides};
 use crate::classify::{self, Property};
 use crate::model::{
     CallTree, Code, FrameKind, Function, Id, Instruction, Location, LocationId, Marker, ModuleId,
@@ -50,7 +50,7 @@ struct PathState {
     /// The module of the last frame that is the user's.
     user_module: Option<ModuleId>,
     /// The prefixes of the first of the user's lines, and the last of those lines.
-    program: Option<Prefixes>,
+    program: Option<Home>,
     user_line: Option<LocationId>,
     /// The entry point of the library that the path is inside of.
     library: Option<LocationId>,

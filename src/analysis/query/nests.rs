@@ -24,8 +24,8 @@ pub struct Nests {
     /// For each path of the profile, the node of its innermost loop in `tree`, and whether the
     /// sample is in that loop itself and not in a function that the loop calls.
     pub of_nodes: Vec<Option<(NodeId, bool)>>,
-    /// The loops that have lines, by where they start.
-    by_start: FxHashMap<(FunctionId, SourceLine), LoopId>,
+    /// The loops that had one line when they were added. A library's loop is that of its calling line.
+    by_line: FxHashMap<(FunctionId, SourceLine), LoopId>,
 }
 
 impl Nests {
@@ -78,8 +78,10 @@ impl Nests {
 
     fn add(&mut self, new: Loop) -> LoopId {
         let id = LoopId::from_index(self.loops.len());
-        if let Extent::Lines(first, _) = new.extent {
-            self.by_start.insert((new.function, first), id);
+        if let Extent::Lines(first, last) = new.extent
+            && first.number == last
+        {
+            self.by_line.insert((new.function, first), id);
         }
         self.loops.push(new);
         self.has_inner.push(false);
@@ -89,7 +91,7 @@ impl Nests {
     /// The loop that stands for those of the library that this line calls.
     fn at(&mut self, Location { function, line, .. }: Location) -> Option<LoopId> {
         let new = Loop { function, extent: Extent::Lines(line?, line?.number) };
-        Some(self.by_start.get(&(function, line?)).copied().unwrap_or_else(|| self.add(new)))
+        Some(self.by_line.get(&(function, line?)).copied().unwrap_or_else(|| self.add(new)))
     }
 
     /// Of a library's loops that have become one, the innermost gives the vector width.

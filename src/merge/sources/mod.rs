@@ -131,15 +131,17 @@ impl Sources {
         }
         let Self { earlier, directories_below: below, .. } = self;
         let path = normalised(Path::new(&unit.path));
-        let has_file = |root: &&Path| {
-            let bytes = existing(&root.join(&path)).and_then(|path| texts::read(&path));
-            bytes.is_some_and(|bytes| texts::defines(&String::from_utf8_lossy(&bytes), unit))
-        };
-        let further = || {
-            let top = program.parent().filter(|_| !unit.functions.is_empty())?;
-            let below = below.entry(top.into()).or_insert_with(|| directories_below(top));
-            below.iter().map(PathBuf::as_path).find(has_file).map(Path::to_owned)
-        };
+        let top = program.parent().filter(|_| !unit.functions.is_empty());
+        let below =
+            top.map(|top| &*below.entry(top.into()).or_insert_with(|| directories_below(top)));
+        let roots =
+            program.ancestors().skip(1).chain(below.into_iter().flatten().map(PathBuf::as_path));
+        let mut fitting = roots.filter_map(|root| {
+            let bytes = texts::read(&existing(&root.join(&path))?)?;
+            texts::defines(&String::from_utf8_lossy(&bytes), unit).then_some((root, bytes))
+        });
+        // Nothing tells which of two versions of the file was compiled.
+        let on_disk = fitting.next().filter(|first| fitting.all(|other| other.1 == first.1));
         let of_earlier_merge = || {
             let fitting = earlier.iter().filter(|(own, text)| {
                 own.starts_with('/')
@@ -149,8 +151,7 @@ impl Sources {
             let found = Path::new(fitting.map(|(own, _)| own).min()?);
             found.ancestors().nth(path.components().count()).map(Path::to_owned)
         };
-        let root = program.ancestors().skip(1).find(has_file).map(Path::to_owned);
-        let root = root.or_else(further).or_else(of_earlier_merge);
+        let root = on_disk.map(|found| found.0.to_owned()).or_else(of_earlier_merge);
         self.roots.entry(unit.clone()).or_insert(root).clone()
     }
 
@@ -191,9 +192,12 @@ impl Sources {
         id
     }
 
+    /// The file's text, unless that has changed since the build.
     pub fn text(&mut self, id: FileId) -> Option<&str> {
         let source = &self.files[id.index()];
-        let load = || source.load(self.earlier.get(&source.path)).0.text;
+        let load = || {
+            Some(source.load(self.earlier.get(&source.path)).0).filter(|own| !own.is_newer)?.text
+        };
         self.texts.entry(id).or_insert_with(load).as_deref()
     }
 

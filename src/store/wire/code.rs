@@ -182,7 +182,7 @@ messages! {
     }
     Twin for unwinder::Twin => {
         1 heading: required message(SourceFrame),
-        2 is_certain: bool,
+        2 is_likely: bool,
     }
     CompiledLoops for Vec<unwinder::CompiledLoop> => (
         1 loops: repeated message(CompiledLoop),

@@ -304,8 +304,7 @@ impl Declarations {
 /// header by different paths, so only its name counts. Main files can share a name, and under
 /// `-ffile-prefix-map` even a path, so there the unit counts too.
 fn identify_file(unit: UnitRef<Reader>, index: u64) -> Option<(u64, Option<String>)> {
-    let path =
-        unit.attr_string(unit.line_program.as_ref()?.header().file(index)?.path_name()).ok()?;
+    let path = unit.attr_string(units::file_table(unit)?.file(index)?.path_name()).ok()?;
     let name =
         |path: &Reader| FxBuildHasher.hash_one(path.bytes().rsplit(|&byte| byte == b'/').next());
     if unit.name.as_ref().map(name) != Some(name(&path)) {

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::debug_files::DebugSearch;
 use super::declarations::{Declaration, Declarations, Reader, UnitKey, key_of};
 use super::names::{self, Name};
-use super::source::{FunctionName, SourceFrame, SourceUnit};
+use super::source::{FunctionName, SourceFrame, SourceUnit, Twin};
 use super::table::Symbol;
 use super::units::{self, Definition};
 use crate::{ElfError, ElfFile};
@@ -287,30 +287,36 @@ impl DebugInfo {
     }
 
     /// The functions that GCC may have folded into the one at `address`: those in its file that have
-    /// its signature, and no code.
-    pub fn codeless_like(&mut self, address: u64) -> Vec<SourceFrame> {
+    /// as many parameters, and no code. The likely ones come first.
+    pub fn codeless_like(&mut self, address: u64) -> Vec<Twin> {
         let is_gcc = self.compiler(address).is_some_and(|name| name.starts_with("GNU "));
         let kept = self.raw_frames(address).ok().and_then(|frames| frames.first()?.entry);
         let Some(kept) = kept.filter(|_| is_gcc) else { return Vec::new() };
         let found = self.with_definitions(address, |unit, all, declarations| {
-            let (file, signature) =
-                (declarations.get(unit, kept).ok()?.file, units::signature(unit, kept).ok()?);
-            let alike = all.iter().filter(|own| {
-                own.is_codeless
-                    && units::signature(unit, own.entry).is_ok_and(|own| own == signature)
+            let (file, shape) =
+                (declarations.get(unit, kept).ok()?.file, units::shape(unit, kept).ok()?);
+            let twins = all.iter().filter(|own| own.is_codeless).filter_map(|own| {
+                let other =
+                    units::shape(unit, own.entry).ok().filter(|other| other[0] == shape[0])?;
+                let own = declarations.get(unit, own.entry).ok()?;
+                let heading =
+                    own.heading().filter(|_| own.file == file && own.main_file.is_some())?;
+                Some(Twin { heading, is_likely: other == shape })
             });
-            let alike = alike.filter_map(|own| declarations.get(unit, own.entry).ok());
-            let alike = alike.filter(|own| own.file == file && own.main_file.is_some());
-            Some(alike.filter_map(|own| own.heading()).collect())
+            Some(twins.collect::<Vec<_>>())
         });
-        found.unwrap_or_default()
+        let mut twins = found.unwrap_or_default();
+        twins.sort_by_key(|twin| !twin.is_likely);
+        twins
     }
 
-    /// The heading of the function `name`, if it is defined in the same unit as the code at `address`.
-    pub fn heading_of(&mut self, name: &str, address: u64) -> Option<SourceFrame> {
+    /// The heading of `function`, if it is defined in the same unit as the code at `address`.
+    pub fn heading_of(&mut self, function: &FunctionName, address: u64) -> Option<SourceFrame> {
         self.with_definitions(address, |unit, all, declarations| {
-            let mut all = all.iter().filter_map(|own| declarations.get(unit, own.entry).ok());
-            all.find(|own| own.name.as_ref().is_some_and(|own| own.text == name))?.heading()
+            let all = all.iter().filter_map(|own| declarations.get(unit, own.entry).ok());
+            let all =
+                all.filter(|own| own.name.as_ref().is_some_and(|own| own.text == function.text));
+            all.filter_map(|own| own.heading()).find(|own| !own.function.is_overload_of(function))
         })
     }
 

@@ -84,7 +84,12 @@ impl Namer {
             }
             TailCall { address, callee }
         };
-        Some(exits.into_iter().map(tail_call).collect())
+        // A computed jump of a function that still has its frame is a `switch`.
+        let frame_at = |address| Some(self.cfi().row(address)?.ok()?.rule.cfa);
+        let leaves = |&(address, target): &(u64, Target)| {
+            target != Target::Unknown || frame_at(address) == frame_at(start)
+        };
+        Some(exits.into_iter().filter(leaves).map(tail_call).collect())
     }
 
     /// The nearest symbol would be a lie: it is usually some other, exported function.

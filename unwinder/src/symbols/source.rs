@@ -86,6 +86,12 @@ pub struct FunctionName {
 }
 
 impl FunctionName {
+    /// Whether the two have one name, and are known to differ in their parameters.
+    pub fn is_overload_of(&self, other: &Self) -> bool {
+        let are_known = !self.parameters.is_empty() && !other.parameters.is_empty();
+        self.text == other.text && are_known && self.parameters != other.parameters
+    }
+
     /// The name of a function that is no region, and has no namesakes.
     pub fn new(text: String, naming: Naming) -> Self {
         Self { text, naming, ..Self::default() }
@@ -134,8 +140,9 @@ pub struct TailCall {
 pub struct Twin {
     /// The function, with the line of its heading if that is known.
     pub heading: SourceFrame,
-    /// A symbol says so. Otherwise its code is just missing, and its signature fits.
-    pub is_certain: bool,
+    /// A symbol says so, or its code is missing and it declares what the kept function declares.
+    /// Otherwise it only has as many parameters, and may just as well be unused.
+    pub is_likely: bool,
 }
 
 /// The file that the compiler was run on. Its path can be that of other files too.

@@ -181,7 +181,11 @@ impl SymbolTable {
         let names = self.covering(start, || 0..0).into_iter().chain(aliases);
         let names = names.filter(|symbol| names::is_readable(&symbol.name));
         let names = names.map(|symbol| self.name_of(symbol));
-        names.filter(|name| seen.insert(name.text.trim_matches('_').to_lowercase())).collect()
+        names
+            .filter(|name| {
+                seen.insert(name.text.trim_matches('_').to_lowercase() + &name.parameters)
+            })
+            .collect()
     }
 
     /// The name of the function that a call of `target` ends up in, and its address if it is here.

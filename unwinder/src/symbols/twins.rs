@@ -21,16 +21,17 @@ pub(super) fn twins_at(start: u64, namer: &Namer, mut debug: Option<&mut DebugIn
     let kept = namer.place(start, debug.as_deref_mut()).frames.swap_remove(0).function;
     let symbols = symbols.into_iter().take(MOST_TWINS).map(|name| name.without_lines());
     let certain = std::iter::once(kept).chain(symbols).map(|function| {
-        let defined = debug.as_deref_mut().and_then(|own| own.heading_of(&function.text, start));
-        Twin { heading: defined.unwrap_or(SourceFrame::new(function, None)), is_certain: true }
+        let defined = debug.as_deref_mut().and_then(|own| own.heading_of(&function, start));
+        Twin { heading: defined.unwrap_or(SourceFrame::new(function, None)), is_likely: true }
     });
     let mut twins = Vec::<Twin>::new();
-    for twin in
-        certain.chain(codeless.into_iter().map(|heading| Twin { heading, is_certain: false }))
-    {
+    for twin in certain.chain(codeless) {
         // The symbols of Fortran have an underscore that its debug information has not.
         let word = |twin: &Twin| twin.heading.function.text.trim_matches('_').to_lowercase();
-        let is_new = twins.iter().all(|known| word(known) != word(&twin));
+        let is_new = twins.iter().all(|known| {
+            word(known) != word(&twin)
+                || known.heading.function.is_overload_of(&twin.heading.function)
+        });
         twins.extend((is_new && twin.heading.function.region.is_none()).then_some(twin));
     }
     twins.truncate(if twins.len() > 1 { MOST_TWINS } else { 0 });

@@ -1,9 +1,14 @@
 //! What a compilation unit says of its files, and of all the functions that it defines.
 
-use gimli::{AttributeValue, UnitOffset, UnitRef};
+use std::borrow::Cow;
+
+use gimli::{AttributeValue, LineProgramHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashSet;
 
 use super::declarations::Reader;
+
+/// Damage can nest blocks without end.
+const DEEPEST_BLOCK: u32 = 64;
 
 /// A function that the unit defines.
 pub(super) struct Definition {
@@ -41,23 +46,46 @@ fn abstract_entry(unit: UnitRef<Reader>, entry: UnitOffset) -> gimli::Result<Uni
     }
 }
 
-/// The types of a function's result and parameters, but for `this`.
-pub(super) fn signature(
-    unit: UnitRef<Reader>,
-    entry: UnitOffset,
-) -> gimli::Result<Vec<Option<AttributeValue<Reader>>>> {
-    let mut tree = unit.entries_tree(Some(abstract_entry(unit, entry)?))?;
-    let root = tree.root()?;
-    let mut types = vec![root.entry().attr_value(gimli::DW_AT_type)];
-    let mut children = root.children();
-    while let Some(child) = children.next()? {
-        let child = child.entry();
-        let is_written = child.attr_value(gimli::DW_AT_artificial).is_none();
-        if child.tag() == gimli::DW_TAG_formal_parameter && is_written {
-            types.push(child.attr_value(gimli::DW_AT_type));
+/// How many parameters, variables and template parameters a function declares.
+pub(super) fn shape(unit: UnitRef<Reader>, entry: UnitOffset) -> gimli::Result<[u32; 3]> {
+    fn count(
+        node: gimli::EntriesTreeNode<Reader>,
+        counts: &mut [u32; 3],
+        depth: u32,
+    ) -> gimli::Result<()> {
+        let mut children = node.children();
+        while let Some(child) = children.next()? {
+            match child.entry().tag() {
+                gimli::DW_TAG_formal_parameter => counts[0] += 1,
+                gimli::DW_TAG_variable => counts[1] += 1,
+                gimli::DW_TAG_template_type_parameter | gimli::DW_TAG_template_value_parameter => {
+                    counts[2] += 1
+                }
+                gimli::DW_TAG_lexical_block if depth < DEEPEST_BLOCK => {
+                    count(child, counts, depth + 1)?
+                }
+                _ => {}
+            }
         }
+        Ok(())
     }
-    Ok(types)
+    let mut counts = [0; 3];
+    count(unit.entries_tree(Some(abstract_entry(unit, entry)?))?.root()?, &mut counts, 0)?;
+    Ok(counts)
+}
+
+/// The unit's table of files. A split unit has no lines, but its file has a copy of that table.
+pub(super) fn file_table<'a>(
+    unit: UnitRef<'a, Reader>,
+) -> Option<Cow<'a, LineProgramHeader<Reader>>> {
+    if let Some(program) = &unit.unit.line_program {
+        return Some(Cow::Borrowed(program.header()));
+    }
+    let (address_size, start) = (unit.header.address_size(), gimli::DebugLineOffset(0));
+    let lines = Some(&unit.dwarf.debug_line)
+        .filter(|_| unit.dwarf.file_type == gimli::DwarfFileType::Dwo)?;
+    let program = lines.program(start, address_size, unit.comp_dir.clone(), unit.name.clone());
+    Some(Cow::Owned(program.ok()?.header().clone()))
 }
 
 fn text(bytes: &Reader) -> String {
@@ -75,9 +103,9 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
 
 /// The path of the file with this index in the unit's line table.
 pub(super) fn file_path(unit: UnitRef<Reader>, index: u64) -> Option<String> {
-    let header = unit.line_program.as_ref()?.header();
+    let header = file_table(unit)?;
     let file = header.file(index)?;
-    let directory = file.directory(header).filter(|_| file.directory_index() != 0);
+    let directory = file.directory(&header).filter(|_| file.directory_index() != 0);
     let own = directory.into_iter().chain([file.path_name()]);
     let own = own.filter_map(|part| unit.attr_string(part).ok());
     Some(joined(unit.comp_dir.clone().into_iter().chain(own).map(|part| text(&part))))

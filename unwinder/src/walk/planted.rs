@@ -52,8 +52,8 @@ impl Walker<'_> {
         is_first
     }
 
-    /// Assembly that calls nothing can have wrong unwind information, so the innermost frame's machine
-    /// code has to give its caller the same stack pointer.
+    /// Assembly can have wrong unwind information, so the frame's machine code has to give its caller
+    /// the same stack pointer.
     fn code_agrees(
         &self,
         cursor: Cursor,
@@ -61,7 +61,7 @@ impl Walker<'_> {
         read: &mut impl FnMut(u64) -> Option<u64>,
     ) -> bool {
         let pc = cursor.registers.pc;
-        let region = self.process.space.find(pc).filter(|_| cursor.interrupted);
+        let region = self.process.space.find(pc);
         let Some((region, image)) =
             region.and_then(|own| Some((own, self.unwinder.image(own.image)?)))
         else {
@@ -72,7 +72,7 @@ impl Walker<'_> {
             Some(other) => other
                 .apply(&cursor.registers, read)
                 .is_ok_and(|other| other.registers.sp() == caller_sp),
-            None => image.never_returns(own),
+            None => !cursor.interrupted || image.never_returns(own),
         }
     }
 }
