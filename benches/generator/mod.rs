@@ -183,7 +183,7 @@ impl Generator {
             let (world_size, ended, outcome) = (
                 Some(hosts * ranks_per_host),
                 Some(batch.host.now),
-                Some(Outcome { exit: Some(Exit::SUCCESS), cpu: None }),
+                Some(Outcome { exit: Some(Exit::SUCCESS), ..Outcome::default() }),
             );
             batch.ranks.extend((number == 0).then(|| RankRecord {
                 key,

@@ -138,7 +138,7 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Samples the page faults of `tid` alone on `cpu`, as far as [`Self::allow_one_sample`] says.
+    /// Samples the page faults of `tid` alone on `cpu`, as far as [`Self::allow_samples`] says.
     pub fn page_fault(stack_window: u32, tid: i32, cpu: u32) -> io::Result<Self> {
         let mut attr = software_event(abi::PERF_COUNT_SW_PAGE_FAULTS);
         attr.__bindgen_anon_1.sample_period = 1;
@@ -147,10 +147,34 @@ impl Event {
         Self::open(attr, tid, cpu)
     }
 
-    /// Starts an event that is not inherited. It stops by itself after one more sample.
-    pub fn allow_one_sample(&self) {
+    /// Like [`Self::page_fault`], for every `period`th fault and with its address. After `wake_after`
+    /// samples, it wakes whoever polls the ring.
+    pub fn touches(
+        period: u64,
+        wake_after: u32,
+        stack_window: u32,
+        tid: i32,
+        cpu: u32,
+    ) -> io::Result<Self> {
+        let mut attr = software_event(abi::PERF_COUNT_SW_PAGE_FAULTS);
+        attr.__bindgen_anon_1.sample_period = period;
+        attr.__bindgen_anon_2.wakeup_events = wake_after;
+        sample_stacks(&mut attr, stack_window, Start::Later);
+        attr.sample_type |= abi::PERF_SAMPLE_ADDR as u64;
+        attr.set_inherit(0);
+        Self::open(attr, tid, cpu)
+    }
+
+    /// Starts an event that is not inherited, and lets it take `count` more samples. Then it stops by itself.
+    pub fn allow_samples(&self, count: u32) {
         // SAFETY: the descriptor is an open perf event, and the argument is no pointer.
-        unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) };
+        unsafe { ioctls::REFRESH(self.0.as_raw_fd(), count as i32) };
+    }
+
+    /// Changes the period of an event that is not inherited.
+    pub fn set_period(&self, period: u64) {
+        // SAFETY: the descriptor is an open perf event, and the kernel reads one u64 through the pointer.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), abi::PERIOD as _, &period) };
     }
 
     /// Starts or stops the event, with all that were inherited from it. That cannot fail.

@@ -32,5 +32,5 @@ pub use readers::{Probe, Read, Readers, Waker};
 pub use record::{Body, Cause, FileIdentity, GroupId, Mapping, Record, Sample, Stream, TargetId};
 pub use registers::UserRegisters;
 pub use replay::replay;
-pub use sampler::{EASING, Sampler, Watch, probe, probe_breakpoints};
+pub use sampler::{EASING, FINE_TOUCH_PERIOD, Sampler, Watch, probe, probe_breakpoints};
 pub use totals::ThreadCounts;

@@ -18,7 +18,7 @@ pub struct TargetId(pub u32);
 pub struct GroupId(pub u32);
 
 impl GroupId {
-    /// For what belongs to no group: breakpoints, single page faults, and reports of lost records.
+    /// For what belongs to no group: breakpoints, page faults, and reports of lost records.
     pub(crate) const NONE: Self = Self(u32::MAX);
 }
 
@@ -27,7 +27,7 @@ impl GroupId {
 pub struct Stream {
     /// Whose samples they are.
     pub target: TargetId,
-    /// The counter's number in the plan. `None` for the CPU clock and for single page faults.
+    /// The counter's number in the plan. `None` for the CPU clock and for page faults.
     pub counter: Option<u32>,
 }
 
@@ -43,7 +43,7 @@ impl Origin {
     /// `None` for an event that does not sample stacks.
     pub fn stream(self) -> Option<Stream> {
         let counter = match self.source {
-            Source::Clock(_) | Source::Fault => None,
+            Source::Clock(_) | Source::Fault | Source::Touch(_) => None,
             Source::Counter(number, _) => Some(number),
             Source::Count(_) | Source::Breakpoint | Source::Births => return None,
         };
@@ -124,6 +124,8 @@ pub(crate) enum Source {
     Breakpoint,
     /// An event that samples one page fault at a time.
     Fault,
+    /// An event that samples page faults with their addresses, with its period.
+    Touch(u64),
     /// An event that only reports new threads, to wake the collector.
     Births,
 }
@@ -137,6 +139,13 @@ pub enum Cause {
     Breakpoint,
     /// The thread has made the page fault that was asked for.
     Fault,
+    /// The thread has touched a page that it did not have.
+    Touch {
+        /// The address that it touched.
+        address: u64,
+        /// The page faults that this sample stands for.
+        faults: u64,
+    },
     /// A counter has overflowed.
     Overflow {
         /// Its number in the plan.
@@ -295,6 +304,7 @@ impl<'a> Fields<'a> {
             Source::Clock(period) => Cause::Clock(period),
             Source::Breakpoint => Cause::Breakpoint,
             Source::Fault => Cause::Fault,
+            Source::Touch(faults) => Cause::Touch { address: self.u64()?, faults },
             Source::Count(_) | Source::Births => return None,
             Source::Counter(event, period) => {
                 Cause::Overflow { event, weight: period.or_else(|| self.u64())? }

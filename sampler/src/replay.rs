@@ -5,7 +5,7 @@ use crate::record::{Origin, Source};
 use crate::{GroupId, Record, TargetId};
 
 /// Visits all records of the `rings` in time order. The low half of an event's id is its target's
-/// number. The high half is 0 for a clock with this period, and 1 to 4 for the other kinds of
+/// number. The high half is 0 for a clock with this period, and 1 to 5 for the other kinds of
 /// event.
 pub fn replay(rings: &[&[u8]], period_nanos: u64, mut visit: impl FnMut(Record)) {
     let due: Vec<_> = rings.iter().map(|ring| ring.len()).collect();
@@ -16,6 +16,7 @@ pub fn replay(rings: &[&[u8]], period_nanos: u64, mut visit: impl FnMut(Record))
         Source::Counter(1, Some(1)),
         Source::Breakpoint,
         Source::Births,
+        Source::Touch(7),
     ];
     let source_of = |id: u64| {
         let source = *sources.get((id >> 32) as usize)?;

@@ -16,8 +16,9 @@ pub use compare::{
     changed_calls, diff, growth, scaling,
 };
 pub use diagnose::{
-    Among, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, Interval, Note,
-    Pattern, Places, Problem, Remedy, Site, Verdict, WorkerId, diagnose, extent,
+    Among, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, IdleGpus, Interval,
+    IoHabits, Memory, Note, Pattern, Places, Problem, Remedy, Site, Verdict, WorkerId, diagnose,
+    extent,
 };
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};
@@ -27,6 +28,7 @@ pub use query::border::{Border, PathPattern};
 pub use query::call_tree::{Branch, Order, Shape, callers, calls};
 pub use query::category::Category;
 pub use query::condense::{Condensed, Lane, Limits, condense};
+pub use query::files::{FileTime, file_times};
 pub use query::hang::{HangGroup, LONGEST_STAY, Occupation, Stay, hang_groups};
 pub use query::heat_map::{HeatCell, HeatMap, Scale, heat_map};
 pub use query::lookup::{find_files, find_functions};
@@ -35,6 +37,7 @@ pub use query::metrics::{Metric, Series};
 pub use query::number_set::NumberSet;
 pub use query::ranking::{By, Row, Subject, details, rank_by, shown_subjects, wall_of_threads};
 pub use query::ratios::Ratio;
+pub use query::resources::{Gpu, Line, Lines, MemoryLimit};
 pub use query::selected::{Selected, Split};
 pub use query::selection::{Selection, check_exist};
 pub use query::setup::setup;

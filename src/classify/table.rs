@@ -110,6 +110,8 @@ pub enum Property {
     Application,
     /// The match is the directory into which some software was installed, or in which that was built.
     Prefix,
+    /// It opens, closes or finds a file, and moves none of its data.
+    Opens,
     /// The dynamic loader.
     Loader,
     /// A program that starts the ranks of a job.
@@ -213,6 +215,7 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
           | f(open|close|read|write|flush|seeko?|puts|gets|putc|getc)(64)? | puts | putc(har)? | getc(har)?
           | getline | getdelim | v?[fd]?printf | (isoc[0-9]+_)?v?f?scanf
         )(_chk|_unlocked|_nocancel)?$", &[Does(Detail::FileAccess)]),
+    (FunctionOf(Libc), "^_*(GI_+)?(libc_|IO_new_)?(f?open(at)?|creat|close|[fl]?x?stat(at|x)?|unlink(at)?|access|mkdir|rename|opendir)(64)?(_nocancel|_2)?$|^_gfortran_st_open$", &[Is(Property::Opens)]),
     (FunctionOf(Libc), "^(_gfortran_(st_(read|write|open|close|flush|rewind)|transfer_|flush)|for_(read|write|open|close))", &[Does(Detail::FileAccess)]),
     (FunctionOf(Libc), "std::(__1::)?(basic_)?(filebuf|[io]?fstream|__basic_file)|stdio_sync_filebuf|std::(endl|flush)", &[Does(Detail::FileAccess)]),
     (FunctionOf(Libc), "^_*(sched_yield|pthread_spin_lock)$", &[Does(Detail::Spinning)]),

@@ -60,7 +60,8 @@ pub fn flame(
     })
 }
 
-pub fn html(HtmlArguments { output, source }: HtmlArguments) -> anyhow::Result<()> {
+pub fn html(HtmlArguments { output, mut source }: HtmlArguments) -> anyhow::Result<()> {
+    source.selection.has_memory = true;
     with_selected(source, true, |directory, selected| {
         let path = output.map_or_else(|| in_profile(directory.path().join("profile.html")), Ok)?;
         save("Page", &path, view::page(selected)?.as_bytes(), selected.profile.readers)
@@ -81,7 +82,9 @@ fn write_stream(
     Ok(())
 }
 
-pub fn export(ExportArguments { format, output, source }: ExportArguments) -> anyhow::Result<()> {
+pub fn export(
+    ExportArguments { format, output, mut source }: ExportArguments,
+) -> anyhow::Result<()> {
     use ExportFormat::{Cubex, Firefox, Folded, Otf2, Pprof, Sqlite};
     let path = &output.unwrap_or("-".into());
     let needs_path = matches!(format, Otf2 | Sqlite)
@@ -90,8 +93,9 @@ pub fn export(ExportArguments { format, output, source }: ExportArguments) -> an
         !needs_path || !is_stdout(path),
         "this format is not text. Say where to write it with -o."
     );
+    let has_one_metric = matches!(format, Folded | Firefox);
+    source.selection.has_memory = !has_one_metric;
     with_selected(source, true, |directory, selected| {
-        let has_one_metric = matches!(format, Folded | Firefox);
         if has_one_metric {
             check_one_metric(selected)?;
         }

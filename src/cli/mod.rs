@@ -88,6 +88,7 @@ fn run(words: &[OsString]) -> Exit {
         Command::Annotate(arguments) => read::annotate(arguments),
         Command::Balance(arguments) => read::balance(arguments),
         Command::Diagnose(arguments) => read::diagnose(arguments),
+        Command::Io(arguments) => read::io(arguments),
         Command::Diff(arguments) => compare::diff(arguments),
         Command::Scaling(arguments) => compare::scaling(arguments),
         Command::List(arguments) => experiments::list(arguments),

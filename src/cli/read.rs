@@ -4,11 +4,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use super::arguments::{
-    AnnotateArguments, BalanceArguments, DiagnoseArguments, ProfileArguments, ReportArguments,
-    SummaryArguments, TreeArguments,
+    AnnotateArguments, BalanceArguments, DiagnoseArguments, IoArguments, ProfileArguments,
+    ReportArguments, SummaryArguments, TreeArguments,
 };
 use super::console;
-use crate::analysis::{self, By, Order, Row, Scope, Selected, Shape};
+use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
 use crate::merge;
 use crate::model::Profile;
 use crate::store::Directory;
@@ -112,7 +112,8 @@ pub fn write_summary(
         places.next().is_some() && row.own > selected.total() / 2000 || leads_a_counter(row)
     });
     let mut findings = view::summary_findings(selected);
-    findings.truncate(SUMMARY_FINDINGS);
+    let mut places = 0..SUMMARY_FINDINGS;
+    findings.retain(|finding| !finding.is_about_time() || places.next().is_some());
     view::summary(output, selected, &analysis::summarise(selected), &findings, &lines, flame_graph)
 }
 
@@ -163,6 +164,23 @@ pub fn diagnose(
         );
         let diagnosis = analysis::diagnose(selected, coordinators.as_ref());
         to_stdout(table.format, |output| view::diagnosis(output, selected, &diagnosis, limit))
+    })
+}
+
+pub fn io(IoArguments { limit, table }: IoArguments) -> anyhow::Result<()> {
+    with_selected(table.source, true, |_, selected| {
+        anyhow::ensure!(
+            selected.series.iter().all(|series| !series.is_chosen || series.metric == Metric::Wall),
+            "files take wall time, so `io` takes no other --metric"
+        );
+        let files = analysis::file_times(selected);
+        to_stdout(table.format, |output| view::io(output, selected, &files, limit))?;
+        if selected.is_timed {
+            console::complain(
+                "an estimate: a line's time is split among its files as it was in the whole run",
+            );
+        }
+        Ok(())
     })
 }
 

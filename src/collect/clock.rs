@@ -12,6 +12,7 @@ use crate::store::{ClockRecord, JournalWriter, ReferenceClock, is_on_network};
 /// File times come from a clock that advances once a tick, and a tick is at most this long.
 pub const TICK_NANOS: u64 = 10_000_000;
 
+#[derive(Clone)]
 pub struct Clock {
     /// A time namespace shifts this process's monotonic clock, but not the kernel's records.
     namespace_offset: i64,

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! - `sources` take the measurements: CPU samples, off-CPU samples and counters.
+//! - `resources` follows memory, files and GPUs.
 //! - `aggregator` sums the samples by thread and call path until the next flush.
 //! - `output` encodes and writes each flush on other threads, so the thread that drains the rings
 //!   never waits for a disk.
@@ -23,8 +24,10 @@ mod maps;
 mod naming;
 mod output;
 mod pcontrol;
+mod proc_text;
 mod ranks;
 mod recorder;
+mod resources;
 mod sources;
 mod tasks;
 mod window;
@@ -79,7 +82,7 @@ pub fn serve(listener: Listener, settings: &RunSettings) {
         if has_new_rank {
             pause = pause.min(recorder::STARTING_PAUSE);
         }
-        if Instant::now() >= next_flush {
+        if Instant::now() >= next_flush || collector.ranks.has_new_failure() {
             collector.flush(false);
             next_flush = Instant::now() + FLUSH_INTERVAL;
         }
@@ -149,6 +152,12 @@ impl Collector {
                 }
                 (Event::Arrived(slot, _), Err(refusal)) => {
                     self.ranks.welcome(slot, Some(refusal.clone()));
+                }
+                (Event::Ended(slot, mut outcome), recorder) => {
+                    recorder
+                        .iter_mut()
+                        .for_each(|own| own.note_end(slot, &mut outcome, &self.clock));
+                    self.ranks.end(slot, self.clock.unix_now(), outcome);
                 }
                 (Event::Memory(pid, memory), Ok(recorder)) => {
                     recorder.tasks().set_memory(pid, memory)

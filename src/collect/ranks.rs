@@ -27,6 +27,8 @@ pub struct Slot(pub usize);
 pub enum Event {
     /// A wrapper has registered, and waits for [`Ranks::welcome`].
     Arrived(Slot, Registration),
+    /// A rank has ended. Its wrapper waits for [`Ranks::end`].
+    Ended(Slot, Outcome),
     /// A wrapper has opened the memory of this process.
     Memory(i32, File),
     /// A wrapper says where threads sleep. The number is the time of the request.
@@ -94,15 +96,12 @@ impl Ranks {
             self.receive_from_registered(now, &mut events);
             self.receive_registrations(now, &mut events);
         }
-        if self.wrappers.iter().any(|wrapper| wrapper.ended_at.is_none()) {
-            self.last_activity = Instant::now();
-            self.release_early();
-        }
+        self.release_early();
         events
     }
 
     fn receive_from_registered(&mut self, now: u64, events: &mut Vec<Event>) {
-        for wrapper in &mut self.wrappers {
+        for (slot, wrapper) in (0..).map(Slot).zip(&mut self.wrappers) {
             match wrapper.link.as_ref().map(|link| link.receive(Duration::ZERO)) {
                 Some(Ok((Request::Memory { pid }, Some(memory)))) => {
                     events.push(Event::Memory(pid, memory.into()));
@@ -110,7 +109,7 @@ impl Ranks {
                 Some(Ok((Request::Located { asked, blocked }, _))) => {
                     events.push(Event::Located(asked, blocked))
                 }
-                Some(Ok((Request::Ended(outcome), _))) => wrapper.end(now, Some(outcome)),
+                Some(Ok((Request::Ended(outcome), _))) => events.push(Event::Ended(slot, outcome)),
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
                     wrapper.end(now, None);
                     wrapper.link = None;
@@ -155,14 +154,20 @@ impl Ranks {
     }
 
     fn release_early(&mut self) {
+        if self.wrappers.iter().all(|wrapper| wrapper.ended_at.is_some()) {
+            return;
+        }
+        self.last_activity = Instant::now();
         for wrapper in self.wrappers.iter_mut().filter(|wrapper| wrapper.link.is_some()) {
             let Some(ended_at) = wrapper.ended_at else { continue };
             let endangers_summary = wrapper.summarises && wrapper.record.has_failed();
             // The rank's next command reads the journal to tell that it is a new run, so this one's
-            // end has to be in the journal first.
-            let could_mix =
-                wrapper.summarises && !wrapper.is_in_journal && ended_at.elapsed() < LINGER;
-            if could_mix || endangers_summary && ended_at.elapsed() < FAILURE_GRACE {
+            // end has to be in the journal first. After a failure, the launcher may kill the collector.
+            let is_awaited =
+                (wrapper.summarises || wrapper.record.has_failed()) && !wrapper.is_in_journal;
+            if is_awaited && ended_at.elapsed() < LINGER
+                || endangers_summary && ended_at.elapsed() < FAILURE_GRACE
+            {
                 continue;
             }
             let is_first = endangers_summary && !self.has_reported_failure;
@@ -172,6 +177,11 @@ impl Ranks {
             wrapper.send(&Reply::Done(reply));
             wrapper.link = None;
         }
+    }
+
+    pub fn end(&mut self, slot: Slot, now: u64, outcome: Outcome) {
+        self.wrappers[slot.0].end(now, Some(outcome));
+        self.release_early();
     }
 
     pub fn welcome(&mut self, slot: Slot, refusal: Option<String>) {
@@ -225,6 +235,11 @@ impl Ranks {
         self.wrappers.iter().all(|wrapper| {
             matches!(wrapper.record.outcome, Some(Outcome { exit: Some(Exit::Code(_)), .. }))
         })
+    }
+
+    /// Whether a failure has yet to be flushed.
+    pub fn has_new_failure(&self) -> bool {
+        self.wrappers.iter().any(|wrapper| wrapper.has_changed && wrapper.record.has_failed())
     }
 
     pub fn has_failure(&self) -> bool {

@@ -17,6 +17,7 @@ use super::coverage::{self, Coverage};
 use super::easing::Easing;
 use super::output::Flush;
 use super::ranks::Slot;
+use super::resources::Resources;
 use super::sources::counters::CounterSource;
 use super::sources::cpu::CpuSource;
 use super::sources::off_cpu::{Context, OffCpuSampler};
@@ -24,7 +25,7 @@ use super::tasks::{State, Tasks};
 use super::window::MeasurementWindow;
 use crate::link::{BlockedThread, Registration};
 use crate::model::COUNT_LIMIT;
-use crate::store::Measure;
+use crate::store::{Measure, Outcome};
 
 /// The pause between drains while code is being mapped. It is short, so that files are opened
 /// before they can be deleted, and breakpoints are set before `MPI_Init` returns.
@@ -55,6 +56,7 @@ pub struct Recorder {
     cpu_source: CpuSource,
     off_cpu: OffCpuSampler,
     counters: CounterSource,
+    resources: Resources,
     coverage: Coverage,
     breakpoints: Breakpoints,
     /// When the latest drain began, on the records' clock. All earlier records have been handled.
@@ -88,6 +90,7 @@ impl Recorder {
             cpu_source,
             off_cpu: OffCpuSampler::default(),
             counters: CounterSource::default(),
+            resources: Resources::new(clock),
             warnings: Vec::new(),
             written_warnings: FxHashSet::default(),
             new_thread_wake_ups: 0,
@@ -132,6 +135,12 @@ impl Recorder {
 
     pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
         self.cpu_source.window.start(clock.unix_now());
+        self.resources.follow(
+            slot,
+            rank,
+            clock.unix_now(),
+            &mut self.cpu_source.aggregator.measurements,
+        );
         if rank.is_attached {
             return self.attach(slot, rank, clock);
         }
@@ -145,6 +154,16 @@ impl Recorder {
             self.keep_draining(clock);
         }
         Ok(())
+    }
+
+    /// Takes a rank's end, and adds to it what only the collector knows.
+    pub fn note_end(&mut self, slot: Slot, outcome: &mut Outcome, clock: &Clock) {
+        self.resources.end(
+            slot,
+            outcome,
+            clock.unix_now(),
+            &mut self.cpu_source.aggregator.measurements,
+        );
     }
 
     /// For work that takes long in all: call this between its steps.
@@ -216,18 +235,32 @@ impl Recorder {
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
         self.sample_faults();
+        let resources_due = self.update_resources(clock);
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || drain_start < self.cpu_source.namer.hurry_until
             || self.cpu_source.backlog.can_progress();
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
-        let until_due = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
+        let until_due =
+            Duration::from_nanos(due.min(resources_due).saturating_sub(clock.unix_now()));
         match until_due.min(self.sampler.longest_pause()) {
             _ if self.sampler.has_changes() => Duration::ZERO,
             until_due if has_work => until_due.min(STARTING_PAUSE),
             until_due => until_due,
         }
+    }
+
+    /// Returns when that is next due.
+    fn update_resources(&mut self, clock: &Clock) -> u64 {
+        let CpuSource { tasks, aggregator, backlog, outer, .. } = &mut self.cpu_source;
+        let due = self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
+        if self.resources.watch_touches(tasks, &mut self.sampler) {
+            outer.demand.has_changed = true;
+            outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
+        }
+        self.resources.renew_touches(tasks, &mut self.sampler);
+        due
     }
 
     /// A new event gets its reader first, since its first sample can stand for much time.
@@ -336,6 +369,14 @@ impl Recorder {
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
+        let CpuSource { tasks, aggregator, .. } = cpu_source;
+        self.resources.update(tasks, aggregator, true, clock);
+        self.warnings.extend_from_slice(self.resources.fill(
+            batch,
+            tasks,
+            aggregator,
+            clock.unix_now(),
+        ));
         cpu_source.tasks.fill(batch, &mut cpu_source.aggregator, clock, last);
         cpu_source.outer.retain(&cpu_source.tasks);
         self.sampler.retain_fault_events(|tid| cpu_source.tasks.threads.contains_key(&tid));

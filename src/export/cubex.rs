@@ -61,7 +61,11 @@ fn write_metrics(out: &mut String, selected: &Selected, columns: &[Column]) -> f
             (Metric::Cpu, _) => ("CPU time", "cpu".into()),
             _ => (name, name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
         };
-        let (kind, unit) = if metric.is_time() { ("DOUBLE", "sec") } else { ("UINT64", "occ") };
+        let (kind, unit) = match metric {
+            Metric::Cpu | Metric::Wall => ("DOUBLE", "sec"),
+            Metric::Counter(_) => ("UINT64", "occ"),
+            Metric::Memory(_) => ("UINT64", "bytes"),
+        };
         let shown = xml(shown);
         let has_children = metric == Metric::Wall && category.is_none();
         write!(

@@ -64,7 +64,12 @@ fn track(selected: &Selected, thread: &Thread, stride: u32) -> Value {
         },
     );
     let mut samples = table(["stack", "time", "weight"], samples);
-    samples["weightType"] = if metric.is_time() { "tracing-ms" } else { "samples" }.into();
+    samples["weightType"] = match metric {
+        _ if metric.is_time() => "tracing-ms",
+        _ if metric.is_memory() => "bytes",
+        _ => "samples",
+    }
+    .into();
 
     let mut functions = Numbering::<(FunctionId, Option<FileId>)>::default();
     let mut modules = Numbering::<ModuleId>::default();

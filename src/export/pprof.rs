@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prost::Message;
 
 use super::numbering::Numbering;
-use crate::analysis::Selected;
+use crate::analysis::{Metric, Selected};
 use crate::model::{FileId, FunctionId, Id, LocationId, ModuleId, NodeId, Origin, inert};
 use crate::store::shell_words;
 
@@ -119,7 +119,11 @@ pub fn pprof(selected: &Selected) -> Vec<u8> {
     let mapping = mapping.collect();
     let sample_type = metrics.iter().map(|metric| ValueType {
         kind: text(metric.name(profile)),
-        unit: text(if metric.is_time() { "nanoseconds" } else { "count" }),
+        unit: text(match metric {
+            Metric::Cpu | Metric::Wall => "nanoseconds",
+            Metric::Counter(_) => "count",
+            Metric::Memory(_) => "bytes",
+        }),
     });
     Profile {
         sample_type: sample_type.collect(),

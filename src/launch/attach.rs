@@ -24,7 +24,8 @@ use crate::model::{Exit, Rank};
 use crate::store::{Outcome, RankKey};
 
 const POLL: Duration = Duration::from_millis(20);
-const DETACHED: Outcome = Outcome { exit: None, cpu: None };
+const DETACHED: Outcome =
+    Outcome { exit: None, cpu: None, peak_bytes: 0, io: [0; 4], is_out_of_memory: false };
 
 fn open(pid: i32) -> anyhow::Result<Process> {
     let process = Process::new(pid).ok().filter(is_running);

@@ -217,7 +217,7 @@ impl WrappedRank<'_> {
         };
         let child = started.inspect_err(|error: &LaunchError| {
             let exit = Some(Exit::Code(error.status));
-            connection.report_end(Outcome { exit, cpu: None });
+            connection.report_end(Outcome { exit, ..Outcome::default() });
             connection.await_shutdown_reply();
         })?;
 

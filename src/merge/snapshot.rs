@@ -22,10 +22,10 @@ use super::pool::pool_many;
 use super::prefixes::PrefixSearch;
 use super::reported::Reported;
 use super::second::{PoolSums, Second, When, add_to_pool};
-use super::threads::{Interval, ranks_of};
+use super::threads::{Interval, held_by, ranks_of};
 use super::usable::Usable;
 use super::{counts, roles, warnings};
-use crate::model::{Block, Grid, PathSums, Profile, Thinning, Thread};
+use crate::model::{Block, Grid, Id, MeasurementId, PathSums, Profile, Quantity, Thinning, Thread};
 use crate::store::{Directory, Journal, Manifest, NameSettings};
 
 /// A thread seldom changes its role, and finding that takes all of its totals, so it is done at most
@@ -60,6 +60,8 @@ struct Followed {
     is_used: bool,
     ids: JournalIds,
     reported: Reported,
+    /// The journal's `held_changes`, as of the last snapshot.
+    held_changes: usize,
     /// The seconds that are still to be added to the profile.
     seconds: Vec<Second>,
 }
@@ -95,6 +97,7 @@ impl Snapshot {
         });
         self.advance_grid(journals.iter().map(|journal| time_of(&journal.host)).max());
         self.add_seconds();
+        self.replace_held(inputs);
         if self.mark_roles() {
             self.pool_afresh();
         }
@@ -139,7 +142,7 @@ impl Snapshot {
     fn make_seconds(&mut self, inputs: &mut [Input], plan: &Plan) {
         let openmp = JobPaths::of(&self.profile.code, &self.builder.tree);
         inputs.par_iter_mut().zip(&mut self.followed).for_each(|(input, followed)| {
-            let Followed { is_used, ids, reported, seconds } = followed;
+            let Followed { is_used, ids, reported, seconds, .. } = followed;
             input.waiting.retain(|_| *is_used);
             while let Some((number, sums)) = input.next_second(!self.drops_samples) {
                 let (journal, thinning) = (&input.journal, Thinning::default());
@@ -225,6 +228,33 @@ impl Snapshot {
                 add_to_pool(pooled, costs.take_list(), waits.take_list(), When { tick, latest });
             }
         }
+    }
+
+    /// What a rank held at its peak is no sum over the seconds.
+    fn replace_held(&mut self, inputs: &[Input]) {
+        let Profile { threads, measurements, .. } = &mut self.profile;
+        for (&(at, id), thread) in self.owners.iter().zip(threads) {
+            let (journal, followed) = (&inputs[at].journal, &self.followed[at]);
+            if followed.held_changes != journal.held_changes {
+                let is_held = |id: MeasurementId| {
+                    [Quantity::Held, Quantity::Grown]
+                        .iter()
+                        .any(|&own| measurements[id.index()].is(own))
+                };
+                thread.labelled.retain(|own| !is_held(own.measurement));
+                thread.labelled.extend(held_by(
+                    journal,
+                    &journal.threads[&id],
+                    &followed.ids,
+                    self.builder.markers,
+                ));
+                thread.labelled.sort_by_key(|own| own.measurement);
+            }
+        }
+        self.followed
+            .iter_mut()
+            .zip(inputs)
+            .for_each(|(own, input)| own.held_changes = input.journal.held_changes);
     }
 
     /// Returns whether any thread has changed its role.

@@ -161,6 +161,27 @@ fn measured_cpu([measured, paused]: [u64; 2], cpu_nanos: u64, sampled: u64) -> u
     measured - (share as u64).min(measured.saturating_sub(sampled))
 }
 
+/// A thread's part of what its rank held at its peak.
+pub fn held_by(
+    journal: &Journal,
+    thread: &ThreadRecord,
+    ids: &JournalIds,
+    markers: Markers,
+) -> impl Iterator<Item = LabelledSamples> {
+    let all = journal.held.get(&thread.rank).into_iter().flat_map(|own| &own.samples);
+    all.filter(|own| own.thread == thread.id).filter_map(move |own| {
+        let place = |node: NodeId| {
+            ids.paths.get(node.index()).copied().flatten().unwrap_or(markers.damaged)
+        };
+        let amounts = own.amounts.iter().map(|(node, bytes)| (place(node), bytes)).collect();
+        Some(LabelledSamples {
+            measurement: *ids.measurements.get(&own.of)?,
+            counts: Costs::default(),
+            amounts,
+        })
+    })
+}
+
 /// The threads of each rank together, each with its record. A running job has only those of which
 /// anything is new. Names, bindings, ranks and hosts are left for the caller.
 pub fn threads_of<'a>(
@@ -247,7 +268,9 @@ pub fn threads_of<'a>(
                     .iter()
                     .map(|own| counts.count(&own.name, &sampled, reported))
                     .collect(),
-                labelled: labelled.collect(),
+                labelled: labelled
+                    .chain(held_by(journal, record, ids, markers).filter(|_| !is_running))
+                    .collect(),
                 ..Thread::default()
             };
             thread.labelled.sort_by_key(|samples| samples.measurement);

@@ -78,6 +78,8 @@ pub enum Marker {
     PooledRecursion,
     UnreadPython,
     TailCalls,
+    MappedFiles,
+    NoFault,
     /// A later release has recorded a kind of frame that this one does not know.
     Unknown,
 }
@@ -111,6 +113,8 @@ impl Marker {
             Self::PooledRecursion => "[pooled recursion]",
             Self::UnreadPython => "[Python frames not read]",
             Self::TailCalls => "[one of several tail calls]",
+            Self::MappedFiles => "[program, libraries and mapped files]",
+            Self::NoFault => "[no page fault seen]",
             Self::Unknown => "[unknown kind of frame]",
             Self::Blocked => "[blocked]",
             Self::Runnable => "[runnable]",

@@ -34,6 +34,54 @@ pub struct Gauge {
     pub host: HostId,
     /// `None` for a gauge of the whole host.
     pub rank: Option<Rank>,
-    /// The times ascend, and are counted from the start of the run.
+    /// The times ascend, and are counted from the start of the run. A level holds until the next point.
     pub points: Points,
+}
+
+impl Gauge {
+    /// The time and the level of its highest point, the first of equals.
+    pub fn peak(&self) -> (u64, u64) {
+        self.points.iter().rev().copied().max_by_key(|point| point.1).unwrap_or_default()
+    }
+
+    pub fn level_at(&self, time: u64) -> u64 {
+        self.points[..self.points.partition_point(|point| point.0 <= time)]
+            .last()
+            .map_or(0, |point| point.1)
+    }
+}
+
+/// The name of all files that differ from the one at `path` only in their numbers, such as `/run7/out.*.h5`.
+/// The numbers of its directories count only if its own name has none.
+pub fn file_pattern(path: &str) -> String {
+    // A digit at the end of an extension, as in `.h5`, is no number.
+    let has_letter =
+        |end: &&str| end.starts_with(char::is_alphabetic) && !end.contains('/') && end.len() <= 4;
+    let extension = path.rsplit_once('.').map(|parts| parts.1).filter(has_letter).unwrap_or("");
+    let stem = &path[..path.len() - extension.len()];
+    let last = stem.rfind(|one: char| one.is_ascii_digit()).unwrap_or(0);
+    let (kept, numbered) = stem.split_at(stem[..last].rfind('/').unwrap_or(0));
+    let mut pattern = kept.to_owned();
+    for one in numbered.chars().map(|one| if one.is_ascii_digit() { '*' } else { one }) {
+        pattern.extend((one != '*' || !pattern.ends_with('*')).then_some(one));
+    }
+    pattern + extension
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_has_a_star_for_each_number_in_the_last_name_that_has_any() {
+        for (path, pattern) in [
+            ("/run7/out.12_3.h5", "/run7/out.*_*.h5"),
+            ("/run7/processor12/U", "/run7/processor*/U"),
+            ("/a/log.007", "/a/log.*"),
+            ("/é/plain", "/é/plain"),
+            ("", ""),
+        ] {
+            assert_eq!(file_pattern(path), pattern);
+        }
+    }
 }

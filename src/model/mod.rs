@@ -14,6 +14,7 @@ mod machine_code;
 mod measurement;
 mod notes;
 mod profile;
+mod quantity;
 mod readers;
 mod recent;
 mod run;
@@ -37,13 +38,14 @@ pub use limits::{COUNT_LIMIT, PATH_DEPTH_LIMIT, TICK_LIMIT};
 pub use machine_code::{
     Extent, Instruction, Loop, LoopCopy, MachineCode, Marks, Optimisation, Routine, Width,
 };
-pub use measurement::{Gauge, LabelledSamples, Measurement, Points};
+pub use measurement::{Gauge, LabelledSamples, Measurement, Points, file_pattern};
 pub use notes::Notes;
 pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, StackCounts, StoredFinding, Thread};
+pub use quantity::Quantity;
 pub use readers::Readers;
 pub use recent::Block;
-pub use run::{Easing, Exit, Run, Stage};
+pub use run::{Easing, Exit, Failure, Run, Stage};
 pub use text::{escaped, inert, is_active};
-pub use thinning::{FEWEST_TICKS, JOB_INSTANTS, Thinning};
+pub use thinning::{FEWEST_TICKS, JOB_INSTANTS, Thinning, thin_points};
 pub use timeline::{Burst, Delay, Grid, Outline, Span, Timeline, extend_timeline};
 pub use tree::{CallTree, Node};

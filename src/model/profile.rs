@@ -151,6 +151,13 @@ pub struct StoredFinding {
     pub caveats: Vec<String>,
 }
 
+impl StoredFinding {
+    /// The findings on the size of memory are about no time.
+    pub fn is_about_time(&self) -> bool {
+        !self.kind.starts_with("memory_")
+    }
+}
+
 impl Profile {
     /// The most CPU time that one sample stands for.
     pub fn longest_period_nanos(&self) -> u64 {

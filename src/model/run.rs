@@ -15,6 +15,7 @@ pub enum Exit {
 
 impl Exit {
     pub const SUCCESS: Self = Self::Code(0);
+    pub const KILLED: Self = Self::Signal(libc::SIGKILL as u8);
 
     /// The status as a shell reports it.
     pub fn status(self) -> u8 {
@@ -32,6 +33,15 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(formatter, "killed by signal {signal}"),
         }
     }
+}
+
+/// The end of the first rank that failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Failure {
+    pub rank: Rank,
+    pub exit: Exit,
+    pub after_nanos: u64,
+    pub is_out_of_memory: bool,
 }
 
 /// How far a job that is being watched has come.
@@ -66,6 +76,7 @@ pub struct Run {
     pub frequency: u32,
     pub easing: Option<Easing>,
     pub exit: Option<Exit>,
+    pub first_failure: Option<Failure>,
     /// The ranks that started under the profiler, ascending.
     pub ranks: Vec<Rank>,
     /// Ranks of the job for which nothing was recorded.

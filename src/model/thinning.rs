@@ -13,6 +13,9 @@ pub const JOB_INSTANTS: u64 = 1 << 24;
 /// A thread's timeline is never thinned below this many ticks, which a diagnosis needs.
 pub const FEWEST_TICKS: u64 = 128;
 
+/// A gauge keeps up to this many steps, and at least half as many.
+const GAUGE_STEPS: u64 = 192;
+
 /// Keeps the ticks `first`, `first + stride` and so on, and numbers them from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Thinning {
@@ -69,15 +72,20 @@ impl Thinning {
         };
         bursts.chunk_by(|a, b| key(a) == key(b)).map(draw_one).collect()
     }
+}
 
-    /// Leaves a gauge's highest point between each two kept ticks, so that no peak is lost. The
-    /// points' times are in nanoseconds, and a tick has `tick_nanos` of those.
-    pub fn peaks(self, mut points: Points, tick_nanos: u64) -> Points {
-        let step = tick_nanos.saturating_mul(self.stride).max(1);
-        points.sort_unstable_by_key(|&(time, level)| (time / step, std::cmp::Reverse(level), time));
-        points.dedup_by_key(|point| point.0 / step);
-        points
-    }
+/// Thins the points of a gauge that has run for `nanos`. It keeps the first point, and of each step the highest
+/// and the last, so no peak is lost and a level that lasts is right. The steps are powers of two, so it
+/// makes no difference whether a part was thinned before.
+pub fn thin_points(mut points: Points, nanos: u64) -> Points {
+    let step = (nanos / GAUGE_STEPS).next_power_of_two();
+    points.sort_by_key(|point| point.0);
+    let steps = points.chunk_by(|a, b| a.0 / step == b.0 / step);
+    let kept = steps
+        .flat_map(|all| all.iter().rev().max_by_key(|point| point.1).into_iter().chain(all.last()));
+    let mut kept: Points = points.first().into_iter().chain(kept).copied().collect();
+    kept.dedup();
+    kept
 }
 
 #[cfg(test)]
@@ -106,8 +114,10 @@ mod tests {
     }
 
     #[test]
-    fn a_gauge_keeps_its_peaks() {
-        let points = vec![(170, 2), (10, 5), (20, 9), (150, 1), (400, 0)];
-        assert_eq!(BY_16.peaks(points, 10), [(20, 9), (170, 2), (400, 0)]);
+    fn a_gauge_keeps_its_peaks_and_its_lasting_levels() {
+        let points = vec![(170, 2), (10, 5), (20, 9), (30, 7), (100, 1), (400, 0)];
+        let kept = thin_points(points, 128 * GAUGE_STEPS);
+        assert_eq!(kept, [(10, 5), (20, 9), (100, 1), (170, 2), (400, 0)]);
+        assert_eq!(thin_points(kept, 256 * GAUGE_STEPS), [(10, 5), (20, 9), (170, 2), (400, 0)]);
     }
 }

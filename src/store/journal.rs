@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use super::records::{
-    Batch, CounterRecord, GaugeRecord, HostRecord, ImageRecord, NamedFunction, Owner,
+    Batch, CounterRecord, GaugeRecord, HeldRecord, HostRecord, ImageRecord, NamedFunction, Owner,
     ProcessRecord, RankKey, RankRecord, RawFrame, Reading, ThreadRecord,
 };
 use super::sums::Sums;
-use crate::model::{Costs, Cpu, Measurement, Node, NodeId, Points, Thinning};
+use crate::model::{Costs, Cpu, Measurement, Node, NodeId, Points, thin_points};
+
+/// A gauge is thinned whenever it has this many points.
+const MOST_POINTS: usize = 1024;
 
 /// The state of a journal's file, apart from what its batches say.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -50,6 +53,9 @@ pub struct Journal {
     pub measurements: BTreeMap<u32, Measurement>,
     /// The points of each gauge, by measurement and rank.
     pub gauges: BTreeMap<(u32, Option<RankKey>), Points>,
+    pub held: BTreeMap<RankKey, HeldRecord>,
+    /// How many records of `held` there have been.
+    pub held_changes: usize,
     pub warnings: Vec<String>,
     pub cpu: Cpu,
     pub settings: Vec<(String, String)>,
@@ -61,6 +67,12 @@ pub struct Journal {
     pub ticks: u64,
     /// Where the longest timeline ends.
     pub last_tick: u64,
+}
+
+fn thinned(points: Points) -> Points {
+    let times = || points.iter().map(|point| point.0);
+    let nanos = times().max().unwrap_or(0) - times().min().unwrap_or(0);
+    thin_points(points, nanos)
 }
 
 impl Journal {
@@ -84,8 +96,21 @@ impl Journal {
         self.cpu = batch.cpu.unwrap_or(take(&mut self.cpu));
         self.settings.extend(batch.settings);
         for GaugeRecord { measurement, rank, points } in batch.gauges {
-            self.gauges.entry((measurement, rank)).or_default().extend(points);
+            let is_total = rank.is_some()
+                && self
+                    .measurements
+                    .get(&measurement)
+                    .is_some_and(Measurement::has_no_history_by_rank);
+            let known = self.gauges.entry((measurement, rank)).or_default();
+            known.extend(points);
+            if is_total {
+                *known = known.iter().copied().max_by_key(|point| point.1).into_iter().collect();
+            } else if known.len() > MOST_POINTS {
+                *known = thinned(take(known));
+            }
         }
+        self.held_changes += batch.held.len();
+        self.held.extend(batch.held.into_iter().map(|own| (own.rank.clone(), own)));
         self.sums.add(batch.times, batch.overflows, batch.labelled);
         for track in batch.tracks {
             let ticks = track.ticks();
@@ -116,13 +141,11 @@ impl Journal {
         self.nodes.shrink_to_fit();
     }
 
-    /// The gauges, thinned as the timelines are by now.
     pub fn gauges(&self) -> impl Iterator<Item = GaugeRecord> {
-        let thinning = Thinning::from_multiple(0, self.host.stride.into());
-        self.gauges.iter().map(move |((measurement, rank), points)| GaugeRecord {
+        self.gauges.iter().map(|((measurement, rank), points)| GaugeRecord {
             measurement: *measurement,
             rank: rank.clone(),
-            points: thinning.peaks(points.clone(), self.host.first_period()),
+            points: thinned(points.clone()),
         })
     }
 
@@ -139,6 +162,7 @@ impl Journal {
             counters: self.counters.clone(),
             measurements: self.measurements.clone().into_iter().collect(),
             gauges: self.gauges().collect(),
+            held: self.held.values().cloned().collect(),
             warnings: self.warnings.clone(),
             cpu: Some(self.cpu.clone()).filter(|cpu| *cpu != Cpu::default()),
             settings: self.settings.clone(),

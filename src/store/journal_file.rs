@@ -90,7 +90,11 @@ impl Batch {
     /// Tables are indexed by ids, so a large id would take as much memory as a long list.
     fn check_ids(&self) -> anyhow::Result<()> {
         let times = self.times.iter().flat_map(|times| [&times.on_cpu, &times.off_cpu]);
-        let samples = self.overflows.iter().chain(&self.labelled);
+        let samples = self
+            .overflows
+            .iter()
+            .chain(&self.labelled)
+            .chain(self.held.iter().flat_map(|own| &own.samples));
         let costs = times.chain(samples.flat_map(|own| [&own.counts, &own.amounts]));
         let paths =
             costs.map(Costs::end).fold(self.first_node as usize + self.nodes.len(), usize::max);

@@ -45,6 +45,7 @@ pub struct Batch {
     /// The samples of those measurements.
     pub labelled: Vec<Samples>,
     pub gauges: Vec<GaugeRecord>,
+    pub held: Vec<HeldRecord>,
     pub warnings: Vec<String>,
     /// Only the first chunk has the CPU.
     pub cpu: Option<Cpu>,
@@ -142,12 +143,17 @@ impl RankRecord {
 }
 
 /// What the wrapper learnt when its rank ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Outcome {
     /// `None` for a process that was attached to.
     pub exit: Option<Exit>,
     /// User and system time, with the children that it waited for.
     pub cpu: Option<(u64, u64)>,
+    /// The most that one of those processes had resident. 0 if that is not known.
+    pub peak_bytes: u64,
+    /// The bytes that they read and wrote, and the calls that did.
+    pub io: [u64; 4],
+    pub is_out_of_memory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -290,6 +296,13 @@ pub struct Samples {
     pub counts: Costs,
     /// What those samples stand for, such as events or bytes.
     pub amounts: Costs,
+}
+
+/// What a rank held at its peak. It replaces the rank's earlier record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HeldRecord {
+    pub rank: RankKey,
+    pub samples: Vec<Samples>,
 }
 
 /// New points of a gauge.

@@ -2,14 +2,14 @@
 
 use hpcrun_unwinder::short_name;
 
+use super::resource_findings;
+use super::wording::{listed, place_names, site_name};
 use crate::analysis::{
-    self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, Interval, Note, Pattern, Places,
-    Problem, Remedy, Selected, Site, Subject, Verdict, WorkerId,
+    self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Interval, Memory, Note,
+    Pattern, Places, Problem, Remedy, Selected, Site, Subject, Verdict, WorkerId,
 };
-use crate::model::{Code, HostId, Id, StoredFinding, ranges};
+use crate::model::{HostId, Id, StoredFinding};
 
-/// A list of ranks, threads or CPUs is cut after this many ranges.
-const NAMED_RANGES: usize = 6;
 const NAMED_THREADS: usize = 4;
 /// A finding about machine code names at most this many loops or functions.
 const NAMED_CODE: usize = 3;
@@ -32,7 +32,11 @@ pub fn in_words(selected: &Selected, verdict: &Verdict) -> Vec<StoredFinding> {
     let stored = |finding: &Finding| {
         let Finding { problem, gain, .. } = finding;
         let caveats: Vec<_> = finding.caveats.iter().map(|&own| caveat(own, problem)).collect();
-        let sentences = [statement(selected, verdict, finding), gain_sentence(problem, *gain)];
+        let mut sentences = vec![statement(selected, verdict, finding)];
+        sentences.extend(resource_findings::io_habits(&verdict.io).filter(|_| problem.is_io()));
+        sentences.extend(
+            (!matches!(problem, Problem::Memory(_))).then(|| gain_sentence(problem, *gain)),
+        );
         StoredFinding {
             kind: problem.kind().into(),
             seconds: finding.cost.seconds,
@@ -61,6 +65,11 @@ pub fn evidence(problem: &Problem) -> Vec<Site> {
         | PurePython(at)
         | Io(at)
         | Gpu(at)
+        | Refaulting(at)
+        | Memory(
+            self::Memory::Growth { places: at, .. } | self::Memory::Uneven { places: at, .. },
+        )
+        | IdleGpus(self::IdleGpus::Often { places: at, .. })
         | Blocked(at) => Vec::from_iter(first(at)),
         Unoptimised { functions, .. } => functions.iter().take(NAMED_CODE).copied().collect(),
         ScalarLoops(loops) | NarrowVectors { loops, .. } => {
@@ -71,6 +80,8 @@ pub fn evidence(problem: &Problem) -> Vec<Site> {
         | Oversubscription(_)
         | IdleCores { .. }
         | SlowHost { .. }
+        | Memory(_)
+        | IdleGpus(_)
         | SlowStart => Vec::new(),
     }
 }
@@ -199,6 +210,9 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
         Problem::Blocked(at) => {
             format!("Threads are blocked, outside MPI and OpenMP, for {amount}, in {}.", places(at))
         }
+        Problem::Refaulting(at) => resource_findings::refaulting(selected, &amount, at),
+        Problem::Memory(problem) => resource_findings::memory(selected, problem),
+        Problem::IdleGpus(problem) => resource_findings::idle_gpus(selected, problem),
         Problem::SlowStart => format!(
             "MPI_Init and MPI_Finalize take {amount}. Check the launcher and the file system."
         ),
@@ -330,36 +344,6 @@ fn amount(Cost { seconds, percent }: Cost, whole: &str) -> String {
 
 fn of_job(cost: Cost) -> String {
     amount(cost, "the job")
-}
-
-/// `rank 3`, `ranks 0-2,5`
-fn listed(noun: &str, numbers: impl IntoIterator<Item = u32>) -> String {
-    let mut numbers: Vec<_> = numbers.into_iter().collect();
-    numbers.sort_unstable();
-    numbers.dedup();
-    let text = ranges(numbers.iter().copied());
-    match text.match_indices(',').nth(NAMED_RANGES - 1) {
-        Some((at, _)) => format!("{} {noun}s ({},…)", numbers.len(), &text[..at]),
-        None => format!("{noun}{} {text}", if numbers.len() == 1 { "" } else { "s" }),
-    }
-}
-
-/// `solve (a.c:12)`, `write in dump (a.c:40)`
-pub fn site_name(code: &Code, site: &Site) -> String {
-    let name = |id| short_name(code.label(id));
-    let line = site.line.map(|line| format!(" ({})", code.line_name(line))).unwrap_or_default();
-    let callee = site.callee.map(|callee| format!("{} in ", name(callee))).unwrap_or_default();
-    format!("{callee}{}{line}", name(site.function))
-}
-
-fn place_names(code: &Code, places: &Places) -> String {
-    let names = places.iter().map(|(site, percent)| {
-        let name = site_name(code, site);
-        if *percent < 90.0 { format!("{name} [{percent:.0}%]") } else { name }
-    });
-    let names = names.collect::<Vec<_>>().join(" and ");
-    let is_most = places.iter().map(|place| place.1).sum::<f64>() >= 50.0;
-    if is_most { names } else { format!("many places, led by {names}") }
 }
 
 fn loop_name(selected: &Selected, one: &HotLoop) -> String {

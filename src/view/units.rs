@@ -29,7 +29,11 @@ impl<'a> Unit<'a> {
     }
 
     pub fn word(&self) -> &'static str {
-        if self.metric.is_time() { "seconds" } else { "events" }
+        match self.metric {
+            Metric::Cpu | Metric::Wall => "seconds",
+            Metric::Counter(_) => "events",
+            Metric::Memory(_) => "bytes",
+        }
     }
 
     /// The metric's name in a sentence.
@@ -38,6 +42,7 @@ impl<'a> Unit<'a> {
             Metric::Cpu => "CPU time",
             Metric::Wall => "Wall time",
             Metric::Counter(_) => self.name,
+            Metric::Memory(_) => "Memory at the peak",
         }
     }
 
@@ -45,6 +50,7 @@ impl<'a> Unit<'a> {
         match self.metric {
             Metric::Cpu => "CPU s".into(),
             Metric::Wall => "Wall s".into(),
+            Metric::Memory(_) => "Memory".into(),
             Metric::Counter(_) => {
                 let is_preset = self.name.to_uppercase().starts_with("PAPI_");
                 self.name.get(if is_preset { 5 } else { 0 }..).unwrap_or(self.name).into()
@@ -67,13 +73,17 @@ impl<'a> Unit<'a> {
         match amount {
             None => "not counted".into(),
             Some(nanos) if self.metric.is_time() => seconds_of(nanos, self.total),
+            Some(count) if self.metric.is_memory() => bytes(count),
             Some(count) => abridged(count),
         }
     }
 }
 
 pub fn nothing_matches(selected: &Selected) -> String {
-    format!("No {} matches this selection.", Unit::main(selected).title().replace("Wall", "wall"))
+    format!(
+        "No {} matches this selection.",
+        Unit::main(selected).title().replace("Wall", "wall").replace("Memory", "memory")
+    )
 }
 
 /// `123456`, `1.23M`, `45.6G`
@@ -85,6 +95,25 @@ fn abridged(count: u64) -> String {
     let value = count as f64 / size;
     let decimals = usize::from(value < 10.0) + usize::from(value < 100.0);
     format!("{value:.decimals$}{suffix}")
+}
+
+/// `512 B`, `1.50 KB`, `300 MB`. Each unit is 1024 of the one before, as batch systems count.
+pub fn bytes(count: u64) -> String {
+    let units = (1..)
+        .zip(["KB", "MB", "GB", "TB", "PB"])
+        .map(|(power, unit)| (count as f64 / 1024f64.powi(power), unit));
+    let Some((value, unit)) = units.take_while(|own| own.0 >= 1.0).last() else {
+        return format!("{count} B");
+    };
+    let decimals = usize::from(value < 10.0) + usize::from(value < 100.0);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// `45 s`, `12 minutes`, `3 days`
+pub fn duration(seconds: f64) -> String {
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    let (length, unit) = units.into_iter().find(|own| seconds >= 2.0 * own.0).unwrap_or((1.0, "s"));
+    format!("{:.0} {unit}", seconds / length)
 }
 
 pub fn seconds(nanos: u64) -> f64 {

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use super::changes::Change;
+use super::touches::TouchEvents;
 use super::{OpenEvent, Sampler};
 use crate::event::Event;
 use crate::record::{Origin, Source};
@@ -17,7 +18,7 @@ impl Sampler {
     /// again only after that sample, or for another CPU.
     pub fn sample_next_fault(&self, tid: i32) {
         let open = self.fault_events.get(&tid).and_then(|(_, id)| self.events.get(id));
-        open.inspect(|open| open.event.allow_one_sample());
+        open.inspect(|open| open.event.allow_samples(1));
     }
 
     /// Opens an event for the page faults of `tid` on `cpu`, and returns true. It does nothing if there is one,
@@ -44,5 +45,7 @@ impl Sampler {
     pub fn retain_fault_events(&mut self, is_alive: impl Fn(i32) -> bool) {
         let ended = self.fault_events.extract_if(|&tid, _| !is_alive(tid));
         self.changes.extend(ended.map(|(_, (_, id))| Change::Close(id)));
+        let ended = self.touch_events.extract_if(|&tid, _| !is_alive(tid));
+        self.changes.extend(ended.flat_map(|(_, all)| all).flat_map(TouchEvents::closing));
     }
 }

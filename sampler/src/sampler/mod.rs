@@ -13,6 +13,7 @@ mod breakpoints;
 mod changes;
 mod faults;
 mod polling;
+mod touches;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -26,6 +27,8 @@ use self::breakpoints::ThreadRing;
 pub use self::breakpoints::Watch;
 use self::changes::Change;
 use self::polling::{Drained, Polling};
+pub use self::touches::FINE_TOUCH_PERIOD;
+use self::touches::TouchEvents;
 use crate::counters::PlannedEvent;
 use crate::event::{ANY_CPU, Clock, Event, Interval};
 use crate::order::read_in_order;
@@ -35,7 +38,7 @@ use crate::ring::Ring;
 use crate::rings::Rings;
 use crate::totals::read_across_cpus;
 use crate::{
-    Body, CounterPlan, Error, GroupId, Machine, Reading, Record, RingPlan, Start, TargetId,
+    Body, Cause, CounterPlan, Error, GroupId, Machine, Reading, Record, RingPlan, Start, TargetId,
     ThreadCounts,
 };
 
@@ -85,6 +88,7 @@ pub struct Sampler {
     changes: VecDeque<Change>,
     /// By thread, the CPU and the id of the event that samples its next page fault.
     fault_events: FxHashMap<i32, (u32, u64)>,
+    touch_events: FxHashMap<i32, Vec<TouchEvents>>,
     descriptor_limit: usize,
     /// The ids of each clock and its slower twin.
     clock_pairs: Vec<[u64; 2]>,
@@ -136,6 +140,7 @@ impl Sampler {
             groups: Vec::new(),
             changes: VecDeque::new(),
             fault_events: FxHashMap::default(),
+            touch_events: FxHashMap::default(),
             descriptor_limit: limit as usize,
             clock_pairs: Vec::new(),
             may_ease: true,
@@ -391,11 +396,13 @@ impl Sampler {
         let mut unread: Vec<_> = rings().map(Ring::unread).collect();
         let mut drained: Vec<_> =
             due.iter().map(|&bytes| Drained { bytes, false_alarms: 0 }).collect();
+        let (mut touches, mut overflowed) = (Vec::new(), Vec::new());
         read_in_order(&mut unread, &due, &mut self.scratch, |ring, bytes| {
             let record = match ring.checked_sub(self.machine.cpus.len()) {
                 None => {
-                    let mut is_read = false;
+                    let (mut is_read, mut event) = (false, 0);
                     let record = Record::parse(bytes, self.machine.cpus[ring], |id| {
+                        event = id;
                         self.events
                             .get(&id)
                             .inspect(|open| is_read = open.is_read)
@@ -406,6 +413,15 @@ impl Sampler {
                         Some(Body::Exit) => 1,
                         _ => 0,
                     };
+                    match &record {
+                        Some(Record { tid, body: Body::Sample(sample), .. })
+                            if matches!(sample.cause, Cause::Touch { .. }) =>
+                        {
+                            touches.push((*tid, event))
+                        }
+                        Some(Record { cpu, body: Body::Lost(_), .. }) => overflowed.push(*cpu),
+                        _ => {}
+                    }
                     record
                 }
                 Some(own) => {
@@ -422,6 +438,7 @@ impl Sampler {
             .iter_mut()
             .chain(self.thread_rings.iter_mut().map(|own| &mut own.ring));
         rings.zip(consumed).for_each(|(ring, bytes)| ring.release(bytes));
+        self.note_touches(&touches, &overflowed);
         self.polling.note_drain(&drained, self.rings.plan.wake_at_bytes(), Instant::now());
     }
 }

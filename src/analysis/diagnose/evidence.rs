@@ -30,7 +30,7 @@ pub struct Evidence<'a> {
 }
 
 /// Picks the largest site, and the next if that is at least half as large.
-pub fn main_places<K: Copy>(ranked: &[(K, f64)], site: impl Fn(K) -> Site) -> Places {
+pub fn main_places<K: Copy, S>(ranked: &[(K, f64)], site: impl Fn(K) -> S) -> Vec<(S, f64)> {
     let total: f64 = ranked.iter().map(|place| place.1).sum();
     let main = ranked.iter().take(2).filter(|place| 2.0 * place.1 >= ranked[0].1);
     main.map(|&(key, amount)| (site(key), 100.0 * amount / total)).collect()

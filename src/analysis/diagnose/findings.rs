@@ -3,6 +3,7 @@
 use super::activity::Site;
 use super::interval::Interval;
 use super::worker_timelines::WorkerId;
+use crate::analysis::query::resources::MemoryLimit;
 use crate::model::{Cpus, HostId, LoopId, Rank};
 
 #[derive(Debug)]
@@ -70,6 +71,10 @@ pub enum Problem {
     Gpu(Places),
     Blocked(Places),
     SlowStart,
+    /// The same addresses fault again and again.
+    Refaulting(Places),
+    Memory(Memory),
+    IdleGpus(IdleGpus),
     Unoptimised {
         functions: Vec<Site>,
         is_stated: bool,
@@ -79,6 +84,35 @@ pub enum Problem {
         loops: Vec<HotLoop>,
         widest_bits: u32,
     },
+}
+
+#[derive(Debug)]
+pub enum Memory {
+    /// The rate is the fastest rank's. `reaches` has its host's limit, and the seconds from the start until that.
+    Growth {
+        ranks: Vec<Rank>,
+        bytes_per_second: f64,
+        reaches: Option<(MemoryLimit, f64)>,
+        places: Places,
+    },
+    /// `usual` is the median rank's peak.
+    Uneven {
+        ranks: Vec<Rank>,
+        most: u64,
+        usual: u64,
+        places: Places,
+    },
+    Swapping {
+        ranks: Vec<Rank>,
+        most: u64,
+    },
+}
+
+/// A device is known by its host and its number there.
+#[derive(Debug)]
+pub enum IdleGpus {
+    Often { devices: Vec<(HostId, String)>, percent: f64, places: Places },
+    Unused { devices: Vec<(HostId, String)>, ranks: Vec<Rank>, shared: String },
 }
 
 /// How some workers keep others waiting. All patterns but `Threads` are among ranks.
@@ -205,10 +239,19 @@ impl Problem {
             Self::PurePython(_) => "pure_python",
             Self::Blocked(_) => "blocked",
             Self::SlowStart => "start_up",
+            Self::Refaulting(_) => "page_faults",
+            Self::Memory(Memory::Growth { .. }) => "memory_growth",
+            Self::Memory(Memory::Uneven { .. }) => "memory_imbalance",
+            Self::Memory(Memory::Swapping { .. }) => "memory_swapping",
+            Self::IdleGpus(_) => "idle_gpu",
             Self::Unoptimised { .. } => "unoptimised",
             Self::ScalarLoops(_) => "scalar_loop",
             Self::NarrowVectors { .. } => "narrow_vectors",
         }
+    }
+
+    pub fn is_io(&self) -> bool {
+        matches!(self, Self::Late { pattern: Pattern::SerialIo, .. } | Self::Io(_))
     }
 
     /// The site that the others mostly wait for, if the problem has one.
@@ -225,6 +268,7 @@ impl Problem {
             self,
             Self::Undecided { .. }
                 | Self::IdleCores { .. }
+                | Self::IdleGpus(_)
                 | Self::PurePython(_)
                 | Self::Unoptimised { .. }
                 | Self::ScalarLoops(_)

@@ -17,6 +17,7 @@ mod estimate;
 mod evidence;
 mod findings;
 mod interval;
+mod io_habits;
 mod placement;
 mod rules;
 mod sums;
@@ -30,8 +31,10 @@ mod tests;
 pub use activity::Site;
 pub use efficiency::Efficiency;
 pub use findings::{
-    Among, Caveat, Cost, Crowd, Finding, HotLoop, Note, Pattern, Places, Problem, Remedy,
+    Among, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Memory, Note, Pattern, Places, Problem,
+    Remedy,
 };
 pub use interval::Interval;
+pub use io_habits::IoHabits;
 pub use verdict::{Cause, Diagnosis, Verdict, diagnose};
 pub use worker_timelines::{WorkerId, extent};

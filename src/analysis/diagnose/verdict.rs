@@ -8,6 +8,7 @@ use super::estimate::{Estimate, Holdup};
 use super::evidence::Evidence;
 use super::findings::{Finding, Note};
 use super::interval::Interval;
+use super::io_habits::{IoHabits, io_habits};
 use super::rules;
 use super::sums::Sums;
 use super::worker_timelines::Job;
@@ -56,6 +57,8 @@ pub struct Verdict {
     pub serial: Vec<Cause>,
     /// The findings, with the one to start with first.
     pub findings: Vec<Finding>,
+    /// Empty unless a finding is about I/O.
+    pub io: IoHabits,
     /// For each number of cores from 0, the elapsed seconds in which so many did useful work.
     pub busy_cores: Vec<f64>,
 }
@@ -218,6 +221,8 @@ fn verdict(job: &Job, notes: &mut Vec<Note>) -> Option<Verdict> {
     let evidence = Evidence::gather(job, elapsed, is_partial);
     notes.extend(remarks(&evidence));
     let (efficiency, parts) = efficiencies(&evidence);
+    let findings = rules::apply(&evidence);
+    let has_io = findings.iter().any(|finding| finding.problem.is_io());
     Some(Verdict {
         elapsed: elapsed * job.tick_seconds,
         ranks: job.ranks.len(),
@@ -228,7 +233,8 @@ fn verdict(job: &Job, notes: &mut Vec<Note>) -> Option<Verdict> {
         waiting: by_kind(&evidence),
         causes: causes(job, evidence.waiting.holdups()),
         serial: causes(job, [&evidence.waiting.serial].into_iter()),
-        findings: rules::apply(&evidence),
+        findings,
+        io: if has_io { io_habits(job.selected) } else { IoHabits::default() },
         busy_cores,
     })
 }

@@ -37,7 +37,7 @@ impl Selected<'_> {
     pub fn extra_series(&self, scope: Scope) -> Vec<usize> {
         let is_shown = |&index: &usize| match (&self.series[0], &self.series[index]) {
             (first, series) if first.is_chosen => series.is_chosen,
-            (_, series) => !series.metric.is_time() && self.has_values(index, scope),
+            (_, series) => series.metric.is_counter() && self.has_values(index, scope),
         };
         (1..self.series.len()).filter(is_shown).collect()
     }

@@ -53,7 +53,7 @@ pub struct Lane<'a> {
 pub struct Condensed<'a> {
     pub leaves: Vec<Leaf>,
     pub nests: Vec<Node<LoopCopy>>,
-    /// The indices of the series that are counters with call paths.
+    /// The indices of the series that are counters with call paths, and of memory.
     pub counters: Vec<usize>,
     pub lanes: Vec<Lane<'a>>,
     /// How many ranks, and how many threads of each, share a lane.
@@ -183,12 +183,9 @@ pub fn condense<'a>(selected: &Selected<'a>, limits: Limits) -> Condensed<'a> {
     loop {
         for lane in &mut lanes {
             let bursts = metrics().map(|metric| {
-                let (mut sums, Metric::Counter(index)) = (FxHashMap::<_, u64>::default(), metric)
-                else {
-                    return Vec::new();
-                };
+                let mut sums = FxHashMap::<_, u64>::default();
                 for burst in lane.threads.iter().flat_map(|thread| {
-                    selected.bursts(index, thread, selected.window.ticks.clone())
+                    selected.bursts(metric, thread, selected.window.ticks.clone())
                 }) {
                     let tick = burst.tick as u32 / stride / burst_ticks * burst_ticks;
                     leaf_of[burst.node.index()]

@@ -65,7 +65,7 @@ fn is_waiting(class: &Class) -> bool {
 
 pub fn heat_map<'a>(selected: &Selected<'a>, across: Split) -> HeatMap<'a> {
     let scale = match selected.metric() {
-        Metric::Counter(_) => Scale::Counted,
+        Metric::Counter(_) | Metric::Memory(_) => Scale::Counted,
         _ if selected.placed.iter().any(Option::is_none) => Scale::InFocus,
         _ if across == Split::Rank && selected.classes.iter().any(is_in_mpi) => Scale::NotInMpi,
         _ if selected.classes.iter().any(is_waiting) => Scale::NotWaiting,

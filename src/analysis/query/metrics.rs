@@ -1,12 +1,14 @@
-//! The metrics of a profile (CPU time, wall time and each counter), and how well they were
+//! The metrics of a profile (CPU time, wall time, each counter and memory), and how well they were
 //! measured.
 
 use anyhow::bail;
 
-use crate::model::{Costs, Count, Counter, Profile, Thread};
+use crate::model::{Costs, Count, Counter, MeasurementId, Profile, Quantity, Thread};
 
 /// A thread with fewer samples of a counter says little about the lines that caused the events.
 const FEW_SAMPLES: u64 = 5;
+/// A sample of memory stands for about this many bytes.
+const BYTES_PER_SAMPLE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Metric {
@@ -15,6 +17,8 @@ pub enum Metric {
     Wall,
     /// An index into the profile's counters.
     Counter(usize),
+    /// What each rank held at its peak, which the profile has as this measurement.
+    Memory(MeasurementId),
 }
 
 /// The part that a counter can play in a ratio.
@@ -51,7 +55,9 @@ impl Role {
 
 impl Metric {
     pub fn all(profile: &Profile) -> impl Iterator<Item = Self> + use<> {
-        [Self::Cpu, Self::Wall].into_iter().chain((0..profile.counters.len()).map(Self::Counter))
+        let counters = (0..profile.counters.len()).map(Self::Counter);
+        let memory = profile.measurement_of(Quantity::Held).map(Self::Memory);
+        [Self::Cpu, Self::Wall].into_iter().chain(counters).chain(memory)
     }
 
     pub fn find(profile: &Profile, wanted: &str) -> anyhow::Result<Self> {
@@ -65,6 +71,11 @@ impl Metric {
         let by_name = Self::all(profile).find(|one| one.name(profile).eq_ignore_ascii_case(wanted));
         match by_name.or(profile.counters.iter().position(is_alias).map(Self::Counter)) {
             Some(metric) => Ok(metric),
+            None if wanted.eq_ignore_ascii_case("memory") => {
+                bail!(
+                    "memory was not measured in this run. Record it again, for longer than a moment."
+                )
+            }
             None => {
                 let known: Vec<_> = Self::all(profile).map(|metric| metric.name(profile)).collect();
                 bail!(
@@ -80,12 +91,24 @@ impl Metric {
     }
 
     pub fn name(self, profile: &Profile) -> &str {
-        self.counter(profile)
-            .map_or(if self == Self::Wall { "wall" } else { "cpu" }, |counter| &counter.name)
+        match self {
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Counter(index) => &profile.counters[index].name,
+            Self::Memory(_) => "memory",
+        }
     }
 
     pub fn is_time(self) -> bool {
-        !matches!(self, Self::Counter(_))
+        matches!(self, Self::Cpu | Self::Wall)
+    }
+
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::Memory(_))
+    }
+
+    pub fn is_counter(self) -> bool {
+        matches!(self, Self::Counter(_))
     }
 
     pub fn is_counted(self, thread: &Thread) -> bool {
@@ -93,12 +116,13 @@ impl Metric {
         thread.counts[index].as_ref().is_some_and(Count::has_run)
     }
 
-    /// Nanoseconds or events by call path, over the whole run.
+    /// Nanoseconds, events or bytes by call path, over the whole run.
     pub fn costs(self, thread: &Thread) -> impl Iterator<Item = &Costs> {
         let parts = match self {
             Self::Cpu => [Some(&thread.costs), None],
             Self::Wall => [Some(&thread.costs), Some(&thread.waits)],
             Self::Counter(index) => [thread.counts[index].as_ref().map(|count| &count.costs), None],
+            Self::Memory(id) => [thread.samples_of(id).map(|own| &own.amounts), None],
         };
         parts.into_iter().flatten()
     }
@@ -150,6 +174,7 @@ impl Coverage {
                     }
                     samples += count.samples;
                 }
+                Metric::Memory(_) => samples += sum.div_ceil(BYTES_PER_SAMPLE),
                 _ => samples += thread.stacks.samples(),
             }
         }

@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashMap;
+
 use super::category::{Class, State};
 use super::fold::Placed;
 use super::metrics::{Coverage, Metric, Series};
@@ -13,8 +15,8 @@ use super::nests::Nests;
 use super::portions::Portions;
 use super::window::Window;
 use crate::model::{
-    Burst, Code, Costs, Id, LocationId, Loop, LoopId, Node, NodeId, Profile, SourceLine, Span,
-    Thread,
+    Burst, Code, Costs, Gauge, Grid, Id, LocationId, Loop, LoopId, Node, NodeId, Profile, Quantity,
+    Rank, SourceLine, Span, Thread,
 };
 
 /// Whether a view has an entry for each rank or for each thread.
@@ -51,6 +53,8 @@ pub struct Selected<'a> {
     pub(in crate::analysis) window: Window,
     /// The window's portions by the timelines of all threads, for the threads that have none.
     pub(super) common_portions: OnceLock<Portions>,
+    /// The tick at which each rank held the most.
+    pub(super) peak_ticks: OnceLock<FxHashMap<Rank, u64>>,
     /// Only part of the run is wanted.
     pub is_timed: bool,
     /// Helper threads count like workers. Otherwise their wall time, nearly all sleep, is left out.
@@ -223,12 +227,12 @@ impl Selected<'_> {
         mut visit: impl FnMut(NodeId, u64),
     ) {
         match (metric, ticks) {
-            (_, None) => metric
+            (_, None) | (Metric::Memory(_), _) => metric
                 .costs(thread)
                 .flat_map(Costs::iter)
                 .for_each(|(node, cost)| visit(node, cost)),
-            (Metric::Counter(index), Some(ticks)) => {
-                self.bursts(index, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
+            (Metric::Counter(_), Some(ticks)) => {
+                self.bursts(metric, thread, ticks).for_each(|burst| visit(burst.node, burst.events))
             }
             (_, Some(ticks)) if !self.profile.is_live && ticks == self.window.ticks => {
                 let (own, all) = (OnceLock::new(), &self.profile.threads);
@@ -259,17 +263,38 @@ impl Selected<'_> {
         Portions::new(&self.profile.nodes, spans)
     }
 
-    /// A counter's samples in `ticks`. A sample past the end of the timeline counts for the last
-    /// tick.
+    /// A counter's samples in `ticks`, or the thread's memory at its rank's peak. A sample past the end of the
+    /// timeline counts for the last tick.
     pub(in crate::analysis) fn bursts(
         &self,
-        counter: usize,
+        metric: Metric,
         thread: &Thread,
         ticks: Range<u32>,
     ) -> impl Iterator<Item = Burst> {
-        let last = self.profile.grid.ticks.saturating_sub(1);
-        let bursts = thread.counts[counter].iter().flat_map(|count| &count.bursts);
-        let bursts = bursts.map(move |&burst| Burst { tick: burst.tick.min(last.into()), ..burst });
+        let Grid { tick_nanos, ticks: length } = self.profile.grid;
+        let count =
+            if let Metric::Counter(index) = metric { thread.counts[index].as_ref() } else { None };
+        let held =
+            metric.costs(thread).filter(move |_| metric.is_memory()).flat_map(Costs::iter).map(
+                move |(node, events)| {
+                    let of_rank =
+                        |gauge: &Gauge| Some((gauge.rank?, gauge.peak().0 / tick_nanos.max(1)));
+                    let peaks = self.peak_ticks.get_or_init(|| {
+                        self.profile.gauges_of(Quantity::Memory).filter_map(of_rank).collect()
+                    });
+                    Burst {
+                        tick: peaks.get(&thread.rank).copied().unwrap_or(0),
+                        node,
+                        phase: 1,
+                        events,
+                    }
+                },
+            );
+        let (bursts, last) = (
+            count.into_iter().flat_map(|count| &count.bursts).copied().chain(held),
+            length.saturating_sub(1),
+        );
+        let bursts = bursts.map(move |burst| Burst { tick: burst.tick.min(last.into()), ..burst });
         bursts.filter(move |burst| {
             ticks.contains(&(burst.tick as u32)) && self.window.has_phase(burst.phase)
         })

@@ -30,6 +30,8 @@ pub struct Selection {
     pub hide: Option<Regex>,
     /// The first metric orders the rows. An empty list means CPU time, with all counters beside it.
     pub metrics: Vec<String>,
+    /// Memory is among the series even if it was not chosen, as for an export that has all metrics.
+    pub has_memory: bool,
     /// Shows the frames inside libraries and runtimes, which are otherwise folded.
     pub internals: bool,
     pub border: Border,
@@ -82,6 +84,7 @@ impl Selection {
             kernel_node: profile.nodes.iter().position(is_kernel).map(NodeId::from_index),
             window: Window::new(profile, self.time.clone(), self.phases.clone())?,
             common_portions: OnceLock::new(),
+            peak_ticks: OnceLock::new(),
             is_timed,
             has_helpers: self.internals || self.threads.is_some(),
             is_narrowed,
@@ -93,7 +96,14 @@ impl Selection {
         };
         let chosen = self.metrics.iter().map(|name| Metric::find(profile, name));
         let chosen = chosen.collect::<anyhow::Result<Vec<_>>>()?;
-        for metric in Metric::all(profile) {
+        ensure!(
+            !is_timed || profile.is_live || !chosen.iter().any(|metric| metric.is_memory()),
+            "memory is what each rank held at its peak, so it takes no --time or --phase"
+        );
+        let beside = Metric::all(profile)
+            .filter(|metric| !metric.is_memory() || self.has_memory && !is_timed);
+        let metrics: Vec<_> = chosen.iter().copied().chain(beside).collect();
+        for metric in &metrics {
             let mut all = selected.threads.iter().flat_map(|thread| metric.costs(thread));
             ensure!(
                 all.try_fold(0u64, |sum, costs| sum.checked_add(costs.total())).is_some(),
@@ -101,12 +111,12 @@ impl Selection {
                 metric.name(profile)
             );
         }
-        for metric in chosen.iter().copied().chain(Metric::all(profile)) {
+        for metric in metrics {
             if selected.series.iter().all(|series| series.metric != metric) {
                 selected.series.push(selected.measure(metric, chosen.contains(&metric)));
             }
         }
-        if selected.series[0].coverage.counted_threads == 0 && !selected.metric().is_time() {
+        if selected.series[0].coverage.counted_threads == 0 && selected.metric().is_counter() {
             let name = selected.metric().name(profile);
             if !selected.can_narrow(selected.metric()) {
                 bail!(

@@ -65,8 +65,8 @@ impl Selected<'_> {
                 amount: amount as f64,
             }));
         };
-        if let Metric::Counter(index) = metric {
-            self.bursts(index, thread, self.window.ticks.clone())
+        if !metric.is_time() {
+            self.bursts(metric, thread, self.window.ticks.clone())
                 .for_each(|burst| add(burst.tick as u32, burst.node, burst.events));
         } else {
             let counts = |node: NodeId| {

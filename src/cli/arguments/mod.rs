@@ -53,6 +53,8 @@ pub enum Command {
     Balance(BalanceArguments),
     /// Say why the job waits, and which code causes that
     Diagnose(DiagnoseArguments),
+    /// Show the time that each file took, and each rank's bytes and calls
+    Io(IoArguments),
     /// Show what changed between two runs
     Diff(DiffArguments),
     /// Show the speed-up over several runs, and the code that limits it
@@ -153,6 +155,15 @@ pub struct BalanceArguments {
     pub across: Option<Split>,
     #[command(flatten)]
     pub rows: ReportArguments,
+}
+
+#[derive(Args)]
+pub struct IoArguments {
+    /// How many files to show, and in a table how many ranks; 0 shows all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub table: SummaryArguments,
 }
 
 #[derive(Args)]

@@ -37,10 +37,12 @@ pub struct SelectionArguments {
     /// Only these phases; the program starts phase N by calling MPI_Pcontrol(N)
     #[arg(long, value_name = "LIST", help_heading = "Selection")]
     phase: Option<NumberSet>,
-    /// What to show: cpu (CPU time), wall (elapsed time) or a recorded event. Tables can show
+    /// What to show: cpu (CPU time), wall (elapsed time), memory (held at the peak) or a recorded event. Tables can show
     /// several side by side
     #[arg(long, value_name = "LIST", help_heading = "Selection", value_parser = hpcrun_sampler::split_event_list)]
     metric: Vec<Names>,
+    #[arg(skip)]
+    pub has_memory: bool,
     /// Only call stacks that include a matching function
     #[arg(long, value_name = "REGEX", value_parser = values::pattern, help_heading = "Selection")]
     focus: Option<Regex>,
@@ -82,6 +84,7 @@ impl SelectionArguments {
             hide,
             internals,
             metric,
+            has_memory,
             time,
             phase,
             library,
@@ -97,6 +100,7 @@ impl SelectionArguments {
             focus,
             hide,
             metrics: metric.concat(),
+            has_memory,
             internals,
             border: Border { library, own },
         }

@@ -1,5 +1,6 @@
 //! Sums samples and waits by thread and call path, until the next flush.
 
+mod measurements;
 mod paths;
 mod timeline;
 
@@ -8,8 +9,9 @@ use std::ops::Range;
 
 use hpcrun_sampler::Cause;
 use hpcrun_unwinder::{Ending, Trust};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::measurements::{Measurements, RESOLUTION};
 use self::paths::Paths;
 use self::timeline::TimelineRecorder;
 use crate::model::{Burst, Delay, Marker, NodeId, Span, StackCounts};
@@ -36,7 +38,27 @@ impl Tick {
 #[derive(Default)]
 pub struct KernelTime {
     pub nanos: u64,
+    /// When it ended.
+    pub until: u64,
     pub ticks: Vec<Tick>,
+}
+
+/// A sampled page fault, which stands for so many `faults`.
+pub struct Touch {
+    pub thread: u32,
+    pub node: NodeId,
+    pub address: u64,
+    pub faults: u64,
+    pub time: u64,
+}
+
+/// Time that a thread has run on one path, and that may have gone to a file.
+pub struct Stretch {
+    pub thread: u32,
+    pub node: NodeId,
+    pub until: u64,
+    pub nanos: u64,
+    pub is_in_kernel: bool,
 }
 
 /// A sample that waits for its user stack to be walked.
@@ -73,6 +95,8 @@ struct ThreadTotals {
     waits: FxHashMap<NodeId, Wait>,
     /// The path of the latest wait, if the thread was blocked in it.
     latest_wait: Option<NodeId>,
+    /// The measurement of the file that it last slept on, by path.
+    sleep_files: FxHashMap<NodeId, u32>,
 }
 
 pub struct Aggregator {
@@ -82,6 +106,12 @@ pub struct Aggregator {
     /// The number of CPU samples in the whole run.
     pub samples: u64,
     pub paths: Paths,
+    pub measurements: Measurements,
+    /// These two lists are taken after each drain.
+    pub touches: Vec<Touch>,
+    pub stretches: Vec<Stretch>,
+    /// The threads whose time outside the kernel gives stretches too.
+    pub traced: FxHashSet<u32>,
     nodes_flushed: usize,
     /// The path and the weight of each sample of a counter, by thread and event.
     overflows: BTreeMap<(u32, u32), Vec<(NodeId, u64)>>,
@@ -95,6 +125,10 @@ impl Aggregator {
             period,
             samples: 0,
             paths: Paths::default(),
+            measurements: Measurements::default(),
+            touches: Vec::new(),
+            stretches: Vec::new(),
+            traced: FxHashSet::default(),
             nodes_flushed: 0,
             overflows: BTreeMap::new(),
             threads: FxHashMap::default(),
@@ -115,7 +149,11 @@ impl Aggregator {
 
     /// `stack` is where the thread entered the kernel, if that is known.
     pub fn add_kernel_time(&mut self, thread: u32, stack: Option<NodeId>, time: KernelTime) {
-        if stack.is_some() {
+        if let Some(node) = stack {
+            if self.latest_fault(thread).is_none_or(|fault| fault.0 != node) {
+                let KernelTime { until, nanos, .. } = time;
+                self.stretches.push(Stretch { thread, node, until, nanos, is_in_kernel: true });
+            }
             return self.count_kernel_time(thread, stack, time);
         }
         let unplaced = &mut self.threads.entry(thread).or_default().unplaced;
@@ -197,9 +235,16 @@ impl Aggregator {
                 } += 1;
                 totals.sampled.push((node, nanos));
                 self.samples += 1;
+                let (until, is_in_kernel) = (sample.time, !kernel.is_empty());
+                if is_in_kernel || !self.traced.is_empty() && self.traced.contains(&thread) {
+                    self.stretches.push(Stretch { thread, node: user, until, nanos, is_in_kernel });
+                }
             }
             Cause::Fault => {
                 self.threads.entry(thread).or_default().fault = Some((user, sample.time))
+            }
+            Cause::Touch { address, faults } => {
+                self.touches.push(Touch { thread, node: user, address, faults, time: sample.time })
             }
             Cause::Breakpoint => {}
         }
@@ -217,8 +262,21 @@ impl Aggregator {
         let totals = self.threads.entry(thread).or_default();
         totals.waits.entry(node).or_default().nanos += time.end - time.start;
         totals.latest_wait = Some(node).filter(|_| marker == Marker::Blocked);
+        if let Some((stack, &file)) =
+            stack.and_then(|own| Some((own, totals.sleep_files.get(&own)?)))
+        {
+            self.measurements.add(thread, file, stack, time.end - time.start);
+        }
         let ticks = self.timeline.ticks(time);
         self.timeline.mark(thread, ticks, Span { node, phase, ..Span::default() });
+    }
+
+    pub fn note_sleep_file(&mut self, thread: u32, stack: NodeId, path: &str) {
+        self.threads
+            .entry(thread)
+            .or_default()
+            .sleep_files
+            .insert(stack, self.measurements.file(path));
     }
 
     pub fn note_wake_up(&mut self, thread: u32) {
@@ -279,5 +337,6 @@ impl Aggregator {
         }
         batch.times.sort_unstable_by_key(|times| times.thread);
         self.timeline.fill(batch);
+        self.measurements.fill(batch);
     }
 }

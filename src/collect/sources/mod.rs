@@ -4,3 +4,4 @@
 pub mod counters;
 pub mod cpu;
 pub mod off_cpu;
+pub mod sleep_file;

@@ -13,6 +13,7 @@ use hpcrun_sampler::TargetId;
 use hpcrun_unwinder::{Ending, PythonReader, PythonStack, StackFrame, Trust, Unwinder};
 use rustc_hash::FxHashMap;
 
+use super::sleep_file;
 use crate::collect::aggregator::Aggregator;
 use crate::collect::clock::Clock;
 use crate::collect::images::Images;
@@ -190,8 +191,10 @@ impl OffCpuSampler {
     }
 
     fn sample_sleeper(&mut self, sleeper: BlockedThread, context: &mut Context) {
-        let BlockedThread { pid, tid, sp, pc } = sleeper;
-        let process = context.tasks.processes.get(&pid).map(|process| process.for_walk());
+        let BlockedThread { pid, tid, sp, pc, .. } = sleeper;
+        let process = context.tasks.processes.get(&pid);
+        let file = process.and_then(|own| sleep_file::file_of(&sleeper, own.memory.as_ref()?));
+        let process = process.map(|process| process.for_walk());
         // The collector may not have the process's memory or mappings yet.
         if let Some(process) = process.filter(|p| p.memory.is_some() && p.space.holds(pc)) {
             let Some(ending) = context.unwinder.walk_asleep(process, sp, pc, &mut self.frames)
@@ -202,11 +205,17 @@ impl OffCpuSampler {
             let insists = thread.is_some_and(|own| self.insists_on(own));
             let python = self.read_python(pid, tid, context);
             // Sleeps on different Python lines have the same native stack.
-            let is_confirmed = locate(pid, tid, insists).is_ok_and(|again| again == Some(sleeper))
+            let is_confirmed = locate(pid, tid, insists)
+                .ok()
+                .flatten()
+                .is_some_and(|again| (again.sp, again.pc) == (sp, pc))
                 && python == self.read_python(pid, tid, context);
             let sample = self.make_sample(pid, ending, python, is_confirmed, context);
-            if let Some(thread) = context.tasks.threads.get_mut(&tid).filter(|_| sample.is_some()) {
-                thread.activity.note_off_cpu_sample(sample);
+            if let Some((thread, sample)) = context.tasks.threads.get_mut(&tid).zip(sample) {
+                thread.activity.note_off_cpu_sample(Some(sample));
+                if let Some(path) = file {
+                    context.aggregator.note_sleep_file(thread.record.id, sample.node, &path);
+                }
             }
         }
     }

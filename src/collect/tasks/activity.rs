@@ -354,7 +354,11 @@ impl Activity {
         }
         self.kernel_ticks += if self.syscall.is_sampled { 0 } else { ticks.len() as u32 };
         let nanos = if self.mode.is_measuring { nanos } else { 0 };
-        aggregator.add_kernel_time(self.thread, stack, KernelTime { nanos, ticks });
+        aggregator.add_kernel_time(
+            self.thread,
+            stack,
+            KernelTime { nanos, until: self.accounted_until, ticks },
+        );
     }
 }
 

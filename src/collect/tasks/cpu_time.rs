@@ -14,6 +14,7 @@ pub struct CpuTime {
     counted_until: u64,
     /// The CPU on which the thread runs, and since when.
     running: Option<(u32, u64)>,
+    pub latest_cpu: Option<u32>,
     /// The thread's time on each CPU. Each CPU counts down a sampling period of its own for the
     /// thread.
     by_cpu: Vec<(u32, u64)>,
@@ -35,7 +36,7 @@ impl CpuTime {
     }
 
     pub fn switch_in(&mut self, cpu: u32, time: u64) {
-        self.running = Some((cpu, time));
+        (self.running, self.latest_cpu) = (Some((cpu, time)), Some(cpu));
     }
 
     pub fn switch_out(&mut self, time: u64) {

@@ -65,7 +65,10 @@ pub struct Process {
     /// Mappings may have been missed, so `/proc` has to be asked.
     pub needs_maps: bool,
     maps_read_at: Option<Instant>,
-    slot: Slot,
+    pub slot: Slot,
+    /// A number that changes with each `fork` and `exec`, and one that only `exec` changes.
+    pub program: u32,
+    pub family: u32,
     pub memory: Option<Arc<File>>,
     has_tried_memory: bool,
     /// Memory without a file that may hold a copy of a file's code, and has not been compared with it yet.
@@ -104,6 +107,7 @@ pub struct Tasks {
     pub used_cpus: FxHashSet<(TargetId, u32)>,
     pub threads_made: u32,
     processes_made: u32,
+    programs: u32,
     /// Ended threads whose id was reused before they could be flushed.
     replaced: Vec<Thread>,
     /// The processes whose memory only their wrapper may open.
@@ -169,7 +173,8 @@ impl Process {
         (self.has_tried_memory, self.has_read_settings) = (false, false);
     }
 
-    pub fn exec(&mut self) {
+    fn exec(&mut self, program: u32) {
+        (self.program, self.family) = (program, program);
         self.space = AddressSpace::default();
         self.mpi_images = Vec::new();
         self.needs_maps = false;
@@ -211,6 +216,8 @@ impl Tasks {
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,
+                program: self.programs,
+                family: forked.map_or(self.programs, |parent| parent.family),
                 memory: None,
                 has_tried_memory: false,
                 possible_copy: None,
@@ -223,6 +230,7 @@ impl Tasks {
             };
             self.processes.insert(pid, process);
             self.processes_made += 1;
+            self.programs = self.programs.wrapping_add(1);
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.live_threads += 1;
@@ -262,6 +270,11 @@ impl Tasks {
         self.replaced.extend(self.threads.insert(tid, thread));
         self.threads_made += 1;
         self.new_threads.push(tid);
+    }
+
+    pub fn exec(&mut self, pid: i32) {
+        self.processes.entry(pid).and_modify(|process| process.exec(self.programs));
+        self.programs = self.programs.wrapping_add(1);
     }
 
     /// The thread stays known until the next flush, since a last record can follow its exit.

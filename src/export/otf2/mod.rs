@@ -141,7 +141,11 @@ fn write(archive: Archive, selected: &Selected) -> anyhow::Result<()> {
         .filter(|metric| !metric.is_time())
         .collect();
     for (id, counter) in (0..).zip(&counters) {
-        archive.counter(id, strings.of(counter.name(profile))?, strings.of("#")?)?;
+        archive.counter(
+            id,
+            strings.of(counter.name(profile))?,
+            strings.of(if counter.is_memory() { "bytes" } else { "#" })?,
+        )?;
     }
     archive.system_node(0, strings.of("job")?, strings.of("machine")?, UNDEFINED)?;
     for (id, host) in (1..).zip(&profile.hosts) {

@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
 use super::descriptors;
+use super::io_totals::IoTotals;
 use super::signal_probe::SignalProbe;
 use super::signals::{ReceivedSignal, Signals};
 use crate::launch::error::LaunchError;
@@ -175,6 +177,7 @@ impl RunningChild {
     fn reap(&self) -> Option<(Exit, Outcome)> {
         // SAFETY: all zeros is a valid `rusage`.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        let before = IoTotals::of_this_process();
         // SAFETY: both pointers are to live values of the right types.
         if unsafe { libc::wait4(self.pid.as_raw(), &mut status, libc::WNOHANG, &mut usage) } <= 0 {
             return None;
@@ -186,6 +189,10 @@ impl RunningChild {
         };
         let nanos = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
         let cpu = Some((nanos(usage.ru_utime), nanos(usage.ru_stime)));
-        Some((exit, Outcome { exit: Some(exit), cpu }))
+        // The child's peak is at least what it had as a copy of this process.
+        let own = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |own| own.max_rss());
+        let peak_bytes = if usage.ru_maxrss > own { (usage.ru_maxrss as u64) << 10 } else { 0 };
+        let io = before.and_then(IoTotals::gained).unwrap_or_default();
+        Some((exit, Outcome { exit: Some(exit), cpu, peak_bytes, io, is_out_of_memory: false }))
     }
 }

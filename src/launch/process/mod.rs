@@ -4,6 +4,7 @@
 
 pub mod child;
 mod descriptors;
+mod io_totals;
 pub mod program;
 mod signal_probe;
 pub mod signals;

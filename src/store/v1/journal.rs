@@ -25,7 +25,7 @@ structs! {
         key: RankKey, world_size: Option<u32>, command: Vec<String>, started: u64,
         refusal: Option<String>, ended: Option<u64>, outcome: Option<Outcome>,
     }
-    Outcome { exit: Option<Exit>, cpu: Option<(u64, u64)>, }
+    Outcome { exit: Option<Exit>, cpu: Option<(u64, u64)>, .. peak_bytes io is_out_of_memory }
     ProcessRecord { id: u32, loads_mpi: bool, cpu_correction: i64, }
     ThreadRecord {
         id: u32, rank: RankKey, process: u32, target: u32, pid: i32, tid: i32, name: String,

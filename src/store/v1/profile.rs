@@ -23,6 +23,7 @@ structs! {
         easing: Option<Easing>, exit: Option<Exit>, ranks: Vec<Rank>, missing_ranks: Vec<Rank>,
         absent_ranks: u32, unfinished_ranks: Vec<Rank>, paused_nanos: u64, has_inner_launcher: bool,
         is_damaged: bool, finished: bool,
+        .. first_failure
     }
     Notes { tags: BTreeMap<String, String>, comment: Option<String>, }
     Easing { after_nanos: u64, period_nanos: u64, }

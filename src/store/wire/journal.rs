@@ -31,6 +31,7 @@ messages! {
         18 labelled: repeated message(Samples),
         19 gauges: repeated message(Gauge),
         20 functions: repeated message(NumberedFunction),
+        21 held: repeated message(Held),
         .. tracks
     }
     Tracks for Vec<track::Track> => (
@@ -84,6 +85,9 @@ messages! {
     Outcome for records::Outcome => {
         1 exit: optional message(Exit),
         2 cpu: optional message(Usage),
+        3 peak_bytes: uint64,
+        4 io: bytes,
+        5 is_out_of_memory: bool,
     }
     Usage for (u64, u64) => (
         1 user: uint64,
@@ -164,6 +168,10 @@ messages! {
         2 rank: optional message(RankKey),
         3 points: bytes,
     }
+    Held for records::HeldRecord => {
+        1 rank: required message(RankKey),
+        2 samples: repeated message(Samples),
+    }
     Track for track::Track => {
         1 thread: uint32,
         2 thinning: required message(Thinning),
@@ -194,6 +202,17 @@ rows! {
             let owner = [Owner::Thread, Owner::Target].get(kind as usize)?(id as u32);
             Some(((owner, event as u32), Reading { count, enabled, running }))
         };
+}
+
+impl StoredAs<Vec<u8>> for [u64; 4] {
+    fn store(&self) -> Vec<u8> {
+        self.iter().flat_map(|number| number.to_le_bytes()).collect()
+    }
+
+    fn load(bytes: Vec<u8>) -> Option<Self> {
+        let mut numbers = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        Some([(); 4].map(|()| numbers.next().unwrap_or(0)))
+    }
 }
 
 /// A path's row has its parent, the kind of its last frame, and two numbers that depend on the kind.

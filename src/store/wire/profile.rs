@@ -66,6 +66,13 @@ messages! {
         13 has_inner_launcher: bool,
         14 is_damaged: bool,
         15 finished: bool,
+        16 first_failure: optional message(Failure),
+    }
+    Failure for model::Failure => {
+        1 rank: uint32,
+        2 exit: required message(Exit),
+        3 after_nanos: uint64,
+        4 is_out_of_memory: bool,
     }
     Notes for model::Notes => {
         1 tags: repeated message(Pair),

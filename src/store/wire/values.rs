@@ -44,7 +44,7 @@ numbered! {
         7 NoUnwindInfo  8 BadUnwindInfo  9 TooDeep  10 LiveReadForbidden  11 StackGone
         12 NoRegisters  13 DamagedJournal  14 Blocked  15 Runnable  16 OpenMpIdle
         17 UnknownCaller  18 TooManyPaths  19 NoTime  20 PooledRecursion  21 UnreadPython
-        22 TailCalls
+        22 TailCalls  23 MappedFiles  24 NoFault
     } else Unknown
     model::Origin { 0 Program  1 Library  2 Mpi  3 OpenMp  4 Libc  5 Kernel  6 Marker  7 Gpu
         8 Interpreter } else Library

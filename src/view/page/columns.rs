@@ -11,7 +11,7 @@ use crate::view::text::report::heading;
 /// The figures of `report`, for when the series `main` is chosen. `shown` has the series that the
 /// page has, and the page refers to a metric by its position there.
 pub fn figures(selected: &Selected, shown: &[usize], main: usize) -> Value {
-    let is_beside = |&index: &usize| index != main && !selected.series[index].metric.is_time();
+    let is_beside = |&index: &usize| index != main && selected.series[index].metric.is_counter();
     let beside = shown.iter().copied().filter(is_beside).collect();
     let costs = Costs::of_series(selected, Scope::Code, Part::Own, main, beside);
     let metric = |series| shown.iter().position(|&index| index == series);

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::columns;
+use super::plots::plots;
 use crate::analysis::{
     self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
 };
@@ -14,10 +15,11 @@ use crate::model::{
     Extent, FunctionId, Id, Interner, LoopId, NodeId, StoredFinding, Thread, inert, ranges,
 };
 use crate::view::estimates::estimates;
-use crate::view::findings::{evidence, in_words, note_text, site_name};
+use crate::view::findings::{evidence, in_words, note_text};
 use crate::view::palette;
 use crate::view::text::{loops, summary};
 use crate::view::units::Unit;
+use crate::view::wording::site_name;
 
 /// With these limits, a page stays under 20 MB. `docs/export.md` states them.
 const LIMITS: Limits = Limits { lanes: 4096, costs: 1_000_000, cells: 4_000_000, bursts: 500_000 };
@@ -289,6 +291,7 @@ pub fn parts(selected: &Selected) -> Parts {
         json!({
             "name": inert(series.metric.name(profile)),
             "title": inert(Unit::of(selected, series).title()),
+            "unit": Unit::of(selected, series).word(),
             "columns": columns::figures(selected, &shown, index),
         })
     });
@@ -311,6 +314,7 @@ pub fn parts(selected: &Selected) -> Parts {
         "lines": tree(selected, &condensed, &mut parts),
         "loops": loops(selected, &condensed, &mut parts),
         "lanes": lanes(selected, &condensed, &mut parts),
+        "plots": plots(selected),
         "hasHelpers": selected.threads.iter().all(|thread| selected.shows(Metric::Wall, thread)),
         "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),
         "ticks": profile.grid.ticks.div_ceil(condensed.stride),

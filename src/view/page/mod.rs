@@ -2,6 +2,7 @@
 
 mod columns;
 mod data;
+mod plots;
 
 use std::io::{self, Write};
 
@@ -17,9 +18,9 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("script/", $name, ".js")))),*] };
 }
 
-const MODULES: [(&str, &str); 14] = modules![
-    "balance", "controls", "dom", "flame", "format", "load", "main", "overview", "portions",
-    "query", "source", "state", "table", "timeline"
+const MODULES: [(&str, &str); 15] = modules![
+    "balance", "controls", "dom", "flame", "format", "load", "main", "overview", "plots",
+    "portions", "query", "source", "state", "table", "timeline"
 ];
 
 fn packed(bytes: &[u8]) -> io::Result<String> {

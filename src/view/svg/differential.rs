@@ -44,10 +44,10 @@ pub fn differential_flame_graph(
         ("within sampling error. Widths are the larger of the two runs", UNCHANGED),
     ];
     let title = format!("{} from {before} to {after}", unit.title());
-    let is_time = runs[0].selected.metric().is_time();
+    let metric = runs[0].selected.metric();
     flame::draw(
         frames,
         whole,
-        Caption { title, legend, is_time, is_inverted: false, has_figures: true },
+        Caption { title, legend, metric, is_inverted: false, has_figures: true },
     )
 }

@@ -11,7 +11,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor
 use inferno::flamegraph::{self, Direction, Options};
 
 use super::pooling::{self, Frame};
-use crate::analysis::{Branch, Scope, Selected};
+use crate::analysis::{Branch, Metric, Scope, Selected};
 use crate::model::{Origin, escaped};
 use crate::store::shell_words;
 use crate::view::estimates::row_caveat;
@@ -35,7 +35,7 @@ fn is_reserved(character: char) -> bool {
 pub struct Caption<'a> {
     pub title: String,
     pub legend: Vec<(&'a str, [u8; 3])>,
-    pub is_time: bool,
+    pub metric: Metric,
     /// The graph hangs from its root.
     pub is_inverted: bool,
     /// Each name is followed by figures, so a narrow frame cuts its text at the right.
@@ -80,13 +80,7 @@ pub fn flame_graph(
     draw(
         frames,
         selected.total(),
-        Caption {
-            title,
-            legend,
-            is_time: selected.metric().is_time(),
-            is_inverted,
-            has_figures: false,
-        },
+        Caption { title, legend, metric: selected.metric(), is_inverted, has_figures: false },
     )
 }
 
@@ -96,7 +90,8 @@ pub fn draw(
     caption: Caption,
 ) -> io::Result<Option<String>> {
     let (unit, per_unit) = match total {
-        _ if !caption.is_time => ("events", 1),
+        _ if caption.metric.is_counter() => ("events", 1),
+        _ if caption.metric.is_memory() => ("KB", 1024),
         10_000_000_000.. => ("ms", 1_000_000),
         _ => ("µs", 1000),
     };

@@ -35,7 +35,9 @@ pub fn finding_records(findings: &[StoredFinding]) -> Vec<Value> {
 
 pub fn write_findings(output: &mut Output, findings: &[StoredFinding]) -> io::Result<()> {
     (1..).zip(findings).try_for_each(|(number, finding)| {
-        output.paragraph(&format!("{:9}", format!("Slow {number}")), &finding.text)
+        let label =
+            if finding.is_about_time() { format!("Slow {number}") } else { "Memory".into() };
+        output.paragraph(&format!("{label:9}"), &finding.text)
     })
 }
 

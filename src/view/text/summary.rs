@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::diagnosis::{finding_records, write_findings};
 use super::list::experiment;
-use super::report;
+use super::{report, resources};
 use crate::analysis::{By, Metric, Part, Ratio, Row, Scope, Selected, Series, Summary};
 use crate::model::{
     Easing, Exit, FORBIDDEN_PROGRAM, Origin, Rank, Run, StackCounts, StoredFinding,
@@ -124,6 +124,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "derived": derived.collect::<Map<_, _>>(),
         "warnings": summary.warnings,
     });
+    extend(&mut fields, resources::fields(selected));
     extend(&mut fields, experiment(selected.profile));
     fields
 }
@@ -134,6 +135,7 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
     let has_samples = summary.stacks.samples() > 0;
     let mut facts =
         vec![("Command", shell_words(&run.command)), ("Run", run_line(selected, summary))];
+    facts.extend(resources::failure_line(selected).map(|line| ("Failure", line)));
     facts.extend((!run.notes.tags.is_empty()).then(|| ("Tags", run.notes.tag_list())));
     facts.extend(run.notes.comment.clone().map(|comment| ("Comment", comment)));
     if has_samples || summary.cpu_nanos > NOTABLE_NANOS {
@@ -156,6 +158,8 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
             format!("{paused} s of CPU time, by --delay, --duration or a pause"),
         ));
     }
+    facts.extend(resources::memory_line(selected).map(|line| ("Memory", line)));
+    facts.extend(resources::gpu_lines(selected).into_iter().map(|line| ("GPU", line)));
     facts.push(("Counters", counters_line(selected)));
     facts.push((
         "Samples",
@@ -198,7 +202,7 @@ fn shares_line(scope: &str, parts: Vec<(String, u64)>) -> String {
 }
 
 fn counters<'a>(selected: &'a Selected) -> impl Iterator<Item = (&'a str, &'a Series)> {
-    let series = selected.series.iter().filter(|series| !series.metric.is_time());
+    let series = selected.series.iter().filter(|series| series.metric.is_counter());
     series.map(|series| (series.metric.name(selected.profile), series))
 }
 

@@ -10,6 +10,7 @@ use crate::model::{Profile, Stage, inert, ranges};
 use crate::store::shell_words;
 use crate::view::palette;
 use crate::view::table::{Fit, pad};
+use crate::view::text::resources;
 use crate::view::text::summary::counters_line;
 use crate::view::units::{counted, percent};
 
@@ -76,7 +77,14 @@ pub fn figures(selected: &Selected, viewport: Viewport) -> Vec<Line<'static>> {
         true => None,
         false => Some(text(&format!("Counters   {}", counters_line(selected)))),
     };
-    [split].into_iter().chain(counters).collect()
+    let memory = match selected.profile.is_live {
+        true => resources::live_memory_line(selected),
+        false => resources::memory_line(selected),
+    };
+    let memory = memory.map(|line| text(&format!("Memory     {line}")));
+    let gpus =
+        resources::gpu_lines(selected).into_iter().map(|line| text(&format!("GPU        {line}")));
+    [split].into_iter().chain(counters).chain(memory).chain(gpus).collect()
 }
 
 /// The most pressing warnings come first.

@@ -1,7 +1,9 @@
 //! The rules. Each is a pure function from the evidence to its findings.
 
+mod gpus;
 mod lateness;
 mod machine_code;
+mod memory;
 mod placement;
 mod python;
 mod stalls;
@@ -13,7 +15,7 @@ use super::evidence::Evidence;
 use super::findings::Finding;
 
 /// Waiting for CPUs that other programs took comes first, since it casts doubt on all else. The other
-/// waiting follows by its gain, and then the machine code. A gain that is measured comes before one that
+/// waiting follows by its gain, then the machine code, and last the size of memory. A gain that is measured comes before one that
 /// is only bounded.
 pub fn apply(evidence: &Evidence) -> Vec<Finding> {
     let by_gain = |mut findings: Vec<Finding>| {
@@ -31,9 +33,12 @@ pub fn apply(evidence: &Evidence) -> Vec<Finding> {
         lateness::shared_waiting,
         stalls::slow_start,
         python::findings,
+        memory::refaulting,
+        gpus::findings,
     ];
     let mut waiting: Vec<_> = waiting.into_iter().flat_map(|rule| rule(evidence)).collect();
     waiting.extend(stalls::outside_waits(evidence, &waiting));
     let starved = placement::starved(evidence).into_iter();
-    starved.chain(by_gain(waiting)).chain(by_gain(machine_code::findings(evidence))).collect()
+    let slow = starved.chain(by_gain(waiting)).chain(by_gain(machine_code::findings(evidence)));
+    slow.chain(memory::findings(evidence)).collect()
 }

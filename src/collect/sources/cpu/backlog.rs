@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use hpcrun_sampler::{Stream, UserRegisters};
+use hpcrun_sampler::{Cause, Stream, UserRegisters};
 use hpcrun_unwinder::{AddressSpace, Obstacle};
 
 use super::probe::AtSample;
@@ -70,6 +70,10 @@ impl Backlog {
     /// only new samples earn.
     pub fn can_progress(&self) -> bool {
         self.waiting.iter().any(|sample| sample.obstacle != Obstacle::Credit)
+    }
+
+    pub fn has_touches(&self) -> bool {
+        self.waiting.iter().any(|sample| matches!(sample.pending.cause, Cause::Touch { .. }))
     }
 
     pub fn spaces(&self) -> impl Iterator<Item = &AddressSpace> {

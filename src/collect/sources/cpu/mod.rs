@@ -128,7 +128,8 @@ impl CpuSource {
         }
         let Some(thread) = self.tasks.threads.get(&tid) else { return };
         // Attaching can follow a thread twice.
-        let is_fault = matches!(body, Body::Sample(Sample { cause: Cause::Fault, .. }));
+        let is_fault =
+            matches!(body, Body::Sample(Sample { cause: Cause::Fault | Cause::Touch { .. }, .. }));
         if thread.record.target != target.0
             || !is_fault && !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
         {
@@ -183,7 +184,7 @@ impl CpuSource {
                 if self.inner_launcher.is_none() && classify::is_launcher(&thread.record.name) {
                     self.inner_launcher = thread.record.name.split('.').next().map(Into::into);
                 }
-                self.tasks.processes.entry(pid).and_modify(|process| process.exec());
+                self.tasks.exec(pid);
             }
             Body::Rename { tid, name } => {
                 self.tasks.threads.entry(tid).and_modify(|named| {
@@ -345,9 +346,12 @@ impl CpuSource {
                 thread.activity.note_fault(time, &mut self.aggregator);
                 Vec::new()
             }
-            Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
+            // A fault on the stack's own new page has no stack to copy.
+            Cause::Touch { .. } if sample.stack.is_empty() => return,
+            Cause::Touch { .. } | Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
         };
-        if !mode.is_measuring {
+        // Memory that is touched during a pause is still held after it.
+        if !mode.is_measuring && !matches!(cause, Cause::Touch { .. }) {
             return self.outer.demand.note(at.stream, at.cpu, false);
         }
         thread.stack_pointer = sample.registers.map_or(0, |registers| registers.stack_pointer());

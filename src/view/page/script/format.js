@@ -11,6 +11,14 @@ export function percent(part, whole) {
   return `${((100 * part) / (whole || 1)).toFixed(1)}%`;
 }
 
+/** @param {number} count */
+export function bytes(count) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(count, 1)) / 10), 5);
+  const value = count / 1024 ** power;
+  const decimals = power === 0 ? 0 : Number(value < 10) + Number(value < 100);
+  return `${value.toFixed(decimals)} ${["B", "KB", "MB", "GB", "TB", "PB"][power]}`;
+}
+
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /**
@@ -20,6 +28,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
  * @param {number} total
  */
 export function amount(metric, value, total) {
+  if (profile.metrics[metric].unit === "bytes") return bytes(value);
   if (metric >= FIRST_COUNTER)
     return value < 1e6 ? value.toFixed(0) : compact.format(value).replace("B", "G");
   return (value / 1e9).toFixed(total < 1e10 ? 3 : total < 1e12 ? 2 : 1);

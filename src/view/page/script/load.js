@@ -22,9 +22,15 @@
  * @property {Extent} cells
  * @property {Extent[]} bursts Each counter's amounts over time.
  *
+ * @typedef {object} Plot
+ * @property {string} title
+ * @property {"bytes" | "rate" | "percent"} unit
+ * @property {{group: string, name: string, rank: number | null, points: [number, number][]}[]} lines A level holds until the next point.
+ * @property {{name: string, level: number} | null} [limit]
+ *
  * @typedef {object} Metadata
  * @property {{facts: [string, string][], notes: string[], verdict: Verdict | null}} overview
- * @property {{name: string, title: string, columns: Figure[]}[]} metrics CPU, wall, then counters.
+ * @property {{name: string, title: string, unit: string, columns: Figure[]}[]} metrics CPU, wall, then counters and memory.
  * @property {number} firstMetric
  * @property {Record<string, {heading: string, field: string}[]>} nameColumns For each kind of row.
  * @property {Swatch[]} origins
@@ -34,6 +40,7 @@
  * @property {(Place & {name: string, short: string})[]} lines The rows of the table of lines.
  * @property {{name: string, short: string, function: number, vector: string, isDecoded: boolean}[]} loops
  * @property {Lane[]} lanes
+ * @property {Plot[]} plots
  * @property {boolean} hasHelpers
  * @property {number} tickNanos
  * @property {number} ticks

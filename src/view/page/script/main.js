@@ -5,6 +5,7 @@ import { connectControls, drawControls } from "page/controls.js";
 import { find } from "page/dom.js";
 import { connectFlame, drawFlame } from "page/flame.js";
 import { drawCores, writeOverview } from "page/overview.js";
+import { connectPlots, drawPlots } from "page/plots.js";
 import { Selected } from "page/query.js";
 import { drawSource } from "page/source.js";
 import { onChange, state } from "page/state.js";
@@ -22,6 +23,7 @@ function draw() {
     drawPane(selected);
   drawSource(selected);
   drawCores();
+  drawPlots();
 }
 
 find("loading", HTMLElement).remove();
@@ -30,6 +32,7 @@ for (const connect of [
   writeOverview,
   connectControls,
   connectTimeline,
+  connectPlots,
   connectFlame,
   connectBalance,
 ])

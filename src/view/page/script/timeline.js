@@ -8,9 +8,10 @@ import { change, parseTicks, pickLane, state, ticksText } from "page/state.js";
 
 const { parent, frame, functionRow, leafNode, cells } = profile;
 /** These sizes are in pixels. */
-const [LABELS, AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT] = [72, 18, 288, 26, 13];
+export const LABELS = 72;
+const [AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT] = [18, 288, 26, 13];
 /** Okabe and Ito's colours, for the functions that take the most room. Grey is for the rest. */
-const FUNCTION_COLOURS = [
+export const COLOURS = [
   [230, 159, 0],
   [86, 180, 233],
   [0, 158, 115],
@@ -30,7 +31,7 @@ let [height, width, paintedFor] = [0, 1, ""];
 /** @type {{row: number, tick: number, anchor: number | null} | null} */
 let cursor = null;
 
-const view = () => parseTicks(state.view) ?? [0, profile.ticks];
+export const view = () => parseTicks(state.view) ?? [0, profile.ticks];
 const xOf = (/** @type {number} */ tick) =>
   LABELS + ((tick - view()[0]) * width) / (view()[1] - view()[0]);
 
@@ -63,10 +64,10 @@ function colouring(selected) {
   const ranked = [...sums.keys()]
     .filter((id) => sums[id] > 0)
     .sort((a, b) => sums[b] - sums[a])
-    .slice(0, FUNCTION_COLOURS.length);
+    .slice(0, COLOURS.length);
   const swatches = ranked.map((id, place) => ({
     name: profile.functions[id].short.slice(0, 32),
-    colour: FUNCTION_COLOURS[place],
+    colour: COLOURS[place],
   }));
   const ofLeaf = leafNode.map(
     (node) => (ranked.indexOf(functions[node]) + ranked.length + 1) % (ranked.length + 1),

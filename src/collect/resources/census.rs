@@ -1,0 +1,70 @@
+//! Finding how much of each claim is resident, from `/proc/PID/pagemap`. That takes a lock of the
+//! process's, so it runs on a thread of its own.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use super::painting::Claim;
+
+/// One read covers this many bytes of the address space.
+const WINDOW: u64 = 1 << 20;
+/// Claims that are larger in all than so many windows are sampled, and not read whole.
+const WINDOWS: u64 = 256;
+
+/// The bits of an entry, from the kernel's `pagemap.rst`.
+const PRESENT: u64 = 1 << 63;
+const FILE_OR_SHARED: u64 = 1 << 61;
+const EXCLUSIVE: u64 = 1 << 56;
+
+/// What one process has resident of its claims.
+#[derive(Default)]
+pub struct Census {
+    /// The bytes of each claim.
+    pub resident: Vec<u64>,
+    /// The addresses at which nothing is.
+    pub empty: Vec<Range<u64>>,
+}
+
+/// A page that was read and never written is the kernel's page of zeros, and takes no memory. One that is
+/// shared since a `fork` looks the same, so those count if the process `has_forked`.
+pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> {
+    let (file, page) = (File::open(format!("/proc/{pid}/pagemap"))?, procfs::page_size());
+    let is_held = |entry: u64| {
+        entry & PRESENT != 0 && (has_forked || entry & (FILE_OR_SHARED | EXCLUSIVE) != 0)
+    };
+    let mut buffer = vec![0; 8 * (WINDOW / page + 2) as usize];
+    // A process that has ended gives empty reads. So do addresses past the last, but not the first page.
+    let check_alive = || file.read_exact_at(&mut [0; 8], 0);
+    let census = count(claims, |addresses| {
+        let (first, end) = (addresses.start / page, addresses.end.div_ceil(page));
+        let length = file.read_at(&mut buffer[..8 * (end - first) as usize], 8 * first)?;
+        let entries = buffer[..length].as_chunks().0.iter();
+        Ok(entries.filter(|&&entry| is_held(u64::from_ne_bytes(entry))).count() as f64
+            / (end - first) as f64)
+    })?;
+    check_alive().map(|()| census)
+}
+
+/// `share_in` gives the resident share of a window.
+pub fn count(
+    claims: &[Claim],
+    mut share_in: impl FnMut(Range<u64>) -> io::Result<f64>,
+) -> io::Result<Census> {
+    let size = |addresses: &Range<u64>| addresses.end - addresses.start;
+    let step = (claims.iter().map(|own| size(&own.addresses)).sum::<u64>() / WINDOWS).max(WINDOW);
+    let mut census = Census::default();
+    for Claim { addresses, .. } in claims {
+        let mut bytes = 0;
+        for start in addresses.clone().step_by(step as usize) {
+            let piece = start..addresses.end.min(start.saturating_add(step));
+            let margin = size(&piece).saturating_sub(WINDOW).div_ceil(2);
+            let share = share_in(piece.start + margin..piece.end - margin)?;
+            bytes += (share * size(&piece) as f64) as u64;
+            census.empty.extend((share == 0.0).then_some(piece));
+        }
+        census.resident.push(bytes);
+    }
+    Ok(census)
+}

@@ -1,0 +1,311 @@
+//! Memory, files and GPUs: what a job uses beside CPU time.
+//!
+//! - `process` reads `/proc`, and `levels`, `rank` and `host` add that up into gauges.
+//! - `touches`, `painting`, `census` and `holdings` find the call paths that hold the memory.
+//! - `file_use` and `files` find the file that each path's time goes to.
+//! - `gpus` asks NVIDIA's driver.
+
+mod census;
+mod cgroup;
+mod duty;
+mod file_use;
+mod files;
+mod gpus;
+mod holdings;
+mod host;
+mod levels;
+mod painting;
+mod process;
+mod rank;
+mod touches;
+
+use std::time::{Duration, Instant};
+
+use hpcrun_sampler::{FINE_TOUCH_PERIOD, Sampler, TargetId};
+use hpcrun_unwinder::Indexer;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::files::Files;
+use self::gpus::Gpus;
+use self::host::Host;
+use self::levels::Bounds;
+use self::painting::Paint;
+use self::process::Process;
+use self::rank::Rank;
+use super::aggregator::{Aggregator, Measurements};
+use super::clock::Clock;
+use super::ranks::Slot;
+use super::tasks::{Tasks, Thread};
+use crate::link::Registration;
+use crate::model::Quantity;
+use crate::store::{Batch, Outcome};
+
+/// Opening events for page faults gets this long after each drain.
+const OPENING_TIME: Duration = Duration::from_millis(1);
+/// A thread that has moved to another CPU gets events there this often, in nanoseconds, even while its
+/// process's memory is steady.
+const MOVING_PAUSE: u64 = 1_000_000_000;
+/// A thread other than a process's first gets events once it has run for so many nanoseconds.
+const LEAST_RUN: u64 = 500_000;
+/// While faults or a census are awaited, drains are at least this many nanoseconds apart.
+const SHORTEST_PAUSE: u64 = 4_000_000;
+
+pub struct Resources {
+    ranks: FxHashMap<Slot, Rank>,
+    /// By process id, each with the number of its program.
+    processes: FxHashMap<i32, (u32, Process)>,
+    host: Host,
+    files: Files,
+    gpus: Gpus,
+    indexer: Indexer,
+    updated_at: u64,
+    moved_at: u64,
+    warnings: Vec<String>,
+}
+
+impl Resources {
+    pub fn new(clock: &Clock) -> Self {
+        Self {
+            ranks: FxHashMap::default(),
+            processes: FxHashMap::default(),
+            host: Host::new(),
+            files: Files::default(),
+            gpus: Gpus::start(clock.clone()),
+            indexer: Indexer::spawn(),
+            updated_at: 0,
+            moved_at: 0,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn follow(&mut self, slot: Slot, rank: &Registration, now: u64, gauges: &mut Measurements) {
+        let rank = Rank::new(rank.key.clone(), rank.pid, rank.is_attached, now);
+        self.host.note_rank(&rank.cgroup, now, gauges);
+        self.ranks.insert(slot, rank);
+    }
+
+    /// Takes a rank's end, and adds to it whether that was for lack of memory.
+    pub fn end(&mut self, slot: Slot, outcome: &mut Outcome, now: u64, gauges: &mut Measurements) {
+        let Some(rank) = self.ranks.get_mut(&slot) else { return };
+        outcome.is_out_of_memory =
+            outcome.exit.is_some_and(|exit| self.host.has_killed(&rank.cgroup, exit));
+        let risen = rank.end(outcome, now, gauges);
+        if risen > 0 {
+            // The rank's processes may be gone by now, but still count for this moment.
+            let (id, level) = (gauges.id(Quantity::Memory), self.host_level(now).0);
+            gauges.set(id, None, now, level + risen);
+        }
+    }
+
+    fn host_level(&mut self, now: u64) -> (u64, [f64; 2]) {
+        let bounds = Bounds::of(self.processes.values().map(|own| own.1.resident));
+        let positions = self.host.positions(bounds, now);
+        (bounds.at(positions), positions)
+    }
+
+    /// Called after each drain. `is_behind` says that samples still wait for their stacks. Returns when the
+    /// next drain is due.
+    pub fn update(
+        &mut self,
+        tasks: &Tasks,
+        aggregator: &mut Aggregator,
+        is_behind: bool,
+        clock: &Clock,
+    ) -> u64 {
+        let now = clock.unix_now();
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.updated_at, now));
+        let is_needed = !aggregator.touches.is_empty() || !aggregator.stretches.is_empty();
+        let threads = tasks.threads.values().filter(|_| is_needed);
+        let pids = threads.map(|thread| (thread.record.id, thread.record.pid)).collect();
+        let mut changed = self.add_processes(tasks);
+        let busiest = self.paint(&pids, aggregator);
+        self.drop_processes(tasks, &mut changed);
+        for (_, process) in
+            self.processes.values_mut().filter(|own| own.1.due() <= now + SHORTEST_PAUSE)
+        {
+            process.read(now);
+            changed.insert(process.slot);
+            if process.is_busy {
+                self.files.watch(process.pid, true, clock);
+            }
+            self.warnings.extend(process.lack().filter(|lack| !self.warnings.contains(lack)));
+        }
+        self.add_up(&changed, is_behind, now, &mut aggregator.measurements);
+        self.files.update(&pids, tasks, aggregator, clock);
+
+        // A thread's events stop after some samples, so the next drain has to come before that.
+        let for_faults = (busiest > 1).then(|| now + (elapsed * 8 / busiest).max(SHORTEST_PAUSE));
+        let for_census = self.ranks.values().any(Rank::is_counting).then_some(now + SHORTEST_PAUSE);
+        let changing = self
+            .processes
+            .values()
+            .filter(|own| !own.1.is_steady())
+            .map(|own| own.1.due().max(now + SHORTEST_PAUSE));
+        changing.chain(for_faults).chain(for_census).min().unwrap_or(u64::MAX)
+    }
+
+    /// Returns the ranks that have new processes, or new programs in them.
+    fn add_processes(&mut self, tasks: &Tasks) -> FxHashSet<Slot> {
+        let mut changed = FxHashSet::default();
+        for (&pid, known) in tasks.processes.iter().filter(|own| own.1.is_alive()) {
+            let Some(rank) = self.ranks.get_mut(&known.slot) else { continue };
+            if self.processes.get(&pid).is_none_or(|own| own.0 != known.program) {
+                let is_first = rank.main_thread.is_none();
+                rank.main_thread =
+                    rank.main_thread.or(tasks.threads.get(&pid).map(|own| own.record.id));
+                rank.holdings.forget(pid);
+                let new = Process::new(pid, known.slot, known.family, rank.is_attached && is_first);
+                self.processes.insert(pid, (known.program, new));
+                changed.insert(known.slot);
+            }
+        }
+        changed
+    }
+
+    /// A rank's last processes stay until its wrapper has told its peak.
+    fn drop_processes(&mut self, tasks: &Tasks, changed: &mut FxHashSet<Slot>) {
+        let is_alive = |pid: &i32| tasks.processes.get(pid).is_some_and(|own| own.is_alive());
+        if self.processes.keys().all(is_alive) {
+            return;
+        }
+        let living = self.processes.iter().filter(|own| is_alive(own.0));
+        let living: FxHashSet<_> = living.map(|own| own.1.1.slot).collect();
+        self.processes.retain(|pid, (_, Process { slot, .. })| {
+            let Some(rank) = self.ranks.get_mut(slot) else { return false };
+            let stays = is_alive(pid) || !rank.has_ended && !living.contains(slot);
+            if !stays {
+                rank.holdings.forget(*pid);
+                changed.insert(*slot);
+            }
+            stays
+        });
+    }
+
+    /// Returns the most samples that one thread has had.
+    fn paint(&mut self, pids: &FxHashMap<u32, i32>, aggregator: &mut Aggregator) -> u64 {
+        let mut counts = FxHashMap::<u32, u64>::default();
+        for touch in aggregator.touches.drain(..) {
+            let Some((_, process)) =
+                pids.get(&touch.thread).and_then(|pid| self.processes.get_mut(pid))
+            else {
+                continue;
+            };
+            let Some(rank) = self.ranks.get_mut(&process.slot) else { continue };
+            let (addresses, span) = process.density.note(&touch);
+            let painting = rank.holdings.painting(process.pid, touch.time);
+            // The fine samples of small pages lie in the paint of the coarse ones, and stand for little.
+            if touch.faults != FINE_TOUCH_PERIOD || span > touch.faults * procfs::page_size() {
+                let is_again = painting.at(touch.address).is_some_and(|old| old.span >= span / 2);
+                let id = aggregator.measurements.id(Quantity::Touches);
+                aggregator.measurements.add(touch.thread, id, touch.node, is_again.into());
+                *counts.entry(touch.thread).or_default() += 1;
+            }
+            painting.paint(
+                addresses,
+                Paint { owner: (touch.thread, touch.node), time: touch.time, span },
+            );
+            if counts.get(&touch.thread) > Some(&1) {
+                process.hurry();
+            }
+        }
+        counts.into_values().max().unwrap_or(0)
+    }
+
+    fn add_up(
+        &mut self,
+        changed: &FxHashSet<Slot>,
+        is_behind: bool,
+        now: u64,
+        gauges: &mut Measurements,
+    ) {
+        if !changed.is_empty() {
+            let (level, positions) = self.host_level(now);
+            let mut by_rank: FxHashMap<_, Vec<_>> =
+                changed.iter().map(|&slot| (slot, Vec::new())).collect();
+            for (_, process) in self.processes.values() {
+                by_rank.entry(process.slot).and_modify(|own| own.push(process));
+            }
+            let (mut passed, mut highest) = (0, level);
+            for (slot, all) in by_rank {
+                let Some(rank) = self.ranks.get_mut(&slot) else { continue };
+                passed = rank.update(&all, positions, now, gauges).max(passed);
+                highest = highest.max(rank.level);
+                self.warnings.extend(rank.collect(now).filter(|new| !self.warnings.contains(new)));
+                if !is_behind {
+                    rank.count(&all, now, &self.indexer);
+                }
+            }
+            let id = gauges.id(Quantity::Memory);
+            gauges.follow(id, None, now - 1, highest + passed);
+            gauges.follow(id, None, now, level);
+            self.write_host_totals(now, gauges);
+        }
+        // A census is taken up with the next reading, which tells whether the rank has shrunk meanwhile.
+        for (_, process) in self.processes.values_mut() {
+            if self.ranks.get(&process.slot).is_some_and(Rank::is_counting) {
+                process.read_soon();
+            }
+        }
+    }
+
+    fn write_host_totals(&self, now: u64, gauges: &mut Measurements) {
+        for (at, quantity) in Quantity::IO.into_iter().enumerate().take(2) {
+            let id = gauges.id(quantity);
+            gauges.follow(id, None, now, self.ranks.values().map(|rank| rank.totals[at]).sum());
+        }
+    }
+
+    /// Gives the threads events for their page faults. Returns whether any are new.
+    pub fn watch_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler) -> bool {
+        let (deadline, mut has_opened) = (Instant::now() + OPENING_TIME, false);
+        let may_move = self.updated_at > self.moved_at + MOVING_PAUSE;
+        if may_move {
+            self.moved_at = self.updated_at;
+        }
+        for (&tid, Thread { record, time, .. }) in &tasks.threads {
+            let has_run = tid == record.pid || time.is_running() || time.nanos() > LEAST_RUN;
+            if let Some(cpu) =
+                time.latest_cpu.filter(|&cpu| has_run && !sampler.sees_touches(tid, cpu))
+                && let Some((_, process)) = self.processes.get(&record.pid)
+                && (may_move || !process.is_steady() || !sampler.has_touch_events(tid))
+                && !tasks.has_ended(tid)
+                && Instant::now() < deadline
+            {
+                sampler.watch_touches(TargetId(record.target), tid, cpu);
+                has_opened = true;
+            }
+        }
+        has_opened
+    }
+
+    pub fn renew_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler) {
+        let plans =
+            self.processes.iter_mut().map(|(&pid, own)| (pid, own.1.density.plan(self.updated_at)));
+        let plans: FxHashMap<_, _> = plans.collect();
+        for (&tid, thread) in &tasks.threads {
+            plans
+                .get(&thread.record.pid)
+                .inspect(|&&(period, fine)| sampler.renew_touches(tid, period, fine));
+        }
+    }
+
+    /// Returns the warnings so far.
+    pub fn fill(
+        &mut self,
+        batch: &mut Batch,
+        tasks: &Tasks,
+        aggregator: &mut Aggregator,
+        now: u64,
+    ) -> &[String] {
+        self.warnings.extend(self.gpus.update(tasks, &mut aggregator.measurements));
+        self.warnings.extend(self.files.warning.take());
+        self.write_host_totals(now, &mut aggregator.measurements);
+        let mut ranks: Vec<_> = self.ranks.iter_mut().collect();
+        ranks.sort_by_key(|own| own.0.0);
+        for (_, rank) in ranks {
+            rank.write_totals(now, &mut aggregator.measurements);
+            batch.held.extend(rank.take_record(aggregator));
+        }
+        &self.warnings
+    }
+}

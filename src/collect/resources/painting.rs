@@ -1,0 +1,125 @@
+//! Which call path last brought in each part of a process's address space.
+//!
+//! A sampled page fault *paints* as many bytes around its address as it stands for. Memory that is freed
+//! and used again faults again, and so is painted over. Counting the faults would show churn instead.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::model::NodeId;
+
+/// Past this many paints, the smaller half are forgotten.
+const MOST_PAINTS: usize = 1 << 14;
+/// Samples are not evenly spaced, so a paint also claims this many times its size on either side, where
+/// there is no other.
+const REACH: u64 = 8;
+/// A gap up to this size between two paints of one path is that path's.
+const WIDEST_GAP: u64 = 256 << 20;
+
+/// A thread, and its call path.
+pub type Owner = (u32, NodeId);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Paint {
+    pub owner: Owner,
+    pub time: u64,
+    /// The bytes that the sample stood for.
+    pub span: u64,
+}
+
+/// Addresses that belong to one paint, if they are resident.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub addresses: Range<u64>,
+    pub paint: Paint,
+}
+
+#[derive(Default)]
+pub struct Painting {
+    /// By their start. They do not overlap.
+    paints: BTreeMap<u64, (u64, Paint)>,
+}
+
+impl Painting {
+    pub fn at(&self, address: u64) -> Option<Paint> {
+        self.paints.range(..=address).next_back().filter(|own| address < own.1.0).map(|own| own.1.1)
+    }
+
+    pub fn paint(&mut self, addresses: Range<u64>, paint: Paint) {
+        self.erase(addresses.clone(), u64::MAX);
+        self.paints.insert(addresses.start, (addresses.end, paint));
+        if self.paints.len() > MOST_PAINTS {
+            let mut sizes: Vec<_> =
+                self.paints.iter().map(|(start, own)| (own.0 - start, *start)).collect();
+            let middle = *sizes.select_nth_unstable(MOST_PAINTS / 2).1;
+            self.paints.retain(|start, own| (own.0 - start, *start) > middle);
+        }
+    }
+
+    /// Erases the paint at `addresses` that is from before `time`.
+    pub fn erase(&mut self, addresses: Range<u64>, time: u64) {
+        let overlapping =
+            self.paints.range(..addresses.end).rev().take_while(|own| own.1.0 > addresses.start);
+        let old: Vec<_> = overlapping
+            .filter(|own| own.1.1.time < time)
+            .map(|(&start, &own)| (start, own))
+            .collect();
+        for (start, (end, paint)) in old {
+            self.paints.remove(&start);
+            self.paints
+                .extend((start < addresses.start).then_some((start, (addresses.start, paint))));
+            self.paints.extend((end > addresses.end).then_some((addresses.end, (end, paint))));
+        }
+    }
+
+    /// Each paint, with the bytes that it still covers.
+    pub fn sizes(&self) -> impl Iterator<Item = (Paint, u64)> {
+        self.paints.iter().map(|(start, &(end, paint))| (paint, end - start))
+    }
+
+    /// The paints in order of address, each widened into the gaps beside it.
+    pub fn claims(&self) -> Vec<Claim> {
+        let claim = |(&start, &(end, paint))| Claim { addresses: start..end, paint };
+        let mut claims: Vec<_> = self.paints.iter().map(claim).collect();
+        for after in 0..=claims.len() {
+            let (below, above) = claims.split_at_mut(after);
+            let (below, above) = (below.last_mut(), above.first_mut());
+            let gap = above.as_ref().map_or(u64::MAX, |own| own.addresses.start)
+                - below.as_ref().map_or(0, |own| own.addresses.end);
+            let paints = [&below, &above].map(|own| own.as_ref().map(|own| own.paint));
+            let is_enclosed = gap <= WIDEST_GAP
+                && paints[0].map(|own| own.owner.1) == paints[1].map(|own| own.owner.1);
+            let reach = paints
+                .map(|own| own.map_or(0, |own| if is_enclosed { gap } else { REACH * own.span }));
+            let share = (gap as f64 / (reach[0] + reach[1]).max(1) as f64).min(1.0);
+            let up = (reach[0] as f64 * share) as u64;
+            below.into_iter().for_each(|own| own.addresses.end += up);
+            above.into_iter().for_each(|own| own.addresses.start -= reach[1].min(gap - up));
+        }
+        claims
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn claims(paints: &[(Range<u64>, u32)]) -> Vec<(Range<u64>, u32)> {
+        let mut painting = Painting::default();
+        for (addresses, node) in paints.iter().cloned() {
+            painting.paint(addresses, Paint { owner: (0, NodeId(node)), time: 0, span: 10 });
+        }
+        painting.claims().into_iter().map(|own| (own.addresses, own.paint.owner.1.0)).collect()
+    }
+
+    #[test]
+    fn later_paint_wins_and_gaps_go_to_their_neighbours_within_reach() {
+        assert_eq!(
+            claims(&[(100..130, 1), (110..120, 2)]),
+            [(20..110, 1), (110..120, 2), (120..210, 1)]
+        );
+        assert_eq!(claims(&[(0..10, 1), (30..40, 2)]), [(0..20, 1), (20..120, 2)]);
+        assert_eq!(claims(&[(0..10, 1), (1010..1020, 2)]), [(0..90, 1), (930..1100, 2)]);
+        assert_eq!(claims(&[(0..10, 1), (1010..1020, 1)]), [(0..510, 1), (510..1100, 1)]);
+    }
+}
