@@ -218,12 +218,19 @@ pub(crate) struct Outline {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum OutlineKind {
     Sample,
+    /// A sample of a page fault that may bring in a huge page.
+    SlowFault,
     Preempted,
     Lost,
     Other,
 }
 
 impl Outline {
+    /// For a sample of a [`Source::Touch`]: its event's id, and its address.
+    pub fn touch(word: impl Fn(usize) -> [u8; 8]) -> (u64, u64) {
+        (u64::from_ne_bytes(word(HEADER_BYTES)), u64::from_ne_bytes(word(HEADER_BYTES + 24)))
+    }
+
     /// `word` gives the word at an offset in the record. Also returns the record's size.
     pub fn of(word: impl Fn(usize) -> [u8; 8]) -> Option<(Self, usize)> {
         let (kind, misc, size) = Fields(&word(0)).header()?;

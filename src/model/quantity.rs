@@ -27,6 +27,7 @@ pub enum Quantity {
     /// Sampled page faults. The amounts count those at addresses that had faulted before.
     Touches,
     /// Time during which the label `file` was in use. It tells how a path's time is split among files.
+    /// If the label `use` is `transfer`, it says nothing of calls that open or close files.
     FileTime,
 }
 

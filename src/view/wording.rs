@@ -2,7 +2,7 @@
 
 use hpcrun_unwinder::short_name;
 
-use crate::analysis::{By, Line, Places, Selected, Site, Subject};
+use crate::analysis::{By, Line, Places, Selected, Site};
 use crate::model::{Code, ranges};
 
 /// A list of ranks, threads or CPUs is cut after this many ranges.
@@ -39,12 +39,9 @@ pub fn place_names(code: &Code, places: &Places) -> String {
 }
 
 /// Like `site_name`, for a row of the table of lines.
-pub fn line_name(selected: &Selected, (subject, host): Line) -> String {
-    match subject {
-        Subject::Line { line, callee } => host.map(|function| {
-            site_name(selected.code, &Site { callee, ..Site::of_work(function, Some(line)) })
-        }),
-        _ => None,
+pub fn line_name(selected: &Selected, line: Line) -> String {
+    match Site::of_line(selected.code, line) {
+        Some(site) => site_name(selected.code, &site),
+        None => line.0.name(selected, By::Line, short_name),
     }
-    .unwrap_or_else(|| subject.name(selected, By::Line, short_name))
 }

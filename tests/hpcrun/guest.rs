@@ -99,3 +99,47 @@ fn the_job_keeps_its_locked_memory_on_an_older_kernel_that_shares_the_account() 
         "{output}"
     );
 }
+
+/// The first job fills the whole host, and the second its control group.
+const OUT_OF_MEMORY: &str = r#"
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+record() {
+    as_user "hpcrun-rs -qo $1 -F 199 holding $2" >/dev/null 2>&1
+    echo "=== $1"; as_user hpcrun-rs summary $1 --format json
+    echo "=== text of $1"; as_user hpcrun-rs summary $1
+}
+record host endless
+mkdir -p /cgroup; mount -t cgroup2 none /cgroup; echo +memory >/cgroup/cgroup.subtree_control
+mkdir -p /cgroup/job/task; echo 200M >/cgroup/job/memory.max; echo $$ >/cgroup/job/task/cgroup.procs
+record cgroup endless
+"#;
+
+#[test]
+#[ignore = "long: boots a kernel in an emulator"]
+fn a_job_that_runs_out_of_memory_gets_that_verdict() {
+    let sandbox = Sandbox::with("gcc -O1 -g src/holding.c -o holding");
+    std::fs::write(sandbox.path("script"), OUT_OF_MEMORY).unwrap();
+    let boot = format!(
+        "guest '{}' script ./holding $(command -v hpcrun-rs)",
+        unpacked("kernel").display()
+    );
+    let output = sandbox.start_as_root(&boot).wait().succeeded("the guest").stdout;
+    let part =
+        |name: &str| output.split("=== ").find_map(|part| part.strip_prefix(name)).expect(&output);
+    for (name, limit) in [("host", "of the host's"), ("cgroup", "of the cgroup's limit of 200 MB")]
+    {
+        let summary: Value = serde_json::from_str(part(name)).expect(&output);
+        let [peak, most] =
+            ["peak_bytes", "limit_bytes"].map(|key| summary["memory"][key].as_f64().unwrap());
+        assert!(
+            summary["first_failure"]["out_of_memory"] == true && peak > 0.5 * most,
+            "{summary:#}"
+        );
+        let text =
+            part(&format!("text of {name}")).split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(
+            ["ran out of memory", "of it from lose (", limit].iter().all(|own| text.contains(own)),
+            "{text}"
+        );
+    }
+}

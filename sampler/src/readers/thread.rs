@@ -18,7 +18,7 @@ use super::allowance::Allowance;
 use super::slice::Slice;
 use super::timing::{Sampled, Timing};
 use super::{Probe, Read, Waker};
-use crate::record::{Origin, Outline};
+use crate::record::{Origin, Outline, OutlineKind, Source};
 use crate::ring::RingView;
 use crate::{Body, Record};
 
@@ -155,9 +155,11 @@ impl<P: Probe> Worker<P> {
         }
         while self.position < head {
             let (ring, position) = (&self.ring, self.position);
-            let Some((outline, size)) = Outline::of(|at| ring.word(position + at as u64)) else {
-                break;
-            };
+            let word = |at| ring.word(position + at as u64);
+            let Some((mut outline, size)) = Outline::of(word) else { break };
+            if outline.kind == OutlineKind::Sample && self.is_slow_fault(Outline::touch(word)) {
+                outline.kind = OutlineKind::SlowFault;
+            }
             self.timing.note(outline, position);
             self.position += size as u64;
         }
@@ -165,6 +167,18 @@ impl<P: Probe> Worker<P> {
         while let Some(sampled) = self.timing.standing.pop() {
             self.read(sampled);
         }
+    }
+
+    fn is_slow_fault(&self, (id, address): (u64, u64)) -> bool {
+        // Huge pages have 2 MB or a multiple of that.
+        let is_aligned = address >= 2 << 20 && address % (2 << 20) < 4096;
+        is_aligned
+            && self
+                .shared
+                .mailbox()
+                .events
+                .get(&id)
+                .is_some_and(|own| matches!(own.source, Source::Touch(_)))
     }
 
     fn read(&mut self, Sampled { tid, time, position }: Sampled) -> Option<()> {

@@ -9,6 +9,8 @@ use crate::record::{Outline, OutlineKind};
 /// In nanoseconds. Immediate preemptions came at most about this long after their sample, on hosts
 /// where the quickest took 10 to 20 microseconds.
 const LONGEST_DELAY: u64 = 100_000;
+/// The kernel may take this much longer to clear a huge page, before it gets to preempt the thread.
+const CLEARING_TIME: u64 = 2_000_000;
 /// A slower host, such as an emulator, gets this many times its own quickest preemption on top.
 const SLOWNESS_FACTOR: u64 = 3;
 /// The quickest counts only after this many preemptions, since the first few can all be late.
@@ -26,6 +28,7 @@ pub(super) struct Sampled {
 pub(super) struct Timing {
     /// The sample of the running thread, if that was its latest record.
     running: Option<Sampled>,
+    is_slow_fault: bool,
     /// The samples whose threads were preempted at once, and have not run on this CPU since.
     pub standing: Vec<Sampled>,
     quickest: Option<u64>,
@@ -44,13 +47,17 @@ impl Timing {
             self.standing.retain(|sampled| sampled.tid != tid && kind != OutlineKind::Lost);
         }
         match (kind, before) {
-            (OutlineKind::Sample, _) => self.running = Some(Sampled { tid, time, position }),
+            (OutlineKind::Sample | OutlineKind::SlowFault, _) => {
+                self.running = Some(Sampled { tid, time, position });
+                self.is_slow_fault = kind == OutlineKind::SlowFault;
+            }
             (OutlineKind::Preempted, Some(sampled)) => {
                 let delay = time.saturating_sub(sampled.time);
                 let quickest =
                     self.quickest.filter(|_| self.preemptions >= CALIBRATING_PREEMPTIONS);
                 self.preemptions = self.preemptions.saturating_add(1);
-                if delay <= LONGEST_DELAY + SLOWNESS_FACTOR * quickest.unwrap_or(0) {
+                let clearing = if self.is_slow_fault { CLEARING_TIME } else { 0 };
+                if delay <= LONGEST_DELAY + clearing + SLOWNESS_FACTOR * quickest.unwrap_or(0) {
                     self.standing.push(sampled);
                 }
                 self.quickest = Some(delay.min(self.quickest.unwrap_or(delay)));

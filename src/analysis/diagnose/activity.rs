@@ -1,10 +1,12 @@
 //! What a worker is doing on each call path, and where in the code.
 
 use crate::analysis::query::category::{Category, Class, State};
+use crate::analysis::query::ranking::Subject;
+use crate::analysis::query::resources::Line;
 use crate::analysis::query::selected::Selected;
 use crate::analysis::query::source_lines::attribute_lines;
 use crate::classify::Detail;
-use crate::model::{Delay, FunctionId, Id, Interner, Marker, NodeId, SourceLine};
+use crate::model::{Code, Delay, FunctionId, Id, Interner, Marker, NodeId, SourceLine};
 
 /// A place in the code, as in the table of lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +22,18 @@ pub struct Site {
 }
 
 impl Site {
+    /// `None` for the row of a marker, which is no place in the code.
+    pub fn of_line(code: &Code, (subject, host): Line) -> Option<Self> {
+        let is_code = |&id: &FunctionId| code.function(id).marker().is_none();
+        match subject {
+            Subject::Line { line, callee } => {
+                Some(Self { callee: callee.filter(is_code), ..Self::of_work(host?, Some(line)) })
+            }
+            Subject::Function(id) => is_code(&id).then(|| Self::of_work(id, None)),
+            _ => None,
+        }
+    }
+
     pub fn of_work(function: FunctionId, line: Option<SourceLine>) -> Self {
         Self {
             function,

@@ -1,8 +1,7 @@
 //! What a finding on I/O says of the files, and of the way in which they are used.
 
-use crate::analysis::query::files::{UNKNOWN_FILE, file_times};
+use crate::analysis::query::files::{UNKNOWN_FILE, file_times, opens};
 use crate::analysis::query::selected::Selected;
-use crate::classify::{self, Property};
 use crate::model::{Id, NodeId, Rank};
 
 /// The buffers of C and Fortran are larger than this many bytes.
@@ -30,8 +29,8 @@ pub fn io_habits(selected: &Selected) -> IoHabits {
     let is_opening = |path: NodeId| {
         let upwards = std::iter::successors(Some(path), |path| profile.nodes[path.index()].parent);
         upwards
-            .map(|path| profile.code.function_at(profile.nodes[path.index()].label))
-            .any(|own| classify::function_is(own, Property::Opens))
+            .map(|path| profile.nodes[path.index()].label)
+            .any(|at| opens(selected, profile.code.location(at).function))
     };
     let opening = files
         .iter()

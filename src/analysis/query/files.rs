@@ -12,7 +12,7 @@ use super::category::{Category, Class};
 use super::metrics::Metric;
 use super::resources::{Line, Lines};
 use super::selected::Selected;
-use crate::classify::Detail;
+use crate::classify::{self, Detail, Property};
 use crate::model::{FunctionId, Id, NodeId, Quantity, Rank, Thread, file_pattern};
 
 pub const UNKNOWN_FILE: &str = "[unknown file]";
@@ -37,6 +37,10 @@ type Call = (Option<NodeId>, FunctionId);
 fn is_io(class: &Class) -> bool {
     class.purpose == Category::Io
         || class.purpose == Category::Mpi && class.detail == Some(Detail::FileAccess)
+}
+
+pub fn opens(selected: &Selected, function: FunctionId) -> bool {
+    classify::function_is(selected.code.function(function), Property::Opens)
 }
 
 /// For each path that is I/O, the outermost call that is.
@@ -65,6 +69,9 @@ fn notes<'a>(
             own.amounts.iter().filter(|own| own.1 > 0 && measurement.is(Quantity::FileTime))
         {
             let Some(call) = calls[path.index()] else { continue };
+            if measurement.label("use") == "transfer" && opens(selected, call.1) {
+                continue;
+            }
             *notes.entry(call).or_default().entry(measurement.label("file")).or_default() +=
                 nanos as f64;
         }
@@ -103,11 +110,14 @@ fn pooled(files: BTreeMap<&str, FileTime>) -> Vec<FileTime> {
     let total: u64 = files.values().map(|file| file.nanos).sum();
     let mut alike = FxHashMap::<String, usize>::default();
     files.keys().for_each(|name| *alike.entry(file_pattern(name)).or_default() += 1);
+    // The collector has pooled some of these already.
+    let patterns: Vec<_> =
+        files.keys().filter(|name| name.contains('*')).map(|&name| name.to_owned()).collect();
     let mut rows = BTreeMap::<String, FileTime>::new();
     for (name, file) in files.into_iter().filter(|own| own.1.nanos > 0) {
         let pattern = file_pattern(name);
-        let is_pooled =
-            alike[&pattern] > MOST_ALIKE && (file.nanos as f64) < OUTSTANDING * total as f64;
+        let is_pooled = (alike[&pattern] > MOST_ALIKE || patterns.contains(&pattern))
+            && (file.nanos as f64) < OUTSTANDING * total as f64;
         let row = rows.entry(if is_pooled { pattern } else { name.into() }).or_default();
         row.nanos += file.nanos;
         file.ranks

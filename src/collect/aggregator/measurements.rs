@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{
     Id, Interner, Measurement, MeasurementId, NodeId, Points, Quantity, file_pattern, thin_points,
@@ -27,7 +27,7 @@ pub struct Measurements {
     known: Interner<Measurement, MeasurementId>,
     flushed: usize,
     plain: FxHashMap<Quantity, u32>,
-    files: FxHashMap<String, u32>,
+    files: FxHashSet<String>,
     gauges: BTreeMap<(u32, Option<RankKey>), Series>,
     /// The count and the amount on each path, by thread and measurement.
     samples: BTreeMap<(u32, u32), FxHashMap<NodeId, (u64, u64)>>,
@@ -42,17 +42,20 @@ impl Measurements {
         self.known.id(quantity.measurement(labels)).index() as u32
     }
 
-    /// The measurement of the time that the file at `path` takes.
-    pub fn file(&mut self, path: &str) -> u32 {
+    /// The measurement of the time that the file at `path` takes. `is_transfer` says that it was seen only by
+    /// its reads and writes.
+    pub fn file(&mut self, path: &str, is_transfer: bool) -> u32 {
         let directory = path.rsplit_once('/').map_or("", |parts| parts.0);
         let names = [path.into(), file_pattern(path), format!("{directory}/*")];
         let has_room = |(name, round): &(String, usize)| {
-            self.files.contains_key(name) || self.files.len() < round * NAMED_FILES
+            self.files.contains(name) || self.files.len() < round * NAMED_FILES
         };
         let name =
             names.into_iter().zip(1..).find(has_room).map_or("[other files]".into(), |own| own.0);
-        let id = self.labelled_id(Quantity::FileTime, &[("file", &name)]);
-        *self.files.entry(name).or_insert(id)
+        let labels = [("file", &*name), ("use", if is_transfer { "transfer" } else { "any" })];
+        let id = self.labelled_id(Quantity::FileTime, &labels);
+        self.files.insert(name);
+        id
     }
 
     /// Notes a gauge's level, if that has changed enough to tell.
@@ -114,11 +117,11 @@ mod tests {
         let word = |number: u32| {
             number.to_string().bytes().map(|digit| (digit + 49) as char).collect::<String>()
         };
-        let first = all.file("/out/step.0.h5");
-        (0..5000).for_each(|number| _ = all.file(&format!("/out/step.{number}.h5")));
-        (0..5000).for_each(|number| _ = all.file(&format!("/in/{}", word(number))));
-        (0..5000).for_each(|number| _ = all.file(&format!("/{}/data", word(number))));
-        assert_eq!(all.file("/out/step.0.h5"), first);
+        let first = all.file("/out/step.0.h5", false);
+        (0..5000).for_each(|number| _ = all.file(&format!("/out/step.{number}.h5"), false));
+        (0..5000).for_each(|number| _ = all.file(&format!("/in/{}", word(number)), false));
+        (0..5000).for_each(|number| _ = all.file(&format!("/{}/data", word(number)), false));
+        assert_eq!(all.file("/out/step.0.h5", false), first);
         all.fill(&mut batch);
         let names: Vec<_> = batch.measurements.iter().map(|own| own.1.label("file")).collect();
         assert_eq!(names.len(), 3 * NAMED_FILES + 1);

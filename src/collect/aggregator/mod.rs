@@ -276,7 +276,7 @@ impl Aggregator {
             .entry(thread)
             .or_default()
             .sleep_files
-            .insert(stack, self.measurements.file(path));
+            .insert(stack, self.measurements.file(path, false));
     }
 
     pub fn note_wake_up(&mut self, thread: u32) {

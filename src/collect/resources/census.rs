@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::painting::Claim;
+use crate::collect::proc_text::numbers_in;
 
 /// One read covers this many bytes of the address space.
 const WINDOW: u64 = 1 << 20;
@@ -25,6 +26,8 @@ pub struct Census {
     pub resident: Vec<u64>,
     /// The addresses at which nothing is.
     pub empty: Vec<Range<u64>>,
+    /// The process had at least so many bytes in all, before and after.
+    pub least: u64,
 }
 
 /// A page that was read and never written is the kernel's page of zeros, and takes no memory. One that is
@@ -35,8 +38,12 @@ pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> 
         entry & PRESENT != 0 && (has_forked || entry & (FILE_OR_SHARED | EXCLUSIVE) != 0)
     };
     let mut buffer = vec![0; 8 * (WINDOW / page + 2) as usize];
-    // A process that has ended gives empty reads. So do addresses past the last, but not the first page.
-    let check_alive = || file.read_exact_at(&mut [0; 8], 0);
+    let status = File::open(format!("/proc/{pid}/status"))?;
+    let level = || match numbers_in(&status, ["VmRSS:", "HugetlbPages:"])? {
+        [Some(resident), huge] => Ok((resident + huge.unwrap_or(0)) << 10),
+        _ => Err(io::Error::other("the process has ended")),
+    };
+    let before = level()?;
     let census = count(claims, |addresses| {
         let (first, end) = (addresses.start / page, addresses.end.div_ceil(page));
         let length = file.read_at(&mut buffer[..8 * (end - first) as usize], 8 * first)?;
@@ -44,7 +51,7 @@ pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> 
         Ok(entries.filter(|&&entry| is_held(u64::from_ne_bytes(entry))).count() as f64
             / (end - first) as f64)
     })?;
-    check_alive().map(|()| census)
+    Ok(Census { least: level()?.min(before), ..census })
 }
 
 /// `share_in` gives the resident share of a window.

@@ -19,20 +19,26 @@ use super::duty::Duty;
 use crate::collect::clock::Clock;
 use crate::collect::sources::sleep_file::name_of_descriptor;
 use crate::collect::tasks::cpu_time;
+use crate::model::file_pattern;
 
 /// The pause between two looks at a process, in nanoseconds. It doubles while they find nothing.
 const SHORTEST_PAUSE: u64 = 4_000_000;
 /// The longest pause for a process that is known to read or write, and for one that is only in the kernel.
-const LONGEST_PAUSES: [u64; 2] = [32_000_000, 512_000_000];
+const LONGEST_PAUSES: [u64; 2] = [32_000_000, 128_000_000];
 /// A request lasts for this many nanoseconds.
 pub const REQUEST_NANOS: u64 = 1_000_000_000;
 /// A look covers at most so many of a process's descriptors, the highest.
 const MOST_DESCRIPTORS: usize = 256;
 
+/// A look tries so many times for a file that is open only for microseconds.
+const GLANCES: usize = 6;
+
 /// A process has used a file between these two times.
 pub struct Use {
     pub pid: i32,
     pub path: String,
+    /// It has read or written, and not just opened it.
+    pub is_transfer: bool,
     pub from: u64,
     pub until: u64,
 }
@@ -51,6 +57,7 @@ struct Watched {
     duty: Duty,
     /// Its files at the latest look, each with its watch while that is wanted.
     files: Vec<(String, Option<WatchDescriptor>)>,
+    has_looked: bool,
     /// When the latest use was seen.
     seen: u64,
 }
@@ -67,6 +74,26 @@ struct Worker {
 fn is_own_file(path: &str) -> bool {
     let is_special = ["/dev/", "/proc/", "/sys/"].iter().any(|start| path.starts_with(start));
     path.starts_with('/') && !is_special || path.starts_with("/dev/shm/")
+}
+
+/// The process's open files, and the pattern of one that has come or gone during the look. That is one of
+/// very many, and its own name would say too much.
+fn open_files(pid: i32) -> (Vec<(i32, String)>, Option<String>) {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let all: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let path_of = |descriptor| name_of_descriptor(pid, descriptor).filter(|path| is_own_file(path));
+    let files =
+        all.iter().rev().take(MOST_DESCRIPTORS).filter_map(|&own| Some((own, path_of(own)?)));
+    let (files, gone): (Vec<_>, Vec<_>) =
+        files.partition(|file| path_of(file.0).as_ref() == Some(&file.1));
+    // A new file gets the lowest descriptor that is free.
+    let free = (0..).find(|own| all.binary_search(own).is_err()).unwrap_or(0);
+    let come = || {
+        (0..GLANCES).find_map(|_| path_of(free)).filter(|path| path_of(free).as_ref() != Some(path))
+    };
+    let brief = gone.into_iter().map(|file| file.1).next().or_else(come);
+    (files, brief.as_deref().map(file_pattern))
 }
 
 impl FileWatcher {
@@ -126,8 +153,15 @@ impl Worker {
 
     fn note_request(&mut self, pid: i32, is_sure: bool, now: u64) {
         let (duty, files) = (Duty::new(200, 2_000_000), Vec::new());
-        let new =
-            Watched { until: [0; 2], next_look: now, pause: SHORTEST_PAUSE, duty, files, seen: 0 };
+        let new = Watched {
+            until: [0; 2],
+            next_look: now,
+            pause: SHORTEST_PAUSE,
+            duty,
+            files,
+            has_looked: false,
+            seen: now,
+        };
         let own = self.processes.entry(pid).or_insert(new);
         if is_sure && own.until[0] < now {
             (own.pause, own.next_look) = (SHORTEST_PAUSE, own.duty.due());
@@ -140,7 +174,9 @@ impl Worker {
         for (&pid, own) in &mut self.processes {
             let Some(file) = own.files.iter().find(|file| file.1 == Some(watch)) else { continue };
             let from = std::mem::replace(&mut own.seen, now);
-            self.uses.send(Use { pid, path: file.0.clone(), from, until: now }).ok();
+            self.uses
+                .send(Use { pid, path: file.0.clone(), is_transfer: true, from, until: now })
+                .ok();
             spent.extend(own.files.iter_mut().filter_map(|file| file.1.take()));
             own.pause = SHORTEST_PAUSE;
             own.next_look = own.next_look.min(own.duty.due().max(now + SHORTEST_PAUSE));
@@ -162,14 +198,16 @@ impl Worker {
         let Some(mut own) = self.processes.remove(&pid) else { return };
         let (before, old) = (cpu_time::of_this_thread(), std::mem::take(&mut own.files));
         if now < own.until[1] {
-            own.files = self.watch_files(pid, now);
-            // A file that is open only briefly is closed before its watch is set.
-            let is_new = |file: &&(String, _)| {
-                own.duty.due() > 0 && old.iter().all(|known| known.0 != file.0)
-            };
-            if let Some(file) = own.files.iter().find(is_new) {
+            let (files, brief) = open_files(pid);
+            own.files = self.watch_files(pid, files, now);
+            // A file may be closed before its watch is set, so having been opened counts as a use too.
+            let is_new =
+                |path: &&String| own.has_looked && old.iter().all(|known| known.0 != **path);
+            if let Some(path) =
+                brief.or_else(|| own.files.iter().map(|file| &file.0).find(is_new).cloned())
+            {
                 let from = std::mem::replace(&mut own.seen, now);
-                self.uses.send(Use { pid, path: file.0.clone(), from, until: now }).ok();
+                self.uses.send(Use { pid, path, is_transfer: false, from, until: now }).ok();
                 own.pause = SHORTEST_PAUSE;
             }
             let spent = cpu_time::of_this_thread().saturating_sub(before);
@@ -177,21 +215,17 @@ impl Worker {
             // The pause varies, so that the looks do not lock onto a periodic program.
             own.next_look = own.duty.due().max(now + own.pause / 2) + now % own.pause;
             own.pause = (2 * own.pause).min(LONGEST_PAUSES[usize::from(now > own.until[0])]);
-            self.processes.insert(pid, own);
+            self.processes.insert(pid, Watched { has_looked: true, ..own });
         }
         self.release(old.into_iter().filter_map(|file| file.1).collect());
     }
 
-    fn watch_files(&self, pid: i32, now: u64) -> Vec<(String, Option<WatchDescriptor>)> {
-        let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        let all: Vec<i32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        let named = all
-            .into_iter()
-            .rev()
-            .take(MOST_DESCRIPTORS)
-            .filter_map(|own| Some((own, name_of_descriptor(pid, own)?)));
-        let mut files: Vec<_> = named.filter(|file| is_own_file(&file.1)).collect();
+    fn watch_files(
+        &self,
+        pid: i32,
+        mut files: Vec<(i32, String)>,
+        now: u64,
+    ) -> Vec<(String, Option<WatchDescriptor>)> {
         // Among files with very brief calls, the first to be watched wins, so each gets its turn.
         let first = now as usize % files.len().max(1);
         files.rotate_left(first);

@@ -109,9 +109,9 @@ impl Files {
             self.watch(pid, false, clock);
         }
         let uses = self.watcher.iter().flatten().flat_map(|watcher| watcher.uses.try_iter());
-        for Use { pid, path, from, until } in uses {
+        for Use { pid, path, is_transfer, from, until } in uses {
             let Some(own) = self.processes.get_mut(&pid) else { continue };
-            own.uses.push_back((from, until, aggregator.measurements.file(&path)));
+            own.uses.push_back((from, until, aggregator.measurements.file(&path, is_transfer)));
             own.uses.drain(..own.uses.len().saturating_sub(KEPT));
         }
         let now = clock.unix_now();

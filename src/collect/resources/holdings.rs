@@ -1,8 +1,8 @@
 //! What one rank held at its peak, by the call path that brought it in.
 //!
 //! A census tells what is held at one moment. A peak comes without warning, often just before the
-//! process ends. So it is worked out from the latest census, less what was freed since, and the rise
-//! since then goes to the paths that have faulted since.
+//! process ends. So it is worked out from the latest census. What has not been painted over since is taken
+//! to be still there, and the rest of the level goes to the paint that is newer.
 
 use std::collections::BTreeMap;
 
@@ -28,12 +28,14 @@ pub struct Holdings {
     pub peak: (u64, u64),
     /// The bytes of mapped files at that time.
     pub files_at_peak: u64,
-    /// What the latest census found, and the level then.
-    counted: (Parts, u64),
-    /// The highest level that there has been a census for.
-    counted_peak: u64,
-    /// The lowest level since the latest census, and its time.
+    /// The bytes that the latest census found no paint for.
+    unexplained: u64,
+    /// The highest level that there has been a census for, and the same while the level was steady.
+    counted_peaks: [u64; 2],
+    /// The bottom of the latest fall, or else the level at the latest census, with its time.
     low: (u64, u64),
+    /// The highest level since the latest census.
+    high: u64,
     /// Set once the parts at the peak have been worked out for good.
     at_peak: Option<Parts>,
     pub has_changed: bool,
@@ -55,10 +57,11 @@ impl Holdings {
         if is_peak {
             (self.peak, self.files_at_peak) = ((level, time), files);
             (self.at_peak, self.has_changed) = (None, true);
-        } else if level < self.low.0 {
+        } else if level < self.low.0 || self.has_fallen(level) && self.low.1 < self.peak.1 {
             self.settle();
             self.low = (level, time);
         }
+        self.high = level.max(self.high);
         is_peak
     }
 
@@ -87,27 +90,47 @@ impl Holdings {
         if let Some(parts) = &self.at_peak {
             return parts.clone();
         }
-        let (mut parts, mut new) =
-            (scaled(&self.counted.0, self.low.0, self.counted.1), Parts::new());
-        let paints = self.paintings.values().flat_map(Painting::sizes);
-        for (paint, bytes) in paints.filter(|own| own.0.time > self.low.1) {
-            new.entry(paint.owner).or_default().0 += bytes;
+        self.parts_at(self.peak)
+    }
+
+    fn parts_at(&self, (level, time): (u64, u64)) -> Parts {
+        let run = time.saturating_sub(self.started);
+        let middle = self.started + run / 4..time - run / 8;
+        // These are the counted paint, the new paint from before the latest fall, and that from after it.
+        let mut ages = [(); 3].map(|()| Parts::new());
+        for (paint, bytes) in self.paintings.values().flat_map(Painting::sizes) {
+            let age =
+                if paint.weight.is_some() { 0 } else { 1 + usize::from(paint.time > self.low.1) };
+            let bytes = (bytes as f32 * paint.weight.unwrap_or(1.0)) as u64;
+            let (held, grown) = ages[age].entry(paint.owner).or_default();
+            *held += bytes;
+            *grown += if middle.contains(&paint.time) { bytes } else { 0 };
         }
-        let painted = new.values().map(|own| own.0).sum::<u64>();
-        // Paints overlap, so they cover less than was touched. A rise far beyond them had no faults.
-        let risen = self.peak.0.saturating_sub(self.low.0.max(self.files_at_peak)).min(2 * painted);
-        for (owner, (bytes, _)) in scaled(&new, risen, painted) {
-            parts.entry(owner).or_default().0 += bytes;
+        let (mut parts, mut below) = (Parts::new(), self.unexplained.max(self.files_at_peak));
+        // New paints overlap, and so cover less than was touched. A rise far beyond them had no faults.
+        for (own, (top, slack)) in ages.iter().zip([(self.low.0, 1), (self.low.0, 2), (level, 2)]) {
+            let painted = own.values().map(|own| own.0).sum::<u64>();
+            let bytes = top.min(level).saturating_sub(below).min(slack * painted);
+            below += bytes;
+            for (owner, (held, grown)) in scaled(own, bytes, painted) {
+                let sums = parts.entry(owner).or_default();
+                *sums = (sums.0 + held, sums.1 + grown);
+            }
         }
         parts
     }
 
+    pub fn has_fallen(&self, level: u64) -> bool {
+        level + (level / 4).max(2 * SMALL) < self.high
+    }
+
     /// A census is due well above the last one, or a little above if the level `is_steady`. It is also due
-    /// well below, to erase what was freed before that is used again without a fault.
+    /// after a fall, to erase what was freed before that is used again without a fault.
     pub fn needs_census(&self, level: u64, is_steady: bool) -> bool {
-        let rise = (self.counted_peak / if is_steady { 32 } else { 4 }).max(SMALL);
-        let has_risen = self.peak.0 > self.counted_peak + rise && self.is_near_peak(level);
-        has_risen || level + (level / 4).max(2 * SMALL) < self.counted.1
+        let counted = self.counted_peaks[usize::from(is_steady)];
+        let rise =
+            if is_steady { (counted / 32).max(SMALL) } else { (counted / 2).max(16 * SMALL) };
+        self.peak.0 > counted + rise && self.is_near_peak(level) || self.has_fallen(level)
     }
 
     fn is_near_peak(&self, level: u64) -> bool {
@@ -115,32 +138,36 @@ impl Holdings {
     }
 
     /// Takes the census of each process that was begun at this `level` and `time`.
-    pub fn note_census(&mut self, (level, time): (u64, u64), all: &[(i32, Vec<Claim>, Census)]) {
+    pub fn note_census(
+        &mut self,
+        (level, time): (u64, u64),
+        is_steady: bool,
+        all: &[(i32, Vec<Claim>, Census)],
+    ) {
         let is_latest_peak = self.peak.1 > time && self.at_peak.is_none();
         if !is_latest_peak {
             self.settle();
         }
-        let (run, mut parts) = (time.saturating_sub(self.started), Parts::new());
-        let middle = self.started + run / 4..time - run / 8;
         for (pid, claims, census) in all {
-            for (Claim { paint, .. }, &bytes) in claims.iter().zip(&census.resident) {
-                let (held, grown) = parts.entry(paint.owner).or_default();
-                *held += bytes;
-                *grown += if middle.contains(&paint.time) { bytes } else { 0 };
-            }
-            if let Some(painting) = self.paintings.get_mut(pid) {
-                census.empty.iter().for_each(|empty| painting.erase(empty.clone(), time));
-            }
+            let Some(painting) = self.paintings.get_mut(pid) else { continue };
+            claims
+                .iter()
+                .zip(&census.resident)
+                .for_each(|(claim, &bytes)| painting.weigh(claim, bytes));
+            census.empty.iter().for_each(|empty| painting.erase(empty.clone(), time));
         }
-        let total = parts.values().map(|own| own.0).sum::<u64>();
-        (self.counted, self.low) =
-            ((scaled(&parts, total.min(level), total), level), (level, time));
-        if is_latest_peak || self.is_near_peak(level) {
-            (self.counted_peak, self.has_changed) = (level.max(self.counted_peak), true);
-        }
+        self.unexplained = level.saturating_sub(all.iter().flat_map(|own| &own.2.resident).sum());
+        (self.low, self.high) = ((level, time), level);
         if !is_latest_peak && self.is_near_peak(level) {
-            (self.at_peak, self.counted_peak) =
-                (Some(scaled(&self.counted.0, self.peak.0, level)), self.peak.0);
+            self.at_peak = Some(scaled(&self.parts_at((level, time)), self.peak.0, level));
+        }
+        if is_latest_peak || self.is_near_peak(level) {
+            self.counted_peaks[..=usize::from(is_steady)].fill(if is_latest_peak {
+                level
+            } else {
+                self.peak.0
+            });
+            self.has_changed = true;
         }
     }
 }
@@ -170,7 +197,14 @@ mod tests {
         fn fill(&mut self, megabytes: Range<u64>, path: u32) {
             for at in megabytes.inspect(|&at| _ = self.resident.insert(at)).filter(|_| path > 0) {
                 self.time += 1;
-                let paint = Paint { owner: (0, NodeId(path)), time: self.time, span: MB };
+                let paint = Paint {
+                    owner: (0, NodeId(path)),
+                    address: at * MB,
+                    time: self.time,
+                    span: MB,
+                    reach: 8 * MB,
+                    weight: None,
+                };
                 self.holdings.painting(1, self.time).paint(at * MB..(at + 1) * MB, paint);
             }
             self.poll();
@@ -194,7 +228,7 @@ mod tests {
                 Ok(self.resident.contains(&((window.start + window.end) / 2 / MB)).into())
             };
             let census = census::count(&claims, share).unwrap();
-            self.holdings.note_census((level, self.time), &[(1, claims, census)]);
+            self.holdings.note_census((level, self.time), true, &[(1, claims, census)]);
         }
 
         fn held(&self) -> [u64; 3] {
@@ -214,6 +248,21 @@ mod tests {
         process.free(100..230);
         process.fill(100..150, 3);
         assert_eq!(process.held(), [100, 30, 0], "the peak is past");
+    }
+
+    #[test]
+    fn a_leak_that_takes_over_the_addresses_of_a_temporary_gets_them() {
+        let mut process = Process::default();
+        for round in 0..20 {
+            let top = 1000 - 10 * round;
+            process.fill(top - 40..top, 1);
+            if round == 14 {
+                process.count();
+            }
+            process.free(top - 40..top);
+            process.fill(top - 10..top, 2);
+        }
+        assert_eq!(process.held(), [40, 190, 0]);
     }
 
     #[test]

@@ -47,7 +47,7 @@ const OPENING_TIME: Duration = Duration::from_millis(1);
 const MOVING_PAUSE: u64 = 1_000_000_000;
 /// A thread other than a process's first gets events once it has run for so many nanoseconds.
 const LEAST_RUN: u64 = 500_000;
-/// While faults or a census are awaited, drains are at least this many nanoseconds apart.
+/// While memory changes, drains are at least this many nanoseconds apart.
 const SHORTEST_PAUSE: u64 = 4_000_000;
 
 pub struct Resources {
@@ -130,18 +130,22 @@ impl Resources {
             }
             self.warnings.extend(process.lack().filter(|lack| !self.warnings.contains(lack)));
         }
-        self.add_up(&changed, is_behind, now, &mut aggregator.measurements);
+        for rank in self.ranks.values_mut() {
+            self.warnings.extend(rank.collect(now).filter(|new| !self.warnings.contains(new)));
+        }
+        if !changed.is_empty() {
+            self.add_up(&changed, is_behind, now, &mut aggregator.measurements);
+        }
         self.files.update(&pids, tasks, aggregator, clock);
 
         // A thread's events stop after some samples, so the next drain has to come before that.
         let for_faults = (busiest > 1).then(|| now + (elapsed * 8 / busiest).max(SHORTEST_PAUSE));
-        let for_census = self.ranks.values().any(Rank::is_counting).then_some(now + SHORTEST_PAUSE);
         let changing = self
             .processes
             .values()
             .filter(|own| !own.1.is_steady())
             .map(|own| own.1.due().max(now + SHORTEST_PAUSE));
-        changing.chain(for_faults).chain(for_census).min().unwrap_or(u64::MAX)
+        changing.chain(for_faults).min().unwrap_or(u64::MAX)
     }
 
     /// Returns the ranks that have new processes, or new programs in them.
@@ -191,7 +195,8 @@ impl Resources {
                 continue;
             };
             let Some(rank) = self.ranks.get_mut(&process.slot) else { continue };
-            let (addresses, span) = process.density.note(&touch);
+            let (addresses, reach) = process.density.note(&touch);
+            let span = addresses.end - addresses.start;
             let painting = rank.holdings.painting(process.pid, touch.time);
             // The fine samples of small pages lie in the paint of the coarse ones, and stand for little.
             if touch.faults != FINE_TOUCH_PERIOD || span > touch.faults * procfs::page_size() {
@@ -202,7 +207,14 @@ impl Resources {
             }
             painting.paint(
                 addresses,
-                Paint { owner: (touch.thread, touch.node), time: touch.time, span },
+                Paint {
+                    owner: (touch.thread, touch.node),
+                    address: touch.address,
+                    time: touch.time,
+                    span,
+                    reach,
+                    weight: None,
+                },
             );
             if counts.get(&touch.thread) > Some(&1) {
                 process.hurry();
@@ -218,34 +230,24 @@ impl Resources {
         now: u64,
         gauges: &mut Measurements,
     ) {
-        if !changed.is_empty() {
-            let (level, positions) = self.host_level(now);
-            let mut by_rank: FxHashMap<_, Vec<_>> =
-                changed.iter().map(|&slot| (slot, Vec::new())).collect();
-            for (_, process) in self.processes.values() {
-                by_rank.entry(process.slot).and_modify(|own| own.push(process));
-            }
-            let (mut passed, mut highest) = (0, level);
-            for (slot, all) in by_rank {
-                let Some(rank) = self.ranks.get_mut(&slot) else { continue };
-                passed = rank.update(&all, positions, now, gauges).max(passed);
-                highest = highest.max(rank.level);
-                self.warnings.extend(rank.collect(now).filter(|new| !self.warnings.contains(new)));
-                if !is_behind {
-                    rank.count(&all, now, &self.indexer);
-                }
-            }
-            let id = gauges.id(Quantity::Memory);
-            gauges.follow(id, None, now - 1, highest + passed);
-            gauges.follow(id, None, now, level);
-            self.write_host_totals(now, gauges);
+        let (level, positions) = self.host_level(now);
+        let mut by_rank: FxHashMap<_, Vec<_>> =
+            changed.iter().map(|&slot| (slot, Vec::new())).collect();
+        for (_, process) in self.processes.values() {
+            by_rank.entry(process.slot).and_modify(|own| own.push(process));
         }
-        // A census is taken up with the next reading, which tells whether the rank has shrunk meanwhile.
-        for (_, process) in self.processes.values_mut() {
-            if self.ranks.get(&process.slot).is_some_and(Rank::is_counting) {
-                process.read_soon();
+        let mut passed = 0;
+        for (slot, all) in by_rank {
+            let Some(rank) = self.ranks.get_mut(&slot) else { continue };
+            passed = rank.update(&all, positions, now, gauges).max(passed);
+            if !is_behind {
+                rank.count(&all, now, &self.indexer);
             }
         }
+        let id = gauges.id(Quantity::Memory);
+        gauges.follow(id, None, now - 1, level + passed);
+        gauges.follow(id, None, now, level);
+        self.write_host_totals(now, gauges);
     }
 
     fn write_host_totals(&self, now: u64, gauges: &mut Measurements) {

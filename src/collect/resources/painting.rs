@@ -10,9 +10,6 @@ use crate::model::NodeId;
 
 /// Past this many paints, the smaller half are forgotten.
 const MOST_PAINTS: usize = 1 << 14;
-/// Samples are not evenly spaced, so a paint also claims this many times its size on either side, where
-/// there is no other.
-const REACH: u64 = 8;
 /// A gap up to this size between two paints of one path is that path's.
 const WIDEST_GAP: u64 = 256 << 20;
 
@@ -22,15 +19,21 @@ pub type Owner = (u32, NodeId);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Paint {
     pub owner: Owner,
+    pub address: u64,
     pub time: u64,
     /// The bytes that the sample stood for.
     pub span: u64,
+    /// It also claims so many bytes on either side, where there is no other paint.
+    pub reach: u64,
+    /// The resident bytes that a census found for each byte of it. `None` until there has been one.
+    pub weight: Option<f32>,
 }
 
 /// Addresses that belong to one paint, if they are resident.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub addresses: Range<u64>,
+    pub painted: Range<u64>,
     pub paint: Paint,
 }
 
@@ -56,7 +59,8 @@ impl Painting {
         }
     }
 
-    /// Erases the paint at `addresses` that is from before `time`.
+    /// Erases the paint at `addresses` that is from before `time`. A paint's edges are only a guess, so an edge
+    /// goes too if its sampled address does.
     pub fn erase(&mut self, addresses: Range<u64>, time: u64) {
         let overlapping =
             self.paints.range(..addresses.end).rev().take_while(|own| own.1.0 > addresses.start);
@@ -66,9 +70,22 @@ impl Painting {
             .collect();
         for (start, (end, paint)) in old {
             self.paints.remove(&start);
+            let is_split = start < addresses.start && end > addresses.end;
+            if !is_split && addresses.contains(&paint.address) {
+                continue;
+            }
             self.paints
                 .extend((start < addresses.start).then_some((start, (addresses.start, paint))));
             self.paints.extend((end > addresses.end).then_some((addresses.end, (end, paint))));
+        }
+    }
+
+    /// Notes that so many bytes of a claim are `resident`. Parts of it may have been painted over since.
+    pub fn weigh(&mut self, Claim { painted, paint, .. }: &Claim, resident: u64) {
+        for (_, (_, own)) in
+            self.paints.range_mut(painted.clone()).filter(|own| own.1.1.time == paint.time)
+        {
+            own.weight = Some(resident as f32 / (painted.end - painted.start) as f32);
         }
     }
 
@@ -79,7 +96,8 @@ impl Painting {
 
     /// The paints in order of address, each widened into the gaps beside it.
     pub fn claims(&self) -> Vec<Claim> {
-        let claim = |(&start, &(end, paint))| Claim { addresses: start..end, paint };
+        let claim =
+            |(&start, &(end, paint))| Claim { addresses: start..end, painted: start..end, paint };
         let mut claims: Vec<_> = self.paints.iter().map(claim).collect();
         for after in 0..=claims.len() {
             let (below, above) = claims.split_at_mut(after);
@@ -89,10 +107,10 @@ impl Painting {
             let paints = [&below, &above].map(|own| own.as_ref().map(|own| own.paint));
             let is_enclosed = gap <= WIDEST_GAP
                 && paints[0].map(|own| own.owner.1) == paints[1].map(|own| own.owner.1);
-            let reach = paints
-                .map(|own| own.map_or(0, |own| if is_enclosed { gap } else { REACH * own.span }));
+            let reach =
+                paints.map(|own| own.map_or(0, |own| if is_enclosed { gap } else { own.reach }));
             let share = (gap as f64 / (reach[0] + reach[1]).max(1) as f64).min(1.0);
-            let up = (reach[0] as f64 * share) as u64;
+            let up = gap.min((reach[0] as f64 * share) as u64);
             below.into_iter().for_each(|own| own.addresses.end += up);
             above.into_iter().for_each(|own| own.addresses.start -= reach[1].min(gap - up));
         }
@@ -107,7 +125,17 @@ mod tests {
     fn claims(paints: &[(Range<u64>, u32)]) -> Vec<(Range<u64>, u32)> {
         let mut painting = Painting::default();
         for (addresses, node) in paints.iter().cloned() {
-            painting.paint(addresses, Paint { owner: (0, NodeId(node)), time: 0, span: 10 });
+            painting.paint(
+                addresses.clone(),
+                Paint {
+                    owner: (0, NodeId(node)),
+                    address: addresses.start,
+                    time: 0,
+                    span: 10,
+                    reach: 80,
+                    weight: None,
+                },
+            );
         }
         painting.claims().into_iter().map(|own| (own.addresses, own.paint.owner.1.0)).collect()
     }
@@ -118,6 +146,7 @@ mod tests {
             claims(&[(100..130, 1), (110..120, 2)]),
             [(20..110, 1), (110..120, 2), (120..210, 1)]
         );
+        assert_eq!(claims(&[(100..130, 1), (95..120, 2)]), [(15..200, 2)]);
         assert_eq!(claims(&[(0..10, 1), (30..40, 2)]), [(0..20, 1), (20..120, 2)]);
         assert_eq!(claims(&[(0..10, 1), (1010..1020, 2)]), [(0..90, 1), (930..1100, 2)]);
         assert_eq!(claims(&[(0..10, 1), (1010..1020, 1)]), [(0..510, 1), (510..1100, 1)]);

@@ -32,7 +32,6 @@ pub struct Process {
     pub density: Density,
     read_at: u64,
     pause: u64,
-    is_awaited: bool,
 }
 
 impl Process {
@@ -52,21 +51,16 @@ impl Process {
             density: Density::new(procfs::page_size()),
             read_at: 0,
             pause: SHORTEST_PAUSE,
-            is_awaited: false,
         }
     }
 
     pub fn due(&self) -> u64 {
-        if self.is_awaited { 0 } else { self.read_at + self.pause }
+        self.read_at + self.pause
     }
 
     /// Its memory is changing.
     pub fn hurry(&mut self) {
         self.pause = SHORTEST_PAUSE;
-    }
-
-    pub fn read_soon(&mut self) {
-        self.is_awaited = true;
     }
 
     pub fn is_steady(&self) -> bool {
@@ -100,7 +94,7 @@ impl Process {
         let totals = totals.map(|numbers| numbers.map(Option::unwrap_or_default));
         let peak = status.and_then(|numbers| numbers[0]).unwrap_or(0) << 10;
         let earlier = *self.earlier.get_or_insert((peak, totals.unwrap_or_default()));
-        (self.pause, self.is_awaited) = ((2 * self.pause).min(LONGEST_PAUSE), false);
+        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
         if let Some(numbers) = status {
             let [_, anonymous, files, segments, swapped, huge] =
                 numbers.map(|own| own.unwrap_or(0) << 10);

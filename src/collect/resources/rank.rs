@@ -10,7 +10,7 @@ use super::cgroup::Cgroup;
 use super::duty::Duty;
 use super::holdings::Holdings;
 use super::levels::Bounds;
-use super::painting::Claim;
+use super::painting::{Claim, Painting};
 use super::process::Process;
 use crate::collect::aggregator::{Aggregator, Measurements};
 use crate::collect::tasks::cpu_time;
@@ -31,9 +31,10 @@ pub struct Rank {
     pub totals: [u64; 4],
     pub has_ended: bool,
     files: u64,
-    /// The census that is under way, with the level and the time at its start.
-    census: Option<((u64, u64), Pending<Counted>)>,
-    duty: Duty,
+    /// The census that is under way, with the level and the time at its start, and whether that level was steady.
+    census: Option<((u64, u64, bool), Pending<Counted>)>,
+    /// Censuses during a rise have their own bound, so that they do not put off the one after it.
+    duties: [Duty; 2],
 }
 
 impl Rank {
@@ -49,7 +50,7 @@ impl Rank {
             has_ended: false,
             files: 0,
             census: None,
-            duty: Duty::new(200, 8_000_000),
+            duties: [(); 2].map(|()| Duty::new(400, 10_000_000)),
         }
     }
 
@@ -104,28 +105,32 @@ impl Rank {
         let is_recent = self.level + self.level / 16 > self.holdings.peak.0;
         let is_peak = outcome.peak_bytes > self.holdings.peak.0
             && self.note_peak(now, outcome.peak_bytes, is_recent, gauges);
-        if is_peak { outcome.peak_bytes - self.level } else { 0 }
+        if is_peak { outcome.peak_bytes.saturating_sub(self.level) } else { 0 }
     }
 
-    pub fn is_counting(&self) -> bool {
-        self.census.is_some()
+    fn duty(&mut self, level: u64, is_steady: bool) -> &mut Duty {
+        &mut self.duties[usize::from(is_steady || self.holdings.has_fallen(level))]
     }
 
     /// Starts a census if one is due.
     pub fn count(&mut self, all: &[&Process], now: u64, indexer: &Indexer) {
         let is_steady = all.iter().all(|own| own.is_steady());
-        if self.is_counting()
-            || now < self.duty.due()
+        if self.census.is_some()
+            || now < self.duty(self.level, is_steady).due()
             || all.is_empty()
             || !self.holdings.needs_census(self.level, is_steady)
         {
             return;
         }
-        let requests = all.iter().filter_map(|own| {
+        let requests = all.iter().map(|own| {
             let has_forked = all
                 .iter()
                 .any(|other| other.pid != own.pid && other.resident.family == own.resident.family);
-            Some((own.pid, self.holdings.paintings.get(&own.pid)?.claims(), has_forked))
+            (
+                own.pid,
+                self.holdings.paintings.get(&own.pid).map(Painting::claims).unwrap_or_default(),
+                has_forked,
+            )
         });
         let requests: Vec<_> = requests.collect();
         let work = move || {
@@ -138,19 +143,21 @@ impl Rank {
                 cpu_time::of_this_thread().saturating_sub(before),
             )
         };
-        self.census = Some(((self.level, now), indexer.start(work)));
+        self.census = Some(((self.level, now, is_steady), indexer.start(work)));
     }
 
     /// Takes a census that is finished. Returns a warning if there cannot be any.
     pub fn collect(&mut self, now: u64) -> Option<String> {
         let (start, pending) = self.census.take_if(|own| own.1.get().is_some())?;
         let (found, spent) = pending.get()?;
-        self.duty.charge(now, *spent);
+        self.duty(start.0, start.2).charge(now, *spent);
         match found {
-            // A rank that has lost much since the start may have been freeing it during the census.
-            Ok(all) if self.level + self.level / 8 >= start.0 => {
-                self.holdings.note_census(start, all)
-            }
+            // The rank may have freed memory since its level was read.
+            Ok(all) => self.holdings.note_census(
+                (start.0.min(all.iter().map(|own| own.2.least).sum()), start.1),
+                start.2,
+                all,
+            ),
             Err(error)
                 if error.kind() == ErrorKind::NotFound
                     && !std::path::Path::new("/proc/self/pagemap").exists() =>

@@ -38,6 +38,9 @@ const NAP: Duration = Duration::from_micros(20);
 /// Once the sampling rate has been eased, rounds are this many times as rare.
 const EASED_SLOWDOWN: u64 = 4;
 
+/// Without a sample, a search starts so many bytes down the stack.
+const FIRST_DEPTH: u64 = 12 << 10;
+
 /// The parts of the collector's state that a round uses.
 pub struct Context<'a> {
     pub tasks: &'a mut Tasks,
@@ -91,6 +94,7 @@ impl OffCpuSampler {
         self.last_round = now;
         let mut wanted = Vec::new();
         for (&tid, thread) in &mut context.tasks.threads {
+            thread.activity.end_round(now, context.aggregator);
             if std::mem::take(&mut thread.activity.estimated_nanos) > self.interval / 20 {
                 self.busy_until = now + BUSY_DURATION;
             }
@@ -171,6 +175,10 @@ impl OffCpuSampler {
         let ThreadRecord { pid, tid, target, .. } = thread.record;
         let stat = procfs::process::Process::new(pid).and_then(|p| p.task_from_tid(tid)?.stat());
         let Ok(stat) = stat else { return false };
+        // A program that does nothing but system calls may never have been sampled.
+        if thread.stack_pointer == 0 && tid == pid {
+            thread.stack_pointer = stat.startstack.saturating_sub(FIRST_DEPTH);
+        }
         let kernel_nanos = thread.activity.kernel_nanos(self.last_round);
         let counts =
             FaultCounts { faults: stat.minflt + stat.majflt, pages: stat.rss, kernel_nanos };
@@ -213,6 +221,8 @@ impl OffCpuSampler {
             let sample = self.make_sample(pid, ending, python, is_confirmed, context);
             if let Some((thread, sample)) = context.tasks.threads.get_mut(&tid).zip(sample) {
                 thread.activity.note_off_cpu_sample(Some(sample));
+                thread.stack_pointer =
+                    if thread.stack_pointer == 0 { sp } else { thread.stack_pointer };
                 if let Some(path) = file {
                     context.aggregator.note_sleep_file(thread.record.id, sample.node, &path);
                 }

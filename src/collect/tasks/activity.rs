@@ -213,7 +213,19 @@ impl Activity {
 
     pub fn note_off_cpu_sample(&mut self, sample: Option<OffCpuSample>) {
         let gap = if self.state == State::Blocked { &mut self.sleep } else { &mut self.syscall };
+        let nodes = gap.sample.zip(sample).filter(|(old, new)| old.node != new.node);
+        self.estimated_nanos += nodes.map_or(0, |(_, new)| new.interval);
         (gap.is_sampled, gap.sample) = (true, sample);
+    }
+
+    /// What looks like one long system call may be many, with next to no time between them. So each sample
+    /// of it stands only for the time until the next round.
+    pub fn end_round(&mut self, now: u64, aggregator: &mut Aggregator) {
+        if self.syscall.is_sampled && self.state != State::Blocked {
+            self.account_until(now, aggregator);
+            self.attribute_kernel_time(now, aggregator);
+            self.syscall.is_sampled = false;
+        }
     }
 
     pub fn enter(&mut self, state: State, time: u64, aggregator: &mut Aggregator) {
@@ -310,7 +322,7 @@ impl Activity {
         if self.state != State::Blocked || is_known(&self.sleep) {
             self.account_until(now, aggregator);
         }
-        if is_known(&self.syscall) {
+        if is_known(&self.syscall) || self.syscall.sample.is_some() {
             self.attribute_kernel_time(now, aggregator);
         }
     }

@@ -197,7 +197,7 @@ pub fn fields(selected: &Selected) -> Value {
             "peak_bytes": peak,
             "peak_rank": rank.0,
             "peak_seconds": seconds(time),
-            "host_peak_bytes": memory.host.map(|host| host.peak().1),
+            "host_peak_bytes": memory.host.map(|host| host.peak().1.max(peak)),
             "limit_bytes": memory.host.and_then(|host| Some(selected.memory_limit(host.host)?.bytes)),
         })
     });

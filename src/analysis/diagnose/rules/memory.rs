@@ -7,7 +7,6 @@ use crate::analysis::diagnose::evidence::{Evidence, main_places};
 use crate::analysis::diagnose::findings::{Caveat, Cost, Finding, Memory, Places, Problem};
 use crate::analysis::diagnose::interval::Interval;
 use crate::analysis::query::metrics::Metric;
-use crate::analysis::query::ranking::Subject;
 use crate::analysis::query::resources::{Line, Lines, MemoryUse};
 use crate::analysis::query::selected::Selected;
 use crate::model::{Gauge, Id, NodeId, Origin, Quantity, Rank};
@@ -19,14 +18,10 @@ const PARTS: u64 = 5;
 
 /// The main lines, unless markers such as `[no page fault seen]` have most.
 pub fn places(selected: &Selected, ranked: &[(Line, u64)]) -> Places {
-    let site = |(subject, host): Line| match subject {
-        Subject::Line { line, callee } => Some(Site { callee, ..Site::of_work(host?, Some(line)) }),
-        Subject::Function(id) => {
-            selected.code.function(id).marker().is_none().then(|| Site::of_work(id, None))
-        }
-        _ => None,
-    };
-    let ranked: Vec<_> = ranked.iter().map(|&(line, amount)| (site(line), amount as f64)).collect();
+    let ranked: Vec<_> = ranked
+        .iter()
+        .map(|&(line, amount)| (Site::of_line(selected.code, line), amount as f64))
+        .collect();
     let places = main_places(&ranked, |site| site).into_iter();
     places.filter_map(|(site, percent)| Some((site?, percent))).collect()
 }
