@@ -26,7 +26,7 @@ use collect::aggregator::{Aggregator, PendingSample, Tick};
 use figures::{bytes_in, cost_of, report, seconds_of, summary_of};
 use hpcrun_sampler::{Cause, EASING};
 use hpcrun_unwinder::{Ending, Trust};
-use model::{Delay, Id, NodeId, Rank};
+use model::{Delay, Id, NodeId, Quantity, Rank};
 use nix::sys::resource::{UsageWho, getrusage};
 use store::{Batch, Directory, Journal, RankKey, RawFrame, ThreadRecord};
 
@@ -127,6 +127,18 @@ fn main() -> ExitCode {
             ..real.ranks[0].clone()
         };
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
+        // Each rank's memory swings, and its totals of I/O rise, from each flush to the next.
+        for ThreadRecord { id, rank, .. } in &batch.threads {
+            let swing = u64::from(workloads::draw([*id, flush as u32]) % 1000) << 20;
+            for (quantity, level) in Quantity::IO
+                .map(|own| (own, flush << 16))
+                .into_iter()
+                .chain([(Quantity::Memory, swing)])
+            {
+                let measurement = aggregator.measurements.id(quantity);
+                aggregator.measurements.follow(measurement, Some(rank), host.now, level);
+            }
+        }
         aggregator.fill(&mut batch);
         journal.append(&batch.to_chunk().expect("it can be packed")).expect("there is room");
         longest_checkpoint = longest_checkpoint.max(seconds_of(await_checkpoint));

@@ -27,8 +27,13 @@ impl GroupId {
 pub struct Stream {
     /// Whose samples they are.
     pub target: TargetId,
-    /// The counter's number in the plan. `None` for the CPU clock and for page faults.
+    /// The counter's number in the plan. `None` for the CPU clock and for single page faults.
     pub counter: Option<u32>,
+}
+
+impl Stream {
+    /// Stands for the counter of page faults that are sampled with their addresses.
+    pub const TOUCHES: u32 = u32::MAX;
 }
 
 /// The event that wrote a record.
@@ -43,7 +48,8 @@ impl Origin {
     /// `None` for an event that does not sample stacks.
     pub fn stream(self) -> Option<Stream> {
         let counter = match self.source {
-            Source::Clock(_) | Source::Fault | Source::Touch(_) => None,
+            Source::Clock(_) | Source::Fault => None,
+            Source::Touch(_) => Some(Stream::TOUCHES),
             Source::Counter(number, _) => Some(number),
             Source::Count(_) | Source::Breakpoint | Source::Births => return None,
         };

@@ -21,7 +21,7 @@ use super::resources::Resources;
 use super::sources::counters::CounterSource;
 use super::sources::cpu::CpuSource;
 use super::sources::off_cpu::{Context, OffCpuSampler};
-use super::tasks::{State, Tasks};
+use super::tasks::{State, Tasks, cpu_time};
 use super::window::MeasurementWindow;
 use crate::link::{BlockedThread, Registration};
 use crate::model::COUNT_LIMIT;
@@ -254,12 +254,14 @@ impl Recorder {
     /// Returns when that is next due.
     fn update_resources(&mut self, clock: &Clock) -> u64 {
         let CpuSource { tasks, aggregator, backlog, outer, .. } = &mut self.cpu_source;
+        let before = cpu_time::of_this_thread();
         let due = self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
         if self.resources.watch_touches(tasks, &mut self.sampler) {
             outer.demand.has_changed = true;
             outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
         }
         self.resources.renew_touches(tasks, &mut self.sampler);
+        self.resources.spent_nanos += cpu_time::of_this_thread().saturating_sub(before);
         due
     }
 
@@ -370,7 +372,10 @@ impl Recorder {
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
         let CpuSource { tasks, aggregator, .. } = cpu_source;
-        self.resources.update(tasks, aggregator, true, clock);
+        if last {
+            self.resources.update(tasks, aggregator, true, clock);
+            flush.notes.push(self.resources.cost());
+        }
         self.warnings.extend_from_slice(self.resources.fill(
             batch,
             tasks,

@@ -18,9 +18,11 @@ pub const FINE_TOUCH_PERIOD: u64 = 7;
 /// A thread keeps events on this many CPUs.
 const MOST_CPUS: usize = 4;
 /// The coarse event's samples between two renewals, unless those would take over a quarter of a ring.
-const MOST_SAMPLES: u64 = 32;
+const MOST_SAMPLES: u64 = 48;
+/// These samples copy at most so many bytes of stack, so that more of them fit.
+const WINDOW: u32 = 12 << 10;
 /// So many samples on one CPU ask for a drain: for the fine event, and for the coarse one.
-const WAKE_AFTER: [u32; 2] = [4, 12];
+const WAKE_AFTER: [u32; 2] = [4, 16];
 
 /// One thread's events on one CPU.
 #[derive(Debug)]
@@ -54,7 +56,7 @@ impl Sampler {
                 let event = Event::touches(
                     FINE_TOUCH_PERIOD,
                     wake_after,
-                    self.clock.stack_window,
+                    self.clock.stack_window.min(WINDOW),
                     tid,
                     own,
                 )?;
@@ -78,8 +80,8 @@ impl Sampler {
 
     /// The most samples that a thread's coarse event takes between two renewals.
     fn touch_allowance(&self) -> u32 {
-        (self.ring_bytes() / u64::from(self.clock.stack_window.max(1)) / 4).clamp(2, MOST_SAMPLES)
-            as u32
+        (self.ring_bytes() / u64::from(self.clock.stack_window.clamp(1, WINDOW)) / 4)
+            .clamp(2, MOST_SAMPLES) as u32
     }
 
     /// Lets the thread's coarse events go on with this `period`, and its fine ones take `fine` samples.

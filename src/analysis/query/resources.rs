@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ranking::{By, Subject, shown_subjects};
 use super::selected::Selected;
-use crate::model::{FunctionId, Gauge, HostId, Id, NodeId, Profile, Quantity, Rank, Thread};
+use crate::model::{
+    FunctionId, Gauge, HostId, Id, Marker, NodeId, Profile, Quantity, Rank, Thread,
+};
 
 /// A row of the table of lines, and the function that holds its line.
 pub type Line = (Subject, Option<FunctionId>);
@@ -71,14 +73,21 @@ impl<'a> Lines<'a> {
         )
     }
 
-    /// The line at which the rank's main thread was last seen. Its exit has no stack.
+    /// The line at which the rank's main thread was last seen. The stack of time in the kernel is only an
+    /// estimate, and its exit is such time, so that counts last.
     pub fn last_seen(&self, rank: Rank) -> Option<Line> {
+        let Profile { code, nodes, .. } = self.selected.profile;
         let spans = threads_of(self.selected.profile, rank).first()?.timeline.unpack();
-        let is_code = |line: &Line| match line.0 {
-            Subject::Function(id) => self.selected.code.function(id).marker().is_none(),
-            _ => true,
+        let is_code = |line: &Line| !matches!(line.0, Subject::Function(id) if code.function(id).marker().is_some());
+        let is_seen = |path: NodeId| {
+            !matches!(
+                code.function_at(nodes[path.index()].label).marker(),
+                Some(Marker::Kernel | Marker::Runnable)
+            )
         };
-        spans.filter_map(|span| self.of(span.node).filter(is_code)).last()
+        let lines = spans
+            .filter_map(|span| Some((is_seen(span.node), self.of(span.node).filter(is_code)?)));
+        lines.max_by_key(|own| own.0).map(|own| own.1)
     }
 }
 

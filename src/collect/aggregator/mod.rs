@@ -50,6 +50,8 @@ pub struct Touch {
     pub address: u64,
     pub faults: u64,
     pub time: u64,
+    /// Its Python frames were not read in time.
+    pub is_unread: bool,
 }
 
 /// Time that a thread has run on one path, and that may have gone to a file.
@@ -196,6 +198,9 @@ impl Aggregator {
         let user = user.unwrap_or_else(|| self.marker_under(None, Marker::Kernel));
         let trust = if let Ending::Whole(trust) = ending { Some(trust) } else { None };
         self.count(sample, user, trust);
+        if let (Cause::Touch { .. }, Some(touch)) = (sample.cause, self.touches.last_mut()) {
+            touch.is_unread = frames.contains(&RawFrame::Marker(Marker::UnreadPython));
+        }
     }
 
     /// A sample with no user stack: one taken during `exec` or exit, or in a 32-bit program.
@@ -243,9 +248,14 @@ impl Aggregator {
             Cause::Fault => {
                 self.threads.entry(thread).or_default().fault = Some((user, sample.time))
             }
-            Cause::Touch { address, faults } => {
-                self.touches.push(Touch { thread, node: user, address, faults, time: sample.time })
-            }
+            Cause::Touch { address, faults } => self.touches.push(Touch {
+                thread,
+                node: user,
+                address,
+                faults,
+                is_unread: false,
+                time: sample.time,
+            }),
             Cause::Breakpoint => {}
         }
     }

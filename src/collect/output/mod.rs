@@ -40,6 +40,8 @@ pub struct Flush {
     pub is_multi_host: bool,
     /// The records of all kinds that the kernel has dropped in the whole run.
     pub lost_records: u64,
+    /// Lines for the log.
+    pub notes: Vec<String>,
 }
 
 /// What the encoder hands to the writer.
@@ -150,7 +152,8 @@ fn encode_all(
     let mut last = Batch::default();
     let mut lost = 0;
     let mut has_logged_command = false;
-    for Flush { mut batch, images, is_multi_host, lost_records } in flushes {
+    for Flush { mut batch, images, is_multi_host, lost_records, notes } in flushes {
+        queue.request.notes.extend(notes);
         cache.describe(images, is_multi_host, &mut batch);
         for node in &batch.nodes {
             if let RawFrame::Kernel(address) = node.label

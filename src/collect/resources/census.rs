@@ -1,7 +1,7 @@
 //! Finding how much of each claim is resident, from `/proc/PID/pagemap`. That takes a lock of the
 //! process's, so it runs on a thread of its own.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -32,7 +32,7 @@ pub struct Census {
 
 /// A page that was read and never written is the kernel's page of zeros, and takes no memory. One that is
 /// shared since a `fork` looks the same, so those count if the process `has_forked`.
-pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> {
+pub fn take(pid: i32, claims: &mut [Claim], has_forked: bool) -> io::Result<Census> {
     let (file, page) = (File::open(format!("/proc/{pid}/pagemap"))?, procfs::page_size());
     let is_held = |entry: u64| {
         entry & PRESENT != 0 && (has_forked || entry & (FILE_OR_SHARED | EXCLUSIVE) != 0)
@@ -44,6 +44,7 @@ pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> 
         _ => Err(io::Error::other("the process has ended")),
     };
     let before = level()?;
+    keep_within_mappings(claims, &fs::read(format!("/proc/{pid}/maps"))?);
     let census = count(claims, |addresses| {
         let (first, end) = (addresses.start / page, addresses.end.div_ceil(page));
         let length = file.read_at(&mut buffer[..8 * (end - first) as usize], 8 * first)?;
@@ -52,6 +53,22 @@ pub fn take(pid: i32, claims: &[Claim], has_forked: bool) -> io::Result<Census> 
             / (end - first) as f64)
     })?;
     Ok(Census { least: level()?.min(before), ..census })
+}
+
+/// What lies beyond the mapping of its sample is no part of a claim. Without a mapping, it has only its paint.
+fn keep_within_mappings(claims: &mut [Claim], maps: &[u8]) {
+    let addresses = |line: &[u8]| {
+        let (start, end) =
+            str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    };
+    let mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(addresses).collect();
+    for Claim { addresses, painted, paint } in claims {
+        let own = mappings.get(mappings.partition_point(|own| own.end <= paint.address));
+        let own = own.filter(|own| own.contains(&paint.address)).unwrap_or(painted);
+        *addresses = addresses.start.max(own.start.min(painted.start))
+            ..addresses.end.min(own.end.max(painted.end));
+    }
 }
 
 /// `share_in` gives the resident share of a window.

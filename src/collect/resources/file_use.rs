@@ -7,6 +7,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::{fs, io, thread};
 
@@ -47,6 +48,8 @@ pub struct FileWatcher {
     requests: Sender<(i32, bool)>,
     bell: Arc<EventFd>,
     pub uses: Receiver<Use>,
+    /// Its thread's CPU time.
+    pub spent_nanos: Arc<AtomicU64>,
 }
 
 struct Watched {
@@ -104,8 +107,10 @@ impl FileWatcher {
             (mpsc::channel(), mpsc::channel(), bell.clone());
         let duty = Duty::new(5, 50_000_000);
         let worker = Worker { inotify, clock, processes: FxHashMap::default(), duty, uses: found };
-        thread::Builder::new().spawn(move || worker.run(&incoming, &own_bell))?;
-        Ok(Self { requests, bell, uses })
+        let spent_nanos = Arc::<AtomicU64>::default();
+        let own_nanos = spent_nanos.clone();
+        thread::Builder::new().spawn(move || worker.run(&incoming, &own_bell, &own_nanos))?;
+        Ok(Self { requests, bell, uses, spent_nanos })
     }
 
     /// Asks for the process to be watched for a while. `is_sure` says that it does read or write.
@@ -116,8 +121,9 @@ impl FileWatcher {
 }
 
 impl Worker {
-    fn run(mut self, requests: &Receiver<(i32, bool)>, bell: &EventFd) {
+    fn run(mut self, requests: &Receiver<(i32, bool)>, bell: &EventFd, spent_nanos: &AtomicU64) {
         loop {
+            spent_nanos.store(cpu_time::of_this_thread(), Ordering::Relaxed);
             let due = self.processes.values().map(|own| own.next_look).min();
             let nanos =
                 due.map(|due| due.max(self.duty.due()).saturating_sub(self.clock.unix_now()));

@@ -2,6 +2,7 @@
 //! known only once they have names, so the queries pick those out.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
 
@@ -88,6 +89,10 @@ impl Files {
                 .get_or_insert_with(|| FileWatcher::start(clock.clone()).map_err(refuse).ok());
             watcher.iter().for_each(|watcher| watcher.watch(pid, is_sure));
         }
+    }
+
+    pub fn spent_nanos(&self) -> u64 {
+        self.watcher.iter().flatten().map(|own| own.spent_nanos.load(Ordering::Relaxed)).sum()
     }
 
     /// `pids` has the process of each thread that has new stretches.

@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 
 use super::census::Census;
 use super::painting::{Claim, Owner, Painting};
-use crate::collect::aggregator::RESOLUTION;
 
 /// A census at this share of the peak is as good as one at the peak.
 const NEAR_PEAK: f64 = 0.95;
@@ -51,18 +50,17 @@ impl Holdings {
         Self { started, ..Self::default() }
     }
 
-    /// Returns whether the level is a new peak. Only the last one counts however little it adds.
-    pub fn note_level(&mut self, time: u64, level: u64, files: u64, is_last: bool) -> bool {
-        let is_peak = level > self.peak.0 + if is_last { 0 } else { level / RESOLUTION };
-        if is_peak {
-            (self.peak, self.files_at_peak) = ((level, time), files);
-            (self.at_peak, self.has_changed) = (None, true);
-        } else if level < self.low.0 || self.has_fallen(level) && self.low.1 < self.peak.1 {
+    pub fn note_peak(&mut self, time: u64, level: u64, files: u64) {
+        (self.peak, self.files_at_peak, self.high) = ((level, time), files, level);
+        (self.at_peak, self.has_changed) = (None, true);
+    }
+
+    pub fn note_level(&mut self, time: u64, level: u64) {
+        if level < self.low.0 || self.has_fallen(level) && self.low.1 < self.peak.1 {
             self.settle();
             self.low = (level, time);
         }
         self.high = level.max(self.high);
-        is_peak
     }
 
     /// The painting that a touch at `time` goes onto. One from before the peak can still change its parts.
@@ -202,8 +200,9 @@ mod tests {
                     address: at * MB,
                     time: self.time,
                     span: MB,
-                    reach: 8 * MB,
+                    reach: [8 * MB; 2],
                     weight: None,
+                    is_unread: false,
                 };
                 self.holdings.painting(1, self.time).paint(at * MB..(at + 1) * MB, paint);
             }
@@ -217,7 +216,11 @@ mod tests {
 
         fn poll(&mut self) {
             self.time += 1;
-            self.holdings.note_level(self.time, self.resident.len() as u64 * MB, 0, false);
+            let level = self.resident.len() as u64 * MB;
+            if level > self.holdings.peak.0 {
+                self.holdings.note_peak(self.time, level, 0);
+            }
+            self.holdings.note_level(self.time, level);
         }
 
         fn count(&mut self) {

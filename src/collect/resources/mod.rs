@@ -58,6 +58,9 @@ pub struct Resources {
     files: Files,
     gpus: Gpus,
     indexer: Indexer,
+    /// The CPU time that the thread which drains has spent here, and the page faults that were sampled.
+    pub spent_nanos: u64,
+    touches: u64,
     updated_at: u64,
     moved_at: u64,
     warnings: Vec<String>,
@@ -72,6 +75,8 @@ impl Resources {
             files: Files::default(),
             gpus: Gpus::start(clock.clone()),
             indexer: Indexer::spawn(),
+            spent_nanos: 0,
+            touches: 0,
             updated_at: 0,
             moved_at: 0,
             warnings: Vec::new(),
@@ -139,7 +144,7 @@ impl Resources {
         self.files.update(&pids, tasks, aggregator, clock);
 
         // A thread's events stop after some samples, so the next drain has to come before that.
-        let for_faults = (busiest > 1).then(|| now + (elapsed * 8 / busiest).max(SHORTEST_PAUSE));
+        let for_faults = (busiest > 1).then(|| now + (elapsed * 16 / busiest).max(SHORTEST_PAUSE));
         let changing = self
             .processes
             .values()
@@ -187,6 +192,7 @@ impl Resources {
 
     /// Returns the most samples that one thread has had.
     fn paint(&mut self, pids: &FxHashMap<u32, i32>, aggregator: &mut Aggregator) -> u64 {
+        self.touches += aggregator.touches.len() as u64;
         let mut counts = FxHashMap::<u32, u64>::default();
         for touch in aggregator.touches.drain(..) {
             let Some((_, process)) =
@@ -195,27 +201,17 @@ impl Resources {
                 continue;
             };
             let Some(rank) = self.ranks.get_mut(&process.slot) else { continue };
-            let (addresses, reach) = process.density.note(&touch);
-            let span = addresses.end - addresses.start;
+            let (addresses, paint @ Paint { owner: (thread, node), span, .. }) =
+                process.density.note(&touch);
             let painting = rank.holdings.painting(process.pid, touch.time);
             // The fine samples of small pages lie in the paint of the coarse ones, and stand for little.
-            if touch.faults != FINE_TOUCH_PERIOD || span > touch.faults * procfs::page_size() {
+            if span > FINE_TOUCH_PERIOD * procfs::page_size() {
                 let is_again = painting.at(touch.address).is_some_and(|old| old.span >= span / 2);
                 let id = aggregator.measurements.id(Quantity::Touches);
-                aggregator.measurements.add(touch.thread, id, touch.node, is_again.into());
-                *counts.entry(touch.thread).or_default() += 1;
+                aggregator.measurements.add(thread, id, node, is_again.into());
+                *counts.entry(thread).or_default() += 1;
             }
-            painting.paint(
-                addresses,
-                Paint {
-                    owner: (touch.thread, touch.node),
-                    address: touch.address,
-                    time: touch.time,
-                    span,
-                    reach,
-                    weight: None,
-                },
-            );
+            painting.paint(addresses, paint);
             if counts.get(&touch.thread) > Some(&1) {
                 process.hurry();
             }
@@ -281,14 +277,23 @@ impl Resources {
     }
 
     pub fn renew_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler) {
-        let plans =
-            self.processes.iter_mut().map(|(&pid, own)| (pid, own.1.density.plan(self.updated_at)));
+        let plans = self.processes.iter_mut().map(|(&pid, (_, own))| {
+            let is_steady = own.is_steady();
+            (pid, own.density.plan(self.updated_at, is_steady))
+        });
         let plans: FxHashMap<_, _> = plans.collect();
         for (&tid, thread) in &tasks.threads {
             plans
                 .get(&thread.record.pid)
                 .inspect(|&&(period, fine)| sampler.renew_touches(tid, period, fine));
         }
+    }
+
+    /// What all this has cost, for the log.
+    pub fn cost(&self) -> String {
+        let censuses: u64 = self.ranks.values().map(|rank| rank.census_nanos).sum();
+        let micros = (self.spent_nanos + censuses + self.files.spent_nanos()) / 1000;
+        format!("memory and files took {micros} us, and {} samples of page faults", self.touches)
     }
 
     /// Returns the warnings so far.

@@ -13,6 +13,9 @@ const MOST_PAINTS: usize = 1 << 14;
 /// A gap up to this size between two paints of one path is that path's.
 const WIDEST_GAP: u64 = 256 << 20;
 
+/// Samples of one sweep are less than this many nanoseconds apart.
+const SWEEP_NANOS: u64 = 50_000_000;
+
 /// A thread, and its call path.
 pub type Owner = (u32, NodeId);
 
@@ -23,10 +26,12 @@ pub struct Paint {
     pub time: u64,
     /// The bytes that the sample stood for.
     pub span: u64,
-    /// It also claims so many bytes on either side, where there is no other paint.
-    pub reach: u64,
+    /// It also claims so many bytes below and above, where there is no other paint.
+    pub reach: [u64; 2],
     /// The resident bytes that a census found for each byte of it. `None` until there has been one.
     pub weight: Option<f32>,
+    /// Its path lacks its Python frames.
+    pub is_unread: bool,
 }
 
 /// Addresses that belong to one paint, if they are resident.
@@ -48,7 +53,24 @@ impl Painting {
         self.paints.range(..=address).next_back().filter(|own| address < own.1.0).map(|own| own.1.1)
     }
 
-    pub fn paint(&mut self, addresses: Range<u64>, paint: Paint) {
+    /// A sweep is one line's, so a sample without its Python frames takes those of its neighbour in the sweep.
+    pub fn paint(&mut self, addresses: Range<u64>, mut paint: Paint) {
+        let mut nearest = addresses.start;
+        for (&start, (end, below)) in self.paints.range_mut(..addresses.start).rev() {
+            let is_sweep = below.owner.0 == paint.owner.0
+                && nearest.saturating_sub(*end) <= paint.reach[1]
+                && paint.time.abs_diff(below.time) < SWEEP_NANOS;
+            match (is_sweep, paint.is_unread, below.is_unread) {
+                (true, false, true) => {
+                    (below.owner, below.is_unread, nearest) = (paint.owner, false, start)
+                }
+                (true, true, false) => {
+                    (paint.owner, paint.is_unread) = (below.owner, false);
+                    break;
+                }
+                _ => break,
+            }
+        }
         self.erase(addresses.clone(), u64::MAX);
         self.paints.insert(addresses.start, (addresses.end, paint));
         if self.paints.len() > MOST_PAINTS {
@@ -89,9 +111,19 @@ impl Painting {
         }
     }
 
-    /// Each paint, with the bytes that it still covers.
-    pub fn sizes(&self) -> impl Iterator<Item = (Paint, u64)> {
-        self.paints.iter().map(|(start, &(end, paint))| (paint, end - start))
+    /// Each paint, with the bytes that it still covers. Unless a census has weighed it, those include half of
+    /// each narrow gap beside it, as uneven sampling leaves them.
+    pub fn sizes(&self) -> Vec<(Paint, u64)> {
+        let (mut sizes, mut end_below) = (Vec::<(Paint, u64)>::new(), 0);
+        for (&start, &(end, paint)) in &self.paints {
+            let gap = start - std::mem::replace(&mut end_below, end);
+            let is_narrow =
+                sizes.last().is_some_and(|below| gap <= 2 * below.0.span.min(paint.span));
+            let half = |paint: Paint| if is_narrow && paint.weight.is_none() { gap / 2 } else { 0 };
+            sizes.last_mut().into_iter().for_each(|below| below.1 += half(below.0));
+            sizes.push((paint, end - start + half(paint)));
+        }
+        sizes
     }
 
     /// The paints in order of address, each widened into the gaps beside it.
@@ -107,8 +139,9 @@ impl Painting {
             let paints = [&below, &above].map(|own| own.as_ref().map(|own| own.paint));
             let is_enclosed = gap <= WIDEST_GAP
                 && paints[0].map(|own| own.owner.1) == paints[1].map(|own| own.owner.1);
-            let reach =
-                paints.map(|own| own.map_or(0, |own| if is_enclosed { gap } else { own.reach }));
+            let reach = [0, 1].map(|at| {
+                paints[at].map_or(0, |own| if is_enclosed { gap } else { own.reach[1 - at] })
+            });
             let share = (gap as f64 / (reach[0] + reach[1]).max(1) as f64).min(1.0);
             let up = gap.min((reach[0] as f64 * share) as u64);
             below.into_iter().for_each(|own| own.addresses.end += up);
@@ -132,8 +165,9 @@ mod tests {
                     address: addresses.start,
                     time: 0,
                     span: 10,
-                    reach: 80,
+                    reach: [80; 2],
                     weight: None,
+                    is_unread: false,
                 },
             );
         }

@@ -12,7 +12,7 @@ use super::holdings::Holdings;
 use super::levels::Bounds;
 use super::painting::{Claim, Painting};
 use super::process::Process;
-use crate::collect::aggregator::{Aggregator, Measurements};
+use crate::collect::aggregator::{Aggregator, Measurements, RESOLUTION};
 use crate::collect::tasks::cpu_time;
 use crate::model::{Marker, NodeId, Quantity};
 use crate::store::{HeldRecord, Outcome, RankKey, Samples};
@@ -30,6 +30,8 @@ pub struct Rank {
     pub level: u64,
     pub totals: [u64; 4],
     pub has_ended: bool,
+    /// The CPU time that its censuses have taken.
+    pub census_nanos: u64,
     files: u64,
     /// The census that is under way, with the level and the time at its start, and whether that level was steady.
     census: Option<((u64, u64, bool), Pending<Counted>)>,
@@ -48,6 +50,7 @@ impl Rank {
             level: 0,
             totals: [0; 4],
             has_ended: false,
+            census_nanos: 0,
             files: 0,
             census: None,
             duties: [(); 2].map(|()| Duty::new(400, 10_000_000)),
@@ -67,7 +70,7 @@ impl Rank {
         self.files = all.iter().map(|own| own.resident.files).max().unwrap_or(self.files);
         let peak = all.iter().map(|own| own.peak).fold(level, u64::max);
         let is_peak = self.note_peak(now - 1, peak, false, gauges);
-        self.holdings.note_level(now, level, self.files, false);
+        self.holdings.note_level(now, level);
         self.level = level;
         let memory = gauges.id(Quantity::Memory);
         gauges.follow(memory, Some(&self.key), now, level.min(self.holdings.peak.0));
@@ -82,6 +85,7 @@ impl Rank {
         if is_peak { peak - level } else { 0 }
     }
 
+    /// Returns whether `level` is a new peak. Only the last one counts however little it adds.
     fn note_peak(
         &mut self,
         time: u64,
@@ -89,8 +93,9 @@ impl Rank {
         is_last: bool,
         gauges: &mut Measurements,
     ) -> bool {
-        let is_peak = self.holdings.note_level(time, level, self.files, is_last);
+        let is_peak = level > self.holdings.peak.0 + if is_last { 0 } else { level / RESOLUTION };
         if is_peak {
+            self.holdings.note_peak(time, level, self.files);
             let id = gauges.id(Quantity::Memory);
             gauges.set(id, Some(&self.key), time, level);
         }
@@ -135,8 +140,8 @@ impl Rank {
         let requests: Vec<_> = requests.collect();
         let work = move || {
             let before = cpu_time::of_this_thread();
-            let take = |(pid, claims, has_forked): (_, Vec<_>, _)| {
-                census::take(pid, &claims, has_forked).map(|own| (pid, claims, own))
+            let take = |(pid, mut claims, has_forked): (_, Vec<_>, _)| {
+                census::take(pid, &mut claims, has_forked).map(|own| (pid, claims, own))
             };
             (
                 requests.into_iter().map(take).collect(),
@@ -151,6 +156,7 @@ impl Rank {
         let (start, pending) = self.census.take_if(|own| own.1.get().is_some())?;
         let (found, spent) = pending.get()?;
         self.duty(start.0, start.2).charge(now, *spent);
+        self.census_nanos += spent;
         match found {
             // The rank may have freed memory since its level was read.
             Ok(all) => self.holdings.note_census(
@@ -172,7 +178,8 @@ impl Rank {
     pub fn write_totals(&self, now: u64, gauges: &mut Measurements) {
         for (quantity, total) in Quantity::IO.into_iter().zip(self.totals) {
             let id = gauges.id(quantity);
-            gauges.set(id, Some(&self.key), now, total);
+            let note = if self.has_ended { Measurements::set } else { Measurements::follow };
+            note(gauges, id, Some(&self.key), now, total);
         }
     }
 

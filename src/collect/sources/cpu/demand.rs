@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 /// The first run is one sample for each so many nanoseconds of the period: 4 s at the default rate,
 /// where needless reads take 1% of the CPU, and 0.04 s at ten times that rate, where they take 10%.
 const NANOS_PER_PATIENT_SAMPLE: u64 = 1000;
+/// Samples of page faults come in bursts, and their first run is this short.
+const PATIENT_TOUCHES: u32 = 64;
 const PATIENCE_GROWTH: u32 = 4;
 
 struct Need {
@@ -41,7 +43,12 @@ impl Demand {
 
     /// Notes a sample, and whether it needed a read.
     pub fn note(&mut self, stream: Stream, cpu: u32, is_needed: bool) {
-        let first = || Need { patience: self.first_patience, quiet: Vec::new() };
+        let patience = if stream.counter == Some(Stream::TOUCHES) {
+            PATIENT_TOUCHES
+        } else {
+            self.first_patience
+        };
+        let first = || Need { patience, quiet: Vec::new() };
         let (need, cpu) = (self.needs.entry(stream).or_insert_with(first), cpu as usize);
         if need.quiet.len() <= cpu {
             need.quiet.resize(cpu + 1, 0);

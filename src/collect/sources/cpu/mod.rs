@@ -156,10 +156,10 @@ impl CpuSource {
         thread.activity.enter(state, time, &mut self.aggregator);
         match body {
             Body::Sample(sample) => {
-                let counter = if let Cause::Overflow { event, .. } = sample.cause {
-                    Some(event)
-                } else {
-                    None
+                let counter = match sample.cause {
+                    Cause::Overflow { event, .. } => Some(event),
+                    Cause::Touch { .. } => Some(Stream::TOUCHES),
+                    _ => None,
                 };
                 let at = Occasion {
                     pid,
