@@ -129,7 +129,7 @@ fn main() -> ExitCode {
         batch.ranks.extend(batch.threads.iter().filter(|_| flush == 1).map(rank));
         // Each rank's memory swings, and its totals of I/O rise, from each flush to the next.
         for ThreadRecord { id, rank, .. } in &batch.threads {
-            let swing = u64::from(workloads::draw([*id, flush as u32]) % 1000) << 20;
+            let swing = (workloads::draw([*id, flush as u32]) % 1000) << 20;
             for (quantity, level) in Quantity::IO
                 .map(|own| (own, flush << 16))
                 .into_iter()

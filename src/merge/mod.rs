@@ -4,6 +4,7 @@ mod accounting;
 mod clocks;
 mod code;
 mod counts;
+mod failure;
 mod follower;
 mod grid;
 mod input;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::clocks::Axis;
+use super::failure::first_failure;
 use super::warnings::some_of;
 use crate::classify::{self, Property};
-use crate::model::{COUNT_LIMIT, Code, Easing, Exit, Failure, Rank, Run, ranges};
+use crate::model::{COUNT_LIMIT, Code, Easing, Exit, Rank, Run, ranges};
 use crate::store::{HostRecord, Journal, Manifest, RankKey, RankRecord};
 
 /// Spawned worlds start again at rank 0, so each is numbered after the one before.
@@ -118,6 +119,10 @@ impl Numbering {
         let eased = journals.iter().filter_map(|Journal { host, .. }| {
             host.eased.map(|(time, period)| (axis.place(host, time), period))
         });
+        let ends_of_ranks = all.clone().filter_map(|(host, rank)| {
+            let nanos = axis.place(host, rank.ended?).saturating_sub(started);
+            Some((nanos, self.rank(&rank.key), rank.outcome))
+        });
         let is_whole =
             |journal: &&Journal| journal.file.is_closed && journal.file.damaged_bytes == 0;
         Run {
@@ -140,7 +145,7 @@ impl Numbering {
                 period_nanos,
             }),
             exit,
-            first_failure: self.first_failure(journals, axis, started),
+            first_failure: first_failure(ends_of_ranks.collect()),
             finished: !ranks.is_empty()
                 && missing.is_empty()
                 && unfinished.is_empty()
@@ -158,22 +163,6 @@ impl Numbering {
             missing_ranks: missing.into_iter().collect(),
             unfinished_ranks: unfinished.into_iter().collect(),
         }
-    }
-
-    /// A large process takes long to die, and its partners can notice that and fail before it is gone. So a
-    /// rank that ran out of memory comes first, and those that were told to stop come last.
-    fn first_failure(&self, journals: &[&Journal], axis: &Axis, started: u64) -> Option<Failure> {
-        let failures =
-            records(journals).filter(|own| own.1.has_failed()).filter_map(|(host, rank)| {
-                Some(Failure {
-                    rank: self.rank(&rank.key),
-                    exit: rank.exit()?,
-                    after_nanos: axis.place(host, rank.ended?).saturating_sub(started),
-                    is_out_of_memory: rank.outcome?.is_out_of_memory,
-                })
-            });
-        let was_told = |exit| exit == Exit::Signal(libc::SIGTERM as u8);
-        failures.min_by_key(|own| (!own.is_out_of_memory, was_told(own.exit), own.after_nanos))
     }
 
     fn refusals(&self, journals: &[&Journal]) -> Vec<String> {

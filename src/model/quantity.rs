@@ -11,6 +11,8 @@ pub enum Quantity {
     /// A gauge of a host, with the label `of`: `cgroup` or `host`.
     MemoryLimit,
     Swapped,
+    /// The part of a rank's memory that is mapped files, which the kernel can drop.
+    MappedFiles,
     /// These four are running totals of system calls.
     ReadBytes,
     WrittenBytes,
@@ -37,6 +39,7 @@ impl Quantity {
             Self::Memory => ("memory", "bytes"),
             Self::MemoryLimit => ("memory_limit", "bytes"),
             Self::Swapped => ("swapped", "bytes"),
+            Self::MappedFiles => ("mapped_files", "bytes"),
             Self::ReadBytes => ("read", "bytes"),
             Self::WrittenBytes => ("written", "bytes"),
             Self::ReadCalls => ("read_calls", "calls"),
@@ -77,7 +80,7 @@ impl Measurement {
     pub fn has_no_history_by_rank(&self) -> bool {
         Quantity::IO
             .into_iter()
-            .chain([Quantity::Swapped, Quantity::GpuMemory])
+            .chain([Quantity::Swapped, Quantity::MappedFiles, Quantity::GpuMemory])
             .any(|own| self.is(own))
     }
 }

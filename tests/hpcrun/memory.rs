@@ -88,9 +88,11 @@ fn each_way_of_getting_memory_weighs_what_it_holds() {
 #[test]
 fn what_processes_share_counts_once() {
     let sandbox = Sandbox::alone(HOLDING);
-    let (_, profile) = sandbox.record("./holding share");
+    // Another program's memory must not count.
+    sandbox.run("./holding share & hpcrun-rs -qo run ./holding share; wait");
+    let profile = sandbox.profile("run");
     for key in ["/memory/peak_bytes", "/memory/host_peak_bytes"] {
-        assert_near(key, profile.number(key) / MB, 260.0, 0.15);
+        assert_near(key, profile.number(key) / MB, 258.0, 0.03);
     }
 }
 

@@ -8,6 +8,8 @@ use crate::model::{Id, NodeId, Rank};
 const SMALL_CALL: u64 = 2048;
 /// A call that takes longer than this many nanoseconds is slow for another reason than its size.
 const SLOW_CALL: u64 = 1_000_000;
+/// Small reads beside large writes, or the reverse, explain the time only if they would take no longer than this.
+const QUICK_CALL: u64 = 10_000;
 
 #[derive(Debug, Default)]
 pub struct IoHabits {
@@ -39,7 +41,7 @@ pub fn io_habits(selected: &Selected) -> IoHabits {
         .map(|own| own.1)
         .sum();
     let opening = Some(percent(opening)).filter(|&percent| percent > 50.0);
-    // The counts are of the whole run. Reads and writes are judged apart, since a program reads as it starts.
+    // The counts are of the whole run.
     let sum = |at: usize| {
         slowest
             .ranks
@@ -47,11 +49,13 @@ pub fn io_habits(selected: &Selected) -> IoHabits {
             .filter_map(|rank| totals.get(rank))
             .fold(0u64, |sum, own| sum.saturating_add(own[at]))
     };
-    let (calls, bytes) = (sum(2), sum(0)).max((sum(3), sum(1)));
-    let is_small = !selected.is_timed
-        && opening.is_none()
-        && calls > total / SLOW_CALL
-        && bytes / calls < SMALL_CALL;
+    let (reads, writes) = ((sum(2), sum(0)), (sum(3), sum(1)));
+    let both = (reads.0.saturating_add(writes.0), reads.1.saturating_add(writes.1));
+    let explains = |((calls, bytes), nanos): &((u64, u64), u64)| {
+        *calls > total / nanos && bytes / calls < SMALL_CALL
+    };
+    let small = [(reads.max(writes), QUICK_CALL), (both, SLOW_CALL)].into_iter().find(explains);
+    let small = small.map(|own| own.0).filter(|_| !selected.is_timed && opening.is_none());
     let written = totals.values().fold(0u64, |sum, own| sum.saturating_add(own[1]));
     let writer =
         totals.iter().map(|(&rank, own)| (rank, own[1])).find(|own| own.1 > written - written / 10);
@@ -62,7 +66,7 @@ pub fn io_habits(selected: &Selected) -> IoHabits {
     IoHabits {
         files: main.map(|file| (file.name.clone(), percent(file.nanos))).collect(),
         opening,
-        small_calls: is_small.then(|| (calls, bytes / calls)),
+        small_calls: small.map(|(calls, bytes)| (calls, bytes / calls)),
         only_writer: writer.filter(|own| {
             totals.len() > 1 && slowest.ranks.contains_key(&own.0) && own.1 > totals[&own.0][0]
         }),

@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ranking::{By, Subject, shown_subjects};
 use super::selected::Selected;
 use crate::model::{
-    FunctionId, Gauge, HostId, Id, Marker, NodeId, Profile, Quantity, Rank, Thread,
+    FunctionId, Gauge, HostId, Id, Marker, NodeId, Profile, Quantity, Rank, Span, Thread,
 };
+
+/// A sleep of more than so many nanoseconds has a stack of its own, and not that of an earlier one.
+const SAMPLED_SLEEP: u64 = 50_000_000;
 
 /// A row of the table of lines, and the function that holds its line.
 pub type Line = (Subject, Option<FunctionId>);
@@ -76,17 +79,19 @@ impl<'a> Lines<'a> {
     /// The line at which the rank's main thread was last seen. The stack of time in the kernel is only an
     /// estimate, and its exit is such time, so that counts last.
     pub fn last_seen(&self, rank: Rank) -> Option<Line> {
-        let Profile { code, nodes, .. } = self.selected.profile;
+        let Profile { code, nodes, grid, .. } = self.selected.profile;
         let spans = threads_of(self.selected.profile, rank).first()?.timeline.unpack();
         let is_code = |line: &Line| !matches!(line.0, Subject::Function(id) if code.function(id).marker().is_some());
-        let is_seen = |path: NodeId| {
-            !matches!(
-                code.function_at(nodes[path.index()].label).marker(),
-                Some(Marker::Kernel | Marker::Runnable)
-            )
+        let is_seen = |span: &Span| match code.function_at(nodes[span.node.index()].label).marker()
+        {
+            Some(Marker::Blocked) => {
+                u64::from(span.length).saturating_mul(grid.tick_nanos) > SAMPLED_SLEEP
+            }
+            Some(Marker::Kernel | Marker::Runnable) => false,
+            _ => true,
         };
-        let lines = spans
-            .filter_map(|span| Some((is_seen(span.node), self.of(span.node).filter(is_code)?)));
+        let lines =
+            spans.filter_map(|span| Some((is_seen(&span), self.of(span.node).filter(is_code)?)));
         lines.max_by_key(|own| own.0).map(|own| own.1)
     }
 }

@@ -96,7 +96,9 @@ fn open_files(pid: i32) -> (Vec<(i32, String)>, Option<String>) {
         (0..GLANCES).find_map(|_| path_of(free)).filter(|path| path_of(free).as_ref() != Some(path))
     };
     let brief = gone.into_iter().map(|file| file.1).next().or_else(come);
-    (files, brief.as_deref().map(file_pattern))
+    let is_numbered =
+        |path: &str| path.rsplit('/').next().is_some_and(|name| file_pattern(name) != name);
+    (files, brief.map(|path| if is_numbered(&path) { file_pattern(&path) } else { path }))
 }
 
 impl FileWatcher {

@@ -29,6 +29,10 @@ pub struct Holdings {
     pub files_at_peak: u64,
     /// The bytes that the latest census found no paint for.
     unexplained: u64,
+    /// The part of those that had paint before `realloc` moved it, which takes no faults.
+    moved: Parts,
+    /// The largest fall since the latest census.
+    fallen: u64,
     /// The highest level that there has been a census for, and the same while the level was steady.
     counted_peaks: [u64; 2],
     /// The bottom of the latest fall, or else the level at the latest census, with its time.
@@ -43,6 +47,10 @@ pub struct Holdings {
 fn scaled(parts: &Parts, to: u64, from: u64) -> Parts {
     let scale = |bytes: u64| (bytes as f64 * to as f64 / from.max(1) as f64) as u64;
     parts.iter().map(|(&owner, &(bytes, grown))| (owner, (scale(bytes), scale(grown)))).collect()
+}
+
+fn total(parts: &Parts) -> u64 {
+    parts.values().map(|own| own.0).sum()
 }
 
 impl Holdings {
@@ -61,6 +69,7 @@ impl Holdings {
             self.low = (level, time);
         }
         self.high = level.max(self.high);
+        self.fallen = self.fallen.max(self.high - level);
     }
 
     /// The painting that a touch at `time` goes onto. One from before the peak can still change its parts.
@@ -104,10 +113,13 @@ impl Holdings {
             *held += bytes;
             *grown += if middle.contains(&paint.time) { bytes } else { 0 };
         }
-        let (mut parts, mut below) = (Parts::new(), self.unexplained.max(self.files_at_peak));
+        let (mut parts, mut below) = (
+            scaled(&self.moved, self.low.0.min(self.unexplained), self.unexplained),
+            self.unexplained.max(self.files_at_peak),
+        );
         // New paints overlap, and so cover less than was touched. A rise far beyond them had no faults.
         for (own, (top, slack)) in ages.iter().zip([(self.low.0, 1), (self.low.0, 2), (level, 2)]) {
-            let painted = own.values().map(|own| own.0).sum::<u64>();
+            let painted = total(own);
             let bytes = top.min(level).saturating_sub(below).min(slack * painted);
             below += bytes;
             for (owner, (held, grown)) in scaled(own, bytes, painted) {
@@ -135,6 +147,25 @@ impl Holdings {
         level as f64 >= NEAR_PEAK * self.peak.0 as f64
     }
 
+    /// Paint that is gone though the level never fell, while as much has come without paint, has been moved.
+    fn follow_moves(&mut self, all: &[(i32, Vec<Claim>, Census)], unexplained: u64) {
+        let mut gone = Parts::new();
+        let claims = all.iter().flat_map(|own| own.1.iter().zip(&own.2.resident));
+        for (Claim { painted, paint, .. }, _) in claims.filter(|own| *own.1 == 0) {
+            gone.entry(paint.owner).or_default().0 +=
+                ((painted.end - painted.start) as f32 * paint.weight.unwrap_or(1.0)) as u64;
+        }
+        let (room, lost) = (unexplained.saturating_sub(self.files_at_peak), total(&gone));
+        let new = lost
+            .saturating_sub(std::mem::take(&mut self.fallen))
+            .min(unexplained.saturating_sub(self.unexplained));
+        for (owner, (bytes, _)) in scaled(&gone, new, lost).into_iter().filter(|_| new > SMALL) {
+            self.moved.entry(owner).or_default().0 += bytes;
+        }
+        let moved = total(&self.moved);
+        (self.moved, self.unexplained) = (scaled(&self.moved, moved.min(room), moved), unexplained);
+    }
+
     /// Takes the census of each process that was begun at this `level` and `time`.
     pub fn note_census(
         &mut self,
@@ -154,7 +185,8 @@ impl Holdings {
                 .for_each(|(claim, &bytes)| painting.weigh(claim, bytes));
             census.empty.iter().for_each(|empty| painting.erase(empty.clone(), time));
         }
-        self.unexplained = level.saturating_sub(all.iter().flat_map(|own| &own.2.resident).sum());
+        let unexplained = level.saturating_sub(all.iter().flat_map(|own| &own.2.resident).sum());
+        self.follow_moves(all, unexplained);
         (self.low, self.high) = ((level, time), level);
         if !is_latest_peak && self.is_near_peak(level) {
             self.at_peak = Some(scaled(&self.parts_at((level, time)), self.peak.0, level));
@@ -266,6 +298,17 @@ mod tests {
             process.fill(top - 10..top, 2);
         }
         assert_eq!(process.held(), [40, 190, 0]);
+    }
+
+    #[test]
+    fn memory_that_is_moved_keeps_its_owner() {
+        let mut process = Process::default();
+        process.fill(100..200, 1);
+        process.count();
+        process.resident = (400..500).collect();
+        process.fill(600..650, 2);
+        process.count();
+        assert_eq!(process.held(), [100, 50, 0]);
     }
 
     #[test]

@@ -1,8 +1,7 @@
 //! Adding up the memory of processes, so that what they share counts once.
 //!
-//! The exact answer takes a walk of each process's page tables, which is too slow to repeat. But it lies
-//! between two bounds: that they share all that they can, and nothing. The host's own counts have each
-//! page once, so their rise since the job began tells where between those it is.
+//! The truth lies between two bounds: that they share all that they can, and nothing. Usually those are close.
+//! Where they are not, `sharing` measures each process's proportional share now and then.
 
 use rustc_hash::FxHashMap;
 
@@ -16,7 +15,12 @@ pub struct Resident {
     pub segments: u64,
     /// Processes share anonymous memory only within a family: after a `fork`, and until an `exec`.
     pub family: u32,
+    /// Its proportional share when that was last measured, and its anonymous bytes then.
+    pub share: Option<(u64, u64)>,
 }
+
+/// Programs and libraries take up to so many bytes, and the ranks of a host have the same.
+const CODE_BYTES: u64 = 256 << 20;
 
 impl Resident {
     pub fn total(self) -> u64 {
@@ -24,62 +28,57 @@ impl Resident {
     }
 }
 
-/// The least and the most that some processes hold: of anonymous memory, and of the rest.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Bounds(pub [(u64, u64); 2]);
-
-impl Bounds {
-    pub fn of(all: impl Iterator<Item = Resident>) -> Self {
-        let (mut families, mut anonymous, mut mapped) =
-            (FxHashMap::<u32, u64>::default(), 0, (0, 0));
-        for own in all {
-            let largest = families.entry(own.family).or_default();
-            *largest = own.anonymous.max(*largest);
-            anonymous += own.anonymous;
-            mapped =
-                ((own.files + own.segments).max(mapped.0), mapped.1 + own.files + own.segments);
-        }
-        Self([(families.values().sum(), anonymous), mapped])
+/// The anonymous bytes of each family's largest process.
+fn least_anonymous(all: &[Resident]) -> u64 {
+    let mut families = FxHashMap::<u32, u64>::default();
+    for own in all {
+        let largest = families.entry(own.family).or_default();
+        *largest = own.anonymous.max(*largest);
     }
+    families.values().sum()
+}
 
-    /// The bytes that may or may not be shared.
-    pub fn doubt(self) -> u64 {
-        self.0.iter().map(|(least, most)| most - least).sum()
-    }
+/// What these processes hold together. What has not been measured is taken to be shared, if it can be.
+pub fn level_of(all: &[Resident]) -> u64 {
+    let least =
+        least_anonymous(all) + all.iter().map(|own| own.files + own.segments).max().unwrap_or(0);
+    let shares = all.iter().filter_map(|own| {
+        own.share.map(|(share, then)| (share + own.anonymous).saturating_sub(then))
+    });
+    shares.sum::<u64>().clamp(least, all.iter().map(|own| own.total()).sum())
+}
 
-    /// How far from the least to the most the truth is, if the host's counts have `risen` so much.
-    pub fn positions(self, risen: [u64; 2]) -> [f64; 2] {
-        [0, 1].map(|kind| {
-            let (least, most) = self.0[kind];
-            (risen[kind].clamp(least, most) - least) as f64 / (most - least).max(1) as f64
-        })
-    }
-
-    pub fn at(self, positions: [f64; 2]) -> u64 {
-        let between = |((least, most), position): ((u64, u64), f64)| {
-            least + ((most - least) as f64 * position) as u64
-        };
-        self.0.into_iter().zip(positions).map(between).sum()
-    }
+/// The bytes that these processes may or may not share, apart from their code.
+pub fn doubt_of(all: &[Resident]) -> u64 {
+    let mapped = || all.iter().map(|own| own.segments + own.files.saturating_sub(CODE_BYTES));
+    let anonymous: u64 = all.iter().map(|own| own.anonymous).sum();
+    anonymous - least_anonymous(all) + mapped().sum::<u64>() - mapped().max().unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn level(all: &[(u64, u64, u32)], risen: [u64; 2]) -> u64 {
-        let own =
-            |&(anonymous, segments, family)| Resident { anonymous, files: 0, segments, family };
-        let bounds = Bounds::of(all.iter().map(own));
-        bounds.at(bounds.positions(risen))
+    fn level(all: [(u64, u64, u32); 2], share: Option<(u64, u64)>) -> u64 {
+        level_of(&all.map(|(anonymous, segments, family)| Resident {
+            anonymous,
+            files: 0,
+            segments,
+            family,
+            share,
+        }))
     }
 
     #[test]
     fn shared_segments_and_forked_pages_count_once() {
         let (ranks, forked) = ([(100, 400, 0), (100, 400, 1)], [(100, 0, 0), (100, 0, 0)]);
-        assert_eq!(level(&ranks, [200, 400]), 600, "one segment");
-        assert_eq!(level(&ranks, [200, 800]), 1000, "a segment each");
-        assert_eq!(level(&forked, [125, 0]), 125, "a quarter was copied");
-        assert_eq!(level(&ranks[..1], [9000, 0]), 500, "other programs change nothing");
+        assert_eq!([level(ranks, None), level(forked, None)], [600, 100]);
+        assert_eq!(level(ranks, Some((300, 100))), 600, "one segment");
+        assert_eq!(
+            level(ranks, Some((450, 50))),
+            1000,
+            "a segment each, and more of their own since"
+        );
+        assert_eq!(level(forked, Some((60, 100))), 120, "a fifth was copied");
     }
 }

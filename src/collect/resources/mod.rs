@@ -1,6 +1,7 @@
 //! Memory, files and GPUs: what a job uses beside CPU time.
 //!
-//! - `process` reads `/proc`, and `levels`, `rank` and `host` add that up into gauges.
+//! - `process` reads `/proc`, and `levels`, `sharing` and `rank` add that up into gauges.
+//! - `host` and `cgroup` know the limit, and the kills for lack of memory.
 //! - `touches`, `painting`, `census` and `holdings` find the call paths that hold the memory.
 //! - `file_use` and `files` find the file that each path's time goes to.
 //! - `gpus` asks NVIDIA's driver.
@@ -17,6 +18,7 @@ mod levels;
 mod painting;
 mod process;
 mod rank;
+mod sharing;
 mod touches;
 
 use std::time::{Duration, Instant};
@@ -28,10 +30,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::files::Files;
 use self::gpus::Gpus;
 use self::host::Host;
-use self::levels::Bounds;
+use self::levels::{Resident, level_of};
 use self::painting::Paint;
 use self::process::Process;
 use self::rank::Rank;
+use self::sharing::Sharing;
 use super::aggregator::{Aggregator, Measurements};
 use super::clock::Clock;
 use super::ranks::Slot;
@@ -55,6 +58,7 @@ pub struct Resources {
     /// By process id, each with the number of its program.
     processes: FxHashMap<i32, (u32, Process)>,
     host: Host,
+    sharing: Sharing,
     files: Files,
     gpus: Gpus,
     indexer: Indexer,
@@ -71,7 +75,8 @@ impl Resources {
         Self {
             ranks: FxHashMap::default(),
             processes: FxHashMap::default(),
-            host: Host::new(),
+            host: Host::default(),
+            sharing: Sharing::new(),
             files: Files::default(),
             gpus: Gpus::start(clock.clone()),
             indexer: Indexer::spawn(),
@@ -97,15 +102,13 @@ impl Resources {
         let risen = rank.end(outcome, now, gauges);
         if risen > 0 {
             // The rank's processes may be gone by now, but still count for this moment.
-            let (id, level) = (gauges.id(Quantity::Memory), self.host_level(now).0);
+            let (id, level) = (gauges.id(Quantity::Memory), level_of(&self.residents()));
             gauges.set(id, None, now, level + risen);
         }
     }
 
-    fn host_level(&mut self, now: u64) -> (u64, [f64; 2]) {
-        let bounds = Bounds::of(self.processes.values().map(|own| own.1.resident));
-        let positions = self.host.positions(bounds, now);
-        (bounds.at(positions), positions)
+    fn residents(&self) -> Vec<Resident> {
+        self.processes.values().map(|own| own.1.resident).collect()
     }
 
     /// Called after each drain. `is_behind` says that samples still wait for their stacks. Returns when the
@@ -134,6 +137,13 @@ impl Resources {
                 self.files.watch(process.pid, true, clock);
             }
             self.warnings.extend(process.lack().filter(|lack| !self.warnings.contains(lack)));
+        }
+        for (pid, program, share) in self.sharing.take(now) {
+            self.processes
+                .get_mut(&pid)
+                .filter(|own| own.0 == program)
+                .into_iter()
+                .for_each(|own| own.1.resident.share = share);
         }
         for rank in self.ranks.values_mut() {
             self.warnings.extend(rank.collect(now).filter(|new| !self.warnings.contains(new)));
@@ -226,7 +236,14 @@ impl Resources {
         now: u64,
         gauges: &mut Measurements,
     ) {
-        let (level, positions) = self.host_level(now);
+        let all = self.residents();
+        self.sharing.measure(
+            &all,
+            self.processes.iter().map(|(&pid, own)| (pid, own.0)),
+            now,
+            &self.indexer,
+        );
+        let level = level_of(&all);
         let mut by_rank: FxHashMap<_, Vec<_>> =
             changed.iter().map(|&slot| (slot, Vec::new())).collect();
         for (_, process) in self.processes.values() {
@@ -235,7 +252,7 @@ impl Resources {
         let mut passed = 0;
         for (slot, all) in by_rank {
             let Some(rank) = self.ranks.get_mut(&slot) else { continue };
-            passed = rank.update(&all, positions, now, gauges).max(passed);
+            passed = rank.update(&all, now, gauges).max(passed);
             if !is_behind {
                 rank.count(&all, now, &self.indexer);
             }
@@ -292,7 +309,9 @@ impl Resources {
     /// What all this has cost, for the log.
     pub fn cost(&self) -> String {
         let censuses: u64 = self.ranks.values().map(|rank| rank.census_nanos).sum();
-        let micros = (self.spent_nanos + censuses + self.files.spent_nanos()) / 1000;
+        let micros =
+            (self.spent_nanos + censuses + self.sharing.spent_nanos + self.files.spent_nanos())
+                / 1000;
         format!("memory and files took {micros} us, and {} samples of page faults", self.touches)
     }
 

@@ -98,8 +98,9 @@ impl Process {
         if let Some(numbers) = status {
             let [_, anonymous, files, segments, swapped, huge] =
                 numbers.map(|own| own.unwrap_or(0) << 10);
-            let (before, family) = (self.resident.total(), self.resident.family);
-            self.resident = Resident { anonymous: anonymous + huge, files, segments, family };
+            let before = self.resident.total();
+            self.resident =
+                Resident { anonymous: anonymous + huge, files, segments, ..self.resident };
             let after = self.resident.total();
             self.density.note_size(before, after, self.peak);
             (self.swapped, self.peak) =

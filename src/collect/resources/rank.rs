@@ -9,7 +9,7 @@ use super::census::{self, Census};
 use super::cgroup::Cgroup;
 use super::duty::Duty;
 use super::holdings::Holdings;
-use super::levels::Bounds;
+use super::levels::level_of;
 use super::painting::{Claim, Painting};
 use super::process::Process;
 use crate::collect::aggregator::{Aggregator, Measurements, RESOLUTION};
@@ -57,16 +57,10 @@ impl Rank {
         }
     }
 
-    /// Takes the latest readings of the rank's processes. `positions` tell how much they share. Returns by
+    /// Takes the latest readings of the rank's processes. Returns by
     /// how much a peak since the last reading was above the level now.
-    pub fn update(
-        &mut self,
-        all: &[&Process],
-        positions: [f64; 2],
-        now: u64,
-        gauges: &mut Measurements,
-    ) -> u64 {
-        let level = Bounds::of(all.iter().map(|own| own.resident)).at(positions);
+    pub fn update(&mut self, all: &[&Process], now: u64, gauges: &mut Measurements) -> u64 {
+        let level = level_of(&all.iter().map(|own| own.resident).collect::<Vec<_>>());
         self.files = all.iter().map(|own| own.resident.files).max().unwrap_or(self.files);
         let peak = all.iter().map(|own| own.peak).fold(level, u64::max);
         let is_peak = self.note_peak(now - 1, peak, false, gauges);
@@ -78,6 +72,8 @@ impl Rank {
             let id = gauges.id(Quantity::Swapped);
             gauges.follow(id, Some(&self.key), now, swapped);
         }
+        let id = gauges.id(Quantity::MappedFiles);
+        gauges.follow(id, Some(&self.key), now, self.files);
         // A child's totals move to its parent a moment after it has ended.
         for (at, total) in self.totals.iter_mut().enumerate() {
             *total = all.iter().map(|own| own.totals[at]).sum::<u64>().max(*total);

@@ -1,16 +1,20 @@
 //! What the summary and `top` say of memory, of the first failure, and of GPUs.
 
+use std::collections::BTreeMap;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::analysis::{Gpu, Lines, Selected};
-use crate::model::{Exit, Failure, Gauge, Id, Quantity};
+use crate::model::{Exit, Failure, Gauge, Id, Quantity, Rank};
 use crate::view::resource_findings::limit_name;
 use crate::view::units::{bytes, counted, seconds, seconds_of};
 use crate::view::wording::{line_name, listed};
 
 /// With more devices than this, the summary gives their range.
 const LISTED_GPUS: usize = 4;
+/// Of a job that was stopped, so many places are named.
+const NAMED_PLACES: usize = 3;
 /// A job that vanishes with this share of its limit has probably run out of memory.
 const NEAR_LIMIT: f64 = 0.8;
 
@@ -68,6 +72,7 @@ pub fn live_memory_line(selected: &Selected) -> Option<String> {
 fn ending(failure: &Failure) -> String {
     match failure.exit {
         _ if failure.is_out_of_memory => "ran out of memory, and the kernel killed it".into(),
+        Exit::SUCCESS => "exited with status 0, but before the others".into(),
         Exit::Code(code) => format!("exited with status {code}"),
         Exit::Signal(number) => {
             let name = Signal::try_from(i32::from(number)).map(|own| format!(" ({own})"));
@@ -76,20 +81,43 @@ fn ending(failure: &Failure) -> String {
     }
 }
 
-/// Without any rank's end, only the memory can hint at the cause.
+/// Where the ranks were last seen. A rank that differs from the others is the likely cause, so it comes first.
+fn last_places(selected: &Selected, ranks: &[Rank]) -> String {
+    let (lines, mut groups) = (Lines::new(selected), BTreeMap::<_, Vec<_>>::new());
+    for (rank, line) in ranks.iter().filter_map(|&rank| Some((rank, lines.last_seen(rank)?))) {
+        groups.entry(line).or_default().push(rank.0);
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|group| group.1.len());
+    let place = |(line, ranks): (_, Vec<_>)| {
+        format!("{} in {}", listed("rank", ranks), line_name(selected, line))
+    };
+    let places =
+        groups.into_iter().take(NAMED_PLACES).map(place).reduce(|all, one| all + "; " + &one);
+    places.map(|all| format!(" Last seen: {all}.")).unwrap_or_default()
+}
+
+/// For a job whose ranks were all stopped at once.
 fn vanishing(selected: &Selected) -> Option<String> {
     let run = &selected.profile.run;
-    let host = selected
-        .memory_use()
-        .filter(|_| !run.unfinished_ranks.is_empty() && run.exit.is_some())?
-        .host?;
-    let limit = selected.memory_limit(host.host)?;
-    (last_level(host) as f64 >= NEAR_LIMIT * limit.bytes as f64).then(|| {
-        let held = on_host(selected, host, last_level(host));
-        format!(
-            "no rank's end was seen, but the job may have run out of memory: it last held {held}."
-        )
-    })
+    let ranks = Some(&run.unfinished_ranks).filter(|own| own.len() > 1 && run.exit.is_some())?;
+    let host = selected.memory_use().and_then(|memory| memory.host);
+    let is_full = |host: &&Gauge| {
+        selected
+            .memory_limit(host.host)
+            .is_some_and(|limit| last_level(host) as f64 >= NEAR_LIMIT * limit.bytes as f64)
+    };
+    let cause = match host.filter(is_full) {
+        Some(host) => format!(
+            "perhaps for lack of memory: they last held {}",
+            on_host(selected, host, last_level(host))
+        ),
+        None => "as after MPI_Abort or at a time limit".into(),
+    };
+    Some(format!(
+        "no rank was seen to fail first. They were stopped together, {cause}.{}",
+        last_places(selected, ranks)
+    ))
 }
 
 pub fn failure_line(selected: &Selected) -> Option<String> {
@@ -140,7 +168,7 @@ fn mean_use(selected: &Selected, gpu: &Gpu) -> Option<f64> {
         .profile
         .run
         .wall_nanos
-        .max(points.last()?.0 + 1)]);
+        .max(points.last()?.0.saturating_add(1))]);
     let steps = points
         .iter()
         .zip(ends)

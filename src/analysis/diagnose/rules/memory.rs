@@ -50,6 +50,11 @@ fn growth_rate(gauge: &Gauge) -> Option<f64> {
 fn growth(selected: &Selected, memory: &MemoryUse) -> Option<Memory> {
     let growing =
         memory.ranks.iter().filter_map(|&(rank, gauge)| Some((rank, gauge, growth_rate(gauge)?)));
+    // The kernel drops the pages of a mapped file before it runs out of memory.
+    let files = selected.gauges(Quantity::MappedFiles).into_iter();
+    let files: BTreeMap<_, _> = files.map(|own| (own.rank, own.peak().1)).collect();
+    let growing = growing
+        .filter(|own| files.get(&Some(own.0)).is_none_or(|&files| files < own.1.peak().1 / 2));
     let growing: Vec<_> = growing.collect();
     let &(_, fastest, bytes_per_second) = growing.iter().max_by(|a, b| a.2.total_cmp(&b.2))?;
     let on_host: f64 =
@@ -65,10 +70,16 @@ fn growth(selected: &Selected, memory: &MemoryUse) -> Option<Memory> {
     );
     let (ranks, lines): (Vec<_>, _) =
         (growing.iter().map(|own| own.0).collect(), Lines::new(selected));
-    let mut ranked = lines.holding(Quantity::Grown, &ranks);
-    if ranked.is_empty() {
-        ranked = lines.holding(Quantity::Held, &ranks);
+    let [grown, held] =
+        [Quantity::Grown, Quantity::Held].map(|quantity| lines.holding(quantity, &ranks));
+    // A line that has all of its memory from the middle of the run was one step of setting up.
+    let is_step = |&(line, bytes): &(Line, u64)| {
+        held.iter().any(|own| own.0 == line && bytes > own.1 - own.1 / 8)
+    };
+    if grown.first().is_some_and(is_step) {
+        return None;
     }
+    let ranked = if grown.is_empty() { held } else { grown };
     Some(Memory::Growth { ranks, bytes_per_second, reaches, places: places(selected, &ranked) })
 }
 
