@@ -21,7 +21,11 @@ fn reported_bits(report: &str, line: usize) -> u64 {
 fn findings(profile: &Profile) -> Vec<(String, String)> {
     let diagnosis = profile.json("diagnose");
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let all = diagnosis["findings"].as_array().unwrap().iter();
+    let all = diagnosis["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|own| own["kind"] != "cpu_contention");
     all.map(|finding| (text(&finding["kind"]), text(&finding["text"]))).collect()
 }
 

@@ -17,7 +17,7 @@ use crate::{GroupId, TargetId};
 pub const FINE_TOUCH_PERIOD: u64 = 7;
 /// A thread keeps events on this many CPUs.
 const MOST_CPUS: usize = 4;
-/// The coarse event's samples between two renewals, unless those would take over a quarter of a ring.
+/// The coarse event's samples between two renewals, if the ring has room for them.
 const MOST_SAMPLES: u64 = 48;
 /// These samples copy at most so many bytes of stack, so that more of them fit.
 const WINDOW: u32 = 12 << 10;
@@ -78,10 +78,12 @@ impl Sampler {
         }
     }
 
-    /// The most samples that a thread's coarse event takes between two renewals.
+    /// The most samples that one of a thread's events takes between two renewals. The threads of a CPU share a
+    /// quarter of its ring.
     fn touch_allowance(&self) -> u32 {
-        (self.ring_bytes() / u64::from(self.clock.stack_window.clamp(1, WINDOW)) / 4)
-            .clamp(2, MOST_SAMPLES) as u32
+        let room = self.ring_bytes() / u64::from(self.clock.stack_window.clamp(1, WINDOW)) / 4;
+        let threads = self.touch_events.len().div_ceil(self.machine.cpus.len()).max(1);
+        (room / threads as u64).clamp(1, MOST_SAMPLES) as u32
     }
 
     /// Lets the thread's coarse events go on with this `period`, and its fine ones take `fine` samples.

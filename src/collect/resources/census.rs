@@ -63,9 +63,11 @@ fn keep_within_mappings(claims: &mut [Claim], maps: &[u8]) {
         Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
     };
     let mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(addresses).collect();
-    for Claim { addresses, painted, paint } in claims {
+    for Claim { addresses, painted, paint, is_mapped } in claims {
         let own = mappings.get(mappings.partition_point(|own| own.end <= paint.address));
-        let own = own.filter(|own| own.contains(&paint.address)).unwrap_or(painted);
+        let own = own.filter(|own| own.contains(&paint.address));
+        *is_mapped = own.is_some();
+        let own = own.unwrap_or(painted);
         *addresses = addresses.start.max(own.start.min(painted.start))
             ..addresses.end.min(own.end.max(painted.end));
     }

@@ -147,11 +147,12 @@ impl Holdings {
         level as f64 >= NEAR_PEAK * self.peak.0 as f64
     }
 
-    /// Paint that is gone though the level never fell, while as much has come without paint, has been moved.
+    /// Paint that has lost its mapping though the level never fell, while as much has come without paint, has been moved.
     fn follow_moves(&mut self, all: &[(i32, Vec<Claim>, Census)], unexplained: u64) {
         let mut gone = Parts::new();
-        let claims = all.iter().flat_map(|own| own.1.iter().zip(&own.2.resident));
-        for (Claim { painted, paint, .. }, _) in claims.filter(|own| *own.1 == 0) {
+        for Claim { painted, paint, .. } in
+            all.iter().flat_map(|own| &own.1).filter(|own| !own.is_mapped)
+        {
             gone.entry(paint.owner).or_default().0 +=
                 ((painted.end - painted.start) as f32 * paint.weight.unwrap_or(1.0)) as u64;
         }
@@ -256,8 +257,11 @@ mod tests {
         }
 
         fn count(&mut self) {
-            let (level, claims) =
+            let (level, mut claims) =
                 (self.resident.len() as u64 * MB, self.holdings.paintings[&1].claims());
+            claims
+                .iter_mut()
+                .for_each(|own| own.is_mapped = self.resident.contains(&(own.paint.address / MB)));
             assert!(self.holdings.needs_census(level, true));
             let share = |window: Range<u64>| {
                 Ok(self.resident.contains(&((window.start + window.end) / 2 / MB)).into())

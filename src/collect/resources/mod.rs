@@ -52,6 +52,8 @@ const MOVING_PAUSE: u64 = 1_000_000_000;
 const LEAST_RUN: u64 = 500_000;
 /// While memory changes, drains are at least this many nanoseconds apart.
 const SHORTEST_PAUSE: u64 = 4_000_000;
+/// A process that has touched so many times its rank's peak is using the same memory again and again.
+const REFILLS: u64 = 2;
 
 pub struct Resources {
     ranks: FxHashMap<Slot, Rank>,
@@ -213,10 +215,14 @@ impl Resources {
             let Some(rank) = self.ranks.get_mut(&process.slot) else { continue };
             let (addresses, paint @ Paint { owner: (thread, node), span, .. }) =
                 process.density.note(&touch);
+            // A census erases the paint of what was freed, so much refilling counts too.
+            let is_refill = rank.level < rank.holdings.peak.0
+                && process.density.touched > REFILLS * rank.holdings.peak.0;
             let painting = rank.holdings.painting(process.pid, touch.time);
             // The fine samples of small pages lie in the paint of the coarse ones, and stand for little.
             if span > FINE_TOUCH_PERIOD * procfs::page_size() {
-                let is_again = painting.at(touch.address).is_some_and(|old| old.span >= span / 2);
+                let is_again =
+                    is_refill || painting.at(touch.address).is_some_and(|old| old.span >= span / 2);
                 let id = aggregator.measurements.id(Quantity::Touches);
                 aggregator.measurements.add(thread, id, node, is_again.into());
                 *counts.entry(thread).or_default() += 1;

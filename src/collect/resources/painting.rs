@@ -40,6 +40,8 @@ pub struct Claim {
     pub addresses: Range<u64>,
     pub painted: Range<u64>,
     pub paint: Paint,
+    /// A census clears this if the sampled address is in no mapping any more.
+    pub is_mapped: bool,
 }
 
 #[derive(Default)]
@@ -128,8 +130,12 @@ impl Painting {
 
     /// The paints in order of address, each widened into the gaps beside it.
     pub fn claims(&self) -> Vec<Claim> {
-        let claim =
-            |(&start, &(end, paint))| Claim { addresses: start..end, painted: start..end, paint };
+        let claim = |(&start, &(end, paint))| Claim {
+            addresses: start..end,
+            painted: start..end,
+            paint,
+            is_mapped: true,
+        };
         let mut claims: Vec<_> = self.paints.iter().map(claim).collect();
         for after in 0..=claims.len() {
             let (below, above) = claims.split_at_mut(after);

@@ -37,6 +37,8 @@ pub struct Density {
     has_missed: bool,
     /// The bytes that the samples since the last look at the process's size stand for.
     explained: u64,
+    /// The same for all of its samples.
+    pub touched: u64,
     page: u64,
 }
 
@@ -50,6 +52,7 @@ impl Density {
             unexplained: 0,
             has_missed: false,
             explained: 0,
+            touched: 0,
             page,
         }
     }
@@ -72,7 +75,7 @@ impl Density {
         let (start, span) =
             ((address - address % size).saturating_sub(faults / 2 * size), faults * size);
         self.credit -= f64::from(!is_fine || is_huge);
-        self.explained += span;
+        (self.explained, self.touched) = (self.explained + span, self.touched + span);
         // A sweep is noticed late, and by then the process has grown by what lies below this address.
         let reach = match is_aligned {
             true if !is_fine && !was_aligned => [faults * huge; 2],
