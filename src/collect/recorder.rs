@@ -57,6 +57,8 @@ pub struct Recorder {
     off_cpu: OffCpuSampler,
     counters: CounterSource,
     resources: Resources,
+    /// When `resources` needs the next drain.
+    resources_due: u64,
     coverage: Coverage,
     breakpoints: Breakpoints,
     /// When the latest drain began, on the records' clock. All earlier records have been handled.
@@ -91,6 +93,7 @@ impl Recorder {
             off_cpu: OffCpuSampler::default(),
             counters: CounterSource::default(),
             resources: Resources::new(clock),
+            resources_due: 0,
             warnings: Vec::new(),
             written_warnings: FxHashSet::default(),
             new_thread_wake_ups: 0,
@@ -235,7 +238,7 @@ impl Recorder {
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
         self.sample_faults();
-        let resources_due = self.update_resources(clock);
+        self.resources_due = self.update_resources(clock);
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || drain_start < self.cpu_source.namer.hurry_until
@@ -243,7 +246,7 @@ impl Recorder {
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
         let until_due =
-            Duration::from_nanos(due.min(resources_due).saturating_sub(clock.unix_now()));
+            Duration::from_nanos(due.min(self.resources_due).saturating_sub(clock.unix_now()));
         match until_due.min(self.sampler.longest_pause()) {
             _ if self.sampler.has_changes() => Duration::ZERO,
             until_due if has_work => until_due.min(STARTING_PAUSE),
@@ -254,6 +257,9 @@ impl Recorder {
     /// Returns when that is next due.
     fn update_resources(&mut self, clock: &Clock) -> u64 {
         let CpuSource { tasks, aggregator, backlog, outer, .. } = &mut self.cpu_source;
+        if !self.resources.is_due(tasks, aggregator, clock.unix_now()) {
+            return self.resources_due;
+        }
         let before = cpu_time::of_this_thread();
         let due = self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
         if self.resources.watch_touches(tasks, &mut self.sampler) {
@@ -372,8 +378,11 @@ impl Recorder {
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
         let CpuSource { tasks, aggregator, .. } = cpu_source;
-        if last {
+        // The threads that have ended are forgotten below.
+        if last || tasks.threads.keys().any(|&tid| tasks.has_ended(tid)) {
             self.resources.update(tasks, aggregator, true, clock);
+        }
+        if last {
             flush.notes.push(self.resources.cost());
         }
         self.warnings.extend_from_slice(self.resources.fill(

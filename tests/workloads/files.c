@@ -43,7 +43,7 @@ NOINLINE double put(int file, long bytes) {
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
     int fast = open("fast.dat", O_RDWR | O_CREAT, 0600), slow = open("slow <b>&\033[1m.dat", O_RDWR | O_CREAT, 0600);
-    double seconds[2] = {0, 0}, end = wall_now() + 1.5;
+    double seconds[2] = {0, 0}, end = wall_now() + (argc > 1 ? 1.5 : 6);
     for (int step = 0; wall_now() < end; step++) {
         if (!strcmp(mode, "small")) {
             put(slow, 24);

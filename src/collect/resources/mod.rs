@@ -68,6 +68,8 @@ pub struct Resources {
     pub spent_nanos: u64,
     touches: u64,
     updated_at: u64,
+    /// When the next update is due at the latest, and the count of threads and programs at the last one.
+    next_update: (u64, u32),
     moved_at: u64,
     warnings: Vec<String>,
 }
@@ -85,6 +87,7 @@ impl Resources {
             spent_nanos: 0,
             touches: 0,
             updated_at: 0,
+            next_update: (0, 0),
             moved_at: 0,
             warnings: Vec::new(),
         }
@@ -101,6 +104,7 @@ impl Resources {
         let Some(rank) = self.ranks.get_mut(&slot) else { return };
         outcome.is_out_of_memory =
             outcome.exit.is_some_and(|exit| self.host.has_killed(&rank.cgroup, exit));
+        self.next_update.0 = 0;
         let risen = rank.end(outcome, now, gauges);
         if risen > 0 {
             // The rank's processes may be gone by now, but still count for this moment.
@@ -113,7 +117,17 @@ impl Resources {
         self.processes.values().map(|own| own.1.resident).collect()
     }
 
-    /// Called after each drain. `is_behind` says that samples still wait for their stacks. Returns when the
+    /// Most drains bring no news of memory or files, and then an update would only cost time.
+    pub fn is_due(&self, tasks: &Tasks, aggregator: &Aggregator, now: u64) -> bool {
+        let in_kernel =
+            aggregator.stretches.iter().filter(|own| own.is_in_kernel).map(|own| own.nanos);
+        now + SHORTEST_PAUSE >= self.next_update.0
+            || tasks.changes() != self.next_update.1
+            || !aggregator.touches.is_empty()
+            || in_kernel.sum::<u64>() >= SHORTEST_PAUSE
+    }
+
+    /// Called after a drain. `is_behind` says that samples still wait for their stacks. Returns when the
     /// next drain is due.
     pub fn update(
         &mut self,
@@ -127,6 +141,8 @@ impl Resources {
         let is_needed = !aggregator.touches.is_empty() || !aggregator.stretches.is_empty();
         let threads = tasks.threads.values().filter(|_| is_needed);
         let pids = threads.map(|thread| (thread.record.id, thread.record.pid)).collect();
+        // A thread that has just begun, or has just been sampled, has events to be opened or renewed.
+        let is_lively = !aggregator.touches.is_empty() || tasks.changes() != self.next_update.1;
         let mut changed = self.add_processes(tasks);
         let busiest = self.paint(&pids, aggregator);
         self.drop_processes(tasks, &mut changed);
@@ -155,6 +171,10 @@ impl Resources {
         }
         self.files.update(&pids, tasks, aggregator, clock);
 
+        let readings = self.processes.values().map(|own| own.1.due());
+        let soon = is_lively.then_some(now + 2 * SHORTEST_PAUSE);
+        self.next_update = (readings.chain(soon).min().unwrap_or(now), tasks.changes());
+
         // A thread's events stop after some samples, so the next drain has to come before that.
         let for_faults = (busiest > 1).then(|| now + (elapsed * 16 / busiest).max(SHORTEST_PAUSE));
         let changing = self
@@ -162,7 +182,9 @@ impl Resources {
             .values()
             .filter(|own| !own.1.is_steady())
             .map(|own| own.1.due().max(now + SHORTEST_PAUSE));
-        changing.chain(for_faults).min().unwrap_or(u64::MAX)
+        let due = changing.chain(for_faults).min().unwrap_or(u64::MAX);
+        self.next_update.0 = self.next_update.0.min(due);
+        due
     }
 
     /// Returns the ranks that have new processes, or new programs in them.
@@ -301,8 +323,8 @@ impl Resources {
 
     pub fn renew_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler) {
         let plans = self.processes.iter_mut().map(|(&pid, (_, own))| {
-            let is_steady = own.is_steady();
-            (pid, own.density.plan(self.updated_at, is_steady))
+            let is_rising = own.is_rising();
+            (pid, own.density.plan(self.updated_at, !is_rising))
         });
         let plans: FxHashMap<_, _> = plans.collect();
         for (&tid, thread) in &tasks.threads {

@@ -32,6 +32,9 @@ pub struct Process {
     pub density: Density,
     read_at: u64,
     pause: u64,
+    is_steady: bool,
+    /// When it last rose to a new peak.
+    peaked_at: u64,
 }
 
 impl Process {
@@ -51,6 +54,8 @@ impl Process {
             density: Density::new(procfs::page_size()),
             read_at: 0,
             pause: SHORTEST_PAUSE,
+            is_steady: false,
+            peaked_at: 0,
         }
     }
 
@@ -58,13 +63,20 @@ impl Process {
         self.read_at + self.pause
     }
 
-    /// Its memory is changing.
+    /// Its memory is changing. That matters the less, the longer it has stayed below its peak.
     pub fn hurry(&mut self) {
-        self.pause = SHORTEST_PAUSE;
+        self.pause = (self.read_at.saturating_sub(self.peaked_at) / 16)
+            .clamp(SHORTEST_PAUSE, LONGEST_PAUSE / 2);
+        self.is_steady = false;
+    }
+
+    /// It is changing, and has lately had a new peak.
+    pub fn is_rising(&self) -> bool {
+        self.pause == SHORTEST_PAUSE
     }
 
     pub fn is_steady(&self) -> bool {
-        self.pause > SHORTEST_PAUSE
+        self.is_steady
     }
 
     /// What cannot be measured of a process that is alive, and why.
@@ -94,7 +106,7 @@ impl Process {
         let totals = totals.map(|numbers| numbers.map(Option::unwrap_or_default));
         let peak = status.and_then(|numbers| numbers[0]).unwrap_or(0) << 10;
         let earlier = *self.earlier.get_or_insert((peak, totals.unwrap_or_default()));
-        self.pause = (2 * self.pause).min(LONGEST_PAUSE);
+        (self.pause, self.is_steady) = ((2 * self.pause).min(LONGEST_PAUSE), true);
         if let Some(numbers) = status {
             let [_, anonymous, files, segments, swapped, huge] =
                 numbers.map(|own| own.unwrap_or(0) << 10);
@@ -103,6 +115,9 @@ impl Process {
                 Resident { anonymous: anonymous + huge, files, segments, ..self.resident };
             let after = self.resident.total();
             self.density.note_size(before, after, self.peak);
+            if peak.max(after) > self.peak + self.peak / 256 {
+                self.peaked_at = now;
+            }
             (self.swapped, self.peak) =
                 (swapped, if peak > earlier.0 { peak.max(after) } else { after });
             if before.abs_diff(after) > (after / 256).max(1 << 19) {

@@ -272,6 +272,11 @@ impl Tasks {
         self.new_threads.push(tid);
     }
 
+    /// A number that changes with each new thread and each `exec`.
+    pub fn changes(&self) -> u32 {
+        self.threads_made.wrapping_add(self.programs)
+    }
+
     pub fn exec(&mut self, pid: i32) {
         self.processes.entry(pid).and_modify(|process| process.exec(self.programs));
         self.programs = self.programs.wrapping_add(1);
