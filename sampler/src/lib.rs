@@ -28,7 +28,7 @@ pub use error::Error;
 pub use event::{Reading, Start};
 pub use kernel_symbols::KernelSymbols;
 pub use machine::{Machine, raise_descriptor_limit};
-pub use readers::{Probe, Read, Readers, Waker};
+pub use readers::{Probe, Read, Readers, Waker, wake_promptly};
 pub use record::{Body, Cause, FileIdentity, GroupId, Mapping, Record, Sample, Stream, TargetId};
 pub use registers::UserRegisters;
 pub use replay::replay;

@@ -17,6 +17,7 @@ mod breakpoints;
 mod clock;
 mod coverage;
 mod detach;
+mod duty;
 mod easing;
 mod host;
 mod images;
@@ -63,6 +64,7 @@ struct Collector {
 /// Serves the host's wrappers until the last has gone.
 pub fn serve(listener: Listener, settings: &RunSettings) {
     let mut collector = Collector::new(listener, settings);
+    hpcrun_sampler::wake_promptly();
     let mut next_flush = Instant::now() + FLUSH_INTERVAL;
     let mut pause = IDLE_PAUSE;
     while !collector.ranks.are_done() {

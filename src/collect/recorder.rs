@@ -57,8 +57,6 @@ pub struct Recorder {
     off_cpu: OffCpuSampler,
     counters: CounterSource,
     resources: Resources,
-    /// When `resources` needs the next drain.
-    resources_due: u64,
     coverage: Coverage,
     breakpoints: Breakpoints,
     /// When the latest drain began, on the records' clock. All earlier records have been handled.
@@ -90,10 +88,9 @@ impl Recorder {
             drained_until: clock.now(),
             sampler,
             cpu_source,
-            off_cpu: OffCpuSampler::default(),
+            off_cpu: OffCpuSampler::new(),
             counters: CounterSource::default(),
             resources: Resources::new(clock),
-            resources_due: 0,
             warnings: Vec::new(),
             written_warnings: FxHashSet::default(),
             new_thread_wake_ups: 0,
@@ -238,15 +235,16 @@ impl Recorder {
         self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
         self.sample_faults();
-        self.resources_due = self.update_resources(clock);
+        self.update_resources(clock);
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || drain_start < self.cpu_source.namer.hurry_until
             || self.cpu_source.backlog.can_progress();
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
-        let until_due =
-            Duration::from_nanos(due.min(self.resources_due).saturating_sub(clock.unix_now()));
+        let until_due = Duration::from_nanos(
+            due.min(self.resources.next_drain).saturating_sub(clock.unix_now()),
+        );
         match until_due.min(self.sampler.longest_pause()) {
             _ if self.sampler.has_changes() => Duration::ZERO,
             until_due if has_work => until_due.min(STARTING_PAUSE),
@@ -254,21 +252,19 @@ impl Recorder {
         }
     }
 
-    /// Returns when that is next due.
-    fn update_resources(&mut self, clock: &Clock) -> u64 {
+    fn update_resources(&mut self, clock: &Clock) {
         let CpuSource { tasks, aggregator, backlog, outer, .. } = &mut self.cpu_source;
         if !self.resources.is_due(tasks, aggregator, clock.unix_now()) {
-            return self.resources_due;
+            return;
         }
         let before = cpu_time::of_this_thread();
-        let due = self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
+        self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
         if self.resources.watch_touches(tasks, &mut self.sampler) {
             outer.demand.has_changed = true;
             outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
         }
         self.resources.renew_touches(tasks, &mut self.sampler);
         self.resources.spent_nanos += cpu_time::of_this_thread().saturating_sub(before);
-        due
     }
 
     /// A new event gets its reader first, since its first sample can stand for much time.

@@ -138,7 +138,10 @@ impl RankRecord {
 
     /// How the first of `ranks` to fail ended.
     pub fn first_failure<'a>(ranks: impl Iterator<Item = &'a Self>) -> Option<Exit> {
-        ranks.filter(|rank| rank.has_failed()).min_by_key(|rank| rank.ended)?.exit()
+        // A large process takes long to die, and its partners can notice that and fail before it is gone.
+        let order =
+            |rank: &&Self| (!rank.outcome.is_some_and(|own| own.is_out_of_memory), rank.ended);
+        ranks.filter(|rank| rank.has_failed()).min_by_key(order)?.exit()
     }
 }
 

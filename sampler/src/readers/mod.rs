@@ -29,6 +29,7 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
+pub use self::slice::wake_promptly;
 use self::thread::Reader;
 use crate::{Error, Sample, Sampler, Stream};
 

@@ -25,6 +25,11 @@ impl Default for Slice {
     }
 }
 
+/// Lets this thread get a busy CPU sooner, though for no larger share of the time.
+pub fn wake_promptly() {
+    Slice::default().request();
+}
+
 impl Slice {
     /// Keeps the slice at two to six times the typical read. Returns whether it has changed.
     pub fn note_read(&mut self, took: Duration) -> bool {

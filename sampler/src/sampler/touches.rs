@@ -82,7 +82,9 @@ impl Sampler {
     /// quarter of its ring.
     fn touch_allowance(&self) -> u32 {
         let room = self.ring_bytes() / u64::from(self.clock.stack_window.clamp(1, WINDOW)) / 4;
-        let threads = self.touch_events.len().div_ceil(self.machine.cpus.len()).max(1);
+        // A thread has events on several CPUs, and can use those of each.
+        let places: usize = self.touch_events.values().map(Vec::len).sum();
+        let threads = places.div_ceil(self.machine.cpus.len()).max(1);
         (room / threads as u64).clamp(1, MOST_SAMPLES) as u32
     }
 

@@ -30,9 +30,6 @@ pub struct Waiting {
     pub starting: f64,
     /// Each rank's ticks outside MPI.
     pub outside_mpi: Vec<f64>,
-    pub io: Sums<SiteId>,
-    pub gpu: Sums<SiteId>,
-    pub blocked: Sums<SiteId>,
 }
 
 fn observed(role: Role, state: TickState) -> Observation {
@@ -102,7 +99,9 @@ impl Waiting {
                 (0..job.ticks).map(|tick| observe_rank(rank, tick)).collect();
             let busy = observations.iter().filter(|own| own.role == Role::Busy);
             waiting.outside_mpi.push(busy.count() as f64);
-            waiting.count_activities(rank);
+            let states = rank.workers.iter().flat_map(|worker| &worker.states);
+            let starting = states.filter(|state| state.activity == Activity::Starting).count();
+            waiting.starting += (starting * rank.workers.len()) as f64;
             teams.extend(rank.has_team().then(|| waiting.team(job, rank, &observations)));
             let (who, weight) =
                 (WorkerId { rank: rank.rank, thread: 0 }, rank.workers.len() as f64);
@@ -118,24 +117,6 @@ impl Waiting {
         waiting.ranks.allow_more_lateness(maybe_late);
         waiting.separate_serial_and_locks(job);
         waiting
-    }
-
-    fn count_activities(&mut self, rank: &RankTimelines) {
-        let runs = rank.workers.iter().flat_map(|worker| {
-            worker.states.chunk_by(|a, b| a.site == b.site && a.activity == b.activity)
-        });
-        for run in runs {
-            let (TickState { activity, site, .. }, ticks) = (run[0], run.len() as f64);
-            match activity {
-                Activity::Starting => self.starting += ticks * rank.workers.len() as f64,
-                Activity::Io => self.io.add(site, ticks),
-                Activity::Gpu => self.gpu.add(site, ticks),
-                Activity::Blocked => self.blocked.add(site, ticks),
-                // What a lone worker waits for is no other worker.
-                Activity::Threads(_) if rank.workers.len() == 1 => self.blocked.add(site, ticks),
-                _ => {}
-            }
-        }
     }
 
     /// Counts the time in `MPI_Finalize` for which no rank is late as start-up, and not as waiting.

@@ -8,6 +8,8 @@
 use rayon::prelude::*;
 
 use super::activity::{Activity, Site, SiteId, TickState, states_of_nodes};
+use super::sums::Sums;
+use crate::analysis::query::metrics::Metric;
 use crate::analysis::query::number_set::NumberSet;
 use crate::analysis::query::selected::Selected;
 use crate::classify::Detail;
@@ -52,6 +54,8 @@ pub struct Job<'a> {
     pub selected: &'a Selected<'a>,
     pub ranks: Vec<RankTimelines<'a>>,
     pub sites: Vec<Site>,
+    /// What each of the profile's paths stands for.
+    of_nodes: Vec<TickState>,
     pub ticks: usize,
     pub tick_seconds: f64,
     /// Ranks that only hand out work have been left out.
@@ -154,6 +158,7 @@ impl<'a> Job<'a> {
             selected,
             ranks: ranks.collect(),
             sites,
+            of_nodes,
             ticks: window.ticks.len(),
             tick_seconds: selected.profile.grid.tick_nanos as f64 / 1e9,
             has_coordinators: coordinators.is_some(),
@@ -188,6 +193,35 @@ impl<'a> Job<'a> {
 
     pub fn site(&self, id: SiteId) -> Site {
         self.sites[id.index()]
+    }
+
+    /// The wall time of the activities for which `holds` is true, in ticks. It comes from the exact totals, so that
+    /// it agrees with the other views. `holds` is also told whether the worker is its rank's only one.
+    pub fn time_in(&self, holds: impl Fn(Activity, bool) -> bool + Sync) -> Sums<SiteId> {
+        let of_rank = |rank: &RankTimelines| {
+            let mut sums = Sums::default();
+            for thread in rank.workers.iter().flat_map(|worker| &worker.threads) {
+                for (path, nanos) in self.selected.path_costs(Metric::Wall, thread) {
+                    let TickState { activity, site, .. } = self.of_nodes[path.index()];
+                    if holds(activity, rank.workers.len() == 1) {
+                        sums.add(site, nanos as f64 / 1e9 / self.tick_seconds);
+                    }
+                }
+            }
+            sums
+        };
+        let (all, mut sums): (Vec<_>, _) =
+            (self.ranks.par_iter().map(of_rank).collect(), Sums::default());
+        all.iter().for_each(|own| sums.absorb(own));
+        sums
+    }
+
+    /// A quick upper bound on the total of [`Self::time_in`].
+    pub fn most_time_in(&self, holds: impl Fn(Activity, bool) -> bool) -> f64 {
+        let has_lone_worker = self.ranks.iter().any(|rank| rank.workers.len() == 1);
+        let sums = self.selected.path_sums(Metric::Wall);
+        let sums = sums.filter(|sum| holds(self.of_nodes[sum.0.index()].activity, has_lone_worker));
+        sums.map(|sum| sum.1 as f64).sum::<f64>() / 1e9 / self.tick_seconds
     }
 
     /// Counts, for each tick, the workers whose state satisfies `holds`.

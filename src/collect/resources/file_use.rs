@@ -16,8 +16,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use rustc_hash::FxHashMap;
 
-use super::duty::Duty;
 use crate::collect::clock::Clock;
+use crate::collect::duty::Duty;
 use crate::collect::sources::sleep_file::name_of_descriptor;
 use crate::collect::tasks::cpu_time;
 use crate::model::file_pattern;
@@ -26,6 +26,8 @@ use crate::model::file_pattern;
 const SHORTEST_PAUSE: u64 = 4_000_000;
 /// The longest pause for a process that is known to read or write, and for one that is only in the kernel.
 const LONGEST_PAUSES: [u64; 2] = [32_000_000, 128_000_000];
+/// Most processes that are only in the kernel use no file there, so they get this many times less effort.
+const UNSURE_FACTOR: u64 = 4;
 /// A request lasts for this many nanoseconds.
 pub const REQUEST_NANOS: u64 = 1_000_000_000;
 /// A look covers at most so many of a process's descriptors, the highest.
@@ -219,7 +221,8 @@ impl Worker {
                 own.pause = SHORTEST_PAUSE;
             }
             let spent = cpu_time::of_this_thread().saturating_sub(before);
-            [&mut own.duty, &mut self.duty].into_iter().for_each(|duty| duty.charge(now, spent));
+            self.duty.charge(now, spent);
+            own.duty.charge(now, if now > own.until[0] { UNSURE_FACTOR * spent } else { spent });
             // The pause varies, so that the looks do not lock onto a periodic program.
             own.next_look = own.duty.due().max(now + own.pause / 2) + now % own.pause;
             own.pause = (2 * own.pause).min(LONGEST_PAUSES[usize::from(now > own.until[0])]);

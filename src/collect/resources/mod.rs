@@ -8,7 +8,6 @@
 
 mod census;
 mod cgroup;
-mod duty;
 mod file_use;
 mod files;
 mod gpus;
@@ -70,8 +69,22 @@ pub struct Resources {
     updated_at: u64,
     /// When the next update is due at the latest, and the count of threads and programs at the last one.
     next_update: (u64, u32),
+    /// Most updates can wait for the next drain. This is when one has to be made for them.
+    pub next_drain: u64,
     moved_at: u64,
     warnings: Vec<String>,
+}
+
+/// The processes of each of these ranks.
+fn by_rank<'a>(
+    processes: &'a FxHashMap<i32, (u32, Process)>,
+    slots: &FxHashSet<Slot>,
+) -> FxHashMap<Slot, Vec<&'a Process>> {
+    let mut by_rank: FxHashMap<_, Vec<_>> = slots.iter().map(|&slot| (slot, Vec::new())).collect();
+    for (_, process) in processes.values() {
+        by_rank.entry(process.slot).and_modify(|own| own.push(process));
+    }
+    by_rank
 }
 
 impl Resources {
@@ -88,6 +101,7 @@ impl Resources {
             touches: 0,
             updated_at: 0,
             next_update: (0, 0),
+            next_drain: 0,
             moved_at: 0,
             warnings: Vec::new(),
         }
@@ -127,15 +141,14 @@ impl Resources {
             || in_kernel.sum::<u64>() >= SHORTEST_PAUSE
     }
 
-    /// Called after a drain. `is_behind` says that samples still wait for their stacks. Returns when the
-    /// next drain is due.
+    /// Called after a drain. `is_behind` says that samples still wait for their stacks.
     pub fn update(
         &mut self,
         tasks: &Tasks,
         aggregator: &mut Aggregator,
         is_behind: bool,
         clock: &Clock,
-    ) -> u64 {
+    ) {
         let now = clock.unix_now();
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.updated_at, now));
         let is_needed = !aggregator.touches.is_empty() || !aggregator.stretches.is_empty();
@@ -146,9 +159,12 @@ impl Resources {
         let mut changed = self.add_processes(tasks);
         let busiest = self.paint(&pids, aggregator);
         self.drop_processes(tasks, &mut changed);
-        for (_, process) in
-            self.processes.values_mut().filter(|own| own.1.due() <= now + SHORTEST_PAUSE)
-        {
+        // A census may have run after a peak that no reading has shown yet, so a reading comes first.
+        let counted = self.ranks.iter().filter(|own| own.1.has_counted()).map(|own| *own.0);
+        let counted: FxHashSet<_> = counted.collect();
+        let is_due =
+            |own: &Process| own.due() <= now + SHORTEST_PAUSE || counted.contains(&own.slot);
+        for (_, process) in self.processes.values_mut().filter(|own| is_due(&own.1)) {
             process.read(now);
             changed.insert(process.slot);
             if process.is_busy {
@@ -163,11 +179,15 @@ impl Resources {
                 .into_iter()
                 .for_each(|own| own.1.resident.share = share);
         }
-        for rank in self.ranks.values_mut() {
-            self.warnings.extend(rank.collect(now).filter(|new| !self.warnings.contains(new)));
-        }
         if !changed.is_empty() {
-            self.add_up(&changed, is_behind, now, &mut aggregator.measurements);
+            self.add_up(&changed, now, &mut aggregator.measurements);
+        }
+        for (slot, rank) in &mut self.ranks {
+            let lack = counted.contains(slot).then(|| rank.collect(now)).flatten();
+            self.warnings.extend(lack.filter(|new| !self.warnings.contains(new)));
+        }
+        for (slot, all) in by_rank(&self.processes, &changed).into_iter().filter(|_| !is_behind) {
+            self.ranks.entry(slot).and_modify(|rank| rank.count(&all, now, &self.indexer));
         }
         self.files.update(&pids, tasks, aggregator, clock);
 
@@ -182,9 +202,8 @@ impl Resources {
             .values()
             .filter(|own| !own.1.is_steady())
             .map(|own| own.1.due().max(now + SHORTEST_PAUSE));
-        let due = changing.chain(for_faults).min().unwrap_or(u64::MAX);
-        self.next_update.0 = self.next_update.0.min(due);
-        due
+        self.next_drain = changing.chain(for_faults).min().unwrap_or(u64::MAX);
+        self.next_update.0 = self.next_update.0.min(self.next_drain);
     }
 
     /// Returns the ranks that have new processes, or new programs in them.
@@ -257,13 +276,7 @@ impl Resources {
         counts.into_values().max().unwrap_or(0)
     }
 
-    fn add_up(
-        &mut self,
-        changed: &FxHashSet<Slot>,
-        is_behind: bool,
-        now: u64,
-        gauges: &mut Measurements,
-    ) {
+    fn add_up(&mut self, changed: &FxHashSet<Slot>, now: u64, gauges: &mut Measurements) {
         let all = self.residents();
         self.sharing.measure(
             &all,
@@ -272,18 +285,10 @@ impl Resources {
             &self.indexer,
         );
         let level = level_of(&all);
-        let mut by_rank: FxHashMap<_, Vec<_>> =
-            changed.iter().map(|&slot| (slot, Vec::new())).collect();
-        for (_, process) in self.processes.values() {
-            by_rank.entry(process.slot).and_modify(|own| own.push(process));
-        }
         let mut passed = 0;
-        for (slot, all) in by_rank {
+        for (slot, all) in by_rank(&self.processes, changed) {
             let Some(rank) = self.ranks.get_mut(&slot) else { continue };
             passed = rank.update(&all, now, gauges).max(passed);
-            if !is_behind {
-                rank.count(&all, now, &self.indexer);
-            }
         }
         let id = gauges.id(Quantity::Memory);
         gauges.follow(id, None, now - 1, level + passed);

@@ -7,12 +7,12 @@ use hpcrun_unwinder::{Indexer, Pending};
 
 use super::census::{self, Census};
 use super::cgroup::Cgroup;
-use super::duty::Duty;
 use super::holdings::Holdings;
 use super::levels::level_of;
 use super::painting::{Claim, Painting};
 use super::process::Process;
 use crate::collect::aggregator::{Aggregator, Measurements, RESOLUTION};
+use crate::collect::duty::Duty;
 use crate::collect::tasks::cpu_time;
 use crate::model::{Marker, NodeId, Quantity};
 use crate::store::{HeldRecord, Outcome, RankKey, Samples};
@@ -145,6 +145,10 @@ impl Rank {
             )
         };
         self.census = Some(((self.level, now, is_steady), indexer.start(work)));
+    }
+
+    pub fn has_counted(&self) -> bool {
+        self.census.as_ref().is_some_and(|own| own.1.get().is_some())
     }
 
     /// Takes a census that is finished. Returns a warning if there cannot be any.

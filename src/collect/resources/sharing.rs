@@ -5,8 +5,8 @@ use std::fs::File;
 
 use hpcrun_unwinder::{Indexer, Pending};
 
-use super::duty::Duty;
 use super::levels::{Resident, doubt_of, level_of};
+use crate::collect::duty::Duty;
 use crate::collect::proc_text::numbers_in;
 use crate::collect::tasks::cpu_time;
 

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::sleep_file;
 use crate::collect::aggregator::Aggregator;
 use crate::collect::clock::Clock;
+use crate::collect::duty::Duty;
 use crate::collect::images::Images;
 use crate::collect::naming::{Namer, Walked};
 use crate::collect::ranks::Slot;
@@ -51,14 +52,12 @@ pub struct Context<'a> {
     pub clock: &'a Clock,
 }
 
-#[derive(Default)]
 pub struct OffCpuSampler {
     last_round: u64,
     interval: u64,
     pub next_round: u64,
     busy_until: u64,
-    /// The time at which the budget will have covered the rounds so far.
-    paid_at: u64,
+    duty: Duty,
     /// The process and thread ids to ask each wrapper about. Under Yama, only a rank's wrapper may
     /// see where its threads sleep.
     pub locate_requests: FxHashMap<Slot, Vec<(i32, i32)>>,
@@ -81,6 +80,20 @@ fn locate(pid: i32, tid: i32, insists: bool) -> std::io::Result<Option<BlockedTh
 }
 
 impl OffCpuSampler {
+    pub fn new() -> Self {
+        Self {
+            last_round: 0,
+            interval: 0,
+            next_round: 0,
+            busy_until: 0,
+            duty: Duty::new(BUDGET_DIVISOR, BUDGET_ALLOWANCE),
+            locate_requests: FxHashMap::default(),
+            fault_requests: Vec::new(),
+            frames: Vec::new(),
+            python: PythonReader::default(),
+        }
+    }
+
     /// Runs a round, unless it is before `next_round`.
     pub fn sample_if_due(&mut self, context: &mut Context) {
         let (now, period) = (context.clock.unix_now(), context.aggregator.period);
@@ -114,12 +127,11 @@ impl OffCpuSampler {
         }
         let spent = cpu_time::of_this_thread().saturating_sub(before);
         let slowdown = if period > context.aggregator.timeline.period { EASED_SLOWDOWN } else { 1 };
-        self.paid_at = self.paid_at.max(now.saturating_sub(BUDGET_DIVISOR * BUDGET_ALLOWANCE))
-            + slowdown * BUDGET_DIVISOR * spent;
+        self.duty.charge(now, slowdown * spent);
         let pause = slowdown * if now < self.busy_until { BUSY_INTERVAL } else { USUAL_INTERVAL };
         // The pause varies, so that rounds do not lock onto a periodic program.
         let pause = pause / 2 + now % pause / 2;
-        self.next_round = self.paid_at.max(now + pause);
+        self.next_round = self.duty.due().max(now + pause);
     }
 
     fn sample_thread(&mut self, pid: i32, tid: i32, context: &mut Context) {

@@ -14,7 +14,7 @@ use anyhow::anyhow;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitStatus, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
 use super::descriptors;
@@ -177,6 +177,10 @@ impl RunningChild {
     fn reap(&self) -> Option<(Exit, Outcome)> {
         // SAFETY: all zeros is a valid `rusage`.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        if waitid(Id::Pid(self.pid), peek) == Ok(WaitStatus::StillAlive) {
+            return None;
+        }
         let before = IoTotals::of_this_process();
         // SAFETY: both pointers are to live values of the right types.
         if unsafe { libc::wait4(self.pid.as_raw(), &mut status, libc::WNOHANG, &mut usage) } <= 0 {

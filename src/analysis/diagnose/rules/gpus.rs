@@ -1,6 +1,7 @@
 //! Findings on GPUs that sit idle.
 
 use super::memory::places;
+use crate::analysis::diagnose::activity::Activity;
 use crate::analysis::diagnose::evidence::Evidence;
 use crate::analysis::diagnose::findings::{Finding, IdleGpus, Problem};
 use crate::analysis::diagnose::interval::Interval;
@@ -67,7 +68,7 @@ fn unused(evidence: &Evidence, all: &[Gpu]) -> Option<Finding> {
         devices.first()?;
         let problem =
             IdleGpus::Unused { devices, ranks: shared.ranks.clone(), shared: shared.index.into() };
-        let ticks = Interval::exact(evidence.waiting.gpu.total());
+        let ticks = Interval::exact(evidence.job.time_in(|own, _| own == Activity::Gpu).total());
         Some(evidence.finding(Problem::IdleGpus(problem), ticks, Vec::new()))
     })
 }

@@ -37,18 +37,26 @@ pub fn contended_locks(evidence: &Evidence) -> Vec<Finding> {
     evidence.is_notable(ticks).then(finding).into_iter().collect()
 }
 
+/// Picks activities. It is also told whether the worker is its rank's only one.
+type Filter = fn(Activity, bool) -> bool;
+
+/// What a lone worker waits for is no other worker.
+fn is_blocked(activity: Activity, is_alone: bool) -> bool {
+    activity == Activity::Blocked || is_alone && matches!(activity, Activity::Threads(_))
+}
+
 /// Waiting for files, GPUs and anything else outside the job. A site that is the cause of one of the
 /// `others` gets no second finding, unless it takes far longer than the waiting that it causes.
 pub fn outside_waits(evidence: &Evidence, others: &[Finding]) -> Vec<Finding> {
-    let waiting = &evidence.waiting;
-    let kinds = [
-        (Problem::Io as fn(Places) -> _, &waiting.io, NOTABLE_SHARE),
-        (Problem::Gpu, &waiting.gpu, NOTABLE_SHARE),
-        (Problem::Blocked, &waiting.blocked, NOTABLE_SLEEP),
+    let kinds: [(fn(Places) -> _, Filter, _); 3] = [
+        (Problem::Io, |activity, _| activity == Activity::Io, NOTABLE_SHARE),
+        (Problem::Gpu, |activity, _| activity == Activity::Gpu, NOTABLE_SHARE),
+        (Problem::Blocked, is_blocked, NOTABLE_SLEEP),
     ];
-    let notable =
-        kinds.into_iter().filter(|(_, sums, least)| sums.total() >= least * evidence.capacity());
-    let findings = notable.filter_map(|(problem, sums, _)| {
+    let findings = kinds.into_iter().filter_map(|(problem, holds, share)| {
+        let (job, least) = (evidence.job, share * evidence.capacity());
+        let sums = (job.most_time_in(holds) >= least).then(|| job.time_in(holds));
+        let sums = sums.filter(|sums| sums.total() >= least)?;
         let places = evidence.places(&sums.ranked());
         let is_told = |other: &Finding| {
             other.problem.main_cause() == Some(places[0].0)
