@@ -39,12 +39,14 @@ pub fn take(pid: i32, claims: &mut [Claim], has_forked: bool) -> io::Result<Cens
     };
     let mut buffer = vec![0; 8 * (WINDOW / page + 2) as usize];
     let status = File::open(format!("/proc/{pid}/status"))?;
-    let level = || match numbers_in(&status, ["VmRSS:", "HugetlbPages:"])? {
-        [Some(resident), huge] => Ok((resident + huge.unwrap_or(0)) << 10),
+    let sizes = || match numbers_in(&status, ["VmSize:", "VmRSS:", "HugetlbPages:"])? {
+        [Some(mapped), Some(resident), huge] => {
+            Ok(Sizes { mapped: mapped << 10, resident: (resident + huge.unwrap_or(0)) << 10 })
+        }
         _ => Err(io::Error::other("the process has ended")),
     };
-    let before = level()?;
-    keep_within_mappings(claims, &fs::read(format!("/proc/{pid}/maps"))?);
+    let before = sizes()?;
+    keep_within_mappings(claims, &mappings_of(pid)?);
     let census = count(claims, |addresses| {
         let (first, end) = (addresses.start / page, addresses.end.div_ceil(page));
         let length = file.read_at(&mut buffer[..8 * (end - first) as usize], 8 * first)?;
@@ -52,17 +54,37 @@ pub fn take(pid: i32, claims: &mut [Claim], has_forked: bool) -> io::Result<Cens
         Ok(entries.filter(|&&entry| is_held(u64::from_ne_bytes(entry))).count() as f64
             / (end - first) as f64)
     })?;
-    Ok(Census { least: level()?.min(before), ..census })
+    let least = sizes()?.staying(&mappings_of(pid)?).min(before.resident);
+    Ok(Census { least, ..census })
 }
 
-/// What lies beyond the mapping of its sample is no part of a claim. Without a mapping, it has only its paint.
-fn keep_within_mappings(claims: &mut [Claim], maps: &[u8]) {
+/// A process's bytes, as `/proc/PID/status` has them.
+struct Sizes {
+    mapped: u64,
+    resident: u64,
+}
+
+impl Sizes {
+    /// The resident bytes that are not being unmapped. `munmap` takes a mapping off the list at once, but
+    /// out of the sizes only as it frees the pages, which takes milliseconds.
+    fn staying(&self, mappings: &[Range<u64>]) -> u64 {
+        let listed = mappings.iter().map(|own| own.end - own.start).sum();
+        self.resident.saturating_sub(self.mapped.saturating_sub(listed))
+    }
+}
+
+fn mappings_of(pid: i32) -> io::Result<Vec<Range<u64>>> {
     let addresses = |line: &[u8]| {
         let (start, end) =
             str::from_utf8(line.split(|&byte| byte == b' ').next()?).ok()?.split_once('-')?;
         Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
     };
-    let mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(addresses).collect();
+    let maps = fs::read(format!("/proc/{pid}/maps"))?;
+    Ok(maps.split(|&byte| byte == b'\n').filter_map(addresses).collect())
+}
+
+/// What lies beyond the mapping of its sample is no part of a claim. Without a mapping, it has only its paint.
+fn keep_within_mappings(claims: &mut [Claim], mappings: &[Range<u64>]) {
     for Claim { addresses, painted, paint, is_mapped } in claims {
         let own = mappings.get(mappings.partition_point(|own| own.end <= paint.address));
         let own = own.filter(|own| own.contains(&paint.address));
@@ -93,4 +115,18 @@ pub fn count(
         census.resident.push(bytes);
     }
     Ok(census)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_is_being_unmapped_is_not_taken_to_stay() {
+        let sizes = Sizes { mapped: 300, resident: 210 };
+        assert_eq!(
+            [[0..100, 500..700], [0..60, 500..540]].map(|own| sizes.staying(&own)),
+            [210, 10]
+        );
+    }
 }

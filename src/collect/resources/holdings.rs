@@ -174,7 +174,10 @@ impl Holdings {
         is_steady: bool,
         all: &[(i32, Vec<Claim>, Census)],
     ) {
-        let is_latest_peak = self.peak.1 > time && self.at_peak.is_none();
+        // The rank may have freed memory since, and then the census says nothing of a peak in between.
+        let (began, level) = (level, level.min(all.iter().map(|own| own.2.least).sum()));
+        let has_held = level as f64 >= NEAR_PEAK * began as f64;
+        let is_latest_peak = has_held && self.peak.1 > time && self.at_peak.is_none();
         if !is_latest_peak {
             self.settle();
         }
@@ -266,7 +269,7 @@ mod tests {
             let share = |window: Range<u64>| {
                 Ok(self.resident.contains(&((window.start + window.end) / 2 / MB)).into())
             };
-            let census = census::count(&claims, share).unwrap();
+            let census = Census { least: level, ..census::count(&claims, share).unwrap() };
             self.holdings.note_census((level, self.time), true, &[(1, claims, census)]);
         }
 
@@ -302,6 +305,17 @@ mod tests {
             process.fill(top - 10..top, 2);
         }
         assert_eq!(process.held(), [40, 190, 0]);
+    }
+
+    #[test]
+    fn a_census_that_is_overtaken_by_a_peak_and_its_freeing_leaves_that_peak_alone() {
+        let mut process = Process::default();
+        process.fill(100..200, 1);
+        let (began, claims) = ((100 * MB, process.time), process.holdings.paintings[&1].claims());
+        process.fill(200..220, 1);
+        let census = census::count(&claims, |_| Ok(0.0)).unwrap();
+        process.holdings.note_census(began, false, &[(1, claims, census)]);
+        assert_eq!(process.held(), [120, 0, 0]);
     }
 
     #[test]

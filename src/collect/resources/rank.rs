@@ -158,12 +158,7 @@ impl Rank {
         self.duty(start.0, start.2).charge(now, *spent);
         self.census_nanos += spent;
         match found {
-            // The rank may have freed memory since its level was read.
-            Ok(all) => self.holdings.note_census(
-                (start.0.min(all.iter().map(|own| own.2.least).sum()), start.1),
-                start.2,
-                all,
-            ),
+            Ok(all) => self.holdings.note_census((start.0, start.1), start.2, all),
             Err(error)
                 if error.kind() == ErrorKind::NotFound
                     && !std::path::Path::new("/proc/self/pagemap").exists() =>
