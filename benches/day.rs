@@ -72,6 +72,7 @@ fn main() -> ExitCode {
     let (mut aggregator, mut truth, mut sampled_until, mut disk) =
         (Aggregator::new(PERIOD, start), vec![0; THREADS as usize], start, 0.0f64);
     let mut pending = PendingSample {
+        pid: 0,
         thread: 0,
         cause: Cause::Clock(PERIOD),
         time: 0,

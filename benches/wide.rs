@@ -86,6 +86,7 @@ fn replay_host(pid: i32, cpus: u32, samples: &[Vec<u8>], plan: RingPlan) -> [f64
         delay_nanos: 0,
         duration_nanos: None,
         starts_paused: false,
+        messages: None,
     };
     let mut source =
         CpuSource::new(Aggregator::new(PERIOD, clock.unix_now()), MeasurementWindow::new(&measure))

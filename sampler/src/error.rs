@@ -41,6 +41,8 @@ pub enum Error {
          A debugger may hold them all. Use --delay and --duration instead."
     )]
     Breakpoint(io::Error),
+    #[error("this host gives no hardware breakpoint ({0}).")]
+    NoBreakpoint(io::Error),
     #[error("cannot {what}: {source}")]
     System { what: &'static str, source: io::Error },
 }

@@ -123,19 +123,30 @@ impl Event {
 
     /// Samples, and wakes whoever polls the ring, whenever `tid` reaches `address` on `cpu`.
     pub fn breakpoint(address: u64, tid: i32, cpu: u32, is_inherited: bool) -> io::Result<Self> {
-        let length = if cfg!(target_arch = "aarch64") { 4 } else { 8 };
-        let config = [0, address, length];
-        let mut attr = counter_event(&Encoding {
-            kind: abi::PERF_TYPE_BREAKPOINT,
-            config,
-            ..Encoding::default()
-        });
-        attr.bp_type = abi::HW_BREAKPOINT_X;
-        attr.__bindgen_anon_1.sample_period = 1;
+        let mut attr = breakpoint_event(address, 8, Start::Now);
         attr.__bindgen_anon_2.wakeup_events = 1;
-        sample_stacks(&mut attr, 8, Start::Now);
         attr.set_inherit(is_inherited.into());
         Self::open(attr, tid, cpu)
+    }
+
+    /// Samples `tid` and its later threads at each call of `address` on `cpu`, and wakes nobody. Without a
+    /// `leader` it waits to be switched on. With one, it is on whenever that is.
+    pub fn calls(
+        address: u64,
+        stack_window: u32,
+        (tid, cpu): (i32, u32),
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        let start = if leader.is_some() { Start::Now } else { Start::Later };
+        Self::open_in_group(breakpoint_event(address, stack_window, start), tid, cpu, leader)
+    }
+
+    /// Moves an event from [`Self::calls`] to another address.
+    pub fn move_to(&self, address: u64, stack_window: u32, is_on: bool) -> io::Result<()> {
+        let start = if is_on { Start::Now } else { Start::Later };
+        let mut attr = breakpoint_event(address, stack_window, start);
+        // SAFETY: `attr` is initialised, states its own size and outlives the call.
+        check(unsafe { ioctls::MODIFY_ATTRIBUTES(self.0.as_raw_fd(), &mut attr) }).map(drop)
     }
 
     /// Samples the page faults of `tid` alone on `cpu`, as far as [`Self::allow_samples`] says.
@@ -238,10 +249,20 @@ impl Event {
         (length == size_of_val(&words)).then_some(Reading { count, enabled, running })
     }
 
-    fn open(mut attr: abi::perf_event_attr, tid: i32, cpu: u32) -> io::Result<Self> {
+    fn open(attr: abi::perf_event_attr, tid: i32, cpu: u32) -> io::Result<Self> {
+        Self::open_in_group(attr, tid, cpu, None)
+    }
+
+    fn open_in_group(
+        mut attr: abi::perf_event_attr,
+        tid: i32,
+        cpu: u32,
+        leader: Option<&Self>,
+    ) -> io::Result<Self> {
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: `attr` is initialised, states its own size and outlives the call.
-        let fd = check(unsafe { perf_event_open(&mut attr, tid, cpu as i32, -1, flags) })?;
+        let fd = check(unsafe { perf_event_open(&mut attr, tid, cpu as i32, leader, flags) })?;
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -270,6 +291,16 @@ impl AsFd for Event {
 fn software_event(config: u32) -> abi::perf_event_attr {
     let config = [config.into(), 0, 0];
     counter_event(&Encoding { kind: abi::PERF_TYPE_SOFTWARE, config, ..Encoding::default() })
+}
+
+fn breakpoint_event(address: u64, stack_window: u32, start: Start) -> abi::perf_event_attr {
+    let config = [0, address, if cfg!(target_arch = "aarch64") { 4 } else { 8 }];
+    let mut attr =
+        counter_event(&Encoding { kind: abi::PERF_TYPE_BREAKPOINT, config, ..Encoding::default() });
+    attr.bp_type = abi::HW_BREAKPOINT_X;
+    attr.__bindgen_anon_1.sample_period = 1;
+    sample_stacks(&mut attr, stack_window, start);
+    attr
 }
 
 fn counter_event(encoding: &Encoding) -> abi::perf_event_attr {

@@ -32,5 +32,8 @@ pub use readers::{Probe, Read, Readers, Waker, wake_promptly};
 pub use record::{Body, Cause, FileIdentity, GroupId, Mapping, Record, Sample, Stream, TargetId};
 pub use registers::UserRegisters;
 pub use replay::replay;
-pub use sampler::{EASING, FINE_TOUCH_PERIOD, Sampler, Watch, probe, probe_breakpoints};
+pub use sampler::{
+    BREAKPOINTS, CallEvents, EASING, FINE_TOUCH_PERIOD, Sampler, Watch, breakpoint_cost, probe,
+    probe_breakpoints,
+};
 pub use totals::ThreadCounts;

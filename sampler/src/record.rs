@@ -34,6 +34,8 @@ pub struct Stream {
 impl Stream {
     /// Stands for the counter of page faults that are sampled with their addresses.
     pub const TOUCHES: u32 = u32::MAX;
+    /// Stands for the counter of watched calls.
+    pub const CALLS: u32 = u32::MAX - 1;
 }
 
 /// The event that wrote a record.
@@ -50,6 +52,7 @@ impl Origin {
         let counter = match self.source {
             Source::Clock(_) | Source::Fault => None,
             Source::Touch(_) => Some(Stream::TOUCHES),
+            Source::Call => Some(Stream::CALLS),
             Source::Counter(number, _) => Some(number),
             Source::Count(_) | Source::Breakpoint | Source::Births => return None,
         };
@@ -128,6 +131,8 @@ pub(crate) enum Source {
     /// A counter that is not sampled, with its number in the plan.
     Count(u32),
     Breakpoint,
+    /// A breakpoint whose samples have stacks.
+    Call,
     /// An event that samples one page fault at a time.
     Fault,
     /// An event that samples page faults with their addresses, with its period.
@@ -143,6 +148,8 @@ pub enum Cause {
     Clock(u64),
     /// The thread is about to run an instruction that is watched.
     Breakpoint,
+    /// The thread has just entered a function whose calls are watched.
+    Call,
     /// The thread has made the page fault that was asked for.
     Fault,
     /// The thread has touched a page that it did not have.
@@ -316,6 +323,7 @@ impl<'a> Fields<'a> {
         let cause = match source {
             Source::Clock(period) => Cause::Clock(period),
             Source::Breakpoint => Cause::Breakpoint,
+            Source::Call => Cause::Call,
             Source::Fault => Cause::Fault,
             Source::Touch(faults) => Cause::Touch { address: self.u64()?, faults },
             Source::Count(_) | Source::Births => return None,

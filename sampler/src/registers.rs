@@ -22,15 +22,29 @@ pub struct UserRegisters {
 
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
+fn stack_word(stack: &[u8], index: usize) -> Option<u64> {
+    stack.as_chunks().0.get(index).copied().map(u64::from_ne_bytes)
+}
+
 impl UserRegisters {
     /// Where the stack's copy starts.
     pub fn stack_pointer(&self) -> u64 {
         self.general[if IS_ARM { SAMPLED_COUNT - 2 } else { 7 }]
     }
 
-    /// At a function's entry, its first whole-number argument.
-    pub fn first_argument(&self) -> u64 {
-        self.general[if IS_ARM { 0 } else { 5 }]
+    /// At a function's entry, one of its whole-number arguments, counted from 0. The later ones are in `stack`.
+    pub fn argument(&self, index: usize, stack: &[u8]) -> Option<u64> {
+        let in_registers: &[usize] =
+            if IS_ARM { &[0, 1, 2, 3, 4, 5, 6, 7] } else { &[5, 4, 1, 2, 8, 9] };
+        match in_registers.get(index) {
+            Some(&register) => Some(self.general[register]),
+            None => stack_word(stack, index - in_registers.len() + usize::from(!IS_ARM)),
+        }
+    }
+
+    /// At a function's entry, where it will return to.
+    pub fn return_address(&self, stack: &[u8]) -> Option<u64> {
+        if IS_ARM { self.general.get(30).copied() } else { stack_word(stack, 0) }
     }
 
     #[cfg(target_arch = "x86_64")]

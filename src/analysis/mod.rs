@@ -17,8 +17,8 @@ pub use compare::{
 };
 pub use diagnose::{
     Among, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, IdleGpus, Interval,
-    IoHabits, Memory, Note, Pattern, Places, Problem, Remedy, Site, Verdict, WorkerId, diagnose,
-    extent,
+    IoHabits, Memory, MessageHabits, Note, Pattern, Places, Problem, Remedy, Scattering, Site,
+    Verdict, WorkerId, diagnose, extent,
 };
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};
@@ -33,6 +33,7 @@ pub use query::hang::{HangGroup, LONGEST_STAY, Occupation, Stay, hang_groups};
 pub use query::heat_map::{HeatCell, HeatMap, Scale, heat_map};
 pub use query::lookup::{find_files, find_functions};
 pub use query::loops::{LoopFacts, loop_facts};
+pub use query::messages::{Bounded, CallSite, MessageUse, Pair, Traffic};
 pub use query::metrics::{Metric, Series};
 pub use query::number_set::NumberSet;
 pub use query::ranking::{By, Row, Subject, details, rank_by, shown_subjects, wall_of_threads};

@@ -89,6 +89,7 @@ fn run(words: &[OsString]) -> Exit {
         Command::Balance(arguments) => read::balance(arguments),
         Command::Diagnose(arguments) => read::diagnose(arguments),
         Command::Io(arguments) => read::io(arguments),
+        Command::Messages(arguments) => read::messages(arguments),
         Command::Diff(arguments) => compare::diff(arguments),
         Command::Scaling(arguments) => compare::scaling(arguments),
         Command::List(arguments) => experiments::list(arguments),

@@ -3,9 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use anyhow::Context;
+
 use super::arguments::{
-    AnnotateArguments, BalanceArguments, DiagnoseArguments, IoArguments, ProfileArguments,
-    ReportArguments, SummaryArguments, TreeArguments,
+    AnnotateArguments, BalanceArguments, DiagnoseArguments, IoArguments, MessagesArguments,
+    ProfileArguments, ReportArguments, SummaryArguments, TreeArguments,
 };
 use super::console;
 use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
@@ -181,6 +183,24 @@ pub fn io(IoArguments { limit, table }: IoArguments) -> anyhow::Result<()> {
             );
         }
         Ok(())
+    })
+}
+
+pub fn messages(
+    MessagesArguments { limit, pairs, table }: MessagesArguments,
+) -> anyhow::Result<()> {
+    with_selected(table.source, true, |directory, selected| {
+        anyhow::ensure!(
+            selected.series.iter().all(|series| !series.is_chosen),
+            "messages have calls and bytes, so `messages` takes no --metric"
+        );
+        let all = selected.messages().with_context(|| {
+            format!(
+                "messages were not watched in this run. Record with `--messages`, or if you did, see the warnings of `hpcrun-rs summary {}`",
+                directory.quoted()
+            )
+        })?;
+        to_stdout(table.format, |output| view::messages(output, selected, &all, limit, pairs))
     })
 }
 

@@ -32,6 +32,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
         delay,
         duration,
         start_paused,
+        messages,
     } = options;
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
@@ -49,6 +50,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
             delay_nanos: nanos(delay),
             duration_nanos: duration.map(nanos),
             starts_paused: start_paused,
+            messages,
         },
         names: names.into(),
         notes: notes.into(),

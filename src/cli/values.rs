@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use regex::Regex;
 
-use crate::store::SourceMap;
+use crate::store::{Messages, SourceMap};
 use crate::view::top::Tab;
 
 /// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
@@ -36,6 +36,17 @@ pub fn switch(text: &str) -> Result<bool, String> {
         "1" | "true" | "yes" | "on" => Ok(true),
         "" | "0" | "false" | "no" | "off" => Ok(false),
         _ => Err("write 1 or 0".into()),
+    }
+}
+
+pub fn messages(text: &str) -> Result<Option<Messages>, String> {
+    match text.trim().to_lowercase().as_str() {
+        "all" => Ok(Some(Messages::All)),
+        "sampled" => Ok(Some(Messages::Sampled)),
+        other => match switch(other) {
+            Ok(is_on) => Ok(is_on.then_some(Messages::Sampled)),
+            Err(_) => Err("write sampled, all or off".into()),
+        },
     }
 }
 

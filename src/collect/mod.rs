@@ -4,7 +4,8 @@
 //! kernel --> sources --> aggregator --flush--> output --> journal
 //! ```
 //!
-//! - `sources` take the measurements: CPU samples, off-CPU samples and counters.
+//! - `sources` take the measurements: CPU samples, off-CPU samples, counters and calls of MPI.
+//! - `mpi` reads the arguments of those calls.
 //! - `resources` follows memory, files and GPUs.
 //! - `aggregator` sums the samples by thread and call path until the next flush.
 //! - `output` encodes and writes each flush on other threads, so the thread that drains the rings
@@ -22,6 +23,7 @@ mod easing;
 mod host;
 mod images;
 mod maps;
+mod mpi;
 mod naming;
 mod output;
 mod pcontrol;

@@ -52,6 +52,8 @@ pub struct PcontrolSearch {
     pub entries: Vec<u64>,
     /// The scope that they have been given.
     pub watched: Option<Scope>,
+    /// How many scopes they have had, each with its own breakpoints.
+    scopes: usize,
 }
 
 pub struct Pcontrol {
@@ -80,6 +82,11 @@ impl Symbols {
 impl PcontrolSearch {
     pub fn has_unread(&self) -> bool {
         !self.unread.is_empty()
+    }
+
+    /// How many of the main thread's breakpoints this takes, or is about to.
+    pub fn breakpoints(&self) -> usize {
+        self.entries.len() * self.scopes
     }
 
     /// The function has been called at `time`, so any thread may call it next.
@@ -141,6 +148,8 @@ impl Pcontrol {
             }
         }
         let (scope, wanted_at) = search.wanted.filter(|_| !search.entries.is_empty())?;
-        (search.watched.replace(scope) != Some(scope)).then_some(wanted_at.max(found_at))
+        let is_new = search.watched.replace(scope) != Some(scope);
+        search.scopes += usize::from(is_new);
+        is_new.then_some(wanted_at.max(found_at))
     }
 }

@@ -5,7 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use hpcrun_sampler::{
-    CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, TargetId, cpu_coverage,
+    CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, Stream, TargetId,
+    cpu_coverage,
 };
 use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashSet;
@@ -18,6 +19,7 @@ use super::easing::Easing;
 use super::output::Flush;
 use super::ranks::Slot;
 use super::resources::Resources;
+use super::sources::calls::CallSource;
 use super::sources::counters::CounterSource;
 use super::sources::cpu::CpuSource;
 use super::sources::off_cpu::{Context, OffCpuSampler};
@@ -25,7 +27,7 @@ use super::tasks::{State, Tasks, cpu_time};
 use super::window::MeasurementWindow;
 use crate::link::{BlockedThread, Registration};
 use crate::model::COUNT_LIMIT;
-use crate::store::{Measure, Outcome};
+use crate::store::{Measure, Messages, Outcome};
 
 /// The pause between drains while code is being mapped. It is short, so that files are opened
 /// before they can be deleted, and breakpoints are set before `MPI_Init` returns.
@@ -81,7 +83,13 @@ impl Recorder {
             sampler.forgo_easing();
         }
         let aggregator = Aggregator::new(sampler.period_nanos(), clock.unix_now());
-        let cpu_source = CpuSource::new(aggregator, MeasurementWindow::new(measure))?;
+        let mut cpu_source = CpuSource::new(aggregator, MeasurementWindow::new(measure))?;
+        let mut warnings = Vec::new();
+        cpu_source.reads_every_call = measure.messages == Some(Messages::All);
+        cpu_source.calls = measure.messages.and_then(|mode| {
+            let refuse = |error| warnings.push(format!("messages were not watched, since {error}"));
+            CallSource::new(mode, clock.unix_now()).map_err(refuse).ok()
+        });
         Ok(Self {
             coverage: Coverage::new(sampler.cpus()),
             breakpoints: Breakpoints::default(),
@@ -91,7 +99,7 @@ impl Recorder {
             off_cpu: OffCpuSampler::new(),
             counters: CounterSource::default(),
             resources: Resources::new(clock),
-            warnings: Vec::new(),
+            warnings,
             written_warnings: FxHashSet::default(),
             new_thread_wake_ups: 0,
             easing: Easing::new(clock.unix_now(), measure.ease_after_nanos.unwrap_or(0)),
@@ -236,6 +244,7 @@ impl Recorder {
         self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
         self.sample_faults();
         self.update_resources(clock);
+        let calls_due = self.update_calls(clock);
         let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
             || is_changing
             || drain_start < self.cpu_source.namer.hurry_until
@@ -243,12 +252,34 @@ impl Recorder {
         let due =
             self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
         let until_due = Duration::from_nanos(
-            due.min(self.resources.next_drain).saturating_sub(clock.unix_now()),
+            due.min(self.resources.next_drain).min(calls_due).saturating_sub(clock.unix_now()),
         );
         match until_due.min(self.sampler.longest_pause()) {
             _ if self.sampler.has_changes() => Duration::ZERO,
             until_due if has_work => until_due.min(STARTING_PAUSE),
             until_due => until_due,
+        }
+    }
+
+    /// Returns when the next window is due to open or close.
+    fn update_calls(&mut self, clock: &Clock) -> u64 {
+        let CpuSource { calls: Some(calls), tasks, aggregator, outer, .. } = &mut self.cpu_source
+        else {
+            return u64::MAX;
+        };
+        let now = clock.unix_now();
+        for target in calls.take_paths(tasks, aggregator, now) {
+            outer.demand.renew(Stream { target, counter: Some(Stream::CALLS) });
+        }
+        let has_opened =
+            calls.follow(tasks, &mut self.sampler, |tid| self.coverage.allowed(tid), now);
+        outer.demand.has_changed |= has_opened;
+        outer.publish(tasks);
+        outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
+        let due = calls.advance(tasks, &mut self.sampler, has_opened, clock);
+        match has_opened || calls.search.is_waiting() {
+            true => due.min(now + STARTING_PAUSE.as_nanos() as u64 / 4),
+            false => due,
         }
     }
 
@@ -373,7 +404,13 @@ impl Recorder {
         flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
         self.new_thread_wake_ups = 0;
-        let CpuSource { tasks, aggregator, .. } = cpu_source;
+        let CpuSource { tasks, aggregator, calls, .. } = cpu_source;
+        if let Some(calls) = calls {
+            let now = clock.unix_now();
+            calls.take_paths(tasks, aggregator, now);
+            calls.fill(tasks, &mut self.sampler, (now, last), &mut aggregator.measurements);
+            self.warnings.append(&mut calls.warnings);
+        }
         // The threads that have ended are forgotten below.
         if last || tasks.threads.keys().any(|&tid| tasks.has_ended(tid)) {
             self.resources.update(tasks, aggregator, true, clock);

@@ -6,6 +6,7 @@ use std::io::Write;
 
 use anyhow::ensure;
 
+use super::MESSAGE_METRICS;
 use super::numbering::Numbering;
 use crate::analysis::{Category, Metric, Selected, inclusive, preorder};
 use crate::model::{CallTree, FunctionId, Id, NodeId, Origin, SourceLine, Thread, inert};
@@ -27,8 +28,34 @@ enum Region {
 /// A region, and the line that it is called from.
 type Call = (Region, Option<SourceLine>);
 
-/// One of Cube's metrics. With a category, it is a child of wall time in the metric tree.
-type Column = (Metric, Option<Category>);
+/// One of Cube's metrics.
+#[derive(Clone, Copy, PartialEq)]
+enum Column {
+    /// With a category, it is a child of wall time in the metric tree.
+    Cost(Metric, Option<Category>),
+    /// An index into [`MESSAGE_METRICS`].
+    Messages(usize),
+}
+
+impl Column {
+    /// A thread's amounts by shown node.
+    fn amounts<'a>(self, selected: &Selected<'a>, thread: &'a Thread) -> Vec<(NodeId, u64)> {
+        match self {
+            Self::Cost(metric, part) => {
+                let costs = selected.costs_by_category(metric, thread).into_iter();
+                let costs = costs.filter(|own| part.is_none_or(|part| part == own.0.1));
+                costs.map(|((node, _), cost)| (node, cost)).collect()
+            }
+            Self::Messages(at) => {
+                selected.calls_by_node(thread).into_iter().map(|own| (own.0, own.1[at])).collect()
+            }
+        }
+    }
+
+    fn is_time(self) -> bool {
+        matches!(self, Self::Cost(metric, _) if metric.is_time())
+    }
+}
 
 fn xml(text: &str) -> String {
     quick_xml::escape::escape(inert(text)).into_owned()
@@ -52,30 +79,33 @@ fn call_tree(selected: &Selected) -> (CallTree<Call>, Vec<NodeId>) {
 }
 
 fn write_metrics(out: &mut String, selected: &Selected, columns: &[Column]) -> fmt::Result {
-    for (id, &(metric, category)) in columns.iter().enumerate() {
-        let name = metric.name(selected.profile);
+    for (id, &column) in columns.iter().enumerate() {
         // Scalasca's tools look for `time`.
-        let (shown, unique) = match (metric, category) {
-            (_, Some(category)) => (category.name(), category.name().into()),
-            (Metric::Wall, _) => ("Wall time", "time".into()),
-            (Metric::Cpu, _) => ("CPU time", "cpu".into()),
-            _ => (name, name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")),
+        let (shown, unique) = match column {
+            Column::Cost(_, Some(category)) => (category.name(), category.name().into()),
+            Column::Cost(Metric::Wall, _) => ("Wall time", "time".into()),
+            Column::Cost(Metric::Cpu, _) => ("CPU time", "cpu".into()),
+            Column::Cost(metric, _) => {
+                let name = metric.name(selected.profile);
+                (name, name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+            }
+            Column::Messages(at) => (["MPI calls", "MPI bytes"][at], MESSAGE_METRICS[at].into()),
         };
-        let (kind, unit) = match metric {
-            Metric::Cpu | Metric::Wall => ("DOUBLE", "sec"),
-            Metric::Counter(_) => ("UINT64", "occ"),
-            Metric::Memory(_) => ("UINT64", "bytes"),
+        let (kind, unit) = match column {
+            _ if column.is_time() => ("DOUBLE", "sec"),
+            Column::Cost(Metric::Memory(_), _) | Column::Messages(1) => ("UINT64", "bytes"),
+            _ => ("UINT64", "occ"),
         };
         let shown = xml(shown);
-        let has_children = metric == Metric::Wall && category.is_none();
+        let has_children = column == Column::Cost(Metric::Wall, None);
         write!(
             out,
             r#"<metric id="{id}" type="EXCLUSIVE"><disp_name>{shown}</disp_name><uniq_name>{unique}</uniq_name>"#
         )?;
         writeln!(out, "<dtype>{kind}</dtype><uom>{unit}</uom><url></url><descr>{shown}</descr>")?;
         // The last category also closes wall time.
-        let ends =
-            usize::from(!has_children) + usize::from(category == Category::ALL.last().copied());
+        let ends = usize::from(!has_children)
+            + usize::from(column == Column::Cost(Metric::Wall, Category::ALL.last().copied()));
         out.push_str(&"</metric>\n".repeat(ends));
     }
     Ok(())
@@ -177,6 +207,8 @@ pub fn cubex(out: &mut dyn Write, selected: &Selected) -> anyhow::Result<()> {
             .zip(&series.own)
             .for_each(|(node, &cost)| is_used[node.index()] |= u64::from(cost > 0));
     }
+    let callers = threads.iter().flat_map(|thread| selected.calls_by_node(thread).into_keys());
+    let has_calls = callers.inspect(|node| is_used[own[node.index()].index()] = 1).count() > 0;
     let count = is_used.iter().sum::<u64>() as usize * threads.len();
     ensure!(
         count <= MOST_VALUES,
@@ -190,9 +222,10 @@ pub fn cubex(out: &mut dyn Write, selected: &Selected) -> anyhow::Result<()> {
         order.iter().map(|&(index, depth)| (tree.values()[index].label, depth)).collect();
     let columns = selected.measured().flat_map(|series| {
         let parts = Category::ALL.into_iter().filter(|_| series.metric == Metric::Wall).map(Some);
-        [None].into_iter().chain(parts).map(|category| (series.metric, category))
+        [None].into_iter().chain(parts).map(|category| Column::Cost(series.metric, category))
     });
-    let columns: Vec<Column> = columns.collect();
+    let columns: Vec<_> =
+        columns.chain((0..2).map(Column::Messages).filter(|_| has_calls)).collect();
 
     let mut anchor =
         String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<cube version=\"4.4\">\n");
@@ -212,11 +245,11 @@ pub fn cubex(out: &mut dyn Write, selected: &Selected) -> anyhow::Result<()> {
         header.set_mtime(selected.profile.run.started_unix_nanos / 1_000_000_000);
         archive.append_data(&mut header, name, bytes)
     };
-    for (id, &(metric, part)) in columns.iter().enumerate() {
+    for (id, column) in columns.iter().enumerate() {
         let mut rows = BTreeMap::<u32, Vec<u64>>::new();
         for (location, thread) in threads.iter().enumerate() {
-            for ((node, category), cost) in selected.costs_by_category(metric, thread) {
-                if cost > 0 && part.is_none_or(|part| part == category) {
+            for (node, cost) in column.amounts(selected, thread) {
+                if cost > 0 {
                     rows.entry(ids[own[node.index()].index()])
                         .or_insert_with(|| vec![0; threads.len()])[location] += cost;
                 }
@@ -231,7 +264,7 @@ pub fn cubex(out: &mut dyn Write, selected: &Selected) -> anyhow::Result<()> {
             [rows.len() as u32].iter().chain(rows.keys()).flat_map(|number| number.to_le_bytes()),
         );
         let bytes = |cost: u64| {
-            if metric.is_time() { (cost as f64 / 1e9).to_le_bytes() } else { cost.to_le_bytes() }
+            if column.is_time() { (cost as f64 / 1e9).to_le_bytes() } else { cost.to_le_bytes() }
         };
         let data: Vec<_> = b"CUBEX.DATA"
             .iter()

@@ -37,7 +37,7 @@ CREATE TABLE nodes (
 -- A thread's own cost at a node, without what that calls.
 CREATE TABLE costs (
     thread INTEGER NOT NULL REFERENCES threads ON DELETE CASCADE,
-    metric TEXT NOT NULL, -- cpu, wall, memory, or a counter as it was typed
+    metric TEXT NOT NULL, -- cpu, wall, memory, mpi_calls, mpi_bytes, or a counter as it was typed
     node INTEGER NOT NULL,
     category TEXT NOT NULL,
     value REAL NOT NULL, -- seconds, bytes or events

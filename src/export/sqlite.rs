@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::ensure;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, params};
 
-use crate::analysis::{By, Selected, shown_subjects};
+use super::MESSAGE_METRICS;
+use crate::analysis::{By, Pair, Selected, shown_subjects};
 use crate::model::{Exit, Id, inert};
 use crate::store::shell_words;
 
@@ -22,7 +23,8 @@ fn prepare(database: &Transaction) -> anyhow::Result<()> {
     }
     ensure!(number("PRAGMA application_id")? == APPLICATION_ID, "it is another program's database");
     ensure!(number("PRAGMA user_version")? == VERSION, "a newer hpcrun-rs made it");
-    Ok(())
+    // A database of the first release lacks this table.
+    Ok(database.execute_batch(include_str!("pairs.sql"))?)
 }
 
 fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusqlite::Result<()> {
@@ -102,6 +104,22 @@ fn add_run(database: &Transaction, selected: &Selected, directory: &str) -> rusq
                 ])?;
             }
         }
+        for (node, amounts) in selected.calls_by_node(thread) {
+            for (metric, value) in MESSAGE_METRICS.into_iter().zip(amounts) {
+                add_cost.execute(params![
+                    id,
+                    metric,
+                    first + i64::from(node.0),
+                    "mpi",
+                    value as f64
+                ])?;
+            }
+        }
+    }
+    let mut add = database.prepare("INSERT INTO pairs VALUES (?, ?, ?, ?, ?, ?)")?;
+    for Pair { from, to, traffic } in selected.messages().into_iter().flat_map(|own| own.pairs) {
+        let [calls, bytes] = [traffic.calls, traffic.bytes].map(|own| own.value as i64);
+        add.execute(params![run, from.0, to.0, calls, bytes, traffic.is_exact()])?;
     }
     Ok(())
 }

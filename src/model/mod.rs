@@ -41,7 +41,7 @@ pub use machine_code::{
 pub use measurement::{Gauge, LabelledSamples, Measurement, Points, file_pattern};
 pub use notes::Notes;
 pub use profile::{FORBIDDEN_PROGRAM, Host, Profile, StackCounts, StoredFinding, Thread};
-pub use quantity::Quantity;
+pub use quantity::{Quantity, Unwatched};
 pub use readers::Readers;
 pub use recent::Block;
 pub use run::{Easing, Exit, Failure, Run, Stage};

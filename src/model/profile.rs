@@ -159,6 +159,16 @@ impl StoredFinding {
 }
 
 impl Profile {
+    /// The threads of one rank.
+    pub fn threads_of(&self, rank: Rank) -> &[Thread] {
+        let all = &self.threads[self.threads.partition_point(|thread| thread.rank < rank)..];
+        &all[..all.partition_point(|thread| thread.rank == rank)]
+    }
+
+    pub fn host_of(&self, rank: Rank) -> Option<HostId> {
+        self.threads_of(rank).first().map(|thread| thread.host)
+    }
+
     /// The most CPU time that one sample stands for.
     pub fn longest_period_nanos(&self) -> u64 {
         let first = 1_000_000_000 / u64::from(self.run.frequency.max(1));

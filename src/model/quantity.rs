@@ -31,6 +31,30 @@ pub enum Quantity {
     /// Time during which the label `file` was in use. It tells how a path's time is split among files.
     /// If the label `use` is `transfer`, it says nothing of calls that open or close files.
     FileTime,
+    /// Calls of MPI and their bytes. The labels are the `call`, its `pattern` (`send` or `collective`), and
+    /// `up_to`: the power of two that the bytes of each do not exceed, or nothing if those are not known.
+    Calls,
+    /// The messages and bytes to one rank. The label `step` is that rank less the sender's.
+    Sent,
+    /// How far the interval of a path's estimated calls, and of their bytes, reaches each way.
+    CallMargin,
+    /// The calls that were really seen. The amounts count the estimated calls that are only a lower bound.
+    CallsSeen,
+    /// A gauge of the time that a rank has stood at breakpoints, and for a host of the time of one hit. The
+    /// label `mode` is `sampled` or `all`.
+    WatchingCost,
+    /// A host's gauge of [`Unwatched`], with the labels `call` and `pattern`.
+    Unwatched,
+}
+
+/// What is known of the calls that an entry point had while it was not watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unwatched {
+    Estimated = 1,
+    /// There may have been some, and they are not counted.
+    Missed,
+    /// Samples show that there were some.
+    SeenMissed,
 }
 
 impl Quantity {
@@ -51,6 +75,12 @@ impl Quantity {
             Self::Grown => ("grown", "bytes"),
             Self::Touches => ("touches", "samples"),
             Self::FileTime => ("file_time", "nanoseconds"),
+            Self::Calls => ("mpi_calls", "bytes"),
+            Self::Sent => ("sent", "bytes"),
+            Self::CallMargin => ("mpi_calls_margin", "bytes"),
+            Self::CallsSeen => ("mpi_calls_seen", "calls"),
+            Self::WatchingCost => ("watching_cost", "nanoseconds"),
+            Self::Unwatched => ("unwatched", "level"),
         }
     }
 
@@ -80,7 +110,12 @@ impl Measurement {
     pub fn has_no_history_by_rank(&self) -> bool {
         Quantity::IO
             .into_iter()
-            .chain([Quantity::Swapped, Quantity::MappedFiles, Quantity::GpuMemory])
+            .chain([
+                Quantity::Swapped,
+                Quantity::MappedFiles,
+                Quantity::GpuMemory,
+                Quantity::WatchingCost,
+            ])
             .any(|own| self.is(own))
     }
 }
@@ -103,5 +138,15 @@ impl Profile {
 impl Thread {
     pub fn samples_of(&self, measurement: MeasurementId) -> Option<&LabelledSamples> {
         self.labelled.iter().find(|own| own.measurement == measurement)
+    }
+}
+
+impl Unwatched {
+    /// From the level of its gauge.
+    pub fn of_level(level: u64) -> Self {
+        [Self::SeenMissed, Self::Missed]
+            .into_iter()
+            .find(|&own| level >= own as u64)
+            .unwrap_or(Self::Estimated)
     }
 }

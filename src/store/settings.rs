@@ -34,6 +34,16 @@ pub struct Measure {
     pub delay_nanos: u64,
     pub duration_nanos: Option<u64>,
     pub starts_paused: bool,
+    #[serde(default)]
+    pub messages: Option<Messages>,
+}
+
+/// Which of MPI's calls are watched.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Messages {
+    Sampled,
+    All,
 }
 
 /// Sources that were under `from` at build time are under `to` now.

@@ -2,8 +2,8 @@
 
 use hpcrun_unwinder::short_name;
 
-use super::resource_findings;
 use super::wording::{listed, place_names, site_name};
+use super::{message_findings, resource_findings};
 use crate::analysis::{
     self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Interval, Memory, Note,
     Pattern, Places, Problem, Remedy, Selected, Site, Subject, Verdict, WorkerId,
@@ -34,6 +34,9 @@ pub fn in_words(selected: &Selected, verdict: &Verdict) -> Vec<StoredFinding> {
         let caveats: Vec<_> = finding.caveats.iter().map(|&own| caveat(own, problem)).collect();
         let mut sentences = vec![statement(selected, verdict, finding)];
         sentences.extend(resource_findings::io_habits(&verdict.io).filter(|_| problem.is_io()));
+        if problem.is_communication() {
+            sentences.extend(message_findings::habits(selected, verdict.messages.as_ref()));
+        }
         sentences.extend(
             (!matches!(problem, Problem::Memory(_))).then(|| gain_sentence(problem, *gain)),
         );
@@ -80,6 +83,7 @@ pub fn evidence(problem: &Problem) -> Vec<Site> {
         | Oversubscription(_)
         | IdleCores { .. }
         | SlowHost { .. }
+        | Scattering(_)
         | Memory(_)
         | IdleGpus(_)
         | SlowStart => Vec::new(),
@@ -177,6 +181,7 @@ fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> Strin
                 settling_run(*remedy, selected.profile.run.frequency)
             )
         }
+        Problem::Scattering(scattering) => message_findings::scattering(scattering),
         Problem::Serial(at) => format!(
             "Serial stretch: the other threads idle for {amount} while one runs {}.",
             places(at)

@@ -5,6 +5,7 @@
 
 mod estimates;
 mod findings;
+mod message_findings;
 mod output;
 mod page;
 mod palette;
@@ -31,6 +32,7 @@ pub use text::diff::diff;
 pub use text::events::{EventRow, events};
 pub use text::io::io;
 pub use text::list::{ListedRun, list};
+pub use text::messages::messages;
 pub use text::report::report;
 pub use text::scaling::scaling;
 pub use text::summary::summary;

@@ -87,7 +87,7 @@ pub fn nothing_matches(selected: &Selected) -> String {
 }
 
 /// `123456`, `1.23M`, `45.6G`
-fn abridged(count: u64) -> String {
+pub fn abridged(count: u64) -> String {
     let steps = [(1e6, 'M'), (1e9, 'G'), (1e12, 'T'), (1e15, 'P')];
     let Some((size, suffix)) = steps.into_iter().rfind(|step| count as f64 >= step.0) else {
         return count.to_string();

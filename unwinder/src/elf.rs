@@ -321,7 +321,8 @@ impl ElfFile {
         self.section(name).is_some_and(|section| section.stored.compressed_size > 0)
     }
 
-    pub(crate) fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
+    /// The addresses of the section `name`.
+    pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
         self.section(name).map(|section| section.addresses.clone())
     }
 

@@ -31,11 +31,16 @@ use rustc_hash::FxHashMap;
 
 pub use self::slice::wake_promptly;
 use self::thread::Reader;
+use crate::record::Source;
 use crate::{Error, Sample, Sampler, Stream};
 
 /// The readers of a host share about this many bytes for results that wait to be taken. Past 64
 /// CPUs, each keeps a 64th of it.
 const WAITING_BYTES: usize = 256 << 20;
+
+/// The scheduler prefers a reader only while that has had less time than the job's threads. Calls can come too
+/// fast for that, so their events are dealt among so many more readers on each CPU.
+const CALL_LANES: u64 = 8;
 
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
 pub trait Probe: Clone + Send + 'static {
@@ -78,8 +83,8 @@ impl Waker {
 pub struct Readers<P: Probe> {
     probe: P,
     waker: Waker,
-    /// By CPU. `None` if the reader could not be started or pinned.
-    readers: FxHashMap<u32, Option<Reader<P::Output>>>,
+    /// By CPU and lane. `None` if the reader could not be started or pinned.
+    readers: FxHashMap<(u32, u64), Option<Reader<P::Output>>>,
 }
 
 impl<P: Probe> Readers<P> {
@@ -115,7 +120,8 @@ impl<P: Probe> Readers<P> {
                 break;
             }
             open.is_read ^= true;
-            let reader = self.readers.entry(cpu).or_insert_with(|| {
+            let lane = if open.origin.source == Source::Call { 1 + id % CALL_LANES } else { 0 };
+            let reader = self.readers.entry((cpu, lane)).or_insert_with(|| {
                 Reader::start(
                     self.probe.clone(),
                     cpu,
@@ -138,7 +144,8 @@ impl<P: Probe> Readers<P> {
 
     /// The reads on this CPU that have not been taken yet.
     pub fn take(&self, cpu: u32) -> Vec<Read<P::Output>> {
-        self.readers.get(&cpu).and_then(Option::as_ref).map(Reader::take_reads).unwrap_or_default()
+        let lanes = (0..=CALL_LANES).filter_map(|lane| self.readers.get(&(cpu, lane))?.as_ref());
+        lanes.flat_map(Reader::take_reads).collect()
     }
 
     /// The reads on all CPUs that have not been taken yet.

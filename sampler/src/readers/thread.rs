@@ -18,7 +18,7 @@ use super::allowance::Allowance;
 use super::slice::Slice;
 use super::timing::{Sampled, Timing};
 use super::{Probe, Read, Waker};
-use crate::record::{Origin, Outline, OutlineKind, Source};
+use crate::record::{HEADER_BYTES, Origin, Outline, OutlineKind, Source};
 use crate::ring::RingView;
 use crate::{Body, Record};
 
@@ -182,11 +182,17 @@ impl<P: Probe> Worker<P> {
     }
 
     fn read(&mut self, Sampled { tid, time, position }: Sampled) -> Option<()> {
-        let began = monotonic_time().filter(|&now| self.allowance.permits(now))?;
-        let (id, bytes) = self.ring.copy_sample(position, &mut self.record)?;
+        let id = u64::from_ne_bytes(self.ring.word(position + HEADER_BYTES as u64));
         let mailbox = self.shared.mailbox();
-        let origin = mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < self.byte_limit);
+        let origin =
+            mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < self.byte_limit)?;
         drop(mailbox);
+        // The cost of watching calls is measured, and has a budget of its own.
+        let is_permitted =
+            |&now: &Duration| origin.source == Source::Call || self.allowance.permits(now);
+        let began = monotonic_time().filter(is_permitted)?;
+        let (copied, bytes) = self.ring.copy_sample(position, &mut self.record)?;
+        let origin = (copied == id).then_some(origin);
         let record =
             Record::parse(bytes, 0, |_| origin).filter(|own| (own.tid, own.time) == (tid, time))?;
         let Body::Sample(sample) = &record.body else { return None };

@@ -10,6 +10,7 @@
 //! switches from one to the other.
 
 mod breakpoints;
+mod calls;
 mod changes;
 mod faults;
 mod polling;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 
 use self::breakpoints::ThreadRing;
 pub use self::breakpoints::Watch;
+pub use self::calls::{BREAKPOINTS, CallEvents, breakpoint_cost};
 use self::changes::Change;
 use self::polling::{Drained, Polling};
 pub use self::touches::FINE_TOUCH_PERIOD;

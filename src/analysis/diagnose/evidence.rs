@@ -8,6 +8,7 @@ use super::interval::Interval;
 use super::placement::Placement;
 use super::waiting::Waiting;
 use super::worker_timelines::{Job, WorkerTimeline};
+use crate::analysis::query::messages::MessageUse;
 use crate::analysis::query::metrics::Metric;
 use crate::model::{Id, NodeId};
 
@@ -22,6 +23,7 @@ pub struct Evidence<'a> {
     pub workers: f64,
     pub waiting: Waiting,
     pub placement: Placement,
+    pub messages: Option<MessageUse<'a>>,
     /// Ranks are missing, left out or paused while others run, so a late one may be unseen.
     pub is_partial: bool,
     /// The share of the workers' time in which they did not wait behind each other for a CPU. It is 1
@@ -42,14 +44,15 @@ impl<'a> Evidence<'a> {
         let shares = [&placement.badly_bound, &placement.oversubscribed]
             .map(|crowds| crowds.iter().map(|crowd| crowd.0).sum::<f64>() / (elapsed * workers));
         let uncrowded = 1.0 - shares.iter().filter(|&&share| share >= NOTABLE_SHARE).sum::<f64>();
-        let mut waiting = Waiting::of(job);
+        let messages = job.selected.messages();
+        let mut waiting = Waiting::of(job, messages.as_ref());
         if is_partial {
             waiting.ranks.allow_more_lateness(f64::INFINITY);
         }
         if job.lacks_threads() {
             waiting.threads.allow_more_lateness(f64::INFINITY);
         }
-        Self { job, elapsed, workers, waiting, placement, is_partial, uncrowded }
+        Self { job, elapsed, workers, waiting, placement, messages, is_partial, uncrowded }
     }
 
     /// The elapsed time, summed over workers.

@@ -57,6 +57,7 @@ pub enum Problem {
         waits: Places,
         remedy: Remedy,
     },
+    Scattering(Scattering),
     Serial(Places),
     Lock {
         causes: Places,
@@ -106,6 +107,16 @@ pub enum Memory {
         ranks: Vec<Rank>,
         most: u64,
     },
+}
+
+/// Ranks that exchange much data are on different hosts.
+#[derive(Debug)]
+pub struct Scattering {
+    /// The percentage of the bytes that cross between hosts, and what it could be.
+    pub percents: [f64; 2],
+    /// The ranks that would then share the first host.
+    pub together: Vec<Rank>,
+    pub is_consecutive: bool,
 }
 
 /// A device is known by its host and its number there.
@@ -230,6 +241,7 @@ impl Problem {
             Self::Shared { among: Among::Threads { is_openmp: true }, .. } => "openmp_overhead",
             Self::Shared { among: Among::Threads { .. }, .. } => "thread_overhead",
             Self::Undecided { .. } => "undecided",
+            Self::Scattering(_) => "placement",
             Self::Gpu(_) => "gpu",
             Self::Serial(_) => "serial",
             Self::Lock { .. } => "lock",
@@ -254,6 +266,14 @@ impl Problem {
         matches!(self, Self::Late { pattern: Pattern::SerialIo, .. } | Self::Io(_))
     }
 
+    /// Whether it is, or may be, the cost of moving messages.
+    pub fn is_communication(&self) -> bool {
+        matches!(
+            self,
+            Self::Shared { among: Among::Ranks, .. } | Self::Undecided { among: Among::Ranks, .. }
+        )
+    }
+
     /// The site that the others mostly wait for, if the problem has one.
     pub fn main_cause(&self) -> Option<Site> {
         match self {
@@ -269,6 +289,7 @@ impl Problem {
             Self::Undecided { .. }
                 | Self::IdleCores { .. }
                 | Self::IdleGpus(_)
+                | Self::Scattering(_)
                 | Self::PurePython(_)
                 | Self::Unoptimised { .. }
                 | Self::ScalarLoops(_)

@@ -8,16 +8,18 @@
 //! - `rules` turn whatever is large enough into `findings`.
 //! - `efficiency` compares the workers' useful time with each other and with the elapsed time.
 //!
-//! No message is seen, so who sent to whom is unknown: every busy rank shares the blame for every
-//! waiting one. A spin loop in the program's own code looks like work.
+//! Unless messages were watched, who sent to whom is unknown, and every busy rank shares the blame for every
+//! waiting one. See `circles`. A spin loop in the program's own code looks like work.
 
 mod activity;
+mod circles;
 mod efficiency;
 mod estimate;
 mod evidence;
 mod findings;
 mod interval;
 mod io_habits;
+mod message_habits;
 mod placement;
 mod rules;
 mod sums;
@@ -32,9 +34,10 @@ pub use activity::Site;
 pub use efficiency::Efficiency;
 pub use findings::{
     Among, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Memory, Note, Pattern, Places, Problem,
-    Remedy,
+    Remedy, Scattering,
 };
 pub use interval::Interval;
 pub use io_habits::IoHabits;
+pub use message_habits::MessageHabits;
 pub use verdict::{Cause, Diagnosis, Verdict, diagnose};
 pub use worker_timelines::{WorkerId, extent};

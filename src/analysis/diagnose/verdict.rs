@@ -9,6 +9,7 @@ use super::evidence::Evidence;
 use super::findings::{Finding, Note};
 use super::interval::Interval;
 use super::io_habits::{IoHabits, io_habits};
+use super::message_habits::{MessageHabits, message_habits};
 use super::rules;
 use super::sums::Sums;
 use super::worker_timelines::Job;
@@ -59,6 +60,7 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// Empty unless a finding is about I/O.
     pub io: IoHabits,
+    pub messages: Option<MessageHabits>,
     /// For each number of cores from 0, the elapsed seconds in which so many did useful work.
     pub busy_cores: Vec<f64>,
 }
@@ -235,6 +237,7 @@ fn verdict(job: &Job, notes: &mut Vec<Note>) -> Option<Verdict> {
         serial: causes(job, [&evidence.waiting.serial].into_iter()),
         findings,
         io: if has_io { io_habits(job.selected) } else { IoHabits::default() },
+        messages: message_habits(&evidence),
         busy_cores,
     })
 }

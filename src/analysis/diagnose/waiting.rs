@@ -10,10 +10,12 @@
 use std::collections::BTreeMap;
 
 use super::activity::{Activity, SiteId, TickState};
+use super::circles;
 use super::estimate::{Estimate, Group, Holdup, Observation, Participant, Role, Sampling};
 use super::interval::Interval;
 use super::sums::Sums;
 use super::worker_timelines::{Job, Pool, RankTimelines, WorkerId};
+use crate::analysis::query::messages::MessageUse;
 use crate::classify::Detail;
 
 /// All amounts are in ticks, summed over workers.
@@ -92,7 +94,7 @@ fn sampling(job: &Job) -> Sampling {
 }
 
 impl Waiting {
-    pub fn of(job: &Job) -> Self {
+    pub fn of(job: &Job, messages: Option<&MessageUse>) -> Self {
         let (mut waiting, mut ranks, mut teams) = (Self::default(), Group::new(), Vec::new());
         for rank in &job.ranks {
             let observations: Vec<_> =
@@ -111,7 +113,13 @@ impl Waiting {
         let (sampling, maybe_late) = (sampling(job), beside_unknown_sleep(job, &ranks));
         let is_between_two = |site| job.site(site).activity == Activity::Mpi(Detail::PointToPoint);
         (waiting.ranks, waiting.threads) = rayon::join(
-            || Estimate::of(&[ranks], &sampling, is_between_two),
+            || {
+                Estimate::of(
+                    &circles::split(ranks, messages, is_between_two),
+                    &sampling,
+                    is_between_two,
+                )
+            },
             || Estimate::of(&teams, &Sampling { clock_error: Some(0), ..sampling }, |_| false),
         );
         waiting.ranks.allow_more_lateness(maybe_late);

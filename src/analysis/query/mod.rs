@@ -25,6 +25,7 @@ pub mod hang;
 pub mod heat_map;
 pub mod lookup;
 pub mod loops;
+pub mod messages;
 pub mod metrics;
 pub mod nests;
 pub mod number_set;

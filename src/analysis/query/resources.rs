@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ranking::{By, Subject, shown_subjects};
 use super::selected::Selected;
-use crate::model::{
-    FunctionId, Gauge, HostId, Id, Marker, NodeId, Profile, Quantity, Rank, Span, Thread,
-};
+use crate::model::{FunctionId, Gauge, HostId, Id, Marker, NodeId, Profile, Quantity, Rank, Span};
 
 /// A sleep of more than so many nanoseconds has a stack of its own, and not that of an earlier one.
 const SAMPLED_SLEEP: u64 = 50_000_000;
@@ -70,7 +68,7 @@ impl<'a> Lines<'a> {
     /// The lines that have a `quantity` of these ranks' samples, the largest first.
     pub fn holding(&self, quantity: Quantity, ranks: &[Rank]) -> Vec<(Line, u64)> {
         let (profile, id) = (self.selected.profile, self.selected.profile.measurement_of(quantity));
-        let threads = ranks.iter().flat_map(|&rank| threads_of(profile, rank));
+        let threads = ranks.iter().flat_map(|&rank| profile.threads_of(rank));
         self.ranked(
             threads.filter_map(|thread| thread.samples_of(id?)).flat_map(|own| own.amounts.iter()),
         )
@@ -80,7 +78,7 @@ impl<'a> Lines<'a> {
     /// estimate, and its exit is such time, so that counts last.
     pub fn last_seen(&self, rank: Rank) -> Option<Line> {
         let Profile { code, nodes, grid, .. } = self.selected.profile;
-        let spans = threads_of(self.selected.profile, rank).first()?.timeline.unpack();
+        let spans = self.selected.profile.threads_of(rank).first()?.timeline.unpack();
         let is_code = |line: &Line| !matches!(line.0, Subject::Function(id) if code.function(id).marker().is_some());
         let is_seen = |span: &Span| match code.function_at(nodes[span.node.index()].label).marker()
         {
@@ -94,11 +92,6 @@ impl<'a> Lines<'a> {
             spans.filter_map(|span| Some((is_seen(&span), self.of(span.node).filter(is_code)?)));
         lines.max_by_key(|own| own.0).map(|own| own.1)
     }
-}
-
-fn threads_of(profile: &Profile, rank: Rank) -> &[Thread] {
-    let all = &profile.threads[profile.threads.partition_point(|thread| thread.rank < rank)..];
-    &all[..all.partition_point(|thread| thread.rank == rank)]
 }
 
 impl<'a> Selected<'a> {

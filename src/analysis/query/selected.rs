@@ -254,7 +254,7 @@ impl Selected<'_> {
         }
     }
 
-    fn portions(&self, threads: &[Thread]) -> Portions {
+    pub(super) fn portions(&self, threads: &[Thread]) -> Portions {
         let spans = threads.iter().flat_map(|thread| thread.timeline.unpack()).map(|span| {
             let in_window =
                 self.window.clip(span, &self.window.ticks).map_or(0, |part| part.length);

@@ -55,6 +55,8 @@ pub enum Command {
     Diagnose(DiagnoseArguments),
     /// Show the time that each file took, and each rank's bytes and calls
     Io(IoArguments),
+    /// Show the calls, bytes and sizes of MPI's messages, and who sends to whom
+    Messages(MessagesArguments),
     /// Show what changed between two runs
     Diff(DiffArguments),
     /// Show the speed-up over several runs, and the code that limits it
@@ -162,6 +164,18 @@ pub struct IoArguments {
     /// How many files to show, and in a table how many ranks; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
     pub limit: usize,
+    #[command(flatten)]
+    pub table: SummaryArguments,
+}
+
+#[derive(Args)]
+pub struct MessagesArguments {
+    /// How many call sites to show, and in a table how many pairs; 0 shows all
+    #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
+    pub limit: usize,
+    /// Show only the pairs of ranks, in a table or CSV
+    #[arg(long)]
+    pub pairs: bool,
     #[command(flatten)]
     pub table: SummaryArguments,
 }

@@ -9,7 +9,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::cli::values;
 use crate::model::Notes;
-use crate::store::{NameSettings, SourceMap};
+use crate::store::{Messages, NameSettings, SourceMap};
 
 const DEFAULT_FREQUENCY: u32 = 499;
 
@@ -57,6 +57,10 @@ pub struct RecordArguments {
     /// Measure nothing until the program calls MPI_Pcontrol(1)
     #[arg(long, env = "HPCRUN_RS_START_PAUSED", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
     pub start_paused: bool,
+    /// Also watch MPI's messages: `sampled` costs under 1%, and `all` sees every call
+    #[arg(long, value_name = "HOW", env = "HPCRUN_RS_MESSAGES", hide_env_values = true, value_parser = values::messages, default_value = "", hide_default_value = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
+    pub messages: Watching,
 }
 
 #[derive(Args)]
@@ -122,3 +126,4 @@ impl From<NoteArguments> for Notes {
 /// absent. Here the parser returns `None` itself, for an empty value.
 type Limit = Option<Duration>;
 type Rate = Option<u32>;
+type Watching = Option<Messages>;

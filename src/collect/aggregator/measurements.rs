@@ -78,8 +78,12 @@ impl Measurements {
     }
 
     pub fn add(&mut self, thread: u32, id: u32, node: NodeId, amount: u64) {
+        self.add_many((thread, node), id, [1, amount]);
+    }
+
+    pub fn add_many(&mut self, (thread, node): (u32, NodeId), id: u32, [count, amount]: [u64; 2]) {
         let sums = self.samples.entry((thread, id)).or_default().entry(node).or_default();
-        *sums = (sums.0 + 1, sums.1 + amount);
+        *sums = (sums.0 + count, sums.1.saturating_add(amount));
     }
 
     pub fn fill(&mut self, batch: &mut Batch) {

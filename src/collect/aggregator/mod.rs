@@ -65,6 +65,7 @@ pub struct Stretch {
 
 /// A sample that waits for its user stack to be walked.
 pub struct PendingSample {
+    pub pid: i32,
     pub thread: u32,
     pub cause: Cause,
     pub time: u64,
@@ -109,7 +110,8 @@ pub struct Aggregator {
     pub samples: u64,
     pub paths: Paths,
     pub measurements: Measurements,
-    /// These two lists are taken after each drain.
+    /// These three lists are taken after each drain. A call has its process, its thread and time, and its path.
+    pub calls: Vec<(i32, (u32, u64), NodeId)>,
     pub touches: Vec<Touch>,
     pub stretches: Vec<Stretch>,
     /// The threads whose time outside the kernel gives stretches too.
@@ -128,6 +130,7 @@ impl Aggregator {
             samples: 0,
             paths: Paths::default(),
             measurements: Measurements::default(),
+            calls: Vec::new(),
             touches: Vec::new(),
             stretches: Vec::new(),
             traced: FxHashSet::default(),
@@ -256,6 +259,7 @@ impl Aggregator {
                 is_unread: false,
                 time: sample.time,
             }),
+            Cause::Call => self.calls.push((sample.pid, (thread, sample.time), user)),
             Cause::Breakpoint => {}
         }
     }

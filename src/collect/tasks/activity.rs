@@ -470,8 +470,15 @@ mod tests {
                 Cause::Clock(period) => activity.note_cpu_sample(time, period, aggregator),
                 _ => Vec::new(),
             };
-            let sample =
-                PendingSample { thread: 0, cause, time, phase: 1, ticks, kernel: Vec::new() };
+            let sample = PendingSample {
+                pid: 0,
+                thread: 0,
+                cause,
+                time,
+                phase: 1,
+                ticks,
+                kernel: Vec::new(),
+            };
             aggregator.add(&sample, &frames(leaf), WHOLE);
         };
         let [call, fault] = [7, 8].map(|leaf| aggregator.paths.of_stack(&frames(leaf), WHOLE));

@@ -27,6 +27,7 @@ use super::aggregator::Aggregator;
 use super::clock::Clock;
 use super::host::allowed_cpus;
 use super::maps::Pruning;
+use super::mpi::Library;
 use super::naming::Runtimes;
 use super::pcontrol::PcontrolSearch;
 use super::ranks::Slot;
@@ -62,6 +63,8 @@ pub struct Process {
     /// MPI's libraries. When a stack is searched for a system call, a call into one of them counts
     /// as one.
     pub mpi_images: Vec<ImageId>,
+    /// Its MPI, if messages are watched.
+    pub mpi: Option<Arc<Library>>,
     /// Mappings may have been missed, so `/proc` has to be asked.
     pub needs_maps: bool,
     maps_read_at: Option<Instant>,
@@ -176,7 +179,7 @@ impl Process {
     fn exec(&mut self, program: u32) {
         (self.program, self.family) = (program, program);
         self.space = AddressSpace::default();
-        self.mpi_images = Vec::new();
+        (self.mpi_images, self.mpi) = (Vec::new(), None);
         self.needs_maps = false;
         self.memory = None;
         (self.has_tried_memory, self.has_read_settings) = (false, false);
@@ -213,6 +216,7 @@ impl Tasks {
                     None => Runtimes::new(pid, if is_attached { 0 } else { time }),
                 },
                 mpi_images: forked.map(|parent| parent.mpi_images.clone()).unwrap_or_default(),
+                mpi: None,
                 needs_maps: forked.is_none_or(|parent| parent.needs_maps),
                 maps_read_at: None,
                 slot,

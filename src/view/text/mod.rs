@@ -9,6 +9,7 @@ pub mod events;
 pub mod io;
 pub mod list;
 pub mod loops;
+pub mod messages;
 pub mod report;
 pub mod resources;
 pub mod scaling;

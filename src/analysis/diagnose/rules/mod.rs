@@ -6,6 +6,7 @@ mod machine_code;
 mod memory;
 mod placement;
 mod python;
+mod scattering;
 mod stalls;
 
 pub use lateness::undecided;
@@ -31,6 +32,7 @@ pub fn apply(evidence: &Evidence) -> Vec<Finding> {
         lateness::late_ranks,
         lateness::late_threads,
         lateness::shared_waiting,
+        scattering::findings,
         stalls::slow_start,
         python::findings,
         memory::refaulting,

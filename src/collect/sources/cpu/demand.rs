@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 /// The first run is one sample for each so many nanoseconds of the period: 4 s at the default rate,
 /// where needless reads take 1% of the CPU, and 0.04 s at ten times that rate, where they take 10%.
 const NANOS_PER_PATIENT_SAMPLE: u64 = 1000;
-/// Samples of page faults come in bursts, and their first run is this short.
-const PATIENT_TOUCHES: u32 = 64;
+/// Samples of page faults and of calls come in bursts, and their first run is this short.
+const PATIENT_BURST: u32 = 64;
 const PATIENCE_GROWTH: u32 = 4;
 
 struct Need {
@@ -41,10 +41,20 @@ impl Demand {
         })
     }
 
+    /// Notes that some of a stream's samples have needed a read, on whichever CPU.
+    pub fn renew(&mut self, stream: Stream) {
+        let need = self.needs.get(&stream);
+        let quietest = need.and_then(|own| (0..).zip(&own.quiet).max_by_key(|own| own.1));
+        if let Some((cpu, _)) = quietest {
+            self.note(stream, cpu, true);
+            self.needs.entry(stream).and_modify(|own| own.quiet.fill(0));
+        }
+    }
+
     /// Notes a sample, and whether it needed a read.
     pub fn note(&mut self, stream: Stream, cpu: u32, is_needed: bool) {
-        let patience = if stream.counter == Some(Stream::TOUCHES) {
-            PATIENT_TOUCHES
+        let patience = if matches!(stream.counter, Some(Stream::TOUCHES | Stream::CALLS)) {
+            PATIENT_BURST
         } else {
             self.first_patience
         };

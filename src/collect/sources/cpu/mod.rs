@@ -19,11 +19,13 @@ use self::backlog::{Backlog, Occasion, Postponed};
 use self::losses::Losses;
 use self::outer_stacks::OuterStacks;
 use self::privileged::Privileged;
+use super::calls::CallSource;
 use crate::classify::{self, Property};
 use crate::collect::aggregator::{Aggregator, PendingSample};
 use crate::collect::clock::Clock;
 use crate::collect::images::{Images, Mapped};
 use crate::collect::maps::for_each_mapping;
+use crate::collect::mpi::MappedImage;
 use crate::collect::naming::Namer;
 use crate::collect::pcontrol::{MappedCode, Pcontrol};
 use crate::collect::ranks::Slot;
@@ -52,6 +54,9 @@ pub struct CpuSource {
     pub has_switched_mode: bool,
     pub privileged: Privileged,
     pub pcontrol: Pcontrol,
+    /// `None` unless messages are watched.
+    pub calls: Option<CallSource>,
+    pub reads_every_call: bool,
     pub namer: Namer,
     frames: Vec<StackFrame>,
 }
@@ -75,6 +80,8 @@ impl CpuSource {
             has_switched_mode: false,
             privileged: Privileged::default(),
             pcontrol: Pcontrol::new(Indexer::spawn()),
+            calls: None,
+            reads_every_call: false,
             namer: Namer::new(Indexer::spawn()),
             frames: Vec::new(),
         })
@@ -102,6 +109,7 @@ impl CpuSource {
         match body {
             Body::Lost(records) => {
                 self.losses.note_gap(cpu, time, records, period);
+                self.calls.iter_mut().for_each(CallSource::note_loss);
                 // Any thread may have run in the gap.
                 self.release_all(u64::MAX, 0, clock);
                 return self.tasks.mark_all_stale();
@@ -128,10 +136,12 @@ impl CpuSource {
         }
         let Some(thread) = self.tasks.threads.get(&tid) else { return };
         // Attaching can follow a thread twice.
-        let is_fault =
-            matches!(body, Body::Sample(Sample { cause: Cause::Fault | Cause::Touch { .. }, .. }));
+        let has_no_group = matches!(
+            body,
+            Body::Sample(Sample { cause: Cause::Fault | Cause::Touch { .. } | Cause::Call, .. })
+        );
         if thread.record.target != target.0
-            || !is_fault && !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
+            || !has_no_group && !self.tasks.groups.is_heard(&thread.membership, group, cpu, time)
         {
             return;
         }
@@ -145,6 +155,7 @@ impl CpuSource {
             thread.time.switch_in(cpu, monotonic_time);
             thread.membership.switches = thread.membership.switches.saturating_add(1);
             self.tasks.used_cpus.insert((target, cpu));
+            self.calls.iter_mut().for_each(|calls| calls.note_switch_in(thread, cpu, time));
         }
         let state = match body {
             _ if thread.activity.state() == State::Ended => State::Ended,
@@ -159,6 +170,7 @@ impl CpuSource {
                 let counter = match sample.cause {
                     Cause::Overflow { event, .. } => Some(event),
                     Cause::Touch { .. } => Some(Stream::TOUCHES),
+                    Cause::Call => Some(Stream::CALLS),
                     _ => None,
                 };
                 let at = Occasion {
@@ -258,6 +270,11 @@ impl CpuSource {
         }
         if let Some(elf) = self.unwinder.elf(image) {
             self.has_mapped_file = true;
+            if let Some(calls) = &mut self.calls {
+                let (code, is_standard) = (addresses.clone(), name.starts_with(b"libmpi_abi"));
+                let mapped = MappedImage { image, bias, code, is_mpi, is_standard };
+                calls.search.note_mapping(pid, process.program, mapped, elf);
+            }
             let code = MappedCode { image, addresses, bias, is_mpi, time };
             self.pcontrol.note_mapping(&mut process.pcontrol, code, elf);
             // Every stack has frames of the program, which is mapped first, and of libc. The readers
@@ -326,9 +343,10 @@ impl CpuSource {
             && let Some(process) = self.tasks.processes.get_mut(&pid)
             && let Some(registers) = sample.registers
             && process.pcontrol.entries.contains(&registers.pc)
+            && let Some(level) = registers.argument(0, sample.stack)
         {
             process.pcontrol.note_call(time);
-            self.window.set_level(thread.slot, registers.first_argument() as i32);
+            self.window.set_level(thread.slot, level as i32);
             self.switch_modes(time);
         }
     }
@@ -348,7 +366,14 @@ impl CpuSource {
             }
             // A fault on the stack's own new page has no stack to copy.
             Cause::Touch { .. } if sample.stack.is_empty() => return,
-            Cause::Touch { .. } | Cause::Overflow { .. } | Cause::Breakpoint => Vec::new(),
+            Cause::Call
+                if !self.calls.as_mut().is_some_and(|own| own.note_hit(thread, time, sample)) =>
+            {
+                return;
+            }
+            Cause::Touch { .. } | Cause::Overflow { .. } | Cause::Breakpoint | Cause::Call => {
+                Vec::new()
+            }
         };
         // Memory that is touched during a pause is still held after it.
         if !mode.is_measuring && !matches!(cause, Cause::Touch { .. }) {
@@ -362,6 +387,11 @@ impl CpuSource {
         let (thread, phase) = (thread.record.id, mode.phase);
         self.catch_up_on_maps(at.pid, clock);
         self.tasks.note_sampled(at.pid);
-        self.walk(at, sample, PendingSample { thread, cause, time, phase, ticks, kernel }, clock);
+        self.walk(
+            at,
+            sample,
+            PendingSample { pid: at.pid, thread, cause, time, phase, ticks, kernel },
+            clock,
+        );
     }
 }

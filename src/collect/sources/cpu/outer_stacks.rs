@@ -82,7 +82,7 @@ impl OuterStacks {
             let process = &tasks.processes[&pid];
             let Some(memory) = process.memory.clone() else { continue };
             let (space, python) = (process.space.clone(), process.runtimes.python.clone());
-            let readable = Arc::new(Readable { space, memory, python });
+            let readable = Arc::new(Readable { space, memory, python, mpi: process.mpi.clone() });
             // The old one is freed after the lock, since readers must not wait.
             let _old = self
                 .readables

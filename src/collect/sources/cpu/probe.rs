@@ -1,15 +1,17 @@
 //! What each CPU's reader does at a sample: it copies the frames that lie past the sample's copy, and
-//! reads the Python frames.
+//! reads the Python frames and MPI's handles.
 
 use std::fs::File;
 use std::sync::{Arc, RwLock};
 
-use hpcrun_sampler::{Probe, Sample, Waker};
+use hpcrun_sampler::{Cause, Probe, Sample, Waker};
 use hpcrun_unwinder::{
     AddressSpace, LiveMemory, Python, PythonReader, PythonStack, StackCopier, StackPieces,
     ThreadState,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::collect::mpi::{Fact, Library};
 
 /// Addresses that agree above this many bits are taken for the same unknown code.
 const CODE_BITS: u32 = 20;
@@ -22,6 +24,7 @@ pub struct Readable {
     pub space: AddressSpace,
     pub memory: Arc<File>,
     pub python: Option<Arc<Python>>,
+    pub mpi: Option<Arc<Library>>,
 }
 
 /// What was read of a thread while it stood at its sample.
@@ -30,11 +33,15 @@ pub struct AtSample {
     /// The stack past the sample's copy.
     pub pieces: StackPieces,
     pub python: Option<PythonStack>,
+    /// What the handles of a call of MPI stand for.
+    pub facts: Vec<Fact>,
 }
 
 impl AtSample {
     pub fn size(&self) -> usize {
-        self.pieces.size() + self.python.as_ref().map_or(0, PythonStack::size)
+        self.pieces.size()
+            + self.python.as_ref().map_or(0, PythonStack::size)
+            + size_of_val(&*self.facts)
     }
 }
 
@@ -85,6 +92,9 @@ impl Probe for StackProbe {
         let registers = sample.registers.as_ref()?;
         let thread =
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
+        let mpi = process.mpi.as_ref().filter(|_| sample.cause == Cause::Call);
+        let facts = mpi.map(|own| own.facts_at(registers, sample.stack, &*process.memory));
+        let facts = facts.unwrap_or_default();
         let copied = self.copier.copy(&process.space, &*process.memory, tid, thread);
         if let Some(address) = copied.unknown_code {
             self.report(pid, Some((address >> CODE_BITS, process.space.holds(address))), waker);
@@ -96,8 +106,11 @@ impl Probe for StackProbe {
             .and_then(|own| self.python.read(own, &*process.memory, tid, stack));
         let python = python
             .filter(|_| has_not_moved(&process.memory, registers.stack_pointer(), sample.stack));
-        (copied.pieces.is_some() || python.is_some())
-            .then(|| AtSample { pieces: copied.pieces.unwrap_or_default(), python })
+        (copied.pieces.is_some() || python.is_some() || !facts.is_empty()).then(|| AtSample {
+            pieces: copied.pieces.unwrap_or_default(),
+            python,
+            facts,
+        })
     }
 
     fn size(read: &AtSample) -> usize {

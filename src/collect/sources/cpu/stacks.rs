@@ -4,7 +4,9 @@
 //! Python frames, is *held* until the thread's next record, which tells whether those were read in time.
 //! One that cannot be walked or named yet waits in the backlog.
 
-use hpcrun_sampler::Sample;
+use std::mem::take;
+
+use hpcrun_sampler::{Cause, Sample};
 use hpcrun_unwinder::{
     Break, Ending, Obstacle, OuterFrames, Process, PythonStack, StackPieces, ThreadState, Walk,
 };
@@ -35,6 +37,9 @@ impl CpuSource {
             ThreadState { pc: registers.pc, general: &registers.general, stack: sample.stack };
         if process.runtimes.python.is_some() {
             self.outer.demand.note(at.stream, at.cpu, true);
+        } else if sample.cause == Cause::Call && self.outer.demand.is_wanted(at.stream, at.cpu) {
+            // Whether it needs its reader shows only once its arguments are decoded.
+            self.outer.demand.note(at.stream, at.cpu, self.reads_every_call);
         } else if !self.outer.has_read(at.tid, at.time) {
             let (process, has_room) =
                 (process.for_walk(), self.backlog.has_room(sample.stack.len()));
@@ -68,6 +73,11 @@ impl CpuSource {
     pub(super) fn release(&mut self, tid: i32, resumed: u64, clock: &Clock) {
         if let Some(mut sample) = self.held.remove(&tid) {
             sample.read = self.outer.take(tid, sample.at.cpu, sample.at.time, resumed, clock);
+            if let Some(calls) = self.calls.as_mut().filter(|_| !sample.read.facts.is_empty()) {
+                let (hit, facts) =
+                    ((sample.pending.thread, sample.pending.time), take(&mut sample.read.facts));
+                calls.note_facts(sample.at.pid, hit, facts);
+            }
             self.walk_again(sample, 0, clock);
         }
     }
@@ -154,6 +164,11 @@ impl CpuSource {
             }
         }
         self.images.mark_sampled(&self.frames);
+        if let (Some(calls), Cause::Clock(_)) = (&mut self.calls, pending.cause)
+            && let Some(thread) = self.tasks.threads.get(&at.tid)
+        {
+            calls.note_stack(thread, (at.cpu, pending.time), &self.frames);
+        }
         let process = self.tasks.processes.get(&at.pid);
         let stack = Walked { frames: &self.frames, ending, python, time: at.time };
         let (runtimes, memory) =
