@@ -198,13 +198,16 @@ impl Event {
     /// Sends `SIGIO` to `thread` at each sample, also of the inherited events, or stops that. If this
     /// fails, no signal comes, and the reads that it was for count as late.
     pub fn signal_samples_to(&self, thread: Option<Pid>) {
-        let owner = thread.map(|thread| [F_OWNER_TID, thread.as_raw()]);
-        // SAFETY: `owner` has the layout of `f_owner_ex`, and outlives the call.
-        let is_owned = owner.is_some_and(|owner| unsafe {
-            libc::fcntl(self.0.as_raw_fd(), F_SETOWN_EX, &owner) == 0
-        });
+        let is_owned = thread.is_some_and(|thread| self.pass_signals_to(thread));
         fcntl(&self.0, FcntlArg::F_SETFL(if is_owned { OFlag::O_ASYNC } else { OFlag::empty() }))
             .ok();
+    }
+
+    /// Changes the thread that gets the signals, if any are sent. Returns whether it could.
+    pub fn pass_signals_to(&self, thread: Pid) -> bool {
+        let owner = [F_OWNER_TID, thread.as_raw()];
+        // SAFETY: `owner` has the layout of `f_owner_ex`, and outlives the call.
+        unsafe { libc::fcntl(self.0.as_raw_fd(), F_SETOWN_EX, &owner) == 0 }
     }
 
     /// Whether the event can be sampled. Some units can count, but not interrupt.

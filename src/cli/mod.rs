@@ -107,6 +107,6 @@ fn run(words: &[OsString]) -> Exit {
 fn run_collector(argument: Option<&OsString>) -> anyhow::Result<()> {
     let settings: RunSettings =
         link::decode_argument(argument.map_or("".as_ref(), OsString::as_os_str))?;
-    collect::serve(collect::detach()?, &settings);
+    collect::serve(collect::detach(&settings.measure)?, &settings);
     Ok(())
 }

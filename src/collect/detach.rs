@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
-use nix::unistd::{Pid, SysconfVar, setsid, sysconf};
+use nix::unistd::{Pid, SysconfVar, getppid, getsid, setpgid, setsid, sysconf};
 
 use crate::link::{Listener, close_where};
+use crate::store::{Measure, Messages};
 
 /// Descriptors for images, sockets and the journal.
 const USUAL_DESCRIPTORS: u64 = 1024;
@@ -23,10 +24,15 @@ fn reserve_descriptors() -> Option<()> {
 }
 
 /// Must run before anything is opened. Returns the listener, which comes as standard input.
-pub fn detach() -> io::Result<Listener> {
+pub fn detach(measure: &Measure) -> io::Result<Listener> {
     // Launchers end a rank by signalling its process group. The collector ends with its wrappers.
     SigSet::all().thread_block()?;
-    setsid()?;
+    // The scheduler may weigh sessions against each other, and then a rank's lower priority counts only in its own.
+    if measure.messages == Some(Messages::All) && getsid(None)? != getppid() {
+        setpgid(Pid::this(), Pid::this())?;
+    } else {
+        setsid()?;
+    }
     // Hydra sees that a rank has crashed only once every copy of `PMI_FD` is closed.
     close_where(|descriptor| descriptor > 2);
     hpcrun_sampler::raise_descriptor_limit();

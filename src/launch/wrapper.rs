@@ -28,11 +28,12 @@ use super::options::{RecordOptions, stored_command};
 use super::output::{self, Output};
 use super::preflight::{check_this_host, first_missing_counter};
 use super::process::child::{EnvironmentChange, HeldChild};
+use super::process::priority;
 use super::process::program::{self, Search};
 use super::process::signals::Signals;
 use crate::link::{Registration, RunSettings, ShutdownReply, decode_argument, host_name};
 use crate::model::Exit;
-use crate::store::{Log, Outcome};
+use crate::store::{Log, Messages, Outcome};
 
 /// The first argument that makes `hpcrun-rs` the wrapper of a front end's rank.
 pub const RANK_ROLE: &str = "__rank";
@@ -208,6 +209,10 @@ impl WrappedRank<'_> {
             summarises: self.summarises,
         };
         let mut connection = Connection::open(self.run_settings, registration);
+        if self.run_settings.measure.messages == Some(Messages::All) && connection.refusal.is_none()
+        {
+            priority::yield_to_readers(held.pid);
+        }
         let started = match connection.refusal.as_ref().filter(|_| self.needs_profile) {
             Some(refusal) => {
                 held.cancel();

@@ -1,4 +1,5 @@
-/* Sends messages in many ways, and counts them itself. Usage: sending MODE [NUMBER [SECONDS]]
+/* Sends messages in many ways, and counts them itself.
+ * Usage: sending [recycling | halo WORK SECONDS | turns WORK SECONDS | large DOUBLES SECONDS]
  * Each rank prints "pair FROM TO MESSAGES BYTES" and "site LINE CALLS BYTES". */
 #include "truth.h"
 #include <mpi.h>
@@ -11,6 +12,7 @@
 
 static double out[DOUBLES], in[DOUBLES];
 static long pairs[MOST_RANKS][2], sites[400][2];
+static MPI_Status statuses[2];
 static int rank, size;
 
 /* Stands on the line of its call. A collective call has no partner. */
@@ -35,23 +37,25 @@ static void ring(MPI_Comm comm, int *next, int *last) {
 }
 
 #if defined PERSISTENT
-static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes) {
-    MPI_Request both[2];
+static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes, int lasts) {
+    static MPI_Request all[14], *both = all;
     int next, last;
     ring(comm, &next, &last);
     MPI_Recv_init(in, 3, type, last, 0, comm, both);
     MPI_Send_init(out, 3, type, next, 0, comm, both + 1);
     for (int round = 0; round < 10; round++) {
         MPI_Startall(2, both), NOTE(comm, next, 3 * bytes);
-        MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
+        MPI_Waitall(2, both, statuses);
         MPI_Start(both);
         MPI_Start(both + 1), NOTE(comm, next, 3 * bytes);
-        MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
+        MPI_Waitall(2, both, statuses);
     }
-    MPI_Request_free(both), MPI_Request_free(both + 1);
+    if (lasts) both += 2;
+    else MPI_Request_free(both), MPI_Request_free(both + 1);
 }
 #elif defined COLLECTIVE
-static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes) {
+static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes, int lasts) {
+    (void)lasts;
     int all, counts[MOST_RANKS], starts[MOST_RANKS];
     MPI_Comm_size(comm, &all);
     for (int other = 0; other < all; other++) counts[other] = 2, starts[other] = 2 * other;
@@ -63,14 +67,15 @@ static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes) {
     }
 }
 #else
-static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes) {
+static void exchange(MPI_Comm comm, MPI_Datatype type, int bytes, int lasts) {
     MPI_Request both[2];
     int next, last;
+    (void)lasts;
     ring(comm, &next, &last);
     for (int count = 0; count < 10; count++) {
         MPI_Irecv(in, count, type, last, 0, comm, both);
         MPI_Isend(out, count, type, next, 0, comm, both + 1), NOTE(comm, next, count * bytes);
-        MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
+        MPI_Waitall(2, both, statuses);
         MPI_Irecv(in, 100, MPI_INT, next, 1, comm, both);
         MPI_Send(out, 100, MPI_INT, last, 1, comm), NOTE(comm, last, 400);
         MPI_Wait(both, MPI_STATUS_IGNORE);
@@ -90,7 +95,7 @@ static void halo(long work, double seconds) {
             int count = side < 4 ? 100 : 4000;
             MPI_Irecv(in, count, MPI_DOUBLE, rank ^ 1, 0, WORLD, both);
             MPI_Isend(out, count, MPI_DOUBLE, rank ^ 1, 0, WORLD, both + 1), NOTE(WORLD, rank ^ 1, 8 * count); /* LINE halo */
-            MPI_Waitall(2, both, MPI_STATUSES_IGNORE);
+            MPI_Waitall(2, both, statuses);
         }
         int wants = wall_now() < until;
         MPI_Allreduce(&wants, &goes_on, 1, MPI_INT, MPI_MIN, WORLD), NOTE(WORLD, -1, 4);
@@ -110,25 +115,27 @@ static void turns(int count, long work, double seconds) {
 }
 #endif
 
-/* The world, halves of it, and orders of it that have and have no pattern. Each datatype's handle is used again. */
-static void through_communicators(void) {
-    const int colours[] = {0, rank % 2, rank / 2, 0, 0}, keys[] = {rank, rank, -rank, -rank, rank * 3 % 4 ^ rank / 2};
-    exchange(WORLD, MPI_DOUBLE, 8);
-    exchange(WORLD, MPI_DOUBLE_INT, 12);
+/* The world, halves of it, and orders of it that have and have no pattern. Unless they `last`, the handles are
+ * freed at once and used again. */
+static void through_communicators(int last) {
+    const int colours[] = {0, rank % 2, rank / 2, 0, 0}, keys[] = {rank, rank, -rank, -rank, (rank * 3 % 4) ^ (rank / 2)};
+    exchange(WORLD, MPI_DOUBLE, 8, last);
+    exchange(WORLD, MPI_DOUBLE_INT, 12, last);
     for (int way = 0; way < 5; way++) {
         MPI_Comm comm;
         MPI_Datatype type;
         MPI_Comm_split(WORLD, colours[way], keys[way], &comm);
         MPI_Type_vector(way + 2, 3, 5, MPI_FLOAT, &type), MPI_Type_commit(&type);
-        exchange(comm, type, (way + 2) * 12);
-        MPI_Type_free(&type), MPI_Comm_free(&comm);
+        exchange(comm, type, (way + 2) * 12, last);
+        if (!last) MPI_Type_free(&type), MPI_Comm_free(&comm);
     }
+    usleep(last * 100000);
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &size);
-    if (argc < 4) through_communicators();
+    if (argc < 4) through_communicators(argc < 2);
 #if !defined PERSISTENT && !defined COLLECTIVE
     else if (!strcmp(argv[1], "halo")) halo(atol(argv[2]), atof(argv[3]));
     else if (!strcmp(argv[1], "turns")) turns(1, atol(argv[2]), atof(argv[3]));

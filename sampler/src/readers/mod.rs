@@ -39,8 +39,8 @@ use crate::{Error, Sample, Sampler, Stream};
 const WAITING_BYTES: usize = 256 << 20;
 
 /// The scheduler prefers a reader only while that has had less time than the job's threads. Calls can come too
-/// fast for that, so their events are dealt among so many more readers on each CPU.
-const CALL_LANES: u64 = 8;
+/// fast for that, so each CPU has so many readers for them, which take turns.
+const READERS_OF_CALLS: usize = 8;
 
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
 pub trait Probe: Clone + Send + 'static {
@@ -83,8 +83,8 @@ impl Waker {
 pub struct Readers<P: Probe> {
     probe: P,
     waker: Waker,
-    /// By CPU and lane. `None` if the reader could not be started or pinned.
-    readers: FxHashMap<(u32, u64), Option<Reader<P::Output>>>,
+    /// By CPU, and by whether they read calls. Readers that could not be started or pinned are left out.
+    readers: FxHashMap<(u32, bool), Vec<Reader<P::Output>>>,
 }
 
 impl<P: Probe> Readers<P> {
@@ -120,20 +120,27 @@ impl<P: Probe> Readers<P> {
                 break;
             }
             open.is_read ^= true;
-            let lane = if open.origin.source == Source::Call { 1 + id % CALL_LANES } else { 0 };
-            let reader = self.readers.entry((cpu, lane)).or_insert_with(|| {
-                Reader::start(
-                    self.probe.clone(),
-                    cpu,
-                    WAITING_BYTES / machine.cpus.len().clamp(8, 64),
-                    rings.samples[index].view(),
-                    self.waker.clone(),
-                )
-                .ok()
+            let is_call = open.origin.source == Source::Call;
+            let team = self.readers.entry((cpu, is_call)).or_insert_with(|| {
+                let size = if is_call { READERS_OF_CALLS } else { 1 };
+                let bytes = WAITING_BYTES / machine.cpus.len().clamp(8, 64) / size;
+                let start = |_| {
+                    let (probe, ring) = (self.probe.clone(), rings.samples[index].view());
+                    Reader::start(probe, cpu, bytes, ring, self.waker.clone()).ok()
+                };
+                let team: Vec<_> = (0..size).filter_map(start).collect();
+                for (reader, next) in
+                    team.iter().zip(team.iter().cycle().skip(1)).filter(|_| is_call)
+                {
+                    reader.mailbox().successor = Some(next.tid);
+                }
+                team
             });
-            if let Some(reader) = reader {
-                reader.mailbox().events.extend(open.is_read.then_some((id, open.origin)));
-                open.event.signal_samples_to(open.is_read.then_some(reader.tid));
+            for reader in team.iter().filter(|_| open.is_read) {
+                reader.mailbox().events.insert(id, (open.origin, Arc::downgrade(&open.event)));
+            }
+            if let Some(first) = team.get(id as usize % team.len().max(1)) {
+                open.event.signal_samples_to(open.is_read.then_some(first.tid));
             }
         }
         for reader in self.readers.values().flatten() {
@@ -144,8 +151,9 @@ impl<P: Probe> Readers<P> {
 
     /// The reads on this CPU that have not been taken yet.
     pub fn take(&self, cpu: u32) -> Vec<Read<P::Output>> {
-        let lanes = (0..=CALL_LANES).filter_map(|lane| self.readers.get(&(cpu, lane))?.as_ref());
-        lanes.flat_map(Reader::take_reads).collect()
+        let teams =
+            [false, true].into_iter().filter_map(|is_call| self.readers.get(&(cpu, is_call)));
+        teams.flatten().flat_map(Reader::take_reads).collect()
     }
 
     /// The reads on all CPUs that have not been taken yet.

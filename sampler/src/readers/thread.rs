@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use super::allowance::Allowance;
 use super::slice::Slice;
 use super::timing::{Sampled, Timing};
 use super::{Probe, Read, Waker};
+use crate::event::Event;
 use crate::record::{HEADER_BYTES, Origin, Outline, OutlineKind, Source};
 use crate::ring::RingView;
 use crate::{Body, Record};
@@ -28,7 +29,9 @@ const STACK_BYTES: usize = 256 << 10;
 /// What a reader and its owner share.
 pub(super) struct Mailbox<T> {
     /// The events that wake the reader, by id.
-    pub events: FxHashMap<u64, Origin>,
+    pub events: FxHashMap<u64, (Origin, Weak<Event>)>,
+    /// The reader that an event wakes next, after this one has read at it.
+    pub successor: Option<Pid>,
     reads: Vec<Read<T>>,
     bytes: usize,
 }
@@ -75,7 +78,8 @@ impl<T: Send + 'static> Reader<T> {
         ring: RingView,
         waker: Waker,
     ) -> io::Result<Self> {
-        let mailbox = Mailbox { events: FxHashMap::default(), reads: Vec::new(), bytes: 0 };
+        let mailbox =
+            Mailbox { events: FxHashMap::default(), successor: None, reads: Vec::new(), bytes: 0 };
         let shared = Arc::new(Shared { mailbox: mailbox.into(), is_over: false.into() });
         let (position, timing, record) = (ring.head(), Timing::default(), Vec::new());
         let worker = Worker {
@@ -178,15 +182,19 @@ impl<P: Probe> Worker<P> {
                 .mailbox()
                 .events
                 .get(&id)
-                .is_some_and(|own| matches!(own.source, Source::Touch(_)))
+                .is_some_and(|own| matches!(own.0.source, Source::Touch(_)))
     }
 
     fn read(&mut self, Sampled { tid, time, position }: Sampled) -> Option<()> {
         let id = u64::from_ne_bytes(self.ring.word(position + HEADER_BYTES as u64));
         let mailbox = self.shared.mailbox();
-        let origin =
-            mailbox.events.get(&id).copied().filter(|_| mailbox.bytes < self.byte_limit)?;
+        let (origin, event) =
+            mailbox.events.get(&id).cloned().filter(|_| mailbox.bytes < self.byte_limit)?;
+        let successor = mailbox.successor;
         drop(mailbox);
+        if let Some((event, successor)) = successor.and_then(|own| Some((event.upgrade()?, own))) {
+            event.pass_signals_to(successor);
+        }
         // The cost of watching calls is measured, and has a budget of its own.
         let is_permitted =
             |&now: &Duration| origin.source == Source::Call || self.allowance.permits(now);

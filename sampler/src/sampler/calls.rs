@@ -114,7 +114,7 @@ impl Sampler {
         if self.spare_places() == 0 {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
-        let leader = group.events.first().map(|(id, _)| &self.events[id].event);
+        let leader = group.events.first().map(|(id, _)| &*self.events[id].event);
         let event = Event::calls(address, group.stack_window, (group.tid, group.cpu), leader)?;
         event.redirect_to(self.rings.samples[index].as_fd())?;
         let (id, target) = (event.id()?, group.target);

@@ -19,6 +19,7 @@ mod touches;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit};
@@ -55,14 +56,14 @@ pub(crate) struct OpenEvent {
     pub origin: Origin,
     /// The index of the CPU whose ring takes its stacks, if it samples any.
     pub ring: Option<usize>,
-    pub event: Event,
+    pub event: Arc<Event>,
     /// Whether a reader has been asked to read the thread at each of its samples.
     pub is_read: bool,
 }
 
 impl OpenEvent {
     fn new(origin: Origin, ring: Option<usize>, event: Event) -> Self {
-        Self { origin, ring, event, is_read: false }
+        Self { origin, ring, event: event.into(), is_read: false }
     }
 }
 
@@ -363,7 +364,7 @@ impl Sampler {
             let own = all.filter_map(|id| self.events.get(id)).filter(
                 |open| matches!(open.origin.source, Source::Counter(own, _) | Source::Count(own) if own == number),
             );
-            Some((number, read_across_cpus(own.map(|open| &open.event))?))
+            Some((number, read_across_cpus(own.map(|open| &*open.event))?))
         })
     }
 

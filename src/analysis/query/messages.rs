@@ -329,7 +329,11 @@ impl<'a> Selected<'a> {
 }
 
 impl CallSite<'_> {
-    fn add(&mut self, rank: Rank, size: Option<u64>, part: Traffic) {
+    fn add(&mut self, rank: Rank, size: Option<u64>, mut part: Traffic) {
+        // A request that could not be read may have been a receive.
+        if size.is_none() && self.callee.starts_with("MPI_Start") {
+            (part.calls.low, part.is_estimated) = (0, true);
+        }
         self.traffic += part;
         self.ranks.extend((part.calls.value > 0).then_some(rank));
         match size {

@@ -5,6 +5,7 @@
 pub mod child;
 mod descriptors;
 mod io_totals;
+pub mod priority;
 pub mod program;
 mod signal_probe;
 pub mod signals;

@@ -47,19 +47,18 @@ impl Facts {
         }
     }
 
-    /// Whether the query has always had one answer, and that needs no `read` to confirm it for the time `since`.
-    /// A read that is needed is noted as of `now`.
+    /// Whether the query has always had one answer. Unless that is known to have held after the call at `time`,
+    /// `read` is asked for the answer at this moment, `now`.
     pub fn is_steady(
         &mut self,
         query: Query,
-        [since, now]: [u64; 2],
+        [time, now]: [u64; 2],
         read: impl FnOnce() -> Option<u64>,
     ) -> bool {
-        match self.0.get(&query).filter(|runs| runs.len() == 1).map(|runs| runs[0].until) {
-            Some(until) => {
-                until >= since || read().is_some_and(|value| self.note((query, value), now))
-            }
-            None => false,
+        match self.0.get(&query).and_then(|runs| Some((runs.len(), runs.back()?.until))) {
+            Some((2.., _)) => false,
+            Some((_, until)) if until >= time => true,
+            _ => read().is_some_and(|value| self.note((query, value), now)),
         }
     }
 
@@ -92,9 +91,9 @@ mod tests {
     }
 
     #[test]
-    fn a_late_read_alone_proves_nothing_and_one_that_differs_ends_the_trust() {
+    fn one_value_serves_for_all_times_until_a_read_differs() {
         let mut facts = Facts::default();
-        assert!(!facts.is_steady(SIZE, [5, 6], || Some(8)) && facts.recall(SIZE, 5).is_none());
+        assert!(!facts.is_steady(SIZE, [5, 6], || None) && facts.recall(SIZE, 5).is_none());
         facts.note((SIZE, 8), 10);
         assert!(facts.is_steady(SIZE, [15, 20], || Some(8)));
         assert_eq!([5, 15, 25].map(|time| facts.recall(SIZE, time)), [Some(8); 3]);

@@ -187,7 +187,7 @@ impl CallSource {
             let Some(library) = known.mpi.clone() else { continue };
             let process = self.processes.entry(pid).or_insert_with(|| {
                 let mut new = Watched::new(main, known.program, library, self.mode, now);
-                new.want_cpus(&allowed(pid));
+                new.want_cpus(&allowed(pid), sampler.cpus());
                 new
             });
             named.into_iter().for_each(|call| _ = process.choice.entries.entry(call).or_default());

@@ -82,10 +82,12 @@ impl Watched {
         }
     }
 
-    /// Asks for breakpoints on the CPUs that the main thread is `allowed` on.
-    pub fn want_cpus(&mut self, allowed: &BTreeSet<u32>) {
+    /// Asks for breakpoints on the CPUs that the main thread is `allowed` on, or on all if few are `online`.
+    pub fn want_cpus(&mut self, allowed: &BTreeSet<u32>, online: &[u32]) {
         self.is_narrow = allowed.len() <= VERY_FEW_CPUS;
-        if self.mode == Messages::All || allowed.len() <= FEW_CPUS {
+        if self.mode == Messages::All && online.len() <= FEW_CPUS {
+            online.iter().for_each(|&cpu| self.places.want(self.pid, cpu));
+        } else if self.mode == Messages::All || allowed.len() <= FEW_CPUS {
             allowed.iter().for_each(|&cpu| self.places.want(self.pid, cpu));
         }
     }
@@ -117,7 +119,8 @@ impl Watched {
     pub fn note_cpu(&mut self, thread: &Thread, cpu: u32) {
         if self.is_armed && thread.record.tid == self.pid && !self.places.cover(thread, cpu) {
             self.places.want(self.pid, cpu);
-            self.note_gap_in_all();
+            // That has missed nothing if it was in `MPI_Init`, which tries every CPU.
+            self.is_armed = false;
         }
     }
 

@@ -75,7 +75,7 @@ impl Window {
             self.sums.iter().filter(|own| own.0.0.is_send()).map(|own| own.1[0]).sum::<u64>();
         let is_saturated = most > SATURATING_SHARE * length
             || sent as f64 * 1e9 > SATURATING_RATE * (length - most);
-        let lost = if is_saturated { (1.0 - COST_ERROR) * least } else { most };
+        let lost = if is_saturated { (1.0 - COST_ERROR) * least } else { (least + most) / 2.0 };
         let undisturbed = (length - lost).max((1.0 - SATURATING_SHARE) * length);
         let doubt = (COST_ERROR * lost + (lost - least).max(0.0)) / undisturbed;
         self.calls.into_iter().map(move |call| {
