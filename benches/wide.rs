@@ -8,11 +8,15 @@
 mod collect {
     pub mod aggregator;
     pub mod clock;
+    pub mod coverage;
+    pub mod duty;
     pub mod host;
     pub mod images;
     pub mod maps;
+    pub mod mpi;
     pub mod naming;
     pub mod pcontrol;
+    pub mod proc_text;
     pub mod ranks;
     pub mod sources;
     pub mod tasks;
@@ -87,6 +91,8 @@ fn replay_host(pid: i32, cpus: u32, samples: &[Vec<u8>], plan: RingPlan) -> [f64
         duration_nanos: None,
         starts_paused: false,
         messages: None,
+        sampler: Default::default(),
+        ptrace_frequency: None,
     };
     let mut source =
         CpuSource::new(Aggregator::new(PERIOD, clock.unix_now()), MeasurementWindow::new(&measure))

@@ -7,7 +7,7 @@ use std::io;
 #[allow(missing_docs, reason = "the messages are the documentation")]
 pub enum Error {
     #[error(
-        "perf_event_paranoid is {0}, so this kernel forbids profiling. \
+        "perf_event_paranoid is {0}, so this kernel forbids perf_event. \
          Ask an administrator for `sysctl kernel.perf_event_paranoid=2`."
     )]
     Paranoid(i32),
@@ -48,6 +48,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether there can be no perf event at all on this host, so that only ptrace could sample.
+    pub fn forbids_events(&self) -> bool {
+        matches!(self, Self::Paranoid(_) | Self::Blocked(_) | Self::Unsupported)
+    }
+
     /// Explains a failed `perf_event_open` on `pid`, where 0 is this process.
     pub(crate) fn from_open(error: io::Error, pid: i32, paranoid: i32) -> Self {
         match error.raw_os_error() {

@@ -1,4 +1,4 @@
-//! The kernel side of hpcrun-rs: perf events, their ring buffers and the records in them.
+//! The kernel side of hpcrun-rs: perf events, their ring buffers and the records in them, and ptrace.
 //!
 //! This crate knows nothing of ELF or DWARF. It is internal to hpcrun-rs and has no stable API.
 
@@ -20,6 +20,7 @@ mod replay;
 mod ring;
 mod rings;
 mod sampler;
+mod stopper;
 mod totals;
 
 pub use budget::{CpuCoverage, RingPlan, cpu_coverage};
@@ -36,4 +37,5 @@ pub use sampler::{
     BREAKPOINTS, CallEvents, EASING, FINE_TOUCH_PERIOD, Sampler, Watch, breakpoint_cost, probe,
     probe_breakpoints,
 };
+pub use stopper::{LONGEST_HOLD, Stopped, Stopper, probe_ptrace};
 pub use totals::ThreadCounts;

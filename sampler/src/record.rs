@@ -180,7 +180,22 @@ pub struct Sample<'a> {
     kernel_chain: &'a [u8],
 }
 
-impl Sample<'_> {
+impl<'a> Sample<'a> {
+    /// Stands for the kernel's frames where those are not known.
+    pub const UNKNOWN_KERNEL: u64 = 0;
+
+    /// The sample of a thread that ptrace has stopped, after so many `nanos` of CPU time.
+    pub fn of_stopped(
+        nanos: u64,
+        registers: UserRegisters,
+        stack: &'a [u8],
+        is_in_kernel: bool,
+    ) -> Self {
+        const UNKNOWN: [u8; 8] = Sample::UNKNOWN_KERNEL.to_ne_bytes();
+        let kernel_chain = if is_in_kernel { &UNKNOWN[..] } else { &[] };
+        Self { cause: Cause::Clock(nanos), registers: Some(registers), stack, kernel_chain }
+    }
+
     /// The kernel's frames, innermost first. Empty for a sample in user mode.
     pub fn kernel_addresses(&self) -> impl Iterator<Item = u64> {
         let (words, _) = self.kernel_chain.as_chunks();

@@ -12,7 +12,7 @@ pub(crate) const SAMPLED_MASK: u64 = (1 << 33) - 1;
 pub(crate) const SAMPLED_COUNT: usize = SAMPLED_MASK.count_ones() as usize;
 
 /// A thread's user-mode registers at a sample.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct UserRegisters {
     /// The instruction pointer.
     pub pc: u64,

@@ -115,6 +115,40 @@ pub fn job(ranks: &[&[Script]]) -> Profile {
     builder.finish(threads)
 }
 
+/// Adds a gauge of the first host, or of a `rank`, that has one `level`.
+pub fn add_gauge(profile: &mut Profile, measurement: Measurement, rank: Option<u32>, level: u64) {
+    let id = MeasurementId(profile.measurements.len() as u32);
+    profile.measurements.push(measurement);
+    profile.gauges.push(Gauge {
+        measurement: id,
+        rank: rank.map(Rank),
+        points: vec![(0, level)],
+        ..Gauge::default()
+    });
+}
+
+/// Lets each of these ranks send one message to another, in a job of one thread for each rank.
+pub fn add_messages(profile: &mut Profile, pairs: &[(u32, u32)]) {
+    add_gauge(profile, Quantity::WatchingCost.measurement(&[("mode", "all")]), None, 0);
+    for &(from, to) in pairs {
+        let (thread, step) =
+            (&mut profile.threads[from as usize], (i64::from(to) - i64::from(from)).to_string());
+        let one: Costs = thread.costs.iter().take(1).map(|(node, _)| (node, 1)).collect();
+        let call = [("call", "MPI_Send"), ("pattern", "send"), ("up_to", "1")];
+        for measurement in
+            [Quantity::Calls.measurement(&call), Quantity::Sent.measurement(&[("step", &step)])]
+        {
+            let id = MeasurementId(profile.measurements.len() as u32);
+            profile.measurements.push(measurement);
+            thread.labelled.push(LabelledSamples {
+                measurement: id,
+                counts: one.clone(),
+                amounts: one.clone(),
+            });
+        }
+    }
+}
+
 /// Adds a counter to the first thread. `costs` has one count for each of that thread's stacks.
 pub fn add_counter(profile: &mut Profile, name: &str, costs: &[u64], samples: u64) {
     let (name, canonical) = (name.into(), name.into());

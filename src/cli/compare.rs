@@ -9,7 +9,6 @@ use super::staging::is_stdout;
 use super::{console, files, read};
 use crate::analysis::{self, By, Load, NamedRun, Scope, Selection};
 use crate::model::{Profile, Readers};
-use crate::store::Directory;
 use crate::view::{self, Format};
 
 /// A run's name in tables: its path without a leading `./` or a trailing `/`.
@@ -52,8 +51,7 @@ fn note_caveats(prints_table: bool, caveats: &[String]) {
 
 pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyhow::Result<()> {
     let selection = rows.selection.into_selection();
-    let profiles =
-        [read::load(&Directory::open(&before)?)?, read::load(&Directory::open(&after)?)?];
+    let profiles = [read::load(&read::open(&before)?)?, read::load(&read::open(&after)?)?];
     let runs =
         [select(&before, &profiles[0], &selection)?, select(&after, &profiles[1], &selection)?];
     let both = runs.each_ref().map(|run| &run.selected);
@@ -89,7 +87,7 @@ pub fn scaling(
     selection.metrics.extend(selection.metrics.is_empty().then(|| "wall".into()));
     let profiles = paths
         .iter()
-        .map(|path| read::load(&Directory::open(path)?))
+        .map(|path| read::load(&read::open(path)?))
         .collect::<anyhow::Result<Vec<_>>>()?;
     let runs = paths.iter().zip(&profiles).map(|(path, profile)| select(path, profile, &selection));
     let runs = runs.collect::<anyhow::Result<Vec<_>>>()?;

@@ -25,7 +25,34 @@ fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
     Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
 }
 
-pub fn list(ListArguments { folders, tag, long, format }: ListArguments) -> anyhow::Result<()> {
+/// Says which profiles a command has made.
+pub fn list_launches(directories: &[Directory]) -> anyhow::Result<()> {
+    let mut text = format!("\nThe command has made {} profiles:\n", directories.len());
+    for directory in directories {
+        let facts = read::load(directory)
+            .map_or_else(|error| format!("{error:#}"), |profile| view::run_in_brief(&profile.run));
+        text += &format!("  {}  {}\n", directory.quoted(), inert(&facts));
+    }
+    console::say(&format!(
+        "{text}Read one with `hpcrun-rs summary DIR`, or compare two with `hpcrun-rs diff`.\n"
+    ));
+    Ok(())
+}
+
+pub fn list(
+    ListArguments { mut folders, place, tag, long, format }: ListArguments,
+) -> anyhow::Result<()> {
+    if folders.is_empty() {
+        let searched = place
+            .searched()
+            .into_iter()
+            .map(|own| if own == Path::new("") { ".".into() } else { own });
+        folders = searched
+            .enumerate()
+            .filter(|(at, own)| *at == 0 || own.exists())
+            .map(|own| own.1)
+            .collect();
+    }
     let (mut runs, mut entries, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
     for folder in &folders {
         match runs_in(folder) {

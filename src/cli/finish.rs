@@ -140,7 +140,7 @@ fn group() -> Option<MergeGroup> {
 }
 
 pub fn merge(arguments: MergeArguments) -> anyhow::Result<()> {
-    let directory = read::directory(arguments.profile.as_deref())?;
+    let directory = read::directory(arguments.profile.as_deref(), &arguments.place)?;
     let (journals, shown) = (directory.journals()?, directory.path().display());
     ensure!(
         !journals.is_empty(),

@@ -15,6 +15,7 @@ mod finish;
 mod manual;
 mod read;
 mod record;
+mod settings;
 mod staging;
 mod top;
 mod values;
@@ -23,9 +24,10 @@ mod watch;
 use std::ffi::OsString;
 
 use arguments::{Cli, Command, RunArguments};
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, CommandFactory, FromArgMatches};
 use exit::{USAGE_ERROR, exit_of};
 
+use self::settings::Settings;
 use crate::collect;
 use crate::launch::{self, LaunchError};
 use crate::link::{self, RunSettings};
@@ -34,6 +36,9 @@ use crate::model::Exit;
 /// Does what the command line says, and exits.
 pub fn main() -> ! {
     let mut words: Vec<OsString> = std::env::args_os().collect();
+    if let Some(link) = launch::stand_in::own_link() {
+        launch::exit_like(record::stand_in(&link, &words));
+    }
     let first = words.get(1).map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
     let is_command = first == "help" || Cli::command().find_subcommand(&first).is_some();
     launch::exit_like(match first.as_str() {
@@ -60,12 +65,28 @@ fn help() -> clap::Command {
 }
 
 fn run(words: &[OsString]) -> Exit {
-    let command = match Cli::try_parse_from(words) {
+    let launches = words[1] == "run" || words[1] == "top" && words.iter().any(|word| word == "--");
+    // When a program is to be launched, status 2 could be mistaken for the program's own.
+    let usage = if launches { LaunchError::PROFILER_FAILED } else { USAGE_ERROR };
+    let needs_settings =
+        !["help", "completions", "-V", "--version"].iter().any(|own| words[1] == *own);
+    let settings = match needs_settings.then(|| Settings::load(&Cli::command())).transpose() {
+        Ok(settings) => settings.unwrap_or_default(),
+        Err(error) => {
+            console::complain(&format!("{error:#}"));
+            return Exit::Code(usage);
+        }
+    };
+    if !settings.warnings.is_empty()
+        && launch::Identity::of_this_process(None).is_none_or(|own| own.key.rank.0 == 0)
+    {
+        settings.warnings.iter().for_each(|warning| console::complain(warning));
+    }
+    let matches = settings.apply(Cli::command()).try_get_matches_from(words);
+    let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli.command,
         Err(error) => {
             error.print().ok();
-            let launches =
-                words[1] == "run" || words[1] == "top" && words.iter().any(|word| word == "--");
             if words[1] == "top"
                 && !launches
                 && error.kind() == clap::error::ErrorKind::UnknownArgument
@@ -74,8 +95,6 @@ fn run(words: &[OsString]) -> Exit {
                     "to launch a job, put `--` before it: `hpcrun-rs top -- mpiexec ./app`.",
                 );
             }
-            // When a program is to be launched, status 2 could be mistaken for the program's own.
-            let usage = if launches { LaunchError::PROFILER_FAILED } else { USAGE_ERROR };
             return Exit::Code(if error.use_stderr() { usage } else { 0 });
         }
     };
@@ -100,7 +119,9 @@ fn run(words: &[OsString]) -> Exit {
         Command::Merge(arguments) => finish::merge(arguments),
         Command::Events(arguments) => events::events(arguments),
         Command::Completions(arguments) => manual::completions(help(), arguments),
-        Command::Doctor(arguments) => doctor::doctor(arguments),
+        Command::Doctor(arguments) => {
+            doctor::doctor(arguments, &settings.describe(&Cli::command()))
+        }
     })
 }
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use super::arguments::{
     AnnotateArguments, BalanceArguments, DiagnoseArguments, IoArguments, MessagesArguments,
-    ProfileArguments, ReportArguments, SummaryArguments, TreeArguments,
+    PlaceArgument, ProfileArguments, ReportArguments, SummaryArguments, TreeArguments,
 };
 use super::console;
 use crate::analysis::{self, By, Metric, Order, Row, Scope, Selected, Shape};
@@ -20,8 +20,26 @@ const SUMMARY_LINES: usize = 10;
 const SUMMARY_FINDINGS: usize = 3;
 const TABLE_MIN_PERCENT: f64 = 0.5;
 
-pub fn directory(given: Option<&Path>) -> anyhow::Result<Directory> {
-    given.map_or_else(Directory::newest, Directory::open)
+pub fn directory(given: Option<&Path>, place: &PlaceArgument) -> anyhow::Result<Directory> {
+    let Some(given) = given else { return Directory::newest(&place.searched()) };
+    let under = place
+        .folder()
+        .map(|folder| folder.join(given))
+        .filter(|path| !given.exists() && path.exists());
+    open(under.as_deref().unwrap_or(given))
+}
+
+/// A folder of several profiles, such as a script's launches, stands for its newest.
+pub fn open(path: &Path) -> anyhow::Result<Directory> {
+    Directory::open(path).or_else(|error| {
+        let newest = Directory::newest(&[path.into()]).map_err(|_| error)?;
+        console::complain(&format!(
+            "this is {}, the newest run there. `hpcrun-rs list {}` shows all.",
+            newest.quoted(),
+            Directory::at(path).quoted()
+        ));
+        Ok(newest)
+    })
 }
 
 pub fn load(directory: &Directory) -> anyhow::Result<Profile> {
@@ -35,7 +53,7 @@ pub fn with_selected(
     warns_if_partial: bool,
     show: impl FnOnce(&Directory, &Selected) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let directory = directory(source.profile.as_deref())?;
+    let directory = directory(source.profile.as_deref(), &source.place)?;
     // The profile is leaked: the process is about to end, and freeing a large job's threads takes a
     // while.
     let profile = &*Box::leak(Box::new(load(&directory)?));

@@ -2,24 +2,43 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
-use super::arguments::{RecordArguments, RunArguments};
+use super::arguments::{Cli, PlaceArgument, RecordArguments, RunArguments};
 use super::top::{LastFrame, Viewer};
-use super::values::nanos;
-use super::{console, finish};
+use super::values::{self, nanos};
+use super::{console, experiments, finish};
 use crate::launch::{self, Announcement, Finished, LaunchError, NextStep, RecordOptions};
 use crate::model::Exit;
-use crate::store::{Directory, Measure};
+use crate::store::{Directory, Manifest, Measure};
 
 /// When the sampling rate drops, unless the user gives `--ease-after` or `-F`.
 const EASE_AFTER: Duration = Duration::from_secs(300);
 
-pub fn run(RunArguments { options, live, program }: RunArguments) -> Exit {
-    record(options, &program, live.then(Viewer::default))
+/// A stop by ptrace costs several times what a sample by perf_event does.
+const PTRACE_FREQUENCY: u32 = 101;
+
+pub fn run(RunArguments { options, place, live, program }: RunArguments) -> Exit {
+    record(options, &place, &program, live.then(Viewer::default))
 }
 
-pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Viewer>) -> Exit {
+/// Runs a launcher for a command that is being profiled.
+pub fn stand_in(link: &Path, words: &[OsString]) -> Exit {
+    let announce = |announcement: Announcement| {
+        if let Announcement::Notice(notice) = announcement {
+            console::complain(notice)
+        }
+    };
+    conclude(launch::stand_in::run(link, words, &announce), true, None)
+}
+
+pub fn record(
+    options: RecordArguments,
+    place: &PlaceArgument,
+    program: &[OsString],
+    viewer: Option<Viewer>,
+) -> Exit {
     let RecordArguments {
         output,
         rate,
@@ -33,6 +52,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
         duration,
         start_paused,
         messages,
+        sampler,
     } = options;
     let output = output.filter(|output| !output.is_empty()).map(Into::into);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
@@ -41,6 +61,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     };
     let settings = RecordOptions {
         output,
+        output_under: place.folder(),
         measure: Measure {
             frequency: rate.hertz(),
             ease_after_nanos: ease_after
@@ -51,6 +72,8 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
             duration_nanos: duration.map(nanos),
             starts_paused: start_paused,
             messages,
+            sampler,
+            ptrace_frequency: rate.frequency.is_none().then_some(PTRACE_FREQUENCY),
         },
         names: names.into(),
         notes: notes.into(),
@@ -81,6 +104,7 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
     };
     let result = if pid.is_empty() {
         launch::record(program, &settings, &announce)
+            .map_err(|error| with_suggestion(error, &program[0]))
     } else {
         launch::attach(
             &pid,
@@ -94,6 +118,21 @@ pub fn record(options: RecordArguments, program: &[OsString], viewer: Option<Vie
         last_frame
     });
     conclude(result, quiet, last_frame.as_ref())
+}
+
+/// A program that is not found may be one of our commands, mistyped.
+fn with_suggestion(mut error: LaunchError, name: &OsString) -> LaunchError {
+    let commands = <Cli as clap::CommandFactory>::command();
+    let near = values::nearest(
+        &name.to_string_lossy(),
+        commands.get_subcommands().map(clap::Command::get_name),
+    );
+    if let Some(near) =
+        near.filter(|_| error.status == LaunchError::NOT_FOUND && !Path::new(name).exists())
+    {
+        error.cause = anyhow::anyhow!("{:#} Did you mean `hpcrun-rs {near}`?", error.cause);
+    }
+    error
 }
 
 /// Prints the notices, and summarises if that falls to this process. The merge runs in a child, so
@@ -137,6 +176,18 @@ pub fn conclude(
         }
         NextStep::SummariseIfLast(directory) => {
             summarise(directory, &|| finish::summarise_if_last(directory, quiet))
+        }
+        NextStep::List(directories) => {
+            for directory in directories {
+                if let Some(end) =
+                    Manifest::read(directory).ok().flatten().and_then(|manifest| manifest.end)
+                {
+                    summarise(directory, &|| finish::summarise_run(directory, &end, true, None));
+                }
+            }
+            if !quiet {
+                launch::in_own_process(|| report(experiments::list_launches(directories)));
+            }
         }
     }
     drop(hold);

@@ -6,11 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::{EnumValueParser, OsStringValueParser, PossibleValue, TypedValueParser};
+use clap::parser::ValueSource;
+use clap::{Arg, Command, ValueEnum};
 use regex::Regex;
 
-use crate::store::{Messages, SourceMap};
+use crate::store::{Messages, SamplerChoice, SourceMap};
 use crate::view::top::Tab;
 
 /// A sample costs up to 20 microseconds, so beyond this the program would hardly run.
@@ -18,13 +19,113 @@ const HIGHEST_FREQUENCY: u32 = 25_000;
 
 const LONGEST_NOTE: usize = 16 << 10;
 
+/// Parses `1500`, `1_500` or `1.5k`.
+fn whole_number(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase().replace('_', "");
+    let Some(thousands) = text.strip_suffix('k') else { return text.parse().ok() };
+    let number = thousands.trim_end().parse::<f64>().ok()? * 1000.0;
+    ((0.0..1e15).contains(&number) && (number - number.round()).abs() < 1e-6)
+        .then_some(number.round() as u64)
+}
+
+/// The name that `typed` is a slip for.
+pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.trim().to_lowercase();
+    let distances = names.into_iter().map(|name| (strsim::damerau_levenshtein(&typed, name), name));
+    distances.filter(|(distance, name)| *distance <= name.len().div_ceil(4)).min().map(|own| own.1)
+}
+
+/// What to say when `typed` is none of the `names`.
+pub fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str> + Clone) -> String {
+    match nearest(typed, names.clone()) {
+        Some(near) => format!("Did you mean `{near}`?"),
+        None => format!("Choose from {}.", Vec::from_iter(names).join(", ")),
+    }
+}
+
+/// The value that `typed` names, in the singular or the plural.
+fn named<T: ValueEnum>(typed: &str) -> Option<T> {
+    let typed = typed.trim().to_lowercase();
+    let singular = typed
+        .strip_suffix("ies")
+        .map(|stem| format!("{stem}y"))
+        .or(typed.strip_suffix('s').map(Into::into));
+    let forms = [Some(typed.clone()), singular, Some(format!("{typed}s"))];
+    forms.into_iter().flatten().find_map(|form| T::from_str(&form, true).ok())
+}
+
+/// Parses one of a few names. The errors and the help are clap's.
+#[derive(Clone)]
+pub struct Choice<T: ValueEnum + Send + Sync + 'static>(EnumValueParser<T>);
+
+pub fn choice<T: ValueEnum + Send + Sync>() -> Choice<T> {
+    Choice(EnumValueParser::new())
+}
+
+impl<T: ValueEnum + Send + Sync> TypedValueParser for Choice<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        option: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<T, clap::Error> {
+        let text = text.to_string_lossy().to_lowercase();
+        named(&text).map_or_else(|| self.0.parse_ref(command, option, text.as_ref()), Ok)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+/// Parses a path, and notes whether it was typed or is a default.
+#[derive(Clone)]
+pub struct WithSource;
+
+impl TypedValueParser for WithSource {
+    type Value = (PathBuf, ValueSource);
+
+    fn parse_ref(
+        &self,
+        _: &Command,
+        _: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        Ok((text.into(), ValueSource::CommandLine))
+    }
+
+    fn parse_ref_(
+        &self,
+        _: &Command,
+        _: Option<&Arg>,
+        text: &OsStr,
+        source: ValueSource,
+    ) -> Result<Self::Value, clap::Error> {
+        Ok((text.into(), source))
+    }
+}
+
+pub fn sampler(text: &str) -> Result<SamplerChoice, String> {
+    match text.trim().to_lowercase().as_str() {
+        "" | "auto" => Ok(SamplerChoice::Auto),
+        "perf" | "perf_event" => Ok(SamplerChoice::Perf),
+        "ptrace" => Ok(SamplerChoice::Ptrace),
+        other => Err(format!(
+            "there is no such sampler. {}",
+            suggestion(other, ["auto", "perf", "ptrace"])
+        )),
+    }
+}
+
 /// An empty value, as from `HPCRUN_RS_FREQUENCY=`, is the default.
 pub fn frequency(text: &str) -> Result<Option<u32>, String> {
     let text = text.trim().to_lowercase();
     if text.is_empty() {
         return Ok(None);
     }
-    let hertz = text.trim_end_matches("hz").trim_end().parse().ok();
+    let hertz = whole_number(text.trim_end_matches("hz")).and_then(|hertz| hertz.try_into().ok());
     hertz
         .filter(|hertz| (1..=HIGHEST_FREQUENCY).contains(hertz))
         .map(Some)
@@ -45,14 +146,17 @@ pub fn messages(text: &str) -> Result<Option<Messages>, String> {
         "sampled" => Ok(Some(Messages::Sampled)),
         other => match switch(other) {
             Ok(is_on) => Ok(is_on.then_some(Messages::Sampled)),
-            Err(_) => Err("write sampled, all or off".into()),
+            Err(_) => Err(format!(
+                "there is no such way to watch messages. {}",
+                suggestion(other, ["sampled", "all", "off"])
+            )),
         },
     }
 }
 
 /// Parses a count, of which 0 means no limit.
 pub fn limit(text: &str) -> Result<usize, String> {
-    let count = text.trim().parse().map_err(|_| "give a whole number, 0 or more")?;
+    let count = whole_number(text).ok_or("give a whole number, 0 or more")? as usize;
     Ok(if count == 0 { usize::MAX } else { count })
 }
 
@@ -89,8 +193,8 @@ pub fn interval(text: &str) -> Result<Duration, String> {
 }
 
 pub fn screen(text: &str) -> Result<Tab, String> {
-    Tab::from_str(text.trim(), true)
-        .map_err(|_| "choose from lines, functions, loops, tree, flame, ranks and hang".into())
+    let names = ["lines", "functions", "loops", "tree", "flame", "ranks", "hang"];
+    named(text).ok_or_else(|| format!("there is no such screen. {}", suggestion(text, names)))
 }
 
 pub fn nanos(duration: Duration) -> u64 {
@@ -106,24 +210,48 @@ pub fn time_range(text: &str) -> Result<Range<u64>, String> {
     if range.is_empty() { Err("it has to end after it starts".into()) } else { Ok(range) }
 }
 
-/// An empty value is 0.
+/// Parses `90`, `1.5m`, `1m30s` or `0:01:30`. An empty value is 0.
 pub fn delay(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
-    if text.is_empty() {
-        return Ok(Duration::ZERO);
-    }
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &text[number.len()..] {
-        "ms" => Some(1e-3),
-        "" | "s" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
+    let seconds = match text.split(':').collect::<Vec<_>>()[..] {
+        [""] => Some(0.0),
+        [_] => text.parse().ok().or_else(|| sum_of_units(&text)),
+        [hours, minutes, seconds] => sum_of_units(&format!("{hours}h{minutes}m{seconds}s")),
+        [first, second] => {
+            return Err(format!(
+                "that can be {first}h{second}m or {first}m{second}s, so write one of those"
+            ));
+        }
         _ => None,
     };
-    let seconds =
-        number.trim_end().parse::<f64>().ok().zip(unit).map(|(number, unit)| number * unit);
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or("give a time such as 500ms, 10s, 2m or 1h".into())
+    duration.ok_or("give a time such as 500ms, 10s, 1m30s or 2h".into())
+}
+
+fn sum_of_units(mut text: &str) -> Option<f64> {
+    let mut seconds = 0.0;
+    while !text.is_empty() {
+        let before_unit = text.trim_end_matches(char::is_alphabetic);
+        let unit = match &text[before_unit.len()..] {
+            "us" | "µs" => 1e-6,
+            "ms" | "msec" => 1e-3,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86_400.0,
+            _ => return None,
+        };
+        let number = before_unit.trim_end();
+        // A number such as 1e-3 can only come first.
+        let rest = if number.parse::<f64>().is_ok() {
+            ""
+        } else {
+            number.trim_end_matches(|own: char| own.is_ascii_digit() || own == '.')
+        };
+        seconds += number[rest.len()..].parse::<f64>().ok()? * unit;
+        text = rest.trim_end();
+    }
+    Some(seconds)
 }
 
 pub type Tags = Vec<(String, String)>;
@@ -227,10 +355,29 @@ mod tests {
     }
 
     #[test]
+    fn values_are_taken_as_people_type_them() {
+        for text in ["90", "1m30s", "1 Min 30 sec", "1.5m", "0:01:30", "9e1s", "89s1000ms"] {
+            assert_eq!(delay(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        assert_eq!(["1k", "1 kHz", "1_000"].map(frequency), [const { Ok(Some(1000)) }; 3]);
+        assert_eq!((limit("2.5K"), limit("0.0001k").ok()), (Ok(2500), None));
+        use crate::analysis::By;
+        assert!(matches!(
+            ["Lines", " CATEGORIES"].map(named),
+            [Some(By::Line), Some(By::Category)]
+        ));
+        assert!(sampler("ptarce").is_err_and(|error| error.ends_with("Did you mean `ptrace`?")));
+    }
+
+    #[test]
     fn values_out_of_range_are_refused() {
         assert!(["size", "-a=1", "a=1 b=2"].iter().all(|text| tags(text).is_err()));
         assert!(["0", "25001", "-1", "fast"].iter().all(|text| frequency(text).is_err()));
-        assert!(["0", "-1s", "1e99h", "soon", "3d"].iter().all(|text| duration(text).is_err()));
+        assert!(
+            ["0", "-1s", "1e99h", "soon", "3y", "1m30", "1:30", "1m-5s", "nan"]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
         assert!(["2s", "3s..2s", "1...5", "..0"].iter().all(|text| time_range(text).is_err()));
     }
 }

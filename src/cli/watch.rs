@@ -9,7 +9,11 @@ use crate::model::Exit;
 pub fn top(TopArguments { display, source, program, options }: TopArguments) -> Exit {
     let viewer = Viewer::new(display, source.selection.into_selection());
     if program.is_empty() && options.pid.is_empty() {
-        return exit_of(viewer.follow(source.profile.as_deref(), options.names.into()));
+        return exit_of(viewer.follow(
+            source.profile.as_deref(),
+            &source.place,
+            options.names.into(),
+        ));
     }
     if source.profile.is_some() {
         console::complain(
@@ -17,5 +21,5 @@ pub fn top(TopArguments { display, source, program, options }: TopArguments) -> 
         );
         return Exit::Code(USAGE_ERROR);
     }
-    record::record(options, &program, Some(viewer))
+    record::record(options, &source.place, &program, Some(viewer))
 }

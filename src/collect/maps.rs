@@ -45,7 +45,7 @@ pub fn for_each_mapping(pid: i32, visit: impl FnMut(Mapping)) {
 }
 
 /// Parsed as bytes, since a path need not be UTF-8.
-fn parse_executable(line: &[u8]) -> Option<Mapping<'_>> {
+pub fn parse_executable(line: &[u8]) -> Option<Mapping<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, permissions, offset, _, inode) = (text()?, text()?, text()?, text()?, text()?);

@@ -11,6 +11,7 @@
 //! - `output` encodes and writes each flush on other threads, so the thread that drains the rings
 //!   never waits for a disk.
 //! - `coverage` keeps each thread's events on the CPUs that it uses.
+//! - `perf_events` has all that needs perf_event. Without that, `sources/traced` samples by ptrace.
 //! - `recorder` drives these, and `ranks` talks to the ranks' wrappers.
 
 mod aggregator;
@@ -27,6 +28,7 @@ mod mpi;
 mod naming;
 mod output;
 mod pcontrol;
+mod perf_events;
 mod proc_text;
 mod ranks;
 mod recorder;
@@ -79,6 +81,9 @@ pub fn serve(listener: Listener, settings: &RunSettings) {
             for (slot, threads) in recorder.take_locate_requests() {
                 collector.ranks.ask_to_locate(slot, threads, drain_start);
             }
+            if recorder.take_launcher_news() {
+                collector.ranks.tell_of_launcher();
+            }
             for (slot, pid) in recorder.tasks().take_unreadable() {
                 collector.ranks.ask_for_memory(slot, pid);
             }
@@ -114,7 +119,7 @@ impl Collector {
             has_other_cores,
             run: settings.run.clone(),
             name,
-            frequency: settings.measure.frequency,
+            frequency: recorder.as_ref().map_or(settings.measure.frequency, |own| own.frequency),
             clock: clock_record.unwrap_or_default(),
             ..HostRecord::default()
         };
@@ -150,12 +155,12 @@ impl Collector {
             match (event, &mut self.recorder) {
                 (Event::Arrived(slot, rank), Ok(recorder)) => {
                     let followed = recorder.follow(slot, &rank, &self.clock);
-                    self.ranks.welcome(slot, followed.err().map(|error| error.to_string()));
+                    self.ranks.welcome(slot, followed.map_err(|error| error.to_string()));
                     recorder.keep_draining(&self.clock);
                     has_new_rank = true;
                 }
                 (Event::Arrived(slot, _), Err(refusal)) => {
-                    self.ranks.welcome(slot, Some(refusal.clone()));
+                    self.ranks.welcome(slot, Err(refusal.clone()));
                 }
                 (Event::Ended(slot, mut outcome), recorder) => {
                     recorder

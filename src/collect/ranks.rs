@@ -184,10 +184,20 @@ impl Ranks {
         self.release_early();
     }
 
-    pub fn welcome(&mut self, slot: Slot, refusal: Option<String>) {
-        let wrapper = &mut self.wrappers[slot.0];
+    /// `followed` is the link for stopping the rank's threads, if it needs one, or why it runs unprofiled.
+    pub fn welcome(&mut self, slot: Slot, followed: Result<Option<Link>, String>) {
+        let (wrapper, refusal) = (&mut self.wrappers[slot.0], followed.as_ref().err().cloned());
         wrapper.record.refusal.clone_from(&refusal);
-        wrapper.send(&Reply::Welcome { collector: std::process::id() as i32, refusal });
+        let welcome = Reply::Welcome { collector: std::process::id() as i32, refusal };
+        let for_stops = followed.ok().flatten();
+        wrapper
+            .link
+            .as_ref()
+            .map(|link| link.send_with(&welcome, for_stops.as_ref().map(Link::as_fd)));
+    }
+
+    pub fn tell_of_launcher(&self) {
+        self.wrappers.iter().for_each(|wrapper| wrapper.send(&Reply::LauncherStarted));
     }
 
     pub fn ask_for_memory(&self, slot: Slot, pid: i32) {

@@ -4,36 +4,29 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use hpcrun_sampler::{
-    CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, Stream, TargetId,
-    cpu_coverage,
-};
-use nix::sys::resource::{Resource, getrlimit};
+use hpcrun_sampler::{Error, Start};
 use rustc_hash::FxHashSet;
 
 use super::aggregator::Aggregator;
-use super::breakpoints::Breakpoints;
 use super::clock::Clock;
-use super::coverage::{self, Coverage};
-use super::easing::Easing;
+use super::coverage::{children, threads_of};
 use super::output::Flush;
+use super::perf_events::PerfEvents;
 use super::ranks::Slot;
 use super::resources::Resources;
 use super::sources::calls::CallSource;
-use super::sources::counters::CounterSource;
 use super::sources::cpu::CpuSource;
 use super::sources::off_cpu::{Context, OffCpuSampler};
+use super::sources::traced::Tracing;
 use super::tasks::{State, Tasks, cpu_time};
 use super::window::MeasurementWindow;
-use crate::link::{BlockedThread, Registration};
+use crate::link::{BlockedThread, Link, Registration};
 use crate::model::COUNT_LIMIT;
-use crate::store::{Measure, Messages, Outcome};
+use crate::store::{Measure, Messages, Outcome, SamplerChoice};
 
 /// The pause between drains while code is being mapped. It is short, so that files are opened
 /// before they can be deleted, and breakpoints are set before `MPI_Init` returns.
 pub const STARTING_PAUSE: Duration = Duration::from_millis(4);
-/// Each kind of change to the events gets this long between two drains.
-const CHANGING_TIME: Duration = Duration::from_millis(3);
 /// While ranks or threads are being followed one after another, the rings are drained this often, in
 /// nanoseconds.
 const FOLLOWING_NANOS: u64 = 10_000_000;
@@ -49,87 +42,96 @@ const LONGEST_POSTPONEMENT: u64 = 400_000_000;
 const LAST_WALKING_TIME: Duration = Duration::from_secs(1);
 /// Attaching lists a process's threads this many times, to catch those that start meanwhile.
 const ATTACH_PASSES: u32 = 4;
-/// New threads wake the collector at most this many times between flushes. Further ones wait for
-/// the timer.
-const NEW_THREAD_WAKE_UPS: u32 = 200;
+
+enum Method {
+    Perf(Box<PerfEvents>),
+    Ptrace(Tracing),
+}
 
 pub struct Recorder {
-    sampler: Sampler,
+    method: Method,
+    /// The samples a second for each thread, at the start.
+    pub frequency: u32,
+    /// The wrapper gives each launch of its command a profile of its own, and ends this one at the first.
+    follows_launches: bool,
     cpu_source: CpuSource,
     off_cpu: OffCpuSampler,
-    counters: CounterSource,
     resources: Resources,
-    coverage: Coverage,
-    breakpoints: Breakpoints,
     /// When the latest drain began, on the records' clock. All earlier records have been handled.
     drained_until: u64,
     warnings: Vec<String>,
     /// The warnings that are in the journal already. Each is written once.
     written_warnings: FxHashSet<String>,
-    /// The number of drains since the last flush that found new threads.
-    new_thread_wake_ups: u32,
-    easing: Easing,
-    /// When the rate was eased, and whether the switch has been repeated to catch the threads that
-    /// were starting at that moment.
-    eased: Option<(u64, bool)>,
+}
+
+impl Method {
+    /// Also returns the rate.
+    fn choose(measure: &Measure, now: u64) -> Result<(Self, u32), Error> {
+        let reason = match (
+            measure.sampler,
+            (measure.sampler != SamplerChoice::Ptrace).then(|| PerfEvents::new(measure, now)),
+        ) {
+            (_, Some(Ok(events))) => return Ok((Self::Perf(events.into()), measure.frequency)),
+            (SamplerChoice::Auto, Some(Err(error)))
+                if error.forbids_events() && cfg!(target_arch = "x86_64") =>
+            {
+                error.to_string()
+            }
+            (_, Some(Err(error))) => return Err(error),
+            (_, None) => "Leave out `--sampler ptrace` for those.".into(),
+        };
+        let frequency = measure.ptrace_frequency.unwrap_or(measure.frequency).max(1);
+        Ok((Self::Ptrace(Tracing::new(reason, 1_000_000_000 / u64::from(frequency))), frequency))
+    }
+
+    fn perf(&mut self) -> Option<&mut PerfEvents> {
+        if let Self::Perf(events) = self { Some(events) } else { None }
+    }
 }
 
 impl Recorder {
     pub fn new(measure: &Measure, clock: &Clock) -> Result<Self, Error> {
-        let machine = Machine::read()?;
-        let plan = CounterPlan::tolerant(&machine, &measure.events, measure.frequency);
-        let mut sampler = Sampler::new(machine, measure.frequency, plan)?;
-        if measure.ease_after_nanos.is_none() {
-            sampler.forgo_easing();
-        }
-        let aggregator = Aggregator::new(sampler.period_nanos(), clock.unix_now());
-        let mut cpu_source = CpuSource::new(aggregator, MeasurementWindow::new(measure))?;
-        let mut warnings = Vec::new();
-        cpu_source.reads_every_call = measure.messages == Some(Messages::All);
-        cpu_source.calls = measure.messages.and_then(|mode| {
+        let (mut method, frequency) = Method::choose(measure, clock.unix_now())?;
+        let aggregator =
+            Aggregator::new(1_000_000_000 / u64::from(frequency.max(1)), clock.unix_now());
+        let (mut cpu_source, mut warnings) =
+            (CpuSource::new(aggregator, MeasurementWindow::new(measure))?, Vec::new());
+        if method.perf().is_none() {
+            (cpu_source.aggregator.has_no_gaps, cpu_source.window.starts_paused) = (true, false);
+            warnings.extend(
+                measure
+                    .needs_perf_event()
+                    .map(|option| format!("{option} was ignored, since it needs perf_event.")),
+            );
+        } else if let Some(mode) = measure.messages {
             let refuse = |error| warnings.push(format!("messages were not watched, since {error}"));
-            CallSource::new(mode, clock.unix_now()).map_err(refuse).ok()
-        });
+            cpu_source.calls = CallSource::new(mode, clock.unix_now()).map_err(refuse).ok();
+            cpu_source.reads_every_call = mode == Messages::All;
+        }
         Ok(Self {
-            coverage: Coverage::new(sampler.cpus()),
-            breakpoints: Breakpoints::default(),
-            drained_until: clock.now(),
-            sampler,
+            method,
+            frequency,
+            follows_launches: false,
             cpu_source,
             off_cpu: OffCpuSampler::new(),
-            counters: CounterSource::default(),
             resources: Resources::new(clock),
+            drained_until: clock.now(),
             warnings,
             written_warnings: FxHashSet::default(),
-            new_thread_wake_ups: 0,
-            easing: Easing::new(clock.unix_now(), measure.ease_after_nanos.unwrap_or(0)),
-            eased: None,
         })
     }
 
     /// How sampling was set up, for the log.
     pub fn setup(&self) -> String {
-        let (sampler, machine) = (&self.sampler, self.sampler.machine());
-        format!(
-            "{} CPUs, perf_event_paranoid {}, {} KB may be locked (hard limit {}), rings of {} KB{}, \
-             {} bytes of stack in a sample",
-            machine.cpus.len(),
-            machine.paranoid,
-            machine.job_lock >> 10,
-            machine.own_lock >> 10,
-            sampler.ring_bytes() >> 10,
-            if sampler.takes_from_job() { " that the job has less for" } else { "" },
-            sampler.stack_window(),
-        )
+        match &self.method {
+            Method::Perf(events) => events.setup(),
+            Method::Ptrace(tracing) => format!("sampling by ptrace. {}", tracing.reason),
+        }
     }
 
-    /// Called when a rank has failed. Warns if the rings may have caused that.
+    /// Called when a rank has failed.
     pub fn note_failure(&mut self) {
-        self.warnings.extend(self.sampler.takes_from_job().then(|| {
-            "`ulimit -l` is too small for both the profiler and io_uring. If the job failed with \
-             \"Cannot allocate memory\", raise it."
-                .into()
-        }));
+        self.method.perf().into_iter().for_each(PerfEvents::note_failure);
     }
 
     pub fn tasks(&mut self) -> &mut Tasks {
@@ -137,31 +139,38 @@ impl Recorder {
     }
 
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let rings = self.sampler.wakers(self.new_thread_wake_ups < NEW_THREAD_WAKE_UPS);
-        rings.chain([self.cpu_source.outer.waker()])
+        let rings =
+            if let Method::Perf(events) = &self.method { Some(events.wakers()) } else { None };
+        rings.into_iter().flatten().chain([self.cpu_source.outer.waker()])
     }
 
-    pub fn follow(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
-        self.cpu_source.window.start(clock.unix_now());
-        self.resources.follow(
-            slot,
-            rank,
-            clock.unix_now(),
-            &mut self.cpu_source.aggregator.measurements,
-        );
-        if rank.is_attached {
-            return self.attach(slot, rank, clock);
-        }
-        for (name, reason) in rank.privilege.iter() {
-            self.cpu_source.privileged.note(name, reason);
-        }
-        let expected = rank.local_size.unwrap_or(1) as usize;
-        self.follow_thread(slot, rank, rank.pid, Start::AtExec, expected)?;
+    /// Returns the link on which the rank's wrapper has to stop its threads, if it has to.
+    pub fn follow(
+        &mut self,
+        slot: Slot,
+        rank: &Registration,
+        clock: &Clock,
+    ) -> Result<Option<Link>, Error> {
+        let source = &mut self.cpu_source;
+        self.follows_launches |= rank.follows_launches;
+        source.window.start(clock.unix_now());
+        self.resources.follow(slot, rank, clock.unix_now(), &mut source.aggregator.measurements);
+        rank.privilege.iter().for_each(|(name, reason)| source.privileged.note(name, reason));
+        match &mut self.method {
+            Method::Ptrace(tracing) => return tracing.follow(slot, rank, source, clock).map(Some),
+            Method::Perf(_) if rank.is_attached => {
+                return self.attach(slot, rank, clock).map(|()| None);
+            }
+            Method::Perf(events) => {
+                let expected = rank.local_size.unwrap_or(1) as usize;
+                events.follow_thread(source, (slot, rank), rank.pid, Start::AtExec, expected)?
+            }
+        };
         // The rank is still held, so its first sample can be read.
-        while self.cpu_source.outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME) {
+        while self.method.perf().is_some_and(|events| events.direct_readers(&mut self.cpu_source)) {
             self.keep_draining(clock);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Takes a rank's end, and adds to it what only the collector knows.
@@ -181,137 +190,111 @@ impl Recorder {
         }
     }
 
-    /// `expected` is how many threads on this host will need events of their own.
-    fn follow_thread(
-        &mut self,
-        slot: Slot,
-        rank: &Registration,
-        tid: i32,
-        start: Start,
-        expected: usize,
-    ) -> Result<TargetId, Error> {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-        let (online, allowed) = (self.coverage.online(), self.coverage.allowed(tid));
-        let is_affordable = |cpus, clocks| {
-            cpu_coverage(clocks * cpus, expected, self.sampler.plan().descriptors(cpus), limit)
-                == CpuCoverage::All
-        };
-        let is_bound = coverage::is_worth_binding(online.len(), allowed.len())
-            || !is_affordable(online.len(), 1);
-        let cpus = if is_bound { allowed } else { online.clone() };
-        if !is_affordable(cpus.len(), 2) {
-            self.sampler.forgo_easing();
-        }
-        let counts = self.cpu_source.window.mode(slot).is_measuring;
-        let (target, own) = self.sampler.follow(tid, start, counts, &cpus)?;
-        self.coverage.follow(&mut self.cpu_source.tasks, target, cpus, rank.is_attached);
-        self.cpu_source.outer.demand.has_changed = true;
-        self.counters.follow(tid, own);
-        self.cpu_source.targets.insert(target, (slot, rank.key.clone()));
-        Ok(target)
-    }
-
     fn attach(&mut self, slot: Slot, rank: &Registration, clock: &Clock) -> Result<(), Error> {
-        let (pid, mut seen) = (rank.pid, FxHashSet::default());
-        for _ in 0..ATTACH_PASSES {
-            let new: Vec<_> = coverage::threads_of(pid).filter(|tid| seen.insert(*tid)).collect();
-            for tid in new {
-                let target = match self.follow_thread(slot, rank, tid, Start::Now, seen.len()) {
-                    Err(Error::NoSuchProcess(_)) => continue,
-                    followed => followed?,
-                };
-                let now = clock.unix_now();
-                // If the thread is running, its first record corrects this state.
-                self.cpu_source.start_thread(pid, tid, target, None, State::Blocked, now);
-                self.keep_draining(clock);
+        let (mut pending, mut seen) = (vec![rank.pid], FxHashSet::default());
+        while let Some(pid) = pending.pop() {
+            for _ in 0..ATTACH_PASSES {
+                let new: Vec<_> = threads_of(pid).filter(|tid| seen.insert(*tid)).collect();
+                for tid in new {
+                    let Some(events) = self.method.perf() else { break };
+                    // A child that starts after this inherits the events.
+                    let earlier = if rank.takes_children { children(pid, tid) } else { Vec::new() };
+                    let target = match events.follow_thread(
+                        &mut self.cpu_source,
+                        (slot, rank),
+                        tid,
+                        Start::Now,
+                        seen.len(),
+                    ) {
+                        Err(Error::NoSuchProcess(_)) => continue,
+                        followed => followed?,
+                    };
+                    pending.extend(earlier.iter().map(|child| child.pid));
+                    // If the thread is running, its first record corrects this state.
+                    self.cpu_source.start_thread(
+                        pid,
+                        tid,
+                        target,
+                        None,
+                        State::Blocked,
+                        clock.unix_now(),
+                    );
+                    self.keep_draining(clock);
+                }
             }
+            self.cpu_source.catch_up_on_maps(pid, clock);
         }
-        self.cpu_source.catch_up_on_maps(pid, clock);
-        self.tasks().processes.get(&pid).map(drop).ok_or(Error::NoSuchProcess(pid))
+        self.tasks().processes.get(&rank.pid).map(drop).ok_or(Error::NoSuchProcess(rank.pid))
     }
 
-    /// Handles the records in the rings. Returns how soon the next drain is due.
+    /// Whether the wrapper has to be told that its command has started a launcher.
+    pub fn take_launcher_news(&mut self) -> bool {
+        self.cpu_source.inner_launcher.take_if(|_| self.follows_launches).is_some()
+    }
+
+    /// Handles the records that have come. Returns how soon the next drain is due.
     pub fn drain(&mut self, clock: &Clock) -> Duration {
-        let (cpu_source, drain_start) = (&mut self.cpu_source, clock.now());
-        cpu_source.start_drain(std::mem::replace(&mut self.drained_until, drain_start));
-        cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        cpu_source.retry_backlog(0, clock);
-        cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        self.sampler.drain(|record| cpu_source.handle(record, clock));
-        cpu_source.advance_window(clock.to_unix(drain_start));
-        let is_changing = self.update_events(clock);
-        self.cpu_source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
-        self.off_cpu.sample_if_due(&mut off_cpu_context(&mut self.cpu_source, clock));
-        self.sample_faults();
-        self.update_resources(clock);
-        let calls_due = self.update_calls(clock);
-        let has_work = std::mem::take(&mut self.cpu_source.has_mapped_file)
-            || is_changing
-            || drain_start < self.cpu_source.namer.hurry_until
-            || self.cpu_source.backlog.can_progress();
-        let due =
-            self.off_cpu.next_round.min(self.cpu_source.window.next_edge().unwrap_or(u64::MAX));
-        let until_due = Duration::from_nanos(
-            due.min(self.resources.next_drain).min(calls_due).saturating_sub(clock.unix_now()),
-        );
-        match until_due.min(self.sampler.longest_pause()) {
-            _ if self.sampler.has_changes() => Duration::ZERO,
-            until_due if has_work => until_due.min(STARTING_PAUSE),
-            until_due => until_due,
+        let (source, drain_start) = (&mut self.cpu_source, clock.now());
+        source.start_drain(std::mem::replace(&mut self.drained_until, drain_start));
+        source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
+        source.retry_backlog(0, clock);
+        source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
+        match &mut self.method {
+            Method::Perf(events) => events.sampler.drain(|record| source.handle(record, clock)),
+            Method::Ptrace(tracing) => tracing.drain(source, clock),
         }
-    }
-
-    /// Returns when the next window is due to open or close.
-    fn update_calls(&mut self, clock: &Clock) -> u64 {
-        let CpuSource { calls: Some(calls), tasks, aggregator, outer, .. } = &mut self.cpu_source
-        else {
-            return u64::MAX;
+        source.advance_window(clock.to_unix(drain_start));
+        let is_changing = match self.method.perf() {
+            Some(events) => events.update(source, clock),
+            None => {
+                let is_searching = source.examine_mappings();
+                source.outer.publish(&mut source.tasks);
+                source.tasks.new_threads.clear();
+                source.tasks.used_cpus.clear();
+                is_searching
+            }
         };
-        let now = clock.unix_now();
-        for target in calls.take_paths(tasks, aggregator, now) {
-            outer.demand.renew(Stream { target, counter: Some(Stream::CALLS) });
-        }
-        let has_opened =
-            calls.follow(tasks, &mut self.sampler, |tid| self.coverage.allowed(tid), now);
-        outer.demand.has_changed |= has_opened;
-        outer.publish(tasks);
-        outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
-        let due = calls.advance(tasks, &mut self.sampler, has_opened, clock);
-        match has_opened || calls.search.is_waiting() {
-            true => due.min(now + STARTING_PAUSE.as_nanos() as u64 / 4),
-            false => due,
+        source.unwinder.set_deadline(Instant::now() + WALKING_TIME);
+        self.off_cpu.sample_if_due(&mut off_cpu_context(source, clock));
+        let faults = std::mem::take(&mut self.off_cpu.fault_requests);
+        self.method.perf().into_iter().for_each(|events| events.sample_faults(&faults, source));
+        self.update_resources(clock);
+        let source = &mut self.cpu_source;
+        let calls_due =
+            self.method.perf().map_or(u64::MAX, |events| events.update_calls(source, clock));
+        let has_work = std::mem::take(&mut source.has_mapped_file)
+            || is_changing
+            || drain_start < source.namer.hurry_until
+            || source.backlog.can_progress();
+        let due = self.off_cpu.next_round.min(source.window.next_edge().unwrap_or(u64::MAX));
+        let due = due.min(self.resources.next_drain).min(calls_due);
+        let pause = Duration::from_nanos(due.saturating_sub(clock.unix_now()));
+        let pause = if has_work { pause.min(STARTING_PAUSE) } else { pause };
+        match self.method.perf() {
+            Some(events) if events.sampler.has_changes() => Duration::ZERO,
+            Some(events) => pause.min(events.sampler.longest_pause()),
+            None => pause,
         }
     }
 
     fn update_resources(&mut self, clock: &Clock) {
-        let CpuSource { tasks, aggregator, backlog, outer, .. } = &mut self.cpu_source;
+        let CpuSource { tasks, aggregator, backlog, .. } = &mut self.cpu_source;
         if !self.resources.is_due(tasks, aggregator, clock.unix_now()) {
             return;
         }
         let before = cpu_time::of_this_thread();
         self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
-        if self.resources.watch_touches(tasks, &mut self.sampler) {
-            outer.demand.has_changed = true;
-            outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
+        if let Some(events) = self.method.perf() {
+            events.watch_touches(&mut self.resources, &mut self.cpu_source);
         }
-        self.resources.renew_touches(tasks, &mut self.sampler);
         self.resources.spent_nanos += cpu_time::of_this_thread().saturating_sub(before);
-    }
-
-    /// A new event gets its reader first, since its first sample can stand for much time.
-    fn sample_faults(&mut self) {
-        let (requests, outer) = (&mut self.off_cpu.fault_requests, &mut self.cpu_source.outer);
-        let opened =
-            requests.iter().filter(|own| self.sampler.open_fault_event(own.0, own.1, own.2));
-        if opened.count() > 0 {
-            outer.demand.has_changed = true;
-            outer.direct(&mut self.sampler, Instant::now() + CHANGING_TIME);
-        }
-        requests.drain(..).for_each(|(_, tid, _)| self.sampler.sample_next_fault(tid));
     }
 
     /// The drain after the job has ended.
     pub fn drain_last(&mut self, clock: &Clock) {
+        if let Method::Ptrace(tracing) = &self.method {
+            tracing.await_end();
+        }
         self.drain(clock);
         self.cpu_source.unwinder.set_deadline(Instant::now() + LAST_WALKING_TIME);
         self.cpu_source.release_all(u64::MAX, self.drained_until, clock);
@@ -319,40 +302,6 @@ impl Recorder {
             std::thread::sleep(STARTING_PAUSE);
             self.cpu_source.retry_backlog(0, clock);
         }
-    }
-
-    /// Brings the events, the readers, the breakpoints and the counters in line with what the drain
-    /// has shown, as far as there is time. Returns whether more of that is due soon.
-    fn update_events(&mut self, clock: &Clock) -> bool {
-        let Self { sampler, cpu_source: source, coverage, .. } = self;
-        let deadline = || Instant::now() + CHANGING_TIME;
-        let is_moving =
-            coverage.check(&mut coverage::Context { sampler, source, clock }, deadline());
-        let is_searching = source.examine_mappings();
-        source.outer.publish(&mut source.tasks);
-        let is_directing = source.outer.direct(sampler, deadline());
-        self.new_thread_wake_ups += u32::from(!source.tasks.new_threads.is_empty());
-        self.counters.open_for_new_threads(&mut source.tasks, sampler);
-        let is_reading = self.breakpoints.update(source, coverage.new_groups.drain(..), sampler);
-        if std::mem::take(&mut source.has_switched_mode) {
-            self.counters.switch(&source.tasks);
-            for (&target, &(slot, _)) in &source.targets {
-                sampler.set_counting(target, source.window.mode(slot).is_measuring);
-            }
-        }
-        if let Err(error) = sampler.make_changes(deadline()) {
-            self.warnings.push(format!("the whole run was measured, since {error}"));
-            self.breakpoints = Breakpoints::default();
-            source.window.starts_paused = false;
-            source.switch_modes(clock.unix_now());
-        } else if !sampler.has_changes() && self.breakpoints.were_late(clock.unix_now()) {
-            self.warnings.push(
-                "MPI_Pcontrol was watched late, so a call right after MPI_Init may have been \
-                 missed. --start-paused needs no such call."
-                    .into(),
-            );
-        }
-        is_moving || is_searching || is_directing || is_reading || source.has_switched_mode
     }
 
     /// The threads whose wrappers have to say where they sleep.
@@ -367,26 +316,7 @@ impl Recorder {
     }
 
     pub fn is_eased(&self) -> bool {
-        self.eased.is_some()
-    }
-
-    /// Must be called right after a flush, when each thread's CPU time has just been read.
-    fn ease_if_due(&mut self, now: u64) {
-        let CpuSource { tasks, aggregator, .. } = &mut self.cpu_source;
-        self.easing.advance(now, aggregator.samples);
-        let is_due = self.easing.is_due(aggregator.period, aggregator.samples, tasks.threads_made);
-        if let Some((_, is_repeated @ false)) = &mut self.eased {
-            self.sampler.ease();
-            *is_repeated = true;
-        } else if is_due && self.sampler.may_ease() {
-            self.sampler.ease();
-            for thread in tasks.threads.values_mut() {
-                thread.time.change_clock(aggregator.period);
-            }
-            aggregator.timeline.thin_to(EASING);
-            aggregator.period = self.sampler.period_nanos();
-            self.eased = Some((now, false));
-        }
+        matches!(&self.method, Method::Perf(events) if events.is_eased())
     }
 
     /// Moves all that was measured since the last flush into `flush`. `share` is this host's
@@ -401,14 +331,12 @@ impl Recorder {
         );
         let oldest = clock.unix_now().saturating_sub(LONGEST_POSTPONEMENT);
         self.cpu_source.retry_backlog(if last { u64::MAX } else { oldest }, clock);
-        flush.batch.host.eased = self.eased.map(|(time, _)| (time, self.sampler.period_nanos()));
         let (cpu_source, batch) = (&mut self.cpu_source, &mut flush.batch);
-        self.new_thread_wake_ups = 0;
         let CpuSource { tasks, aggregator, calls, .. } = cpu_source;
-        if let Some(calls) = calls {
+        if let Some((calls, events)) = calls.as_mut().zip(self.method.perf()) {
             let now = clock.unix_now();
             calls.take_paths(tasks, aggregator, now);
-            calls.fill(tasks, &mut self.sampler, (now, last), &mut aggregator.measurements);
+            calls.fill(tasks, &mut events.sampler, (now, last), &mut aggregator.measurements);
             self.warnings.append(&mut calls.warnings);
         }
         // The threads that have ended are forgotten below.
@@ -426,14 +354,21 @@ impl Recorder {
         ));
         cpu_source.tasks.fill(batch, &mut cpu_source.aggregator, clock, last);
         cpu_source.outer.retain(&cpu_source.tasks);
-        self.sampler.retain_fault_events(|tid| cpu_source.tasks.threads.contains_key(&tid));
         cpu_source.aggregator.fill(batch);
         let living = cpu_source.tasks.threads.values().map(|thread| thread.record.id);
         cpu_source.aggregator.retain_threads(living);
-        self.counters.fill(batch, &self.sampler, &cpu_source.tasks, last);
-        batch.host.samples_kernel = self.sampler.samples_kernel();
-        batch.host.has_largest_rings = self.sampler.has_largest_rings();
-        batch.host.has_inner_launcher = cpu_source.inner_launcher.is_some();
+        match &mut self.method {
+            Method::Perf(events) => {
+                events.fill(batch, cpu_source, last);
+                self.warnings.append(&mut events.warnings);
+            }
+            Method::Ptrace(tracing) => {
+                (batch.host.samples_kernel, batch.host.ptrace_reason) =
+                    (true, tracing.reason.clone())
+            }
+        }
+        batch.host.has_inner_launcher =
+            cpu_source.inner_launcher.is_some() && !self.follows_launches;
         batch.host.lost_samples = cpu_source.losses.samples;
         batch.host.throttled_samples = cpu_source.losses.throttled as u64;
         batch.host.missed_nanos = cpu_source.losses.missed_nanos;
@@ -443,19 +378,14 @@ impl Recorder {
         self.warnings.extend(cpu_source.namer.fill(batch, &cpu_source.images));
         batch.settings.append(&mut cpu_source.tasks.settings.new);
         self.warnings.append(&mut cpu_source.privileged.warnings);
-        if let Some(launcher) = &cpu_source.inner_launcher {
+        if let Some(launcher) =
+            cpu_source.inner_launcher.as_ref().filter(|_| !self.follows_launches)
+        {
             self.warnings.push(format!(
                 "the command started `{launcher}` itself, so its ranks are not told apart, and \
                  those on other hosts are missing. Where it does so, write \
                  `hpcrun-rs {launcher} ... ./app` or `{launcher} ... hpcrun-rs ./app`."
             ));
-        }
-        if self.coverage.lacks_descriptors {
-            self.warnings.push(
-                "some threads moved to CPUs where there were too few file descriptors to sample them. \
-                 Raise `ulimit -Hn`, or have the launcher bind the ranks."
-                    .into(),
-            );
         }
         let is_new = |warning: &String| self.written_warnings.insert(warning.clone());
         batch.warnings.extend(self.warnings.drain(..).filter(is_new));
@@ -465,8 +395,8 @@ impl Recorder {
                 "threads after a host's first {COUNT_LIMIT} are not in the profile."
             ));
         }
-        if !last {
-            self.ease_if_due(clock.unix_now());
+        if let Some(events) = self.method.perf().filter(|_| !last) {
+            events.ease_if_due(cpu_source, clock.unix_now());
         }
     }
 }

@@ -5,6 +5,7 @@
 //! unknown.
 
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
@@ -19,16 +20,15 @@ use super::options::{RecordOptions, stored_command};
 use super::output::Output;
 use super::preflight::check_this_host;
 use super::process::signals::Signals;
+use super::process::tree::is_running;
 use crate::link::{Registration, ShutdownReply};
 use crate::model::{Exit, Rank};
-use crate::store::{Outcome, RankKey};
+use crate::store::{Directory, Outcome, RankKey};
 
 const POLL: Duration = Duration::from_millis(20);
-const DETACHED: Outcome =
-    Outcome { exit: None, cpu: None, peak_bytes: 0, io: [0; 4], is_out_of_memory: false };
 
 fn open(pid: i32) -> anyhow::Result<Process> {
-    let process = Process::new(pid).ok().filter(is_running);
+    let process = Process::new(pid).ok().filter(|_| is_running(pid));
     let process = process.ok_or(hpcrun_sampler::Error::NoSuchProcess(pid))?;
     // procfs refuses this file if the program's name is not UTF-8.
     let status = std::fs::read(format!("/proc/{pid}/status"))?;
@@ -39,11 +39,6 @@ fn open(pid: i32) -> anyhow::Result<Process> {
         .unwrap_or(pid);
     ensure!(group == pid, "{pid} is a thread of process {group}. Attach to that.");
     Ok(process)
-}
-
-/// A main thread that has ended is a zombie while the others run on.
-fn is_running(process: &Process) -> bool {
-    process.stat().is_ok_and(|stat| !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1)
 }
 
 fn command_of(process: &Process) -> Vec<OsString> {
@@ -89,54 +84,106 @@ pub fn attach(
     let processes = pids.iter().map(|&pid| open(pid)).collect::<anyhow::Result<Vec<_>>>()?;
     let command = command_of(&processes[0]);
     let signals = Signals::hold()?;
-    let started = Instant::now();
-    let output = Output::create(&command, &command[0], options)?;
-    let mut notices = Vec::from_iter(children_left_out(pids));
-    let mut connections = Vec::new();
+    let mut attached = Attached::new(Output::create(&command, &command[0], options)?);
+    let notices = Vec::from_iter(children_left_out(pids));
     for (process, rank) in processes.iter().zip(ranks_of(&processes)) {
-        let registration = Registration {
-            key: RankKey { world: String::new(), rank },
-            world_size: None,
-            local_size: Some(pids.len() as u32),
-            pid: process.pid,
-            is_attached: true,
-            privilege: None,
-            command: stored_command(&command_of(process)),
-            summarises: false,
-        };
-        connections.push(Connection::open(&output.run_settings, registration));
+        let rank = registration(process, RankKey { world: String::new(), rank });
+        attached.add(Registration { local_size: Some(pids.len() as u32), ..rank });
     }
-    let refusal = connections.iter().find_map(|connection| connection.refusal.clone());
+    let refusal = attached.refusal();
     if refusal.is_none() {
         notices.iter().for_each(|notice| announce(Announcement::Caveat(notice)));
-        announce(Announcement::Starting(&output.directory));
+        announce(Announcement::Starting(attached.directory()));
     }
     let is_stop =
         |number| [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&number);
     while refusal.is_none()
-        && processes.iter().any(is_running)
-        && duration.is_none_or(|duration| started.elapsed() < duration)
-        && !signals.next().is_some_and(|received| is_stop(received.number))
+        && attached.is_running()
+        && duration.is_none_or(|duration| attached.started.elapsed() < duration)
+        && !std::iter::from_fn(|| signals.next()).any(|received| is_stop(received.number))
     {
-        connections.iter_mut().for_each(Connection::serve);
-        std::thread::sleep(POLL);
+        attached.serve(0);
+        signals.sleep(attached.sockets(), Some(POLL));
     }
-    let wall = started.elapsed();
-    connections.iter().for_each(|connection| connection.report_end(DETACHED));
-    // The collector replies to the last connection first, and to the others only after that, so
-    // they are read in reverse.
-    for mut connection in connections.into_iter().rev() {
-        if let Some(ShutdownReply::Last { failure }) = connection.await_shutdown_reply() {
-            notices.extend(
-                failure.map(|failure| format!("the journal could not be written: {failure}")),
-            );
-            connection.await_collector_exit();
-        }
-    }
+    let (output, wall, notices) = attached.end(notices);
     if let Some(refusal) = refusal {
         output.discard();
         return Err(anyhow!(refusal).into());
     }
     let next_step = output.finish(None, wall, notices.clone());
     Ok(Finished { exit: Exit::SUCCESS, next_step, notices, hold: None })
+}
+
+pub(super) fn registration(process: &Process, key: RankKey) -> Registration {
+    Registration {
+        key,
+        world_size: None,
+        local_size: None,
+        pid: process.pid,
+        is_attached: true,
+        privilege: None,
+        command: stored_command(&command_of(process)),
+        summarises: false,
+        follows_launches: false,
+        takes_children: false,
+    }
+}
+
+/// The processes that are sampled into one profile.
+pub(super) struct Attached {
+    output: Output,
+    started: Instant,
+    ranks: Vec<(i32, Connection)>,
+}
+
+impl Attached {
+    pub fn new(output: Output) -> Self {
+        Self { output, started: Instant::now(), ranks: Vec::new() }
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.output.directory
+    }
+
+    pub fn add(&mut self, rank: Registration) {
+        self.ranks.push((rank.pid, Connection::open(&self.output.run_settings, rank)));
+    }
+
+    pub fn count(&self) -> usize {
+        self.ranks.len()
+    }
+
+    fn refusal(&self) -> Option<String> {
+        self.ranks.iter().find_map(|rank| rank.1.refusal.clone())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ranks.iter().any(|rank| is_running(rank.0))
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.ranks.iter().flat_map(|rank| rank.1.sockets())
+    }
+
+    pub fn serve(&mut self, own_child: i32) {
+        self.ranks.iter_mut().for_each(|rank| rank.1.serve(own_child));
+    }
+
+    /// Detaches. Returns the elapsed time too, and the `notices` with what has gone wrong.
+    pub fn end(mut self, mut notices: Vec<String>) -> (Output, Duration, Vec<String>) {
+        self.ranks.iter_mut().for_each(|rank| rank.1.stopping.finish(0));
+        let wall = self.started.elapsed();
+        self.ranks.iter().for_each(|rank| rank.1.report_end(Outcome::default()));
+        // The collector replies to the last connection first, and to the others only after that, so
+        // they are read in reverse.
+        for (_, mut connection) in self.ranks.into_iter().rev() {
+            if let Some(ShutdownReply::Last { failure }) = connection.await_shutdown_reply() {
+                notices.extend(
+                    failure.map(|failure| format!("the journal could not be written: {failure}")),
+                );
+                connection.await_collector_exit();
+            }
+        }
+        (self.output, wall, notices)
+    }
 }

@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use super::stopping::Stopping;
 use crate::link::{
     COLLECTOR_ROLE, Link, Registration, Reply, Request, RunSettings, ShutdownReply,
     encode_argument, locate_blocked_thread, rendezvous,
@@ -31,8 +32,10 @@ pub struct Connection {
     /// `None` once the collector is gone.
     link: Option<Link>,
     collector: Pid,
+    pub stopping: Stopping,
     /// Why the rank runs unprofiled.
     pub refusal: Option<String>,
+    pub has_seen_launcher: bool,
 }
 
 impl Connection {
@@ -50,7 +53,13 @@ impl Connection {
                 ErrorKind::WouldBlock => "the collector does not answer".into(),
                 _ => format!("the collector could not be started: {error}"),
             });
-            Self { link: None, collector: Pid::this(), refusal }
+            Self {
+                link: None,
+                collector: Pid::this(),
+                stopping: Stopping::default(),
+                refusal,
+                has_seen_launcher: false,
+            }
         })
     }
 
@@ -67,22 +76,29 @@ impl Connection {
                 .spawn()?;
         }
         rendezvous.link.send(request)?;
-        match rendezvous.link.receive(WELCOME_WAIT)?.0 {
-            Reply::Welcome { collector, refusal } => Ok(Self {
-                link: Some(rendezvous.link),
-                collector: Pid::from_raw(collector),
-                refusal,
-            }),
-            _ => Err(ErrorKind::InvalidData.into()),
-        }
+        let (Reply::Welcome { collector, refusal }, for_stops) =
+            rendezvous.link.receive(WELCOME_WAIT)?
+        else {
+            return Err(ErrorKind::InvalidData.into());
+        };
+        let mut stopping = Stopping::default();
+        stopping.link = for_stops.map(Link::from);
+        Ok(Self {
+            link: Some(rendezvous.link),
+            collector: Pid::from_raw(collector),
+            stopping,
+            refusal,
+            has_seen_launcher: false,
+        })
     }
 
-    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
-        self.link.as_ref().map(Link::as_fd)
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.link.as_ref().map(Link::as_fd).into_iter().chain(self.stopping.socket())
     }
 
-    /// Answers what the collector has asked, if anything.
-    pub fn serve(&mut self) {
+    /// Answers what the collector has asked, if anything. `own_child` is the process that the caller waits for.
+    pub fn serve(&mut self, own_child: i32) {
+        self.stopping.serve(own_child);
         let Some(link) = &self.link else { return };
         match link.receive(Duration::ZERO) {
             Ok((Reply::OpenMemory { pid }, _)) => {
@@ -95,6 +111,7 @@ impl Connection {
                     .filter_map(|(pid, tid)| locate_blocked_thread(pid, tid).ok()?);
                 link.send(&Request::Located { asked, blocked: blocked.collect() }).ok();
             }
+            Ok((Reply::LauncherStarted, _)) => self.has_seen_launcher = true,
             Err(error) if error.kind() != ErrorKind::WouldBlock => self.link = None,
             _ => {}
         }
@@ -123,13 +140,21 @@ impl Connection {
         }
     }
 
+    /// Ends the sampling of a command that runs on, and that is its collector's only one.
+    pub fn leave(&mut self, own_child: i32) {
+        self.stopping.finish(own_child);
+        self.report_end(Outcome::default());
+        self.await_shutdown_reply();
+        self.await_collector_exit();
+    }
+
     pub fn into_link(self) -> Option<Link> {
         self.link
     }
 
     /// Waits for the collector to exit, so that it does not outlive the host's last wrapper.
-    pub fn await_collector_exit(self) {
-        let Some(link) = self.link else { return };
+    pub fn await_collector_exit(&mut self) {
+        let Some(link) = self.link.take() else { return };
         if link.receive::<Reply>(SILENCE_LIMIT).is_err_and(|e| e.kind() != ErrorKind::WouldBlock) {
             waitpid(self.collector, None).ok();
         }

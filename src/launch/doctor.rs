@@ -13,9 +13,11 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::identity::Identity;
 use super::launchers::Launcher;
+use super::preflight::uses_perf_event;
 use super::process::child::HeldChild;
 use super::process::program::{self, Search};
 use super::process::signals::Signals;
+use crate::store::SamplerChoice;
 
 const TRIAL_SAMPLES: u64 = 10;
 /// Most stacks fit into a copy of this size, and a ring for it outlasts a busy moment.
@@ -51,7 +53,17 @@ pub fn run_checks(output: &Path, frequency: u32) -> Option<Vec<Check>> {
     hpcrun_sampler::raise_descriptor_limit();
     let mut checks = match Machine::read().and_then(|machine| sampling(machine, frequency)) {
         Ok(checks) => checks,
-        Err(error) => vec![check("sampling", (Verdict::Broken, error.to_string()))],
+        Err(error) => {
+            let finding = match uses_perf_event(SamplerChoice::Auto) {
+                Ok(false) => (
+                    Verdict::Limited,
+                    format!("by ptrace, which has no counters or messages. {error}"),
+                ),
+                Ok(true) => (Verdict::Broken, error.to_string()),
+                Err(both) => (Verdict::Broken, both.to_string()),
+            };
+            vec![check("sampling", finding)]
+        }
     };
     checks.push(check("counters", counters()));
     checks.push(check("live stacks", live_stacks()));

@@ -11,6 +11,8 @@ pub enum NextStep {
     Summarise(Directory, RunEnd),
     /// This is the last wrapper of its host. It summarises if all other hosts are done too.
     SummariseIfLast(Directory),
+    /// The command has made several profiles. Merge each, and list them.
+    List(Vec<Directory>),
 }
 
 pub struct Finished {

@@ -83,7 +83,7 @@ fn launch(plan: &dyn Plan, path: &Path, arguments: &WrapperArguments) -> Result<
     let signals = Signals::hold()?;
     let held = HeldChild::fork(path, &wrapped.command, &wrapped.environment, &signals);
     let child = held.context("cannot start a process")?.release(None)?;
-    let (exit, _) = child.wait(&signals, None).context("the launcher was lost")?;
+    let exit = child.wait(&signals);
     drop(wrapped.file);
     Ok(exit)
 }

@@ -19,6 +19,7 @@ mod error;
 mod finished;
 mod front_end;
 mod identity;
+mod inner;
 mod julia;
 mod launchers;
 mod live_view;
@@ -26,6 +27,7 @@ mod options;
 mod output;
 mod preflight;
 mod process;
+mod stopping;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -37,6 +39,7 @@ pub use doctor::{Check, Verdict, run_checks};
 pub use error::LaunchError;
 pub use finished::{Finished, NextStep};
 pub use identity::Identity;
+pub use inner::stand_in;
 use launchers::Launcher;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use launchers::wrap_as_each;
@@ -53,6 +56,7 @@ pub fn record(
     options: &RecordOptions,
     announce: Announce,
 ) -> Result<Finished, LaunchError> {
+    stand_in::leave_search_path();
     let identity = Identity::of_this_process(None);
     let identity = identity.filter(|identity| identity.world_size != Some(1));
     let search = if identity.is_some() { Search::LikeLauncher } else { Search::LikeShell };

@@ -10,8 +10,11 @@ use crate::store::{Measure, NameSettings};
 const STORED_COMMAND_BYTES: usize = 32 << 10;
 
 /// The options of a recording, after validation.
+#[derive(Clone)]
 pub struct RecordOptions {
     pub output: Option<PathBuf>,
+    /// Without `output`, the run gets a directory in this folder.
+    pub output_under: Option<PathBuf>,
     pub measure: Measure,
     pub names: NameSettings,
     pub notes: Notes,

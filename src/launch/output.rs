@@ -42,6 +42,10 @@ fn default_name(program: &OsStr, run: &RunId) -> String {
     format!("hpcrun-{name}-{}", &run.0[..ID_DIGITS])
 }
 
+fn folder(options: &RecordOptions) -> &Path {
+    options.output_under.as_deref().unwrap_or("".as_ref())
+}
+
 fn taken_error<T>(path: &Path) -> anyhow::Result<T> {
     let path = path.display();
     bail!(
@@ -57,7 +61,10 @@ impl Output {
         options: &RecordOptions,
     ) -> anyhow::Result<Self> {
         let run = RunId::from_key(&RandomState::new().hash_one(std::process::id()).to_string());
-        let path = options.output.clone().unwrap_or_else(|| default_name(program, &run).into());
+        let path = options
+            .output
+            .clone()
+            .unwrap_or_else(|| folder(options).join(default_name(program, &run)));
         Self::claim(&path, run, command, options)?.map_or_else(|| taken_error(&path), Ok)
     }
 
@@ -158,9 +165,15 @@ pub fn join(
     let job = identity.job.clone().unwrap_or_else(parent_as_job);
     for reuse in 0..REUSE_LIMIT {
         let run = RunId::from_key(&format!("{job} {reuse}"));
-        let path = agree_on_name(&command[0], &run).context(
-            "cannot make an output directory in the working directory. Choose one with -o",
-        )?;
+        let path = agree_on_name(&Path::new(".").join(folder(options)), &command[0], &run)
+            .with_context(|| {
+                let place = options
+                    .output_under
+                    .as_ref()
+                    .map_or("the working directory".into(), |own| own.display().to_string());
+                format!("cannot make an output directory in {place}. Choose one with -o")
+            })?;
+        let path = path.map(|name| folder(options).join(name));
         // A job's id can be guessed, so another user may have taken the name.
         if let Some(path) = path.filter(|path| own_destination(path).is_ok())
             && let Some(output) = claim(&path, run)?
@@ -183,14 +196,15 @@ fn parent_as_job() -> String {
 /// The ranks of an MPMD job would each name the directory after their own program. So each tries to
 /// make the same symbolic link, to the name that it wants, which is atomic even on NFS. The winner
 /// makes the directory and removes the link. Returns `None` if the link is not one of ours.
-fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<Option<PathBuf>> {
+fn agree_on_name(folder: &Path, program: &OsStr, run: &RunId) -> io::Result<Option<PathBuf>> {
+    fs::create_dir_all(folder)?;
     let suffix = format!("-{}", &run.0[..ID_DIGITS]);
     let existing = || {
         let mut names =
-            fs::read_dir(".")?.flatten().filter_map(|e| e.file_name().into_string().ok());
+            fs::read_dir(folder)?.flatten().filter_map(|e| e.file_name().into_string().ok());
         io::Result::Ok(names.find(|name| name.starts_with("hpcrun-") && name.ends_with(&suffix)))
     };
-    let (own, claim) = (default_name(program, run), format!(".hpcrun{suffix}"));
+    let (own, claim) = (default_name(program, run), folder.join(format!(".hpcrun{suffix}")));
     loop {
         if let Some(name) = existing()? {
             return Ok(Some(name.into()));
@@ -198,7 +212,7 @@ fn agree_on_name(program: &OsStr, run: &RunId) -> io::Result<Option<PathBuf>> {
         match std::os::unix::fs::symlink(&own, &claim) {
             Ok(()) => {
                 let name = existing()?.unwrap_or(own);
-                fs::create_dir_all(&name).and(fs::remove_file(&claim))?;
+                fs::create_dir_all(folder.join(&name)).and(fs::remove_file(&claim))?;
                 return Ok(Some(name.into()));
             }
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),

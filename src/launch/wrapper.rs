@@ -23,11 +23,12 @@ use super::connection::Connection;
 use super::error::LaunchError;
 use super::finished::{Finished, NextStep};
 use super::identity::{Family, Identity};
+use super::inner::Launches;
 use super::launchers::open_mpi;
 use super::options::{RecordOptions, stored_command};
 use super::output::{self, Output};
 use super::preflight::{check_this_host, first_missing_counter};
-use super::process::child::{EnvironmentChange, HeldChild};
+use super::process::child::{self, EnvironmentChange, HeldChild};
 use super::process::priority;
 use super::process::program::{self, Search};
 use super::process::signals::Signals;
@@ -75,24 +76,29 @@ pub fn run_alone(
     check_this_host(options)?;
     let output = Output::create(command, &command[0], options)?;
     announce(Announcement::Starting(&output.directory));
+    let mut launches = Launches::new(path, command, &output.directory, options, announce);
     let rank = WrappedRank {
         identity: &Identity::alone(),
         run_settings: &output.run_settings,
         path,
         command,
-        environment: &[],
+        environment: &Vec::from_iter(launches.environment()),
         summarises: false,
         needs_profile: true,
     };
-    let Ended { exit, elapsed, connection, notices, .. } =
-        rank.run().inspect_err(|_| output.discard())?;
+    let Ended { exit, elapsed, mut connection, notices, .. } =
+        rank.run(Some(&mut launches)).inspect_err(|_| output.discard())?;
     connection.await_collector_exit();
     // If the collector's log says why the journal failed, the merge reports that and when it
     // happened, so our notice would only repeat it.
     let journal = output.directory.journal_paths(&host_name()).next().unwrap_or_default();
     let is_logged = Log::journal_failure(&journal).is_some();
-    let next_step =
-        output.finish(Some(exit), elapsed, if is_logged { Vec::new() } else { notices.clone() });
+    let next_step = launches.finish(
+        output,
+        exit,
+        elapsed,
+        if is_logged { Vec::new() } else { notices.clone() },
+    );
     Ok(Finished { exit, next_step, notices, hold: None })
 }
 
@@ -131,7 +137,7 @@ pub fn run_rank(
         summarises: true,
         needs_profile: false,
     };
-    let Ended { exit, connection, shutdown_reply, mut notices, .. } = rank.run()?;
+    let Ended { exit, connection, shutdown_reply, mut notices, .. } = rank.run(None)?;
     let is_last = matches!(shutdown_reply, Some(ShutdownReply::Last { .. }));
     let has_lost_collector = shutdown_reply.is_none() && identity.reports_for_host();
     if has_lost_collector || matches!(shutdown_reply, Some(ShutdownReply::FailedEarly)) {
@@ -157,10 +163,7 @@ fn run_unprofiled(
     command: &[OsString],
     cause: &anyhow::Error,
 ) -> Result<Finished, LaunchError> {
-    let signals = Signals::hold()?;
-    let child =
-        HeldChild::fork(path, command, &[], &signals)?.release(identity.group_signaller())?;
-    let (exit, _) = child.wait(&signals, None).context("the program was lost")?;
+    let exit = child::run(path, command, identity.group_signaller())?;
     let notices =
         vec![format!("rank {} on {} ran unprofiled: {cause:#}", identity.key.rank, host_name())];
     Ok(Finished { exit, next_step: NextStep::None, notices, hold: None })
@@ -184,7 +187,7 @@ pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError
         summarises: false,
         needs_profile: false,
     };
-    let Ended { exit, connection, shutdown_reply, notices, .. } = rank.run()?;
+    let Ended { exit, mut connection, shutdown_reply, notices, .. } = rank.run(None)?;
     if let Some(ShutdownReply::Last { .. }) = shutdown_reply {
         connection.await_collector_exit();
     }
@@ -192,7 +195,7 @@ pub fn run_launched_rank(arguments: &[OsString]) -> Result<Finished, LaunchError
 }
 
 impl WrappedRank<'_> {
-    fn run(&self) -> Result<Ended, LaunchError> {
+    fn run(&self, mut launches: Option<&mut Launches>) -> Result<Ended, LaunchError> {
         let signals = Signals::hold()?;
         let mut environment = self.environment.to_vec();
         environment.extend(super::julia::variable(self.path, self.command));
@@ -207,6 +210,8 @@ impl WrappedRank<'_> {
             command: stored_command(self.command),
             privilege: program::privilege(self.path),
             summarises: self.summarises,
+            follows_launches: launches.is_some(),
+            takes_children: false,
         };
         let mut connection = Connection::open(self.run_settings, registration);
         if self.run_settings.measure.messages == Some(Messages::All) && connection.refusal.is_none()
@@ -226,18 +231,25 @@ impl WrappedRank<'_> {
             connection.await_shutdown_reply();
         })?;
 
-        let began = Instant::now();
+        let (began, pid) = (Instant::now(), child.pid.as_raw());
         let (exit, outcome) = loop {
-            match child.wait(&signals, connection.socket()) {
-                Some(ended) => break ended,
-                None => connection.serve(),
+            if let Some(ended) = child.check(&signals) {
+                break ended;
             }
+            connection.serve(pid);
+            let pause = launches.as_mut().and_then(|launches| launches.serve(pid, &mut connection));
+            let sockets =
+                connection.sockets().chain(launches.iter().flat_map(|launches| launches.sockets()));
+            signals.sleep(sockets, pause.into_iter().chain(connection.stopping.patience()).min());
         };
         let elapsed = began.elapsed();
+        connection.stopping.finish(pid);
         connection.report_end(outcome);
         drop(child);
         let shutdown_reply = connection.await_shutdown_reply();
-        let notices = self.notice(&connection, shutdown_reply.as_ref()).into_iter().collect();
+        let has_left = launches.is_some_and(|launches| launches.has_begun());
+        let notices =
+            Vec::from_iter(self.notice(&connection, shutdown_reply.as_ref()).filter(|_| !has_left));
         Ok(Ended { exit, elapsed, connection, shutdown_reply, notices })
     }
 

@@ -25,6 +25,10 @@ pub struct Registration {
     pub privilege: Option<(String, String)>,
     /// Whether the job has no front end, so that a wrapper has to print the summary.
     pub summarises: bool,
+    /// Whether the wrapper looks out for launchers that the command starts.
+    pub follows_launches: bool,
+    /// Whether the children that an attached process has already are part of the rank.
+    pub takes_children: bool,
 }
 
 /// A message from a wrapper to the collector.
@@ -47,7 +51,10 @@ pub enum Request {
 /// A message from the collector to a wrapper.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// The rank may start. With a refusal, it runs unprofiled.
+    /// The command has started a launcher.
+    LauncherStarted,
+    /// The rank may start. With a refusal, it runs unprofiled. If it is sampled by ptrace, the link for
+    /// [`StopRequest`]s comes with this.
     Welcome {
         collector: i32,
         refusal: Option<String>,
@@ -77,4 +84,18 @@ pub enum ShutdownReply {
     /// This is the host's last wrapper. The journal is closed, or `failure` says why it could not
     /// be written.
     Last { failure: Option<String> },
+}
+
+/// Under Yama only an ancestor may trace a process, so the wrapper stops its threads for the collector.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum StopRequest {
+    /// The answer is a `Stopped`, with the process's memory if it `wants_memory`.
+    Stop {
+        pid: i32,
+        tid: i32,
+        wants_memory: bool,
+    },
+    Resume {
+        tid: i32,
+    },
 }

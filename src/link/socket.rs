@@ -56,6 +56,14 @@ impl Link {
         if link.peer_is_us() { Ok(link) } else { Err(nix::Error::EACCES) }
     }
 
+    /// Two ends, of which one can be sent to another process.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let (one, other) =
+            socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, flags)?;
+        Ok((Self(one), Self(other)))
+    }
+
     fn peer_is_us(&self) -> bool {
         let peer = socket::getsockopt(&self.0, sockopt::PeerCredentials);
         peer.is_ok_and(|peer| peer.uid() == nix::unistd::geteuid().as_raw())
@@ -78,10 +86,14 @@ impl Link {
     /// gone.
     pub fn receive<T: DeserializeOwned>(&self, wait: Duration) -> io::Result<(T, Option<OwnedFd>)> {
         let timeout = PollTimeout::try_from(wait).unwrap_or(PollTimeout::MAX);
-        while poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], timeout)
-            == Err(nix::Error::EINTR)
-        {}
-        let (mut bytes, mut control) = (vec![0; LARGEST_MESSAGE], nix::cmsg_space!(i32));
+        loop {
+            match poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], timeout) {
+                Err(nix::Error::EINTR) => {}
+                Ok(0) => return Err(io::ErrorKind::WouldBlock.into()),
+                _ => break,
+            }
+        }
+        let (mut bytes, mut control) = ([0; LARGEST_MESSAGE], nix::cmsg_space!(i32));
         let mut parts = [IoSliceMut::new(&mut bytes)];
         let flags = MsgFlags::MSG_CMSG_CLOEXEC;
         let received =
@@ -93,6 +105,12 @@ impl Link {
         let length = received.bytes;
         let message = postcard::from_bytes(&bytes[..length]);
         Ok((message.map_err(|_| io::ErrorKind::UnexpectedEof)?, file))
+    }
+}
+
+impl From<OwnedFd> for Link {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }
 

@@ -75,6 +75,7 @@ pub fn hosts_of(journals: &[&Journal]) -> Vec<Host> {
             has_other_cores: first.has_other_cores,
             cpu: journal.cpu.clone(),
             settings: own.iter().flat_map(|own| own.settings.iter().cloned()).collect(),
+            ptrace_reason: first.ptrace_reason.clone(),
             has_largest_rings: own.iter().all(|own| own.host.has_largest_rings),
             lost_samples: own.iter().map(|own| lost_samples(own)).sum(),
             throttled_samples: sum(|host| host.throttled_samples),

@@ -55,6 +55,8 @@ pub struct Host {
     pub settings: BTreeSet<(String, String)>,
     /// A higher `ulimit -l` would have left the buffers for samples as they were.
     pub has_largest_rings: bool,
+    /// If ptrace took the samples: why perf_event did not, and how to get it.
+    pub ptrace_reason: String,
     pub lost_samples: u64,
     pub throttled_samples: u64,
     /// How far its times may be off the job's axis. `None` if nothing bounds that.

@@ -55,30 +55,58 @@ impl Directory {
         Ok(directory)
     }
 
-    /// This user's profile in the working directory whose run started or ended last.
-    pub fn newest() -> anyhow::Result<Self> {
-        let entries = fs::read_dir(".").context("cannot list the working directory")?;
-        let dated = entries.flatten().filter_map(|entry| {
-            let directory = Self::at(entry.file_name());
-            let metadata =
-                directory.manifest().metadata().or_else(|_| directory.merged().metadata()).ok()?;
-            directory.holds_records().then_some((metadata.modified().ok()?, directory))
-        });
+    /// This user's profile in one of the `folders` whose run started or ended last. An empty path is the working
+    /// directory. The launches of a script are one level further down.
+    pub fn newest(folders: &[PathBuf]) -> anyhow::Result<Self> {
+        let entries = |folder: &Path| {
+            let entries = fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
+            Vec::from_iter(entries.map(|entry| folder.join(entry.file_name())))
+        };
+        let with_launches = |path: PathBuf| {
+            let launches =
+                if Self::at(&path).launches_mark().exists() { entries(&path) } else { Vec::new() };
+            launches.into_iter().chain([path])
+        };
+        let name = |folder: &PathBuf| {
+            if folder == Path::new("") {
+                "the working directory".into()
+            } else {
+                folder.display().to_string()
+            }
+        };
+        let place = Vec::from_iter(folders.iter().map(name)).join(" or ");
+        let dated =
+            folders.iter().flat_map(|folder| entries(folder)).flat_map(with_launches).filter_map(
+                |path| {
+                    let directory = Self::at(path);
+                    let metadata = directory
+                        .manifest()
+                        .metadata()
+                        .or_else(|_| directory.merged().metadata())
+                        .ok()?;
+                    directory.holds_records().then_some((metadata.modified().ok()?, directory))
+                },
+            );
         let mut dated: Vec<_> = dated.collect();
         dated.sort_by_key(|(modified, _)| *modified);
         let mut latest_first = dated.into_iter().rev().map(|(_, directory)| directory).peekable();
         let hint = latest_first.peek().map(|other| {
             let other = other.quoted();
-            format!("there is no profile of yours in the working directory. {other} is another user's: name it to read it.")
+            format!("there is no profile of yours in {place}. {other} is another user's: name it to read it.")
         });
         let own = latest_first.find(Self::is_own);
-        own.or_else(|| Some(Self::at(".")).filter(Self::holds_profile)).context(
-            hint.unwrap_or(
-                "there is no profile in the working directory. \
-             Name one, or record one with `hpcrun-rs COMMAND`."
-                    .into(),
-            ),
-        )
+        own.or_else(|| {
+            Some(Self::at(Path::new(".").join(folders.first()?).components().as_path()))
+                .filter(Self::holds_profile)
+        })
+        .context(hint.unwrap_or(format!(
+            "there is no profile in {place}. Name one, or record one with `hpcrun-rs COMMAND`."
+        )))
+    }
+
+    /// An empty file, which says that the directory holds the profiles of a script's launches.
+    pub fn launches_mark(&self) -> PathBuf {
+        self.0.join("launches")
     }
 
     /// Whether this user has made the run in it, or the copy of it.

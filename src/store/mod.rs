@@ -41,7 +41,7 @@ pub use ownership::{is_own_entry, own_destination};
 pub use privacy::{readers_of, readers_of_open, set_mode_within, staging_file, write_atomically};
 pub use quoting::{shell_path, shell_words};
 pub use records::*;
-pub use settings::{Measure, Messages, NameSettings, RunId, SourceMap};
+pub use settings::{Measure, Messages, NameSettings, RunId, SamplerChoice, SourceMap};
 pub use sums::{Pile, Sums, ThreadSums};
 pub use tail::JournalTail;
 pub use track::Track;

@@ -65,6 +65,8 @@ pub struct HostRecord {
     pub samples_kernel: bool,
     /// A higher `ulimit -l` would have left the rings as they were.
     pub has_largest_rings: bool,
+    /// If ptrace took the samples: why perf_event did not, and how to get it.
+    pub ptrace_reason: String,
     pub has_inner_launcher: bool,
     /// The physical cores that the job may use.
     pub cores: u32,

@@ -36,6 +36,33 @@ pub struct Measure {
     pub starts_paused: bool,
     #[serde(default)]
     pub messages: Option<Messages>,
+    #[serde(default)]
+    pub sampler: SamplerChoice,
+    /// The rate of a host that samples by ptrace, if that differs.
+    #[serde(default)]
+    pub ptrace_frequency: Option<u32>,
+}
+
+impl Measure {
+    /// The first option that ptrace cannot serve.
+    pub fn needs_perf_event(&self) -> Option<&'static str> {
+        let options = [
+            ("-e", !self.events.is_empty()),
+            ("--messages", self.messages.is_some()),
+            ("--start-paused", self.starts_paused),
+        ];
+        options.into_iter().find(|own| own.1).map(|own| own.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SamplerChoice {
+    /// perf_event where that is allowed, and else ptrace.
+    #[default]
+    Auto,
+    Perf,
+    Ptrace,
 }
 
 /// Which of MPI's calls are watched.

@@ -35,6 +35,6 @@ pub use text::list::{ListedRun, list};
 pub use text::messages::messages;
 pub use text::report::report;
 pub use text::scaling::scaling;
-pub use text::summary::summary;
+pub use text::summary::{run_in_brief, summary};
 pub use text::tree::tree;
 pub use units::nothing_matches;

@@ -100,17 +100,20 @@ fn pprof_has_each_metric_by_line_and_label() {
     assert_same(line / 1e9, profile.seconds("", &hot_line(), "self"));
 }
 
+/// Each value of the profile's Cube archive, after its metric, its thread and its call path.
+pub fn cube_rows(sandbox: &Sandbox, profile: &Profile) -> Vec<(String, String, String, f64)> {
+    profile.show("export --format cubex -o out.cubex");
+    let python = unpacked("python");
+    let script =
+        format!(r#"'{}/bin/python' "$ROOT/tests/readers/cube.py" out.cubex"#, python.display());
+    serde_json::from_str(&reader(sandbox, &script)).unwrap()
+}
+
 #[test]
 fn cubex_has_metric_call_and_system_trees() {
     let sandbox = Sandbox::with(BUILD);
     let profile = recorded(&sandbox);
-    profile.show("export --format cubex -o out.cubex");
-    let script = format!(
-        r#"'{}/bin/python' "$ROOT/tests/readers/cube.py" out.cubex"#,
-        unpacked("python").display()
-    );
-    let rows: Vec<(String, String, String, f64)> =
-        serde_json::from_str(&reader(&sandbox, &script)).unwrap();
+    let rows = cube_rows(&sandbox, &profile);
     let sum = |metric: &str, thread: &str, path: &str| {
         let rows = rows
             .iter()

@@ -29,6 +29,7 @@ mod limits;
 mod long_runs;
 mod loops;
 mod memory;
+mod messages;
 mod names;
 mod namesakes;
 mod notices;

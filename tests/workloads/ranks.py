@@ -65,6 +65,19 @@ def arrays():
             numpy.fmod(values, 0.37)  # LINE fmod
 
 
+def sends():
+    import numpy
+    from mpi4py import MPI
+
+    world, values = MPI.COMM_WORLD, numpy.zeros(300)
+    for _ in range(50):
+        if world.rank == 0:
+            world.Send(values, 1)  # LINE send
+        else:
+            world.Recv(values, 0)
+        time.sleep(0.002)
+
+
 def numba():
     from numba import njit
 

@@ -1,5 +1,5 @@
 /* Sends messages in many ways, and counts them itself.
- * Usage: sending [recycling | halo WORK SECONDS | turns WORK SECONDS | large DOUBLES SECONDS]
+ * Usage: sending [recycling | halo WORK SECONDS | turns WORK SECONDS | large DOUBLES SECONDS | across STEP SECONDS]
  * Each rank prints "pair FROM TO MESSAGES BYTES" and "site LINE CALLS BYTES". */
 #include "truth.h"
 #include <mpi.h>
@@ -113,6 +113,15 @@ static void turns(int count, long work, double seconds) {
         if (!(rank & 1)) MPI_Recv(in, count, MPI_DOUBLE, rank ^ 1, 0, WORLD, MPI_STATUS_IGNORE);
     }
 }
+
+/* Each rank swaps 1 MB at a time with the rank that is `step` away. */
+static void across(double seconds, int step) {
+    double until = wall_now() + seconds;
+    do {
+        out[0] = wall_now() < until;
+        MPI_Sendrecv(out, 1 << 17, MPI_DOUBLE, rank ^ step, 0, in, 1 << 17, MPI_DOUBLE, rank ^ step, 0, WORLD, statuses);
+    } while (out[0] && in[0]);
+}
 #endif
 
 /* The world, halves of it, and orders of it that have and have no pattern. Unless they `last`, the handles are
@@ -139,6 +148,7 @@ int main(int argc, char **argv) {
 #if !defined PERSISTENT && !defined COLLECTIVE
     else if (!strcmp(argv[1], "halo")) halo(atol(argv[2]), atof(argv[3]));
     else if (!strcmp(argv[1], "turns")) turns(1, atol(argv[2]), atof(argv[3]));
+    else if (!strcmp(argv[1], "across")) across(atof(argv[3]), atoi(argv[2]));
     else turns(atoi(argv[2]), 0, atof(argv[3]));
 #endif
     for (int to = 0; to < size; to++)

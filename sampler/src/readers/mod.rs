@@ -95,6 +95,11 @@ impl<P: Probe> Readers<P> {
         Ok(Self { probe, waker: Waker(waker.into()), readers: FxHashMap::default() })
     }
 
+    /// A probe and a waker, for a thread that reads at samples of its own.
+    pub fn tools(&self) -> (P, Waker) {
+        (self.probe.clone(), self.waker.clone())
+    }
+
     /// Becomes readable when a reader asks for a drain, until [`Self::take_all`].
     pub fn waker(&self) -> BorrowedFd<'_> {
         self.waker.0.as_fd()

@@ -3,7 +3,7 @@
 use super::*;
 use crate::analysis::Selection;
 use crate::analysis::fixtures::{Script, job};
-use crate::model::{Delay, Host, HostId, Profile, Rank, Span, Timeline};
+use crate::model::{Delay, Host, HostId, Profile, Quantity, Rank, Span, Timeline};
 
 const COMMON: &str = "main:1 common:10";
 const EXTRA: &str = "main:2 extra:20";
@@ -391,4 +391,42 @@ fn waiting_for_a_thread_that_is_not_selected_is_not_blamed_on_the_runtime() {
     let selection = Selection { threads: "0-1".parse().ok(), ..Selection::default() };
     let verdict = diagnose(&selection.apply(&profile).unwrap(), None).verdict.unwrap();
     assert_eq!(remedy(&verdict), Remedy::AllRanks);
+}
+
+#[test]
+fn with_messages_a_late_rank_is_blamed_only_by_its_own_partners() {
+    // Rank 1 keeps rank 0 waiting, while ranks 2 and 3 only move data between them.
+    let mut profile = ranks(4, 20, |rank, _| {
+        let then = [("main:4 mpi/MPI_Recv", 10), (EXTRA, 10), ("main:5 mpi/MPI_Sendrecv", 10)];
+        vec![(COMMON, 10), then[rank.min(2) as usize]]
+    });
+    assert_eq!(first_cause(&diagnosed(&profile).verdict.unwrap()), (20, 600.0, vec![1]));
+    crate::analysis::fixtures::add_messages(&mut profile, &[(1, 0), (2, 3), (3, 2)]);
+    let verdict = diagnosed(&profile).verdict.unwrap();
+    assert_eq!(
+        (first_cause(&verdict), kinds(&verdict)),
+        ((20, 200.0, vec![1]), vec!["communication", "late_sender"])
+    );
+}
+
+#[test]
+fn a_rank_that_has_much_in_swap_space_is_named() {
+    let mut profile = ranks(3, 10, |_, _| vec![(COMMON, 20)]);
+    for (rank, swapped) in [(0, 1 << 20), (2, 1 << 30)] {
+        for (quantity, level) in [(Quantity::Memory, 1 << 30), (Quantity::Swapped, swapped)] {
+            crate::analysis::fixtures::add_gauge(
+                &mut profile,
+                quantity.measurement(&[]),
+                Some(rank),
+                level,
+            );
+        }
+    }
+    let findings = diagnosed(&profile).verdict.unwrap().findings;
+    let [Finding { problem: Problem::Memory(Memory::Swapping { ranks, most }), .. }] =
+        &findings[..]
+    else {
+        panic!("{findings:?}")
+    };
+    assert_eq!((&ranks[..], *most), (&[Rank(2)][..], 1 << 30));
 }

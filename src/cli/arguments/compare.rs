@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::TypedValueParser;
 
+use super::PlaceArgument;
 use super::selection::SelectionArguments;
 use crate::analysis::By;
 use crate::cli::values;
@@ -13,13 +14,13 @@ use crate::view::Format;
 #[derive(Args)]
 pub struct ComparisonArguments {
     /// What to group the cost by, with one row for each
-    #[arg(long, value_enum, ignore_case = true, default_value = "function")]
+    #[arg(long, value_parser = values::choice::<By>(), default_value = "function")]
     pub by: By,
     /// How many rows to show; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
     pub limit: usize,
     /// The output format
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    #[arg(long, value_parser = values::choice::<Format>(), default_value = "table")]
     pub format: Format,
     #[command(flatten)]
     pub selection: SelectionArguments,
@@ -59,9 +60,11 @@ pub struct ScalingArguments {
 
 #[derive(Args)]
 pub struct ListArguments {
-    /// Runs' output directories, or folders that hold them
-    #[arg(value_name = "DIR", default_value = ".")]
+    /// Runs' output directories, or folders that hold them [default: .]
+    #[arg(value_name = "DIR")]
     pub folders: Vec<PathBuf>,
+    #[command(flatten)]
+    pub place: PlaceArgument,
     /// List only the runs that have this tag, or this value of it; may be repeated
     #[arg(long, value_name = "KEY[=VALUE]", value_parser = values::wanted_tags)]
     pub tag: Vec<values::WantedTags>,
@@ -69,7 +72,7 @@ pub struct ListArguments {
     #[arg(short, long)]
     pub long: bool,
     /// The output format
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    #[arg(long, value_parser = values::choice::<Format>(), default_value = "table")]
     pub format: Format,
 }
 

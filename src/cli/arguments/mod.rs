@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 pub use compare::{DiffArguments, ListArguments, ScalingArguments, TagArguments};
 use record::{NameArguments, RateArgument};
-pub use record::{RecordArguments, RunArguments};
+pub use record::{PlaceArgument, RecordArguments, RunArguments};
 pub use selection::ProfileArguments;
 
 use super::values;
@@ -85,7 +85,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct CompletionsArguments {
     /// The shell to write the script for
-    #[arg(value_enum, ignore_case = true)]
+    #[arg(value_parser = values::choice::<clap_complete::Shell>())]
     pub shell: clap_complete::Shell,
 }
 
@@ -116,7 +116,7 @@ pub struct DisplayArguments {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::screen, default_value = "lines")]
     pub screen: Vec<Tab>,
     /// Which part of the run the figures cover [default: recent, or whole once the job has ended]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = values::choice::<Window>())]
     pub window: Option<Window>,
     /// The time between refreshes
     #[arg(long, value_name = "TIME", value_parser = values::interval, default_value = "1s")]
@@ -132,7 +132,7 @@ pub struct DisplayArguments {
 #[derive(Args)]
 pub struct SummaryArguments {
     /// The output format
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    #[arg(long, value_parser = values::choice::<Format>(), default_value = "table")]
     pub format: Format,
     #[command(flatten)]
     pub source: ProfileArguments,
@@ -141,7 +141,7 @@ pub struct SummaryArguments {
 #[derive(Args)]
 pub struct ReportArguments {
     /// What to group the cost by, with one row for each
-    #[arg(long, value_enum, ignore_case = true, default_value = "line")]
+    #[arg(long, value_parser = values::choice::<By>(), default_value = "line")]
     pub by: By,
     /// How many rows to show; 0 shows all
     #[arg(short = 'n', long, value_name = "N", value_parser = values::limit, default_value = "20")]
@@ -153,7 +153,7 @@ pub struct ReportArguments {
 #[derive(Args)]
 pub struct BalanceArguments {
     /// Whether to compare ranks or threads [default: rank, or thread if there is one rank]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = values::choice::<Split>())]
     pub across: Option<Split>,
     #[command(flatten)]
     pub rows: ReportArguments,
@@ -226,7 +226,7 @@ pub struct FlameArguments {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Draw each rank or thread separately, side by side
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = values::choice::<Split>())]
     pub split: Option<Split>,
     /// Start from the innermost functions, to see who calls the costly code
     #[arg(long)]
@@ -257,7 +257,7 @@ pub enum ExportFormat {
 #[derive(Args)]
 pub struct ExportArguments {
     /// The format to write
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long, value_parser = values::choice::<ExportFormat>())]
     pub format: ExportFormat,
     /// Where to write it [default: standard output]
     #[arg(short, long, value_name = "PATH")]
@@ -281,6 +281,8 @@ pub struct MergeArguments {
     #[arg(value_name = "DIR")]
     pub profile: Option<PathBuf>,
     #[command(flatten)]
+    pub place: PlaceArgument,
+    #[command(flatten)]
     pub names: NameArguments,
     /// How many threads to merge with [default: one for each CPU]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -289,16 +291,11 @@ pub struct MergeArguments {
 
 #[derive(Args)]
 pub struct DoctorArguments {
-    /// The output directory to check
-    #[arg(
-        short,
-        long,
-        value_name = "DIR",
-        env = "HPCRUN_RS_OUTPUT",
-        hide_env_values = true,
-        default_value = "."
-    )]
-    pub output: OsString,
+    /// The output directory to check [default: .]
+    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
+    pub output: Option<OsString>,
+    #[command(flatten)]
+    pub place: PlaceArgument,
     #[command(flatten)]
     pub rate: RateArgument,
 }
@@ -311,6 +308,6 @@ pub struct EventsArguments {
     #[arg(short, long)]
     pub all: bool,
     /// The output format
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    #[arg(long, value_parser = values::choice::<Format>(), default_value = "table")]
     pub format: Format,
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::parser::ValueSource;
 
 use crate::cli::values;
 use crate::model::Notes;
-use crate::store::{Messages, NameSettings, SourceMap};
+use crate::store::{Messages, NameSettings, SamplerChoice, SourceMap};
 
 const DEFAULT_FREQUENCY: u32 = 499;
 
@@ -17,6 +18,8 @@ const DEFAULT_FREQUENCY: u32 = 499;
 pub struct RunArguments {
     #[command(flatten)]
     pub options: RecordArguments,
+    #[command(flatten)]
+    pub place: PlaceArgument,
     /// Show the live view of `top` during the run
     #[arg(long, env = "HPCRUN_RS_LIVE", hide_env_values = true, value_parser = values::switch, action = clap::ArgAction::SetTrue)]
     pub live: bool,
@@ -61,6 +64,29 @@ pub struct RecordArguments {
     #[arg(long, value_name = "HOW", env = "HPCRUN_RS_MESSAGES", hide_env_values = true, value_parser = values::messages, default_value = "", hide_default_value = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "sampled")]
     pub messages: Watching,
+    /// How to take samples: perf, ptrace, or auto for perf wherever it is allowed [default: auto]
+    #[arg(long, value_name = "HOW", env = "HPCRUN_RS_SAMPLER", hide_env_values = true, value_parser = values::sampler, default_value = "auto", hide_default_value = true)]
+    pub sampler: SamplerChoice,
+}
+
+#[derive(Args)]
+pub struct PlaceArgument {
+    /// The folder for the runs' directories [default: the working directory]
+    #[arg(long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT_UNDER", hide_env_values = true, value_parser = values::WithSource)]
+    output_under: Option<(PathBuf, ValueSource)>,
+}
+
+impl PlaceArgument {
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.output_under.clone().map(|own| own.0).filter(|own| !own.as_os_str().is_empty())
+    }
+
+    /// Where to look for runs. `-o` puts a run elsewhere, so a mere default does not hide the working directory.
+    pub fn searched(&self) -> Vec<PathBuf> {
+        let is_typed = matches!(self.output_under, Some((_, ValueSource::CommandLine)))
+            && self.folder().is_some();
+        (!is_typed).then(PathBuf::new).into_iter().chain(self.folder()).collect()
+    }
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use regex::Regex;
 
+use super::PlaceArgument;
 use crate::analysis::{Border, NumberSet, PathPattern, Selection};
 use crate::cli::values;
 
@@ -16,6 +17,8 @@ type Names = Vec<String>;
 pub struct ProfileArguments {
     /// A run's output directory [default: the newest in the working directory]
     pub profile: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: PlaceArgument,
     #[command(flatten)]
     pub selection: SelectionArguments,
 }

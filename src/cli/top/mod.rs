@@ -57,9 +57,14 @@ impl Viewer {
     }
 
     /// Shows a job that another process records, or one that has ended.
-    pub fn follow(self, profile: Option<&Path>, names: NameSettings) -> anyhow::Result<()> {
+    pub fn follow(
+        self,
+        profile: Option<&Path>,
+        place: &super::arguments::PlaceArgument,
+        names: NameSettings,
+    ) -> anyhow::Result<()> {
         let is_interactive = self.can_draw(&io::stdout());
-        let directory = source::directory(profile, is_interactive)?;
+        let directory = source::directory(profile, place, is_interactive)?;
         self.show(&directory, Some(names), is_interactive, None)
     }
 

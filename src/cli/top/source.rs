@@ -4,6 +4,7 @@ use std::path::Path;
 
 use indicatif::ProgressBar;
 
+use crate::cli::arguments::PlaceArgument;
 use crate::cli::read;
 use crate::merge::{self, Follower};
 use crate::model::{Profile, Stage};
@@ -22,7 +23,11 @@ pub struct Source {
 }
 
 /// Unlike other views, this one takes a directory that a job has yet to write to.
-pub fn directory(given: Option<&Path>, waits: bool) -> anyhow::Result<Directory> {
+pub fn directory(
+    given: Option<&Path>,
+    place: &PlaceArgument,
+    waits: bool,
+) -> anyhow::Result<Directory> {
     let is_empty = |path: &&Path| match path.read_dir() {
         Ok(mut entries) => entries.all(|entry| {
             entry.is_ok_and(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."))
@@ -31,7 +36,7 @@ pub fn directory(given: Option<&Path>, waits: bool) -> anyhow::Result<Directory>
     };
     let directory = given
         .filter(is_empty)
-        .map_or_else(|| read::directory(given), |path| Ok(Directory::at(path)))?;
+        .map_or_else(|| read::directory(given, place), |path| Ok(Directory::at(path)))?;
     Manifest::read(&directory)?;
     Ok(directory)
 }

@@ -7,7 +7,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hpcrun_sampler::Cause;
+use hpcrun_sampler::{Cause, Sample};
 use hpcrun_unwinder::{Ending, Trust};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -106,6 +106,8 @@ pub struct Aggregator {
     pub timeline: TimelineRecorder,
     /// The current sampling period in nanoseconds, which grows when the rate is eased.
     pub period: u64,
+    /// Each sample stands for all of its thread's CPU time since the last, so no time is the kernel's for lack of one.
+    pub has_no_gaps: bool,
     /// The number of CPU samples in the whole run.
     pub samples: u64,
     pub paths: Paths,
@@ -127,6 +129,7 @@ impl Aggregator {
         Self {
             timeline: TimelineRecorder::new(period, now),
             period,
+            has_no_gaps: false,
             samples: 0,
             paths: Paths::default(),
             measurements: Measurements::default(),
@@ -220,8 +223,11 @@ impl Aggregator {
     /// `user` is the path without the kernel's frames.
     fn count(&mut self, sample: &PendingSample, user: NodeId, trust: Option<Trust>) {
         let &PendingSample { thread, phase, .. } = sample;
-        let kernel: Vec<_> =
-            sample.kernel.iter().rev().map(|&address| RawFrame::Kernel(address)).collect();
+        let frame = |&address| match address {
+            Sample::UNKNOWN_KERNEL => RawFrame::Marker(Marker::Kernel),
+            _ => RawFrame::Kernel(address),
+        };
+        let kernel: Vec<_> = sample.kernel.iter().rev().map(frame).collect();
         let node = self.paths.extend(Some(user), &kernel).unwrap_or(user);
         let trust = trust.filter(|_| !self.paths.is_rootless(node));
         match sample.cause {

@@ -78,11 +78,11 @@ fn read_all(memory: &dyn LiveMemory, addresses: &Range<u64>) -> Option<Block> {
     Block::read(memory, addresses.start, length as usize)
 }
 
-/// A pool has its kind and its objects' size, and 48 bytes in, the address of its array.
+/// A pool has its kind and its objects' size, and 48 bytes in, the address of its array or 0.
 fn pools_in(memory: &dyn LiveMemory, addresses: &Range<u64>, arrays: &Range<u64>) -> Vec<Pool> {
     let Some(all) = read_all(memory, addresses) else { return Vec::new() };
     let pool = |at: usize| {
-        let array = all.word(at + 48).filter(|array| arrays.contains(array))?;
+        let array = all.word(at + 48).filter(|array| *array == 0 || arrays.contains(array))?;
         [at + 36, at + 40].into_iter().find_map(|kind_at| {
             let (kind, object_bytes) = (all.int(kind_at)?, all.int(kind_at + 4)?.into());
             let blocks = addresses.start + at as u64 + 16;
@@ -202,7 +202,10 @@ fn standard_size(datatype: u64) -> Option<u64> {
 
 /// The size of one of MPICH's own predefined datatypes.
 fn built_in_size(datatype: u32) -> Option<u64> {
-    (datatype >> 30 == 1 && kind_of(datatype) == DATATYPE).then_some((datatype >> 8 & 0xff).into())
+    // The pairs such as `MPI_DOUBLE_INT` have no size in their handles.
+    let pair = [8, 12, 12, 6, 20].get(datatype.wrapping_sub(0x8c00_0000) as usize).copied();
+    let is_built_in = datatype >> 30 == 1 && kind_of(datatype) == DATATYPE;
+    pair.or(is_built_in.then_some((datatype >> 8 & 0xff).into()))
 }
 
 impl Mpich {

@@ -136,3 +136,17 @@ impl Process {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_read_costs_only_its_own_measurement() {
+        let mut process = Process::new(std::process::id() as i32, Slot(0), 0, false);
+        process.io = Err(ErrorKind::PermissionDenied.into());
+        process.read(1);
+        assert!(process.resident.total() > 0 && process.totals == [0; 4]);
+        assert!(process.lack().unwrap().contains("bytes read and written"));
+    }
+}

@@ -6,3 +6,4 @@ pub mod counters;
 pub mod cpu;
 pub mod off_cpu;
 pub mod sleep_file;
+pub mod traced;

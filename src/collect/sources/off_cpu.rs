@@ -111,7 +111,12 @@ impl OffCpuSampler {
             if std::mem::take(&mut thread.activity.estimated_nanos) > self.interval / 20 {
                 self.busy_until = now + BUSY_DURATION;
             }
-            if thread.activity.needs_off_cpu_sample(now, period) || thread.activity.needs_proxy() {
+            let is_unseen =
+                thread.activity.state() == State::Blocked || !context.aggregator.has_no_gaps;
+            if is_unseen
+                && (thread.activity.needs_off_cpu_sample(now, period)
+                    || thread.activity.needs_proxy())
+            {
                 wanted.push((thread.record.pid, tid));
             }
         }

@@ -340,7 +340,11 @@ impl Activity {
         let period = self.period.filter(|&own| 2 * own > aggregator.period);
         let period = period.unwrap_or(aggregator.period);
         // The timer is never quite on time.
-        if self.unsampled_nanos > period + period / 8 { self.unsampled_nanos - period } else { 0 }
+        if self.unsampled_nanos > period + period / 8 && !aggregator.has_no_gaps {
+            self.unsampled_nanos - period
+        } else {
+            0
+        }
     }
 
     fn attribute_kernel_time(&mut self, time: u64, aggregator: &mut Aggregator) {

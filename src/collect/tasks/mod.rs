@@ -281,6 +281,12 @@ impl Tasks {
         self.threads_made.wrapping_add(self.programs)
     }
 
+    pub fn rename(&mut self, tid: i32, name: &[u8]) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            (thread.record.name, thread.has_changed) = (String::from_utf8_lossy(name).into(), true);
+        }
+    }
+
     pub fn exec(&mut self, pid: i32) {
         self.processes.entry(pid).and_modify(|process| process.exec(self.programs));
         self.programs = self.programs.wrapping_add(1);

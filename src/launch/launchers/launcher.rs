@@ -29,6 +29,21 @@ pub fn advise_per_rank_form(launcher: &OsStr, reason: impl std::fmt::Display) ->
     )
 }
 
+pub fn has_profiler(command: &[OsString]) -> bool {
+    command
+        .iter()
+        .map(Path::new)
+        .any(|word| word.file_name() == Some("hpcrun-rs".as_ref()) && !word.is_dir())
+}
+
+/// Whether a launcher, of which only the command line is known, may start ranks that do not descend from it.
+pub fn may_leave_host(command: &[OsString]) -> bool {
+    let name = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
+    !["mpi", "orte", "prte"].iter().any(|start| name.starts_with(start))
+        || open_mpi::plan(command).is_ok_and(|plan| !plan.is_local())
+        || hydra::plan(command).is_ok_and(|plan| !plan.is_local())
+}
+
 impl Launcher {
     /// Returns `None` for an ordinary program, and an error for a launcher that is not supported.
     pub fn identify(path: &Path, command: &[OsString]) -> anyhow::Result<Option<Self>> {
@@ -97,9 +112,8 @@ impl Launcher {
     }
 
     pub fn plan(self, path: &Path, command: &[OsString]) -> anyhow::Result<Box<dyn Plan>> {
-        let is_us = |word: &OsString| Path::new(word).file_name() == Some("hpcrun-rs".as_ref());
         ensure!(
-            !command.iter().any(|word| is_us(word) && !Path::new(word).is_dir()),
+            !has_profiler(command),
             "hpcrun-rs is both before and after the launcher. Keep one of the two."
         );
         let planned: anyhow::Result<Box<dyn Plan>> = match self {

@@ -14,5 +14,5 @@ mod srun;
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub use launcher::wrap_as_each;
-pub use launcher::{Launcher, advise_per_rank_form};
-pub use plan::Plan;
+pub use launcher::{Launcher, advise_per_rank_form, has_profiler, may_leave_host};
+pub use plan::{Plan, has_other_hosts};

@@ -7,14 +7,12 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, execvpe, fork, getpgid, getpgrp, getpid, getppid};
 
 use super::descriptors;
@@ -36,7 +34,7 @@ pub struct HeldChild {
 }
 
 pub struct RunningChild {
-    pid: Pid,
+    pub pid: Pid,
     group_signaller: Option<Pid>,
     probe: Option<SignalProbe>,
 }
@@ -113,6 +111,22 @@ impl HeldChild {
     }
 }
 
+/// Runs a program without sampling it.
+pub fn run(
+    path: &Path,
+    command: &[OsString],
+    group_signaller: Option<Pid>,
+) -> Result<Exit, LaunchError> {
+    let signals = Signals::hold()?;
+    Ok(HeldChild::fork(path, command, &[], &signals)?.release(group_signaller)?.wait(&signals))
+}
+
+/// Must be called while this process has one thread.
+pub fn set_own_variable(name: &str, value: &OsStr) {
+    // SAFETY: no other thread can be reading the environment.
+    unsafe { std::env::set_var(name, value) }
+}
+
 /// Runs `work` in a child and returns how that ended, so that not even running out of memory
 /// changes our exit status. Ctrl-C ends the child. Must be called while this process has one
 /// thread.
@@ -138,23 +152,32 @@ pub fn in_own_process(work: impl FnOnce()) -> Exit {
 }
 
 impl RunningChild {
-    /// Forwards signals until the child ends, and returns how it ended. Returns `None` as soon as
-    /// `also` is readable.
-    pub fn wait(&self, signals: &Signals, also: Option<BorrowedFd>) -> Option<(Exit, Outcome)> {
+    /// Forwards signals until the child ends, and returns how it ended.
+    pub fn wait(&self, signals: &Signals) -> Exit {
         loop {
-            while let Some(received) = signals.next() {
-                self.forward(&received);
+            match self.check(signals) {
+                Some((exit, _)) => return exit,
+                None => signals.sleep([], None),
             }
-            if let Some(ended) = self.reap() {
-                return Some(ended);
-            }
-            let watched = also.into_iter().chain([signals.as_fd()]);
-            let mut watched: Vec<_> =
-                watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-            poll(&mut watched, PollTimeout::NONE).ok();
-            if also.is_some() && watched[0].any() == Some(true) {
-                return None;
-            }
+        }
+    }
+
+    /// Forwards the signals that have come. Returns how the child has ended, if it has.
+    pub fn check(&self, signals: &Signals) -> Option<(Exit, Outcome)> {
+        while let Some(received) = signals.next() {
+            self.forward(&received);
+        }
+        self.has_ended().then(|| self.reap())?
+    }
+
+    /// A child that we trace is reported when it stops, too.
+    fn has_ended(&self) -> bool {
+        // SAFETY: all zeros is a valid `siginfo_t`, and the kernel only fills it in.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let peek = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+            libc::waitid(libc::P_PID, self.pid.as_raw() as u32, &mut info, peek);
+            info.si_pid() != 0 && info.si_code != libc::CLD_TRAPPED
         }
     }
 
@@ -177,10 +200,6 @@ impl RunningChild {
     fn reap(&self) -> Option<(Exit, Outcome)> {
         // SAFETY: all zeros is a valid `rusage`.
         let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
-        let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-        if waitid(Id::Pid(self.pid), peek) == Ok(WaitStatus::StillAlive) {
-            return None;
-        }
         let before = IoTotals::of_this_process();
         // SAFETY: both pointers are to live values of the right types.
         if unsafe { libc::wait4(self.pid.as_raw(), &mut status, libc::WNOHANG, &mut usage) } <= 0 {

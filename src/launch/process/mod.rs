@@ -9,3 +9,4 @@ pub mod priority;
 pub mod program;
 mod signal_probe;
 pub mod signals;
+pub mod tree;

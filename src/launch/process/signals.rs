@@ -7,10 +7,12 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
+use std::time::Duration;
 
 use crate::model::Exit;
 
@@ -43,6 +45,19 @@ pub struct ReceivedSignal {
 }
 
 impl Signals {
+    /// Waits until a signal has come, one of `others` is readable, or the `patience` is over.
+    pub fn sleep<'a>(
+        &'a self,
+        others: impl IntoIterator<Item = BorrowedFd<'a>>,
+        patience: Option<Duration>,
+    ) {
+        let watched =
+            others.into_iter().chain([self.as_fd()]).map(|own| PollFd::new(own, PollFlags::POLLIN));
+        let timeout = patience
+            .and_then(|own| PollTimeout::try_from(own + Duration::from_nanos(999_999)).ok());
+        poll(&mut watched.collect::<Vec<_>>(), timeout.unwrap_or(PollTimeout::NONE)).ok();
+    }
+
     pub fn hold() -> nix::Result<Self> {
         let mut held = SigSet::all();
         // Ctrl-Z has to stop this process too, or the shell would not notice.
@@ -66,6 +81,13 @@ impl Signals {
             // SAFETY: what survives `exec` is the default or to ignore, never a function.
             unsafe { signal(number, handler) }.ok();
         }
+        self.inherited_mask.thread_set_mask().ok();
+    }
+
+    /// Undoes `hold`, for a process that is to hold the signals again later.
+    pub fn release(self) {
+        // SAFETY: what survives `exec` is the default or to ignore, never a function.
+        unsafe { signal(Signal::SIGCHLD, self.inherited_sigchld) }.ok();
         self.inherited_mask.thread_set_mask().ok();
     }
 

@@ -16,7 +16,7 @@ structs! {
         has_inner_launcher: bool, cores: u32, has_other_cores: bool, stride: u32, clock: ClockRecord,
         now: u64, lost_samples: u64, throttled_samples: u64, missed_nanos: u64,
         collector_cpu_nanos: u64, collector_peak_bytes: u64,
-        .. has_largest_rings
+        .. has_largest_rings ptrace_reason
     }
     ClockRecord { synchronised_within: Option<u64>, reference: Option<ReferenceClock>, }
     ReferenceClock { name: String, offset: i64, error: u64, }

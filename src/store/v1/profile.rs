@@ -31,7 +31,7 @@ structs! {
         name: String, cores: u32, has_other_cores: bool, cpu: Cpu,
         settings: BTreeSet<(String, String)>, lost_samples: u64, throttled_samples: u64,
         clock_error_nanos: Option<u64>, collector_cpu_nanos: u64, collector_peak_bytes: u64,
-        .. has_largest_rings
+        .. has_largest_rings ptrace_reason
     }
     Counter {
         name: String, canonical: String, formulas: Vec<String>, is_sampled: bool, skips_cores: bool,

@@ -55,6 +55,7 @@ messages! {
         15 collector_cpu_nanos: uint64,
         16 collector_peak_bytes: uint64,
         17 has_largest_rings: bool,
+        18 ptrace_reason: string,
     }
     Eased for (u64, u64) => (
         1 time: uint64,

@@ -94,6 +94,7 @@ messages! {
         9 collector_cpu_nanos: uint64,
         10 collector_peak_bytes: uint64,
         11 has_largest_rings: bool,
+        12 ptrace_reason: string,
     }
     Counter for model::Counter => {
         1 name: string,

@@ -10,7 +10,7 @@ use super::list::experiment;
 use super::{report, resources};
 use crate::analysis::{By, Metric, Part, Ratio, Row, Scope, Selected, Series, Summary};
 use crate::model::{
-    Easing, Exit, FORBIDDEN_PROGRAM, Origin, Rank, Run, StackCounts, StoredFinding,
+    Easing, Exit, FORBIDDEN_PROGRAM, Host, Origin, Rank, Run, StackCounts, StoredFinding,
 };
 use crate::store::shell_words;
 use crate::view::estimates::{caveat, description};
@@ -107,6 +107,7 @@ fn fields(selected: &Selected, summary: &Summary) -> Value {
         "missing_ranks": numbers(&run.missing_ranks),
         "unfinished_ranks": numbers(&run.unfinished_ranks),
         "threads": selected.threads.len(),
+        "sampler": if traced_hosts(summary).is_empty() { "perf" } else { "ptrace" },
         "frequency": run.frequency,
         "eased_after_seconds": run.easing.map(|easing| seconds(easing.after_nanos)),
         "eased_frequency": run.easing.map(|easing| 1e9 / easing.period_nanos as f64),
@@ -160,12 +161,28 @@ pub fn facts(selected: &Selected, summary: &Summary) -> Vec<(&'static str, Strin
     }
     facts.extend(resources::memory_line(selected).map(|line| ("Memory", line)));
     facts.extend(resources::gpu_lines(selected).into_iter().map(|line| ("GPU", line)));
+    facts.extend(sampler_line(summary).map(|line| ("Sampler", line)));
     facts.push(("Counters", counters_line(selected)));
     facts.push((
         "Samples",
         if has_samples { samples_line(run, summary) } else { why_no_samples(selected) },
     ));
     facts
+}
+
+fn traced_hosts<'a>(summary: &Summary<'a>) -> Vec<&'a Host> {
+    summary.hosts.iter().copied().filter(|host| !host.ptrace_reason.is_empty()).collect()
+}
+
+/// `None` if perf_event took all samples.
+fn sampler_line(summary: &Summary) -> Option<String> {
+    let hosts = traced_hosts(summary);
+    let part = format!(" on {} of {} hosts", hosts.len(), summary.hosts.len());
+    Some(format!(
+        "ptrace{}, which has no counters, messages, MPI_Pcontrol or lines for memory. {}",
+        if hosts.len() < summary.hosts.len() { &part } else { "" },
+        hosts.first()?.ptrace_reason
+    ))
 }
 
 fn write_text(
@@ -253,6 +270,14 @@ fn why_no_samples(selected: &Selected) -> String {
          run for longer or raise -F.",
         1e3 / f64::from(run.frequency)
     )
+}
+
+/// One line that tells a run from the others of its command.
+pub fn run_in_brief(run: &Run) -> String {
+    let exit = run.exit.map(|exit| format!(", {exit}")).unwrap_or_default();
+    let (ranks, elapsed) =
+        (counted(run.ranks.len(), "rank"), seconds_of(run.wall_nanos, run.wall_nanos));
+    format!("{ranks}, {elapsed} s{exit}: {}", shell_words(&run.command))
 }
 
 fn run_line(selected: &Selected, summary: &Summary) -> String {

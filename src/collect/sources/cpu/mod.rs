@@ -19,6 +19,7 @@ use self::backlog::{Backlog, Occasion, Postponed};
 use self::losses::Losses;
 use self::outer_stacks::OuterStacks;
 use self::privileged::Privileged;
+pub use self::probe::{AtSample, StackProbe};
 use super::calls::CallSource;
 use crate::classify::{self, Property};
 use crate::collect::aggregator::{Aggregator, PendingSample};
@@ -191,19 +192,8 @@ impl CpuSource {
             Body::Fork { pid: new, tid: child } => {
                 self.start_thread(new, child, target, Some((pid, tid)), State::Runnable, time);
             }
-            Body::Exec(name) => {
-                thread.record.name = String::from_utf8_lossy(name).into();
-                if self.inner_launcher.is_none() && classify::is_launcher(&thread.record.name) {
-                    self.inner_launcher = thread.record.name.split('.').next().map(Into::into);
-                }
-                self.tasks.exec(pid);
-            }
-            Body::Rename { tid, name } => {
-                self.tasks.threads.entry(tid).and_modify(|named| {
-                    named.record.name = String::from_utf8_lossy(name).into();
-                    named.has_changed = true;
-                });
-            }
+            Body::Exec(name) => self.exec(pid, tid, name),
+            Body::Rename { tid, name } => self.tasks.rename(tid, name),
             Body::Exit => {
                 self.tasks.end(tid, monotonic_time);
                 if pid == tid {
@@ -234,6 +224,15 @@ impl CpuSource {
         }
     }
 
+    pub fn exec(&mut self, pid: i32, tid: i32, name: &[u8]) {
+        self.tasks.rename(tid, name);
+        let name = String::from_utf8_lossy(name);
+        if self.inner_launcher.is_none() && classify::is_launcher(&name) {
+            self.inner_launcher = name.split('.').next().map(Into::into);
+        }
+        self.tasks.exec(pid);
+    }
+
     /// Opens or closes the measurement window, as far as that is due by `time`.
     pub fn advance_window(&mut self, time: u64) {
         while let Some(edge) = self.window.pass_edge(time) {
@@ -254,7 +253,7 @@ impl CpuSource {
         self.has_switched_mode = true;
     }
 
-    fn map(&mut self, pid: i32, mapping: &Mapping, time: u64) {
+    pub fn map(&mut self, pid: i32, mapping: &Mapping, time: u64) {
         let Some(process) = self.tasks.processes.get_mut(&pid) else { return };
         let image = self.images.resolve(&mut self.unwinder, Mapped { pid, mapping, time });
         let addresses = mapping.start..mapping.start.saturating_add(mapping.length);

@@ -3,9 +3,9 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use hpcrun_sampler::{Error, Read, Readers, Sampler};
+use hpcrun_sampler::{Error, Read, Readers, Sampler, Waker};
 use hpcrun_unwinder::{StackPieces, Unwinder};
 use rustc_hash::FxHashMap;
 
@@ -50,6 +50,15 @@ impl OuterStacks {
         self.reads.extend(self.readers.take_all().map(keyed));
     }
 
+    pub fn tools(&self) -> (StackProbe, Waker) {
+        self.readers.tools()
+    }
+
+    /// Takes what was read of a thread that was stopped, and so cannot have been late.
+    pub fn add(&mut self, tid: i32, sampled: u64, output: AtSample) {
+        self.reads.insert((tid, sampled), Read { tid, sampled, finished: Duration::ZERO, output });
+    }
+
     pub fn has_read(&self, tid: i32, sampled: u64) -> bool {
         !self.reads.is_empty() && self.reads.contains_key(&(tid, sampled))
     }
@@ -68,7 +77,8 @@ impl OuterStacks {
             self.reads.extend(self.readers.take(cpu).into_iter().map(keyed));
         }
         let read = self.reads.remove(&(tid, sampled));
-        let on_time = read.filter(|read| clock.of_records(read.finished) <= resumed);
+        let on_time = read
+            .filter(|read| read.finished.is_zero() || clock.of_records(read.finished) <= resumed);
         on_time.map(|read| read.output).unwrap_or_default()
     }
 
