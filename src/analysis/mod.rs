@@ -12,13 +12,13 @@ mod query;
 pub mod fixtures;
 
 pub use compare::{
-    Change, ChangedBranch, FALSE_ALARMS, Growth, Key, Load, NamedRun, Scaling, ScalingRun, caveats,
-    changed_calls, diff, growth, scaling,
+    Change, ChangedBranch, FALSE_ALARMS, Growth, Judgement, Key, Load, NamedRun, Rise, Scaling,
+    ScalingRun, caveats, changed_calls, diff, growth, scaling,
 };
 pub use diagnose::{
-    Among, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, IdleGpus, Interval,
-    IoHabits, Memory, MessageHabits, Note, Pattern, Places, Problem, Remedy, Scattering, Site,
-    Verdict, WorkerId, diagnose, extent,
+    Among, Bound, Cause, Caveat, Cost, Crowd, Diagnosis, Efficiency, Finding, HotLoop, IdleGpus,
+    Interval, IoHabits, Memory, MessageHabits, Note, Pattern, Places, Problem, Remedy, Scattering,
+    Site, Verdict, WorkerId, bounds, diagnose, extent,
 };
 pub use query::amounts::{Amount, Scope};
 pub use query::annotate::{AnnotatedFile, annotate};

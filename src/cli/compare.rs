@@ -1,5 +1,6 @@
 //! `diff` and `scaling`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -7,9 +8,14 @@ use anyhow::{Context, ensure};
 use super::arguments::{DiffArguments, ScalingArguments};
 use super::staging::is_stdout;
 use super::{console, files, read};
-use crate::analysis::{self, By, Load, NamedRun, Scope, Selection};
-use crate::model::{Profile, Readers};
-use crate::view::{self, Format};
+use crate::analysis::{self, By, Change, Judgement, Load, NamedRun, Rise, Scope, Selection};
+use crate::model::{Exit, Profile, Readers};
+use crate::store::Directory;
+use crate::view::{self, Comparison, Format, Gate};
+
+/// The exit status of `diff --fail-over` for a rise over the limit.
+const SLOWER: u8 = 3;
+const GROWN_LINES: usize = 5;
 
 /// A run's name in tables: its path without a leading `./` or a trailing `/`.
 pub fn name_of(path: &Path) -> String {
@@ -49,29 +55,123 @@ fn note_caveats(prints_table: bool, caveats: &[String]) {
     }
 }
 
-pub fn diff(DiffArguments { before, after, flame, rows }: DiffArguments) -> anyhow::Result<()> {
-    let selection = rows.selection.into_selection();
-    let profiles = [read::load(&read::open(&before)?)?, read::load(&read::open(&after)?)?];
-    let runs =
-        [select(&before, &profiles[0], &selection)?, select(&after, &profiles[1], &selection)?];
-    let both = runs.each_ref().map(|run| &run.selected);
-    let caveats = analysis::caveats(&runs, true);
+/// The runs before and after. With `--against`, a folder stands for all runs in it.
+fn sides(runs: Vec<PathBuf>, against: Vec<PathBuf>) -> anyhow::Result<[Vec<PathBuf>; 2]> {
+    if against.is_empty() {
+        let pair = <[_; 2]>::try_from(runs)
+            .ok()
+            .context("give two runs, or several on each side: `diff A1 A2 --against B1 B2`")?;
+        return Ok(pair.map(|run| vec![run]));
+    }
+    let expand = |path: PathBuf| {
+        let inside = read::runs_in(&path)
+            .ok()
+            .filter(|all| !all.is_empty() && !Directory::at(&path).holds_profile());
+        inside.map_or(vec![path], |all| all.iter().map(|run| run.path().into()).collect())
+    };
+    let (sides, mut seen) = (
+        [runs, against].map(|side| Vec::from_iter(side.into_iter().flat_map(expand))),
+        BTreeSet::new(),
+    );
+    for (at, path) in
+        sides.iter().enumerate().flat_map(|(at, side)| side.iter().map(move |path| (at, path)))
+    {
+        let is_new = seen.insert((at, path.canonicalize().unwrap_or(path.clone())));
+        ensure!(
+            is_new,
+            "{} is given twice, which would hide the spread between runs. Name it once.",
+            path.display()
+        );
+    }
+    Ok(sides)
+}
+
+fn compare(runs: &[NamedRun], before: usize, by: By) -> Vec<Change> {
+    let all = Vec::from_iter(runs.iter().map(|run| &run.selected));
+    analysis::diff([&all[..before], &all[before..]], by)
+}
+
+/// The lines that have grown most.
+fn grown_lines(changes: Vec<Change>) -> Vec<Change> {
+    let growth = |row: &Change| row.own[1].saturating_sub(row.own[0]);
+    let most = changes.iter().map(growth).max().unwrap_or(0);
+    changes.into_iter().filter(|row| growth(row) > most / 10).take(GROWN_LINES).collect()
+}
+
+pub fn diff(
+    DiffArguments { runs, against, fail_over, flame, rows }: DiffArguments,
+) -> anyhow::Result<Exit> {
+    let (selection, sides) = (rows.selection.into_selection(), sides(runs, against)?);
+    let (paths, before) = (sides.concat(), sides[0].len());
+    let profiles = paths
+        .iter()
+        .map(|path| read::load(&read::open(path)?))
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    let select_all = |selection: &Selection| {
+        paths
+            .iter()
+            .zip(&profiles)
+            .map(|(path, profile)| select(path, profile, selection))
+            .collect::<anyhow::Result<Vec<_>>>()
+    };
+    let (runs, elapsed) =
+        (select_all(&selection)?, Vec::from_iter(profiles.iter().map(|own| own.run.wall_nanos)));
+    let gate = fail_over.map(|percent| {
+        for (path, Profile { run, .. }) in paths.iter().zip(&profiles) {
+            let is_whole = run.finished && run.exit.is_none_or(|exit| exit == Exit::SUCCESS);
+            ensure!(is_whole, "{} failed or did not finish, so its elapsed time cannot be judged. Record it again.", path.display());
+        }
+        let in_wall_time = select_all(&Selection { metrics: vec!["wall".into()], ..selection.clone() })?;
+        Ok(Gate { limit: percent / 100.0, lines: grown_lines(compare(&in_wall_time, before, By::Line)) })
+    });
+    let mut comparison = Comparison {
+        sides: [&runs[..before], &runs[before..]],
+        rise: Rise::of([&elapsed[..before], &elapsed[before..]]),
+        gate: gate.transpose()?,
+        by: rows.by,
+        changes: compare(&runs, before, rows.by),
+        caveats: analysis::caveats(&runs, true),
+    };
+    comparison.changes.truncate(rows.limit);
     let is_drawing_only = flame.as_deref().is_some_and(is_stdout);
-    note_caveats(!is_drawing_only && rows.format == Format::Table, &caveats);
+    let prints_table = !is_drawing_only && rows.format == Format::Table;
+    note_caveats(prints_table, &comparison.caveats);
+    comparison
+        .gate_sentences()
+        .iter()
+        .filter(|_| !prints_table)
+        .for_each(|sentence| console::complain(sentence));
     if let Some(path) = &flame {
-        let svg = view::differential_flame_graph(&runs, &analysis::changed_calls(both))?;
+        // Of several runs, the one of the median elapsed time is drawn.
+        let pair = comparison.sides.map(|side| {
+            let mut side = Vec::from_iter(side);
+            side.sort_by_key(|run| run.selected.profile.run.wall_nanos);
+            side[side.len() / 2]
+        });
+        let svg = view::differential_flame_graph(
+            pair,
+            &analysis::changed_calls(pair.map(|run| &run.selected)),
+        )?;
         let svg = svg.with_context(|| {
-            format!("there is nothing to draw. {}", view::nothing_matches(both[0]))
+            format!("there is nothing to draw. {}", view::nothing_matches(&pair[0].selected))
         })?;
-        let readers = profiles[0].readers.and(profiles[1].readers);
-        files::save("Flame graph", path, svg.as_bytes(), readers)?;
+        files::save(
+            "Flame graph",
+            path,
+            svg.as_bytes(),
+            Readers::of_all(profiles.iter().map(|own| own.readers)),
+        )?;
     }
-    if is_drawing_only {
-        return Ok(());
+    // A pipe that closes early must not let a slowdown pass.
+    let printed = if is_drawing_only {
+        Ok(())
+    } else {
+        read::to_stdout(rows.format, |output| view::diff(output, &comparison))
+    };
+    match comparison.gate.as_ref().map(|gate| comparison.rise.judge(gate.limit)) {
+        Some(Judgement::Over) => Ok(Exit::Code(SLOWER)),
+        _ => printed.map(|()| Exit::SUCCESS),
     }
-    let mut changes = analysis::diff(both, rows.by);
-    changes.truncate(rows.limit);
-    read::to_stdout(rows.format, |output| view::diff(output, &runs, rows.by, &changes, &caveats))
 }
 
 pub fn scaling(

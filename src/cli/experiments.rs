@@ -1,6 +1,5 @@
 //! `list` and `tag`.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -12,18 +11,6 @@ use crate::analysis::{NamedRun, Selection};
 use crate::model::{Notes, inert};
 use crate::store::{Directory, Manifest};
 use crate::view::{self, ListedRun};
-
-fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
-    let entries =
-        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
-    let mut paths: Vec<_> =
-        entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
-    paths.sort();
-    // A directory that cannot be read may be a profile, so it is kept and gets an error message
-    // later.
-    let is_run = |run: &Directory| run.holds_records() || run.journals().is_err();
-    Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
-}
 
 /// Says which profiles a command has made.
 pub fn list_launches(directories: &[Directory]) -> anyhow::Result<()> {
@@ -55,7 +42,7 @@ pub fn list(
     }
     let (mut runs, mut entries, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
     for folder in &folders {
-        match runs_in(folder) {
+        match read::runs_in(folder) {
             Ok(found) => runs.extend(found),
             Err(error) if folders.len() > 1 => {
                 damaged.push((name_of(folder), format!("{error:#}")))

@@ -60,11 +60,16 @@ pub fn flame(
     })
 }
 
-pub fn html(HtmlArguments { output, mut source }: HtmlArguments) -> anyhow::Result<()> {
+pub fn html(HtmlArguments { brief, output, mut source }: HtmlArguments) -> anyhow::Result<()> {
     source.selection.has_memory = true;
+    let options = source.selection.clone().into_selection().options();
     with_selected(source, true, |directory, selected| {
-        let path = output.map_or_else(|| in_profile(directory.path().join("profile.html")), Ok)?;
-        save("Page", &path, view::page(selected)?.as_bytes(), selected.profile.readers)
+        let (name, page) = match brief {
+            true => ("brief.html", view::brief(selected, &options)),
+            false => ("profile.html", view::page(selected, &options)?),
+        };
+        let path = output.map_or_else(|| in_profile(directory.path().join(name)), Ok)?;
+        save("Page", &path, page.as_bytes(), selected.profile.readers)
     })
 }
 
@@ -77,6 +82,7 @@ fn write_stream(
         ExportFormat::Pprof => out.write_all(&export::pprof(selected))?,
         ExportFormat::Firefox => export::firefox(out, selected)?,
         ExportFormat::Cubex => export::cubex(out, selected)?,
+        ExportFormat::Csv => view::tidy_csv(out, selected)?,
         _ => export::folded(out, selected)?,
     }
     Ok(())

@@ -109,7 +109,9 @@ fn run(words: &[OsString]) -> Exit {
         Command::Diagnose(arguments) => read::diagnose(arguments),
         Command::Io(arguments) => read::io(arguments),
         Command::Messages(arguments) => read::messages(arguments),
-        Command::Diff(arguments) => compare::diff(arguments),
+        Command::Diff(arguments) => {
+            return compare::diff(arguments).unwrap_or_else(|error| exit_of(Err(error)));
+        }
         Command::Scaling(arguments) => compare::scaling(arguments),
         Command::List(arguments) => experiments::list(arguments),
         Command::Tag(arguments) => experiments::tag(arguments),

@@ -42,6 +42,19 @@ pub fn open(path: &Path) -> anyhow::Result<Directory> {
     })
 }
 
+/// The runs in a folder, which may be one itself.
+pub fn runs_in(folder: &Path) -> anyhow::Result<Vec<Directory>> {
+    let entries =
+        std::fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let mut paths: Vec<_> =
+        entries.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    paths.sort();
+    // A directory that cannot be read may be a profile, so it is kept and gets an error message
+    // later.
+    let is_run = |run: &Directory| run.holds_records() || run.journals().is_err();
+    Ok([folder.into()].into_iter().chain(paths).map(Directory::at).filter(is_run).collect())
+}
+
 pub fn load(directory: &Directory) -> anyhow::Result<Profile> {
     console::merging(None, |progress| merge::load(directory, progress))
 }

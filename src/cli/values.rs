@@ -175,6 +175,24 @@ pub fn percentage(text: &str) -> Result<f64, String> {
         .ok_or("give a percentage from 0 to 100".into())
 }
 
+/// A percentage, which can be over 100.
+pub fn rise(text: &str) -> Result<f64, String> {
+    let number = text
+        .trim()
+        .trim_end_matches('%')
+        .trim_end()
+        .parse()
+        .ok()
+        .filter(|own: &f64| own.is_finite() && *own >= 0.0);
+    match number.ok_or("give a percentage such as 5%")? {
+        small if small > 0.0 && small < 1.0 && !text.contains('%') => Err(format!(
+            "that can be {small}% or {}%, so write one of those",
+            (small * 1e6).round() / 1e4
+        )),
+        number => Ok(number),
+    }
+}
+
 /// An empty value is no limit.
 pub fn duration(text: &str) -> Result<Option<Duration>, String> {
     let duration = Some(delay(text)?).filter(|duration| !duration.is_zero());

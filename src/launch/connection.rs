@@ -81,8 +81,7 @@ impl Connection {
         else {
             return Err(ErrorKind::InvalidData.into());
         };
-        let mut stopping = Stopping::default();
-        stopping.link = for_stops.map(Link::from);
+        let stopping = Stopping::new(for_stops.map(Link::from));
         Ok(Self {
             link: Some(rendezvous.link),
             collector: Pid::from_raw(collector),

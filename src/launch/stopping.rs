@@ -12,13 +12,20 @@ use crate::link::{Link, StopRequest};
 #[derive(Default)]
 pub struct Stopping {
     /// `None` if the collector is gone, or does not use ptrace.
-    pub link: Option<Link>,
+    link: Option<Link>,
     stopper: Stopper,
     /// The threads whose answers are to come with their process's memory.
     with_memory: Vec<(i32, i32)>,
 }
 
 impl Stopping {
+    /// Must come after the fork, so that the program does not inherit our short time slice. Without that, a thread
+    /// would run on until its next system call, and be sampled there.
+    pub fn new(link: Option<Link>) -> Self {
+        link.is_some().then(hpcrun_sampler::wake_promptly);
+        Self { link, ..Self::default() }
+    }
+
     pub fn socket(&self) -> Option<BorrowedFd<'_>> {
         self.link.as_ref().map(Link::as_fd)
     }

@@ -5,8 +5,8 @@ use hpcrun_unwinder::short_name;
 use super::wording::{listed, place_names, site_name};
 use super::{message_findings, resource_findings};
 use crate::analysis::{
-    self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Interval, Memory, Note,
-    Pattern, Places, Problem, Remedy, Selected, Site, Subject, Verdict, WorkerId,
+    self, Among, By, Caveat, Cost, Crowd, Finding, HotLoop, Interval, Note, Pattern, Places,
+    Problem, Remedy, Selected, Subject, Verdict, WorkerId,
 };
 use crate::model::{HostId, Id, StoredFinding};
 
@@ -49,45 +49,6 @@ pub fn in_words(selected: &Selected, verdict: &Verdict) -> Vec<StoredFinding> {
         }
     };
     verdict.findings.iter().map(stored).collect()
-}
-
-/// The places in the code that a finding is about, causes first.
-pub fn evidence(problem: &Problem) -> Vec<Site> {
-    use Problem::*;
-    let first = |places: &Places| places.first().map(|place| place.0);
-    match problem {
-        Late { causes, waits, .. } | Lock { causes, waits } => {
-            first(causes).into_iter().chain(first(waits)).collect()
-        }
-        Shared { waits: at, .. }
-        | Undecided { waits: at, .. }
-        | Serial(at)
-        | Gil(at)
-        | Imports(at)
-        | Pickling(at)
-        | PurePython(at)
-        | Io(at)
-        | Gpu(at)
-        | Refaulting(at)
-        | Memory(
-            self::Memory::Growth { places: at, .. } | self::Memory::Uneven { places: at, .. },
-        )
-        | IdleGpus(self::IdleGpus::Often { places: at, .. })
-        | Blocked(at) => Vec::from_iter(first(at)),
-        Unoptimised { functions, .. } => functions.iter().take(NAMED_CODE).copied().collect(),
-        ScalarLoops(loops) | NarrowVectors { loops, .. } => {
-            loops.iter().take(NAMED_CODE).map(|one| one.site).collect()
-        }
-        Starved
-        | Binding(_)
-        | Oversubscription(_)
-        | IdleCores { .. }
-        | SlowHost { .. }
-        | Scattering(_)
-        | Memory(_)
-        | IdleGpus(_)
-        | SlowStart => Vec::new(),
-    }
 }
 
 fn statement(selected: &Selected, verdict: &Verdict, finding: &Finding) -> String {

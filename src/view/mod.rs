@@ -3,6 +3,7 @@
 //! `text` has what the commands print, `svg` the flame graphs and plots, `top` the live view and
 //! `page` the HTML page. All of their tables are made from the column lists of `table`.
 
+mod brief;
 mod estimates;
 mod findings;
 mod message_findings;
@@ -17,6 +18,7 @@ pub mod top;
 mod units;
 mod wording;
 
+pub use brief::brief;
 pub use estimates::estimates;
 pub use findings::summary_findings;
 pub use output::{Format, Output, Screen, path_text};
@@ -28,7 +30,7 @@ pub use text::annotate::annotate;
 pub use text::assembly::assembly;
 pub use text::balance::balance;
 pub use text::diagnosis::diagnosis;
-pub use text::diff::diff;
+pub use text::diff::{Comparison, Gate, diff};
 pub use text::events::{EventRow, events};
 pub use text::io::io;
 pub use text::list::{ListedRun, list};
@@ -36,5 +38,6 @@ pub use text::messages::messages;
 pub use text::report::report;
 pub use text::scaling::scaling;
 pub use text::summary::{run_in_brief, summary};
+pub use text::tidy::tidy_csv;
 pub use text::tree::tree;
 pub use units::nothing_matches;

@@ -23,7 +23,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The unit of the run that has more of the main metric, so that both get the same decimals.
-    pub fn of_larger([before, after]: &'a [NamedRun; 2]) -> Self {
+    pub fn of_larger([before, after]: [&'a NamedRun; 2]) -> Self {
         let is_after = after.selected.total() > before.selected.total();
         Self::main(if is_after { &after.selected } else { &before.selected })
     }

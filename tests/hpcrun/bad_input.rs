@@ -36,7 +36,7 @@ fn our_own_failures_stop_before_the_program_starts() {
             ("", "-o closed/new", "Choose another directory with -o"),
             ("", "-o closed", "Choose another directory with -o"),
             ("", "-o refuse", "Choose another directory with -o"),
-            ("./refuse", "", "seccomp"),
+            ("./refuse --ptrace", "", "seccomp"),
         ] {
             sandbox.fails(
                 &format!("{prefix} {} touch started", form.replace("OPTIONS", options)),

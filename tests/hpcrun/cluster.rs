@@ -164,14 +164,14 @@ fn ranks_are_known_in_an_interactive_shell_and_where_slurms_daemon_is_hidden() {
 }
 
 #[test]
-fn a_host_that_refuses_runs_its_ranks_unprofiled_and_is_named() {
+fn a_host_that_refuses_perf_event_uses_ptrace_or_runs_its_ranks_unprofiled() {
     let hosts = Hosts::with(&format!(
         "{}; gcc src/refuse.c -o refuse; echo $PWD/refuse >n2.prefix",
         build("mpich")
     ));
     for command in [
-        format!("hpcrun-rs -o p {HYDRA}"),
-        format!("rm -r p; {HYDRA} $(command -v hpcrun-rs) -o p"),
+        format!("hpcrun-rs -o p --sampler perf {HYDRA}"),
+        format!("rm -r p; {HYDRA} $(command -v hpcrun-rs) --sampler perf -o p"),
     ] {
         let ran = hosts.run(&format!("{command} ./ranks 0.3"));
         assert!(
@@ -183,6 +183,19 @@ fn a_host_that_refuses_runs_its_ranks_unprofiled_and_is_named() {
         assert_eq!(profile.summary()["missing_ranks"], json!([2, 3]));
         assert_hot_lines(&profile, 0..2);
     }
+    let ran = hosts.run(&format!("hpcrun-rs -o mixed {HYDRA} ./ranks 0.3"));
+    assert!(ran.stderr.contains("ptrace on 1 of 2 hosts"), "{ran:#?}");
+    let mixed = hosts.sandbox.profile("mixed");
+    assert_hot_lines(&mixed, 0..4);
+    for rank in [0, 2] {
+        let wall = mixed.seconds(
+            &format!("--rank {rank} --thread 0 --metric wall --by function"),
+            "main",
+            "total",
+        );
+        assert!((0.27..mixed.number("/wall_seconds")).contains(&wall), "rank {rank}: {wall}");
+    }
+    hosts.sandbox.run("echo $PWD/refuse --ptrace >n2.prefix");
     let doctor = hosts.start(&format!("{HYDRA} $(command -v hpcrun-rs) doctor")).wait();
     assert!(
         !doctor.status.success() && doctor.stderr.contains("cannot be profiled on n2"),

@@ -53,7 +53,7 @@ fn fortran_and_hdf5_output_have_their_bytes_and_their_slow_file() {
         gcc -O2 -g -DHDF5 src/files.c $(pkg-config --cflags --libs hdf5-serial) -o hdf5",
     );
     for (program, slow) in [("./fortran", "/field.txt"), ("./hdf5", "/field.h5")] {
-        let (ran, profile) = sandbox.record(program);
+        let (ran, profile) = sandbox.record(&format!("-F 4999 {program}"));
         let io = profile.json("io");
         assert_total(&io, "written_bytes", ran.truth("written"));
         assert_first(&io, slow, 0.6);

@@ -45,9 +45,10 @@ fn numbas_functions_are_named_under_the_python_that_calls_them() {
         let placed = own().filter(|own| own.0.contains(";<module>;numba;")).map(|own| own.1);
         assert!(placed.sum::<f64>() > 0.97 * own().map(|own| own.1).sum::<f64>(), "{name}");
     }
-    assert!(
-        profile.names("")[..3].contains(&format!("ranks.py:{}", marked_line("ranks.py", "numba")))
-    );
+    // The CPU decides which of the loop's two lines gets a sample.
+    let body = marked_line("ranks.py", "numba");
+    let lines = [body - 1, body].map(|line| profile.seconds_if_listed("", &format!("ranks.py:{line}"), "self"));
+    assert_near("the loop", lines.into_iter().flatten().sum(), ran.truth("with_lines"));
 }
 
 #[test]

@@ -23,6 +23,10 @@ record forbidden
 echo "=== doctor"; as_user hpcrun-rs doctor
 echo 4 >/proc/sys/kernel/perf_event_paranoid
 echo "=== paranoid"; as_user hpcrun-rs true; echo "status $?"
+echo 1 >/proc/sys/kernel/yama/ptrace_scope
+record at_4
+echo 3 >/proc/sys/kernel/perf_event_paranoid
+record at_3
 "#;
 
 #[test]
@@ -62,9 +66,13 @@ fn yama_and_perf_event_paranoid() {
     assert!(part("doctor").contains("kernel.yama.ptrace_scope=1"), "{output}");
     assert!(
         part("paranoid").contains("perf_event_paranoid is 4")
+            && part("paranoid").contains("ptrace_scope=1")
             && part("paranoid").contains("status 125"),
         "{output}"
     );
+    for summary in ["at_3", "at_4"].map(json) {
+        assert!(summary["sampler"] == "ptrace" && share(&summary, "broken") < 0.05, "{summary:#}");
+    }
 }
 
 /// Each run is as another user, since the kernel takes a while to release what io_uring has locked.

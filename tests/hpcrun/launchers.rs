@@ -99,7 +99,7 @@ fn what_cannot_be_rewritten_gets_the_form_that_works() {
     sandbox.run("test ! -e started -a ! -e started--n");
     assert_eq!(sandbox.default_profiles(), [""; 0]);
     sandbox
-        .record("sh -c 'mpiexec.mpich -n 2 true'")
+        .record("mpiexec.openmpi -n 1 sh -c 'mpiexec.mpich -n 2 true'")
         .1
         .assert_warns("`mpiexec ... hpcrun-rs ./app`");
 }
@@ -216,7 +216,7 @@ fn the_doctor_names_each_fix() {
     assert!(sandbox.run("ulimit -n 64; hpcrun-rs doctor").stdout.contains("raise `ulimit -Hn`"));
     assert!(
         sandbox
-            .fails("./refuse hpcrun-rs doctor", 1, "cannot be profiled")
+            .fails("./refuse --ptrace hpcrun-rs doctor", 1, "cannot be profiled")
             .stdout
             .contains("seccomp")
     );

@@ -6,6 +6,8 @@ use nix::sys::signal::{Signal, kill};
 
 use crate::rig::{Profile, Ran, Sandbox, marked_line, number, wait_until};
 
+const SAMPLERS: [&str; 2] = ["perf", "ptrace"];
+
 fn hybrid(mpi: &str) -> Sandbox {
     Sandbox::with(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"))
 }
@@ -57,15 +59,21 @@ fn assert_matches_own_clock(sandbox: &Sandbox, ran: &Ran, profile: &Profile) {
 #[test]
 fn hybrid_lines_match_the_programs_clock_under_open_mpi() {
     let sandbox = hybrid("openmpi");
-    let (ran, profile) = sandbox.record("mpiexec.openmpi -n 2 ./hybrid");
-    assert_matches_own_clock(&sandbox, &ran, &profile);
+    for sampler in SAMPLERS {
+        let (ran, profile) =
+            sandbox.record(&format!("--sampler {sampler} -F 499 mpiexec.openmpi -n 2 ./hybrid"));
+        assert_matches_own_clock(&sandbox, &ran, &profile);
+    }
 }
 
 #[test]
 fn hybrid_lines_match_the_programs_clock_under_mpich() {
     let sandbox = hybrid("mpich");
-    let (ran, profile) = sandbox.record("mpiexec.mpich -n 2 ./hybrid");
-    assert_matches_own_clock(&sandbox, &ran, &profile);
+    for sampler in SAMPLERS {
+        let (ran, profile) =
+            sandbox.record(&format!("--sampler {sampler} -F 499 mpiexec.mpich -n 2 ./hybrid"));
+        assert_matches_own_clock(&sandbox, &ran, &profile);
+    }
 }
 
 #[test]
@@ -85,9 +93,12 @@ fn the_per_rank_form_ends_the_same_way() {
 #[test]
 fn streams_and_exit_status_are_the_programs() {
     let sandbox = Sandbox::new();
-    for form in
-        ["hpcrun-rs -q", "hpcrun-rs -q mpiexec.openmpi -q -n 1", "hpcrun-rs -q mpiexec.mpich -n 1"]
-    {
+    for form in [
+        "hpcrun-rs -q",
+        "hpcrun-rs -q --sampler ptrace",
+        "hpcrun-rs -q mpiexec.openmpi -q -n 1",
+        "hpcrun-rs -q mpiexec.mpich -n 1",
+    ] {
         let ran =
             sandbox.attempt(&format!("printf 'a\\0b' | {form} sh -c 'cat; echo own >&2; exit 42'"));
         assert_eq!(
@@ -101,11 +112,18 @@ fn streams_and_exit_status_are_the_programs() {
 #[test]
 fn death_by_signal_is_mirrored() {
     let sandbox = Sandbox::new();
-    for signal in [libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGINT, libc::SIGRTMIN()] {
-        let ran =
-            sandbox.attempt(&format!("exec hpcrun-rs -o p{signal} sh -c 'kill -{signal} $$'"));
+    let signals = [libc::SIGSEGV, libc::SIGKILL, libc::SIGPIPE, libc::SIGINT, libc::SIGRTMIN()];
+    for (sampler, signal) in
+        SAMPLERS.into_iter().flat_map(|sampler| signals.map(|signal| (sampler, signal)))
+    {
+        let ran = sandbox.attempt(&format!(
+            "exec hpcrun-rs --sampler {sampler} -o {sampler}{signal} sh -c 'kill -{signal} $$'"
+        ));
         assert_eq!(ran.status.signal(), Some(signal), "{ran:#?}");
-        assert_eq!(sandbox.profile(&format!("p{signal}")).summary()["exit_status"], 128 + signal);
+        assert_eq!(
+            sandbox.profile(&format!("{sampler}{signal}")).summary()["exit_status"],
+            128 + signal
+        );
     }
 }
 
@@ -119,12 +137,14 @@ fn the_program_inherits_what_it_would_without_us() {
         "env -u _",
     ] {
         for ignored in ["", "trap '' PIPE;"] {
-            let run = |prefix| {
+            let run = |prefix: &str| {
                 sandbox
                     .run(&format!("{setup}; {ignored} exec taskset -c 0 {prefix} {probe}"))
                     .stdout
             };
-            assert_eq!(run("hpcrun-rs -q"), run(""), "{probe}");
+            for sampler in SAMPLERS {
+                assert_eq!(run(&format!("hpcrun-rs -q --sampler {sampler}")), run(""), "{probe}");
+            }
         }
     }
 }
@@ -200,8 +220,10 @@ fn stack_bytes_and_the_environment_never_reach_the_disk() {
 #[test]
 fn a_signal_arrives_once_whether_sent_to_us_or_to_the_group() {
     let sandbox = Sandbox::with("gcc src/signals.c -o signals");
-    for target in ["", "-"] {
-        let job = sandbox.start("exec hpcrun-rs -q ./signals");
+    for (sampler, target) in
+        SAMPLERS.into_iter().flat_map(|sampler| [(sampler, ""), (sampler, "-")])
+    {
+        let job = sandbox.start(&format!("exec hpcrun-rs -q --sampler {sampler} ./signals"));
         wait_until("the handler is set", || sandbox.path("ready").exists());
         sandbox.run(&format!("kill -RTMIN -- {target}{}; sleep 0.3; touch go", job.pid()));
         assert_eq!(job.wait().stdout, "1\n", "to {target}PID");

@@ -11,12 +11,15 @@ const { browser, page, faults } = await open(file);
 const picks = () => Object.fromEntries(new URLSearchParams(new URL(page.url()).hash.slice(1)));
 const text = (selector) => page.locator(selector).first().textContent();
 
+/** The name of the function whose stacks are selected. */
+let focus = "";
+
 function json(...command) {
-  const { focus, ...others } = picks();
+  const others = picks();
   const options = ["rank", "thread", "time", "metric"].flatMap((key) =>
     others[key] ? [`--${key}`, others[key]] : [],
   );
-  if (focus) options.push("--focus", `^${focus.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`);
+  if (others.focus) options.push("--focus", `^${focus.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`);
   return JSON.parse(
     execFileSync("hpcrun-rs", [...command, directory, "--format", "json", ...options]),
   );
@@ -128,22 +131,24 @@ const { first_line, last_line, vector } = json("report", "--by", "loop").rows.fi
 );
 assert.ok(words.at(-2).startsWith(vector));
 await page.locator("#rows tbody tr").first().click();
-const opened = Number(await text('#source [aria-current="true"] td:nth-child(3)'));
+const opened = Number(await text('#source [aria-current="true"] td:nth-child(4)'));
 assert.ok(first_line <= opened && opened <= last_line);
 await page.selectOption("#by", "lines");
 
 // A helper thread has wall time only when it is picked.
-await page.keyboard.press("Escape");
+await page.click("#clear");
 await page.fill("#threads", "1");
 await page.keyboard.press("Enter");
 await assertEqualsReport();
 
 // The keyboard alone picks a function, a time and a thread.
-await page.keyboard.press("Escape");
+await page.click("#clear");
 await page.selectOption("#by", "functions");
 await page.selectOption("#direction", "bottom-up");
 await page.focus("#flame");
 for (const key of ["ArrowDown", "Enter"]) await page.keyboard.press(key);
+await page.click("#focus");
+focus = await page.getAttribute("#focus", "title");
 assert.ok(picks().focus);
 await assertEqualsReport();
 await page.click("#focus");
@@ -166,11 +171,11 @@ await assertEqualsReport();
 await page.keyboard.press("Escape");
 await page.getByRole("button", { name: "Function", exact: true }).click();
 const sorted = (await assertEqualsReport()).map((row) => row.at(-2));
-assert.deepEqual(sorted, sorted.toSorted());
+assert.deepEqual(sorted, sorted.toSorted(new Intl.Collator("en", { numeric: true }).compare));
 await page.fill("#search", " EXTRA");
 const { rows, total } = json("report", "--by", "function");
 assertShown(
-  await text("#matched"),
+  (await text("#matched")).split(": ")[1],
   (100 * rows.find(({ name }) => name === "extra").total) / total,
   "the search",
 );
@@ -183,7 +188,7 @@ await page.fill("#ranks", "7-2");
 await page.keyboard.press("Enter");
 assert.match(await page.$eval("#ranks", (input) => input.validationMessage), /rising ranges/);
 await page.goto(
-  `${page.url().split("#")[0]}#rank=99&time=x&line=1e9&metric=%3Cb%3E&focus=nothing&view=5..1`,
+  `${page.url().split("#")[0]}#rank=99&time=x&pick=line:1e9&mark=7&root=x&rows=z&metric=%3Cb%3E&focus=nothing&view=5..1`,
 );
 await page.waitForFunction(
   () => document.getElementById("total").textContent === "No thread matches",

@@ -40,6 +40,8 @@ enum Stage {
     },
     /// It is making the rest of a call that the stop has cut short.
     Completing(Transfer),
+    /// It was killed while it was stopped. Its process cannot end until we have waited for it.
+    Dying,
 }
 
 struct Tracee {
@@ -161,8 +163,10 @@ impl Tracee {
         }
     }
 
-    fn release(&self, signal: i32) {
-        request(libc::PTRACE_DETACH as _, self.tid, 0, signal as usize).ok();
+    /// Returns whether it is still traced.
+    fn release(&mut self, signal: i32) -> bool {
+        self.stage = Stage::Dying;
+        request(libc::PTRACE_DETACH as _, self.tid, 0, signal as usize).is_err()
     }
 
     /// Undoes what the stop has done to a system call. Returns what to report, and whether it is still traced.
@@ -181,8 +185,7 @@ impl Tracee {
         let is_asleep = is_cut
             || call.is_some_and(|(number, result)| RESTARTS.contains(&result) || is_sleep(number));
         let Some(registers) = registers.filter(|_| !is_asleep) else {
-            self.release(signal);
-            return (stopped, false);
+            return (stopped, self.release(signal));
         };
         let rest = is_plain.then(|| Transfer::rest_of(self.pid, self.tid, registers)).flatten();
         self.stage = Stage::Held { signal, since: Instant::now(), rest };
@@ -200,10 +203,7 @@ impl Tracee {
                 self.stage = Stage::Completing(transfer);
                 true
             }
-            None => {
-                self.release(signal);
-                false
-            }
+            None => self.release(signal),
         }
     }
 }
@@ -243,15 +243,11 @@ impl Stopper {
                     is_traced
                 }
                 (Status::AtSystemCall, Stage::Completing(transfer)) => {
-                    transfer.go_on(tid) || {
-                        tracee.release(0);
-                        false
-                    }
+transfer.go_on(tid) || tracee.release(0)
                 }
                 (Status::Stopped { signal, .. }, Stage::Completing(transfer)) => {
                     transfer.finish(tid);
-                    tracee.release(signal);
-                    false
+                    tracee.release(signal)
                 }
                 (_, Stage::Held { since, .. }) if since.elapsed() > LONGEST_HOLD => tracee.resume(),
                 _ => true,

@@ -3,13 +3,14 @@
 //! A row's number of samples is taken to follow a Poisson distribution, so the variance of its cost
 //! is the cost times the weight of one sample. A change is significant if it exceeds one sample
 //! plus `sqrt(2 ln(2 rows / FALSE_ALARMS))` standard deviations. That is a Gaussian tail bound,
-//! with the allowed rate of false alarms divided among all rows. The test knows nothing of noise
-//! from the machine.
+//! with the allowed rate of false alarms divided among all rows. With several runs on a side, costs are means, and
+//! a change also has to be beyond the spread between the runs, which shows the machine's noise.
 
 use std::cmp::Reverse;
 
 use super::join::{RowCost, join_rows};
 use super::matching::{Key, Matcher};
+use super::spread::Difference;
 use crate::analysis::query::call_tree::{Order, Shape, calls};
 use crate::analysis::query::ranking::By;
 use crate::analysis::query::selected::Selected;
@@ -80,19 +81,29 @@ fn is_significant([before, after]: [f64; 2], weights: [f64; 2], rows: usize) -> 
     beyond_rounding > (2.0 * (2.0 * rows as f64 / FALSE_ALARMS).ln() * variance).sqrt()
 }
 
-/// Returns the rows of both runs, the largest change of own cost first.
-pub fn diff(runs: [&Selected; 2], by: By) -> Vec<Change> {
-    let rows = join_rows(&runs, by);
-    let (count, unsampled) = (rows.len(), runs.map(unsampled));
+/// Returns the rows of the runs before and of those after, the largest change of own cost first.
+pub fn diff(sides: [&[&Selected]; 2], by: By) -> Vec<Change> {
+    let runs = sides.concat();
+    let (rows, places) = (join_rows(&runs, by), [0..sides[0].len(), sides[0].len()..runs.len()]);
+    let mean = |of: &dyn Fn(usize) -> u64| {
+        places.clone().map(|side| side.clone().map(of).sum::<u64>() / side.len() as u64)
+    };
+    let (count, unsampled) = (rows.len(), mean(&|run| unsampled(runs[run])));
     let change = |(key, (function, shares)): (Key, (Option<String>, Vec<RowCost>))| {
-        let own = [0, 1].map(|run| shares[run].amount.own);
-        let weights = [0, 1].map(|run| {
-            let waited = shares[run].waited as f64 / own[run].max(1) as f64;
-            let is_eased = runs[run].profile.run.easing.is_some();
-            sample_weight(runs[run]) + waited * OFF_CPU_PERIOD_NANOS[usize::from(is_eased)]
+        let (own, total, waited) = (
+            mean(&|run| shares[run].amount.own),
+            mean(&|run| shares[run].amount.total),
+            mean(&|run| shares[run].waited),
+        );
+        let weights = [0, 1].map(|side| {
+            let (waited, run) = (waited[side] as f64 / own[side].max(1) as f64, sides[side][0]);
+            let is_eased = run.profile.run.easing.is_some();
+            (sample_weight(run) + waited * OFF_CPU_PERIOD_NANOS[usize::from(is_eased)])
+                / sides[side].len() as f64
         });
-        let total = [0, 1].map(|run| shares[run].amount.total);
-        let is_significant = is_significant(allow_for_unsampled(own, unsampled), weights, count);
+        let each = Vec::from_iter(shares.iter().map(|share| share.amount.own as f64));
+        let is_significant = is_significant(allow_for_unsampled(own, unsampled), weights, count)
+            && Difference::between(places.clone().map(|side| &each[side])).is_beyond_spread();
         Change { key, function, own, total, is_significant }
     };
     let mut changes: Vec<_> = rows.into_iter().map(change).collect();

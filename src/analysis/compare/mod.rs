@@ -9,6 +9,7 @@ mod join;
 mod matching;
 mod named;
 mod scaling;
+mod spread;
 
 #[cfg(test)]
 mod tests;
@@ -18,3 +19,4 @@ pub use diff::{Change, ChangedBranch, FALSE_ALARMS, changed_calls, diff};
 pub use matching::Key;
 pub use named::NamedRun;
 pub use scaling::{Growth, Load, Scaling, ScalingRun, growth, scaling};
+pub use spread::{Judgement, Rise};

@@ -28,7 +28,7 @@ fn lines_are_followed_when_shifted_indented_moved_or_edited() {
         &[("f:2", 20), ("f:4", 30), ("f:6", 60), ("f:7", 10)],
         "// new\r\n    kept( 2 );\r\nint k;\r\nsum += a[i] * b[k];\r\n}\r\nlast(6);\r\nmoved(1);",
     );
-    let mut rows: Vec<_> = diff([&select(&before), &select(&after)], By::Line)
+    let mut rows: Vec<_> = diff([&[&select(&before)], &[&select(&after)]], By::Line)
         .into_iter()
         .map(|row| (row.own, row.key.name))
         .collect();
@@ -62,7 +62,7 @@ fn two_draws_from_one_distribution_are_flagged_no_more_often_than_stated() {
         let is_flagged = |_: &usize| {
             let pair =
                 [draw(random, PERIOD, samples), draw(random, PERIOD / faster, samples * faster)];
-            diff([&select(&pair[0]), &select(&pair[1])], By::Function)
+            diff([&[&select(&pair[0])], &[&select(&pair[1])]], By::Function)
                 .iter()
                 .any(|row| row.is_significant)
         };
@@ -81,7 +81,7 @@ fn a_quarter_more_in_one_of_forty_rows_is_flagged() {
         profile.run.frequency = (1_000_000_000 / PERIOD) as u32;
         profile
     });
-    let rows = diff([&select(&before), &select(&after)], By::Function);
+    let rows = diff([&[&select(&before)], &[&select(&after)]], By::Function);
     let flagged = rows.iter().filter(|row| row.is_significant).map(|row| row.key.name.as_str());
     assert_eq!(flagged.collect::<Vec<_>>(), ["f7"]);
 }

@@ -12,6 +12,7 @@
 //! waiting one. See `circles`. A spin loop in the program's own code looks like work.
 
 mod activity;
+mod bound;
 mod circles;
 mod efficiency;
 mod estimate;
@@ -31,6 +32,7 @@ mod worker_timelines;
 mod tests;
 
 pub use activity::Site;
+pub use bound::{Bound, bounds};
 pub use efficiency::Efficiency;
 pub use findings::{
     Among, Caveat, Cost, Crowd, Finding, HotLoop, IdleGpus, Memory, Note, Pattern, Places, Problem,

@@ -56,6 +56,29 @@ pub fn check_exist(
 }
 
 impl Selection {
+    /// The options that leave out a part of the run, as they would be typed.
+    pub fn options(&self) -> String {
+        let second = |nanos: u64| {
+            if nanos == u64::MAX { String::new() } else { format!("{}s", nanos as f64 / 1e9) }
+        };
+        let options = [
+            ("rank", self.ranks.as_ref().map(NumberSet::to_string)),
+            ("thread", self.threads.as_ref().map(NumberSet::to_string)),
+            ("host", Some(self.hosts.join(",")).filter(|own| !own.is_empty())),
+            (
+                "time",
+                self.time.as_ref().map(|own| format!("{}..{}", second(own.start), second(own.end))),
+            ),
+            ("phase", self.phases.as_ref().map(NumberSet::to_string)),
+            ("focus", self.focus.as_ref().map(Regex::to_string)),
+            ("hide", self.hide.as_ref().map(Regex::to_string)),
+        ];
+        Vec::from_iter(
+            options.into_iter().filter_map(|(name, value)| Some(format!("--{name} {}", value?))),
+        )
+        .join(" ")
+    }
+
     pub fn apply<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selected<'a>> {
         let threads = self.threads_of(profile)?;
         let is_timed = self.time.is_some() || self.phases.is_some();

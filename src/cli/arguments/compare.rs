@@ -27,11 +27,19 @@ pub struct ComparisonArguments {
 }
 
 #[derive(Args)]
+#[command(override_usage = "\
+hpcrun-rs diff [OPTIONS] BEFORE AFTER
+       hpcrun-rs diff [OPTIONS] BEFORE... --against AFTER...")]
 pub struct DiffArguments {
-    /// The run before the change
-    pub before: PathBuf,
-    /// The run after the change
-    pub after: PathBuf,
+    /// The run before the change and the one after, or with --against the runs before
+    #[arg(value_name = "PROFILE", required = true)]
+    pub runs: Vec<PathBuf>,
+    /// The runs after the change. On both sides, a folder stands for all runs in it
+    #[arg(long, value_name = "PROFILE", num_args = 1..)]
+    pub against: Vec<PathBuf>,
+    /// Exit with status 3 if the elapsed time has risen by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = values::rise)]
+    pub fail_over: Option<f64>,
     /// Also write a flame graph of the differences to this file
     #[arg(long, value_name = "FILE")]
     pub flame: Option<PathBuf>,

@@ -57,7 +57,7 @@ pub enum Command {
     Io(IoArguments),
     /// Show the calls, bytes and sizes of MPI's messages, and who sends to whom
     Messages(MessagesArguments),
-    /// Show what changed between two runs
+    /// Show what changed between runs, and fail if a job has become slower
     Diff(DiffArguments),
     /// Show the speed-up over several runs, and the code that limits it
     Scaling(ScalingArguments),
@@ -252,6 +252,8 @@ pub enum ExportFormat {
     Otf2,
     /// An SQLite database, named by -o; the run is added to any that it already has
     Sqlite,
+    /// One table for pandas, R or a spreadsheet, with a row for each thread and line
+    Csv,
 }
 
 #[derive(Args)]
@@ -268,6 +270,9 @@ pub struct ExportArguments {
 
 #[derive(Args)]
 pub struct HtmlArguments {
+    /// Write one page to print, without scripts or source text
+    #[arg(long)]
+    pub brief: bool,
     /// Where to write the page; - is standard output [default: in the profile's directory]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -23,7 +23,7 @@ pub struct ProfileArguments {
     pub selection: SelectionArguments,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct SelectionArguments {
     /// Only these ranks, such as 0,4-7,12-
     #[arg(long, value_name = "LIST", help_heading = "Selection")]

@@ -39,6 +39,7 @@ const NAMES: [&str; 12] = [
     "mpiexec.hydra",
     "mpirun.hydra",
 ];
+const DAEMONS: [&str; 5] = ["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy"];
 const OWN_PROFILE: &str = ".hpcrun-profile";
 const PLACE: &str = ".place";
 const LAUNCHES: &str = ".launches";
@@ -204,7 +205,9 @@ fn record(
     path: &Path,
     command: &[OsString],
 ) -> Result<Option<Finished>, LaunchError> {
-    if launchers::has_profiler(command)
+    // Inside a batch job, `mpiexec` starts its own daemons with `srun`.
+    let is_daemon = |word: &OsString| Path::new(word).file_name().is_some_and(|name| DAEMONS.iter().any(|own| name == *own));
+    if launchers::has_profiler(command) || command.iter().any(is_daemon)
         || command[1..].iter().all(|word| word.as_bytes().starts_with(b"-"))
     {
         return Ok(None);

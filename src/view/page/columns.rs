@@ -30,6 +30,10 @@ pub fn figures(selected: &Selected, shown: &[usize], main: usize) -> Value {
             }
         };
         column["heading"] = inert(&costs.heading(figure)).into();
+        column["key"] = match figure {
+            Figure::Amount(series) if series == main => "amount".into(),
+            _ => column["heading"].clone(),
+        };
         Some(column)
     };
     costs.figures.iter().filter_map(describe).collect()

@@ -7,19 +7,14 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::columns;
+use super::matrix::matrix;
+use super::overview::{LineRows, overview};
 use super::plots::plots;
-use crate::analysis::{
-    self, By, Category, Condensed, Finding, Lane, Limits, Metric, Scope, Selected, Subject,
-};
-use crate::model::{
-    Extent, FunctionId, Id, Interner, LoopId, NodeId, StoredFinding, Thread, inert, ranges,
-};
-use crate::view::estimates::estimates;
-use crate::view::findings::{evidence, in_words, note_text};
+use crate::analysis::{self, By, Category, Condensed, Lane, Limits, Metric, Selected, Subject};
+use crate::model::{Extent, FunctionId, Id, LoopId, NodeId, Thread, inert};
 use crate::view::palette;
-use crate::view::text::{loops, summary};
+use crate::view::text::loops;
 use crate::view::units::Unit;
-use crate::view::wording::site_name;
 
 /// With these limits, a page stays under 20 MB. `docs/export.md` states them.
 const LIMITS: Limits = Limits { lanes: 4096, costs: 1_000_000, cells: 4_000_000, bursts: 500_000 };
@@ -38,7 +33,7 @@ fn amounts(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
 
 /// Adds the nodes that have any cost to `parts`, each before its children. Returns the rows of the
 /// table of lines.
-fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value {
+fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> (Vec<Value>, LineRows) {
     let code = selected.code;
     let mut is_used = vec![0; selected.nodes.len()];
     for lane in &condensed.lanes {
@@ -77,7 +72,7 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
         _ => NONE,
     };
     parts.push(("functionRow", whole_numbers(order.iter().map(|&(index, _)| function_row(index)))));
-    let (mut subjects, mut rows) = (Interner::<Subject, NodeId>::default(), Vec::new());
+    let (mut subjects, mut rows) = (LineRows::default(), Vec::new());
     let mut heaviest_first: Vec<_> = order.iter().map(|&(index, _)| index).collect();
     heaviest_first.sort_by_key(|&index| Reverse(selected.own()[index]));
     for (subject, host) in heaviest_first.into_iter().filter_map(|index| lines[index]) {
@@ -97,7 +92,7 @@ fn tree(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Value 
     }
     let line_row = |index: usize| lines[index].map_or(NONE, |(subject, _)| subjects.id(subject).0);
     parts.push(("lineRow", whole_numbers(order.iter().map(|&(index, _)| index).map(line_row))));
-    rows.into()
+    (rows, subjects)
 }
 
 /// Adds the loop nests to `parts`, each before those inside it. Returns the rows of their table.
@@ -119,7 +114,9 @@ fn loops(selected: &Selected, condensed: &Condensed, parts: &mut Parts) -> Vec<V
             inert(&Subject::Loop(id).name(selected, By::Loop, shorten)).into_owned()
         });
         let (vector, is_decoded) = (loops::vector_cell(&facts), one.extent != Extent::NotDecoded);
-        json!({"name": name, "short": short, "function": one.function.0, "vector": vector, "isDecoded": is_decoded})
+        let lines = if let Extent::Lines(first, last) = one.extent { Some((first, last)) } else { None };
+        let (file, line, last) = (lines.map(|own| own.0.file.0), lines.map(|own| own.0.number), lines.map(|own| own.1));
+        json!({"name": name, "short": short, "function": one.function.0, "file": file, "line": line, "last": last, "vector": vector, "isDecoded": is_decoded})
     });
     rows.collect()
 }
@@ -240,45 +237,7 @@ fn reductions(condensed: &Condensed, tick_seconds: f64, without_text: &[String])
     notes.into_iter().flatten().collect()
 }
 
-fn overview(selected: &Selected, reductions: Vec<String>) -> Value {
-    let code = selected.code;
-    let summary = analysis::summarise(selected);
-    let diagnosis = (!selected.is_narrowed).then(|| analysis::diagnose(selected, None));
-    let (verdict, notes) =
-        diagnosis.map(|diagnosis| (diagnosis.verdict, diagnosis.notes)).unwrap_or_default();
-    let finding = |(finding, words): (&Finding, StoredFinding)| {
-        let places = evidence(&finding.problem).into_iter().map(|site| {
-            let (file, line) = site.line.map(|line| (line.file.0, line.number)).unzip();
-            json!({"name": inert(&site_name(code, &site)), "function": site.function.0, "file": file, "line": line, "callee": site.callee.map(Id::index)})
-        });
-        json!({"text": inert(&words.text), "evidence": places.collect::<Vec<_>>()})
-    };
-    let ranks = ranges(selected.threads.iter().map(|thread| thread.rank.0));
-    let narrowed = selected.is_narrowed.then(|| {
-        format!(
-            "This page has only what its options selected, of ranks {ranks}, and so no findings."
-        )
-    });
-    let warnings = summary
-        .warnings
-        .iter()
-        .cloned()
-        .chain(narrowed)
-        .chain(reductions)
-        .chain(estimates(selected, Scope::Code))
-        .chain(notes.iter().map(note_text));
-    json!({
-        "facts": summary::facts(selected, &summary).iter().map(|(label, text)| json!([label, inert(text)])).collect::<Vec<_>>(),
-        "notes": warnings.map(|note| inert(&note).into_owned()).collect::<Vec<_>>(),
-        "verdict": verdict.map(|verdict| json!({
-            "findings": verdict.findings.iter().zip(in_words(selected, &verdict)).map(finding).collect::<Vec<_>>(),
-            "efficiency": [verdict.efficiency.parallel, verdict.efficiency.load_balance, verdict.efficiency.communication],
-            "busyCores": verdict.busy_cores,
-        })),
-    })
-}
-
-pub fn parts(selected: &Selected) -> Parts {
+pub fn parts(selected: &Selected, options: &str) -> Parts {
     let (profile, code) = (selected.profile, selected.code);
     let condensed = analysis::condense(selected, LIMITS);
     let mut parts = Parts::new();
@@ -302,8 +261,18 @@ pub fn parts(selected: &Selected) -> Parts {
     });
     let (files, without_text) = files(selected);
     let tick_seconds = profile.grid.tick_nanos as f64 / 1e9;
+    let (lines, line_rows) = tree(selected, &condensed, &mut parts);
+    let ticks = profile.grid.ticks.div_ceil(condensed.stride);
+    let spans = || {
+        condensed
+            .lanes
+            .iter()
+            .filter(|lane| !lane.cells.is_empty())
+            .map(|lane| (lane.first_tick, lane.first_tick + lane.cells.len() as u32))
+    };
+    let window = spans().map(|own| own.0).min().zip(spans().map(|own| own.1).max());
     let metadata = json!({
-        "overview": overview(selected, reductions(&condensed, tick_seconds, &without_text)),
+        "overview": overview(selected, &line_rows, options, reductions(&condensed, tick_seconds, &without_text)),
         "metrics": metrics.collect::<Vec<_>>(),
         "firstMetric": shown.iter().position(|&index| index == 0).unwrap_or(0),
         "nameColumns": columns::names(),
@@ -311,13 +280,15 @@ pub fn parts(selected: &Selected) -> Parts {
         "categories": Category::ALL.map(|category| json!({"name": category.name(), "colour": palette::of_category(category)})),
         "functions": functions.collect::<Vec<_>>(),
         "files": files,
-        "lines": tree(selected, &condensed, &mut parts),
+        "lines": lines,
+        "messages": matrix(selected, &line_rows),
+        "window": window.filter(|_| selected.is_timed).unwrap_or((0, ticks)),
         "loops": loops(selected, &condensed, &mut parts),
         "lanes": lanes(selected, &condensed, &mut parts),
         "plots": plots(selected),
         "hasHelpers": selected.threads.iter().all(|thread| selected.shows(Metric::Wall, thread)),
         "tickNanos": profile.grid.tick_nanos.max(1) * u64::from(condensed.stride),
-        "ticks": profile.grid.ticks.div_ceil(condensed.stride),
+        "ticks": ticks,
     });
     parts.push(("metadata", metadata.to_string().into_bytes()));
     parts

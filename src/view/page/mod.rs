@@ -2,6 +2,8 @@
 
 mod columns;
 mod data;
+mod matrix;
+mod overview;
 mod plots;
 
 use std::io::{self, Write};
@@ -18,9 +20,29 @@ macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("script/", $name, ".js")))),*] };
 }
 
-const MODULES: [(&str, &str); 15] = modules![
-    "balance", "controls", "dom", "flame", "format", "load", "main", "overview", "plots",
-    "portions", "query", "source", "state", "table", "timeline"
+const MODULES: [(&str, &str); 22] = modules![
+    "balance",
+    "colouring",
+    "controls",
+    "dom",
+    "flame",
+    "format",
+    "load",
+    "main",
+    "matrix",
+    "names",
+    "overview",
+    "picks",
+    "plots",
+    "portions",
+    "query",
+    "ranges",
+    "search",
+    "source",
+    "state",
+    "table",
+    "timeline",
+    "zoom"
 ];
 
 fn packed(bytes: &[u8]) -> io::Result<String> {
@@ -29,9 +51,9 @@ fn packed(bytes: &[u8]) -> io::Result<String> {
     Ok(BASE64.encode(packer.finish()?))
 }
 
-/// Everything from the profile is in base64, so no name can be taken for markup.
-pub fn page(selected: &Selected) -> io::Result<String> {
-    let parts = data::parts(selected)
+/// Everything from the profile is in base64, so no name can be taken for markup. `options` are those that have selected a part of the run.
+pub fn page(selected: &Selected, options: &str) -> io::Result<String> {
+    let parts = data::parts(selected, options)
         .into_iter()
         .map(|(name, bytes)| Ok((name.into(), packed(&bytes)?.into())));
     let parts = parts.collect::<io::Result<Map<_, _>>>()?;

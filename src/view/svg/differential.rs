@@ -15,7 +15,7 @@ const UNCHANGED: [u8; 3] = [226, 226, 230];
 
 /// A frame is as wide as its code was in the run that gave it more, so what is gone shows too.
 pub fn differential_flame_graph(
-    runs: &[NamedRun; 2],
+    runs: [&NamedRun; 2],
     branches: &[ChangedBranch],
 ) -> io::Result<Option<String>> {
     let unit = Unit::of_larger(runs);

@@ -19,5 +19,5 @@ mod layout;
 pub use cell::{Cell, optional, plain};
 pub use columns::{Section, Table};
 pub use costs::{Costs, Figure, Part, main_amount};
-pub use data::{extend, write_json};
+pub use data::{extend, write_csv, write_json};
 pub use layout::{Fit, pad};

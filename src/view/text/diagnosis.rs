@@ -211,12 +211,17 @@ fn write_causes(
     causes: &[Cause],
     limit: usize,
 ) -> io::Result<()> {
-    let Some(largest) = causes.first() else { return Ok(()) };
-    let is_notable = |cause: &&Cause| cause.seconds >= LEAST_CAUSE * largest.seconds;
-    // The causes are ordered from the largest down.
-    let shown = causes.iter().take(limit).take_while(is_notable).count();
+    if causes.is_empty() {
+        return Ok(());
+    }
     writeln!(output.out, "\n{title}")?;
-    table.write_text(output, &causes[..shown])
+    table.write_text(output, notable_causes(causes, limit))
+}
+
+/// The causes are ordered from the largest down.
+pub fn notable_causes(causes: &[Cause], limit: usize) -> &[Cause] {
+    let is_notable = |cause: &&Cause| cause.seconds >= LEAST_CAUSE * causes[0].seconds;
+    &causes[..causes.iter().take(limit).take_while(is_notable).count()]
 }
 
 fn histogram(output: &mut Output, verdict: &Verdict) -> io::Result<()> {

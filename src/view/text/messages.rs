@@ -35,7 +35,8 @@ fn traffic_columns<'a, R: 'a>(
     has_bytes: fn(&R) -> bool,
 ) {
     type Pick = fn(Traffic) -> Bounded;
-    let amounts: [(_, _, Pick, fn(u64) -> String); 2] =
+    type Text = fn(u64) -> String;
+    let amounts: [(_, _, Pick, Text); 2] =
         [(key, heading, |own| own.calls, abridged), ("bytes", "Bytes", |own| own.bytes, bytes)];
     for (key, heading, pick, text) in amounts {
         let is_bytes = key == "bytes";

@@ -15,4 +15,5 @@ pub mod resources;
 pub mod scaling;
 mod source;
 pub mod summary;
+pub mod tidy;
 pub mod tree;

@@ -8,6 +8,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -34,9 +35,9 @@ const UNGUIDED_BYTES: u64 = 48 << 10;
 const COMPARED_SLOTS: usize = 16;
 /// A copier forgets what it has learnt when it has this many entries. A host has one for each CPU.
 const CACHE_LIMIT: usize = 1 << 12;
-/// The rules for generated code are worked out afresh after this many copies that did not get to the
-/// root. Where no rule helps, doing so each time would take a fifth of the thread's CPU.
-const FAILURES_PER_RETRY: u32 = 16;
+/// The rules for generated code are worked out afresh after a copy that did not get to the root. Where
+/// no rule helps, that would take much of the thread's CPU, so it gets one part in so many of the time.
+const RETRY_DIVISOR: u32 = 100;
 
 /// What [`StackCopier::copy`] found.
 #[derive(Debug, Default)]
@@ -59,7 +60,7 @@ pub struct StackCopier {
     undescribed: FxHashSet<Frame>,
     /// The frames in generated code that have a rule. That code can change, and differs between processes.
     generated: Vec<Frame>,
-    failures: u32,
+    next_retry: Instant,
     /// The stack pointer of each thread's outermost frame.
     roots: FxHashMap<i32, u64>,
 }
@@ -146,7 +147,7 @@ enum End {
 impl StackCopier {
     pub(super) fn new(tables: SharedTables) -> Self {
         let (rules, undescribed, generated, roots) = Default::default();
-        Self { tables, rules, undescribed, generated, failures: 0, roots }
+        Self { tables, rules, undescribed, generated, next_retry: Instant::now(), roots }
     }
 
     /// Copies the outer frames of thread `tid`, which must not have run since it was sampled.
@@ -174,10 +175,9 @@ impl StackCopier {
             End::Stuck { sp, unknown_code } => {
                 stack.copy_unguided(sp);
                 // A rule for code that is gone may have led there.
-                if self.failures == 0 {
+                if Instant::now() >= self.next_retry {
                     self.generated.drain(..).for_each(|frame| _ = self.rules.remove(&frame));
                 }
-                self.failures = (self.failures + 1) % FAILURES_PER_RETRY;
                 (stack.root.unwrap_or(sp.saturating_add(UNGUIDED_BYTES)), unknown_code)
             }
         };
@@ -262,6 +262,7 @@ impl StackCopier {
                 Some(tables) => tables.elf.read_code(address, buffer),
                 None => memory.read(address, buffer),
             };
+            let began = Instant::now();
             let described = tables.as_ref().map_or(Description::Absent, |all| all.describe(own));
             let rule = match (described, search_from) {
                 (Description::Row(row), _) => Some(row.rule),
@@ -272,7 +273,10 @@ impl StackCopier {
                     return Some(None);
                 }
             };
-            self.generated.extend((tables.is_none() && rule.is_some()).then_some(frame));
+            if tables.is_none() && rule.is_some() {
+                self.generated.push(frame);
+                self.next_retry = self.next_retry.max(began) + began.elapsed() * RETRY_DIVISOR;
+            }
             self.rules.insert(frame, rule.map(|rule| (FastStep::of(&rule), rule.into())));
         }
         Some(self.rules[&frame].as_ref())

@@ -48,7 +48,8 @@ fn is_blocked(activity: Activity, is_alone: bool) -> bool {
 /// Waiting for files, GPUs and anything else outside the job. A site that is the cause of one of the
 /// `others` gets no second finding, unless it takes far longer than the waiting that it causes.
 pub fn outside_waits(evidence: &Evidence, others: &[Finding]) -> Vec<Finding> {
-    let kinds: [(fn(Places) -> _, Filter, _); 3] = [
+    type Kind = fn(Places) -> Problem;
+    let kinds: [(Kind, Filter, _); 3] = [
         (Problem::Io, |activity, _| activity == Activity::Io, NOTABLE_SHARE),
         (Problem::Gpu, |activity, _| activity == Activity::Gpu, NOTABLE_SHARE),
         (Problem::Blocked, is_blocked, NOTABLE_SLEEP),

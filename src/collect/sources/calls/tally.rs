@@ -189,10 +189,10 @@ impl Tally {
         measurements: &mut Measurements,
     ) -> Vec<Call> {
         let end = self.windows.front().map_or(0, |window| window.time.end);
-        let (due, later) =
+        let (due, later): (VecDeque<_>, _) =
             std::mem::take(&mut self.unread).into_iter().partition(|own| own.1.time < end);
         self.unread = later;
-        for (site, hit) in VecDeque::from(due) {
+        for (site, hit) in due {
             hit.decode(
                 &self.library,
                 |query| self.facts.recall(query, hit.time),

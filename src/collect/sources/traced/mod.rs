@@ -100,7 +100,7 @@ fn handle(
         News::Enter(state) => Body::SwitchOut { is_preempted: *state == State::Runnable },
         News::Sample { nanos, registers, stack, is_in_kernel, read } => {
             read.take().into_iter().for_each(|read| source.outer.add(tid, time, read));
-            Body::Sample(Sample::of_stopped(*nanos, *registers, stack, *is_in_kernel))
+            Body::Sample(Sample::of_stopped(*nanos, **registers, stack, *is_in_kernel))
         }
     };
     source.handle(

@@ -8,6 +8,7 @@ pub struct ThreadFiles {
     stat: File,
     /// Some kernels keep no such counts.
     schedstat: Option<File>,
+    held: u64,
 }
 
 /// A thread's time on a CPU and waiting for one, in nanoseconds, and how often it has got one.
@@ -52,7 +53,7 @@ impl Stat {
 impl ThreadFiles {
     pub fn open(pid: i32, tid: i32) -> Option<Self> {
         let open = |name| File::open(format!("/proc/{pid}/task/{tid}/{name}")).ok();
-        Some(Self { stat: open("stat")?, schedstat: open("schedstat") })
+        Some(Self { stat: open("stat")?, schedstat: open("schedstat"), held: 0 })
     }
 
     /// `None` once the thread has ended.
@@ -60,17 +61,22 @@ impl ThreadFiles {
         Stat::parse(read(&self.stat, &mut [0; 1024])?).filter(|stat| !b"ZX".contains(&stat.state))
     }
 
+    /// The time that we have held it counts as waiting for a CPU, not as a sleep of its own.
+    pub fn add_wait(&mut self, nanos: u64) {
+        self.held += nanos;
+    }
+
     pub fn times(&self) -> Option<Times> {
         let Some(file) = &self.schedstat else {
             let ran = self.stat()?.cpu_ticks * (1_000_000_000 / procfs::ticks_per_second());
-            return Some(Times { ran, ..Times::default() });
+            return Some(Times { ran, waited: self.held, ..Times::default() });
         };
         let mut buffer = [0; 80];
         let mut numbers = str::from_utf8(read(file, &mut buffer)?)
             .ok()?
             .split_ascii_whitespace()
             .flat_map(str::parse);
-        Some(Times { ran: numbers.next()?, waited: numbers.next()?, turns: numbers.next()? })
+        Some(Times { ran: numbers.next()?, waited: numbers.next()? + self.held, turns: numbers.next()? })
     }
 }
 

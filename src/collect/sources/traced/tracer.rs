@@ -26,8 +26,9 @@ use crate::link::{Link, StopRequest};
 const STACK_WINDOW: usize = 16 << 10;
 /// The next thread is asked for if one has not stopped within this time. It may be waiting for a CPU.
 const STOPPING_TIME: Duration = Duration::from_millis(1);
-/// Rounds take at most one part in so many of a CPU. With many threads they are then rarer.
-const ROUND_DIVISOR: u64 = 20;
+/// Looking at a rank's threads takes at most this long in each period, and half of all time. With hundreds of
+/// threads, rounds are then rarer.
+const SURVEY_NANOS: u64 = 500_000;
 
 /// What the tracer has found, in the order of each thread's own time.
 pub struct Event {
@@ -47,7 +48,7 @@ pub enum News {
     Enter(State),
     Sample {
         nanos: u64,
-        registers: UserRegisters,
+        registers: Box<UserRegisters>,
         stack: Vec<u8>,
         is_in_kernel: bool,
         read: Option<AtSample>,
@@ -237,6 +238,14 @@ impl Tracer {
         Some(is_wanted)
     }
 
+    fn tell_mappings(&mut self, pid: i32, tid: i32, now: u64) {
+        let Some(process) = self.processes.get_mut(&pid).filter(|own| !own.is_held) else { return };
+        let mappings = process.new_mappings(pid, now);
+        let has_mapped = !mappings.is_empty();
+        mappings.into_iter().for_each(|line| self.tell(now, (pid, tid), News::Map(line)));
+        has_mapped.then(|| self.waker.wake());
+    }
+
     /// Returns the threads that are running.
     fn survey(&mut self) -> Vec<i32> {
         let (mut running, mut run) = (Vec::new(), Vec::new());
@@ -249,7 +258,11 @@ impl Tracer {
             run.extend((!has_slept).then_some((pid, tid)));
             match times.zip(if has_slept { Some(false) } else { self.update(tid) }) {
                 Some((_, true)) => running.push(tid),
-                Some((times, false)) => self.account(tid, times, now, false),
+                Some((times, false)) => {
+                    self.account(tid, times, now, false);
+                    // Its stack is walked while it sleeps.
+                    (!has_slept).then(|| self.tell_mappings(pid, tid, now));
+                }
                 None => {
                     times.inspect(|&times| self.account(tid, times, now, true));
                     self.threads.remove(&tid);
@@ -297,22 +310,20 @@ impl Tracer {
             &self.waker,
         );
         self.link.send(&StopRequest::Resume { tid })?;
+        thread.files.add_wait(self.clock.now() - now);
         // Without a stack, it has called `exec` since it was looked at, and its time waits for the next sample.
         process.memory.take_if(|_| copied == 0);
         let is_sample = copied > 0 && nanos > 0;
         thread.sampled = if is_sample { times.ran } else { thread.sampled };
-        let mappings = if is_sample { process.new_mappings(pid, now) } else { Vec::new() };
         self.account(tid, times, now, true);
-        let has_mapped = !mappings.is_empty();
-        mappings.into_iter().for_each(|line| self.tell(now, (pid, tid), News::Map(line)));
         if is_sample {
+            self.tell_mappings(pid, tid, now);
             self.tell(
                 now,
                 (pid, tid),
-                News::Sample { nanos, registers, stack, is_in_kernel, read },
+                News::Sample { nanos, registers: registers.into(), stack, is_in_kernel, read },
             );
         }
-        has_mapped.then(|| self.waker.wake());
         Ok(())
     }
 
@@ -327,8 +338,8 @@ impl Tracer {
         }
     }
 
-    fn round(&mut self) -> io::Result<()> {
-        for tid in self.survey() {
+    fn stop_each(&mut self, running: Vec<i32>) -> io::Result<()> {
+        for tid in running {
             let Some(thread) = self.threads.get_mut(&tid) else { continue };
             let wants_memory =
                 self.processes.get(&thread.pid).is_some_and(|own| own.memory.is_none());
@@ -340,7 +351,7 @@ impl Tracer {
     }
 
     fn sample(&mut self, period: u64) -> io::Result<()> {
-        let (mut duty, mut due) = (Duty::new(ROUND_DIVISOR, 10 * period), self.clock.now());
+        let (mut duty, mut due) = (Duty::new((period / SURVEY_NANOS).max(2), 20 * SURVEY_NANOS), self.clock.now());
         loop {
             // The pause varies, so that the rounds do not lock onto a periodic program.
             let pause = period / 2 + xxhash_rust::xxh3::xxh3_64(&due.to_le_bytes()) % period;
@@ -352,9 +363,11 @@ impl Tracer {
                     _ => _ = self.receive(Duration::from_nanos(left))?,
                 }
             }
+            while self.receive(Duration::ZERO)?.is_some() {}
             let before = cpu_time::of_this_thread();
-            self.round()?;
+            let running = self.survey();
             duty.charge(due, cpu_time::of_this_thread().saturating_sub(before));
+            self.stop_each(running)?;
         }
     }
 

@@ -58,23 +58,71 @@ export function shareCell(text, share) {
 }
 
 /**
- * Lets rows be chosen by a click, and by the arrows and Enter. The table is one stop for Tab.
+ * A double click is one choice.
+ * @param {HTMLElement} element
+ * @param {(event: MouseEvent) => unknown} choose
+ */
+export function onChoice(element, choose) {
+  element.onclick = (event) => {
+    if (event.detail < 2) choose(event);
+  };
+}
+
+/**
+ * Keys with Ctrl, Alt or Meta stay the browser's, and so does one whose action returns false.
+ * @param {HTMLElement} element
+ * @param {Record<string, (event: KeyboardEvent) => unknown>} actions
+ */
+export function onKeys(element, actions) {
+  element.onkeydown = (event) => {
+    if (event.ctrlKey || event.altKey || event.metaKey || !Object.hasOwn(actions, event.key))
+      return;
+    if (actions[event.key](event) !== false) event.preventDefault();
+  };
+}
+
+/**
+ * Lets a row be chosen by a click, and by the arrows and Enter. Selecting its text is no click.
  * @param {HTMLTableRowElement} row
- * @param {boolean} isStop
  * @param {() => void} choose
  */
-export function makeChoosable(row, isStop, choose) {
-  row.tabIndex = isStop ? 0 : -1;
-  row.onclick = choose;
-  row.onkeydown = (event) => {
-    if (event.key === "Enter") return choose();
-    if (event.key !== "ArrowUp" && event.key !== "ArrowDown") return;
-    event.preventDefault();
+export function makeChoosable(row, choose) {
+  row.tabIndex = -1;
+  onChoice(row, () => {
+    const selection = getSelection();
+    if (selection?.isCollapsed || !selection?.containsNode(row, true)) choose();
+  });
+  const moveTo = (/** @type {(place: number, count: number) => number} */ next) => () => {
     const rows = [...(row.parentElement?.querySelectorAll("tr") ?? [])].filter(
-      (other) => other.onclick,
+      (own) => own.onclick,
     );
-    rows[rows.indexOf(row) + (event.key === "ArrowUp" ? -1 : 1)]?.focus();
+    const other = rows[next(rows.indexOf(row), rows.length)] ?? row;
+    [row.tabIndex, other.tabIndex] = [-1, 0];
+    other.focus({ preventScroll: true });
+    other.cells[0].scrollIntoView({ block: "nearest" });
   };
+  onKeys(row, {
+    Enter: choose,
+    ArrowUp: moveTo((place) => place - 1),
+    ArrowDown: moveTo((place) => place + 1),
+    Home: moveTo(() => 0),
+    End: moveTo((_, count) => count - 1),
+  });
+}
+
+/**
+ * Marks the picked rows. One row of the table is a stop for Tab.
+ * @template Key
+ * @param {Map<Key, HTMLTableRowElement>} rows
+ * @param {(key: Key) => boolean} isPicked
+ */
+export function markRows(rows, isPicked) {
+  for (const [key, row] of rows) {
+    if (isPicked(key) !== (row.ariaCurrent === "true")) row.ariaCurrent = `${isPicked(key)}`;
+  }
+  const choosable = [...rows.values()].filter((row) => row.onclick);
+  const stop = choosable.find((row) => row.ariaCurrent === "true") ?? choosable[0];
+  for (const row of choosable) row.tabIndex = row === stop ? 0 : -1;
 }
 
 /**

@@ -1,7 +1,7 @@
 // Numbers and names as people read them.
 
 import { FIRST_COUNTER, profile } from "page/load.js";
-import { rangeText } from "page/state.js";
+import { rangeText } from "page/ranges.js";
 
 /**
  * @param {number} part
@@ -19,7 +19,23 @@ export function bytes(count) {
   return `${value.toFixed(decimals)} ${["B", "KB", "MB", "GB", "TB", "PB"][power]}`;
 }
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const threeDigits = new Intl.NumberFormat("en", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
+
+/** @param {number} count */
+export function compact(count) {
+  return count < 1e6 ? count.toFixed(0) : threeDigits.format(count).replace("B", "G");
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+export function counted(count, noun) {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
 
 /**
  * Seconds get as many decimals as the `total` makes worthwhile.
@@ -29,8 +45,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
  */
 export function amount(metric, value, total) {
   if (profile.metrics[metric].unit === "bytes") return bytes(value);
-  if (metric >= FIRST_COUNTER)
-    return value < 1e6 ? value.toFixed(0) : compact.format(value).replace("B", "G");
+  if (metric >= FIRST_COUNTER) return compact(value);
   return (value / 1e9).toFixed(total < 1e10 ? 3 : total < 1e12 ? 2 : 1);
 }
 

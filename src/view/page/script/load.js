@@ -1,14 +1,35 @@
 // Unpacks what `data.rs` and `columns.rs` wrote.
 
+import { tellApart } from "page/names.js";
+
 /**
  * @typedef {[number, number]} Extent The first position in a column, and the one after the last.
  * @typedef {{name: string, colour: number[]}} Swatch
  * @typedef {{file: number | null, line: number | null, callee: number | null, function: number | null}} Place
- * @typedef {Place & {name: string}} Evidence
  * @typedef {{metric: number, least: number}} RatioPart
  * @typedef {{kind: "ratio", isShare: boolean, factor: number, above: RatioPart, below: RatioPart}} Ratio
- * @typedef {{heading: string} & (Ratio | {kind: "share", part: "own" | "total"} | {kind: "amount", metric: number})} Figure
- * @typedef {{findings: {text: string, evidence: Evidence[]}[], efficiency: number[], busyCores: number[]}} Verdict
+ * @typedef {{heading: string, key: string} & (Ratio | {kind: "share", part: "own" | "total"} | {kind: "amount", metric: number})} Figure
+ *
+ * @typedef {object} Evidence Some code, and how to show its part in a finding.
+ * @property {string} name
+ * @property {string} note
+ * @property {string} pick
+ * @property {string} metric
+ * @property {string} part
+ * @property {string} across
+ * @property {string} ranks
+ *
+ * @typedef {object} Verdict
+ * @property {{text: string, ranks: string, evidence: Evidence[]}[]} findings
+ * @property {{seconds: number, ranks: string, evidence: Evidence}[]} causes
+ * @property {number[]} efficiency
+ * @property {number[]} busyCores
+ *
+ * @typedef {object} Messages
+ * @property {{ranks: [number, number], host: string}[]} groups The rows and the columns.
+ * @property {{from: number, to: number, messages: number, bytes: number, mark: string}[]} cells
+ * @property {{name: string, pick: string, figures: string[]}[]} sites
+ * @property {string[]} notes
  *
  * @typedef {object} Lane One thread, or in a large job several.
  * @property {[number, number]} ranks The first and the last rank.
@@ -38,10 +59,12 @@
  * @property {{name: string, short: string, module: string, origin: number}[]} functions
  * @property {{path: string, lines: string[] | null}[]} files
  * @property {(Place & {name: string, short: string})[]} lines The rows of the table of lines.
- * @property {{name: string, short: string, function: number, vector: string, isDecoded: boolean}[]} loops
+ * @property {{name: string, short: string, function: number, file: number | null, line: number | null, last: number | null, vector: string, isDecoded: boolean}[]} loops
  * @property {Lane[]} lanes
  * @property {Plot[]} plots
+ * @property {Messages | null} messages
  * @property {boolean} hasHelpers
+ * @property {Extent} window The ticks that the page has.
  * @property {number} tickNanos
  * @property {number} ticks
  *
@@ -80,3 +103,4 @@ async function load() {
 }
 
 export const profile = await load();
+for (const rows of [profile.functions, profile.lines, profile.loops]) tellApart(rows);

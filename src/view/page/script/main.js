@@ -4,26 +4,36 @@ import { connectBalance, drawBalance } from "page/balance.js";
 import { connectControls, drawControls } from "page/controls.js";
 import { find } from "page/dom.js";
 import { connectFlame, drawFlame } from "page/flame.js";
-import { drawCores, writeOverview } from "page/overview.js";
+import { connectMatrix, drawMatrix } from "page/matrix.js";
+import { drawOverview, writeOverview } from "page/overview.js";
 import { connectPlots, drawPlots } from "page/plots.js";
 import { Selected } from "page/query.js";
+import { drawSearch } from "page/search.js";
 import { drawSource } from "page/source.js";
 import { onChange, state } from "page/state.js";
 import { drawTable } from "page/table.js";
 import { connectTimeline, drawTimeline } from "page/timeline.js";
+import { connectZoom, drawZoom } from "page/zoom.js";
 
 /** @type {Selected} */
 let selected;
-let selectedBy = "";
 
 function draw() {
-  const picks = JSON.stringify([state.metric, state.rank, state.thread, state.time, state.focus]);
-  if (picks !== selectedBy) [selected, selectedBy] = [new Selected(state), picks];
-  for (const drawPane of [drawControls, drawTimeline, drawFlame, drawTable, drawBalance])
+  if (selected?.key !== Selected.keyOf(state)) selected = new Selected(state);
+  for (const drawPane of [
+    drawControls,
+    drawSearch,
+    drawOverview,
+    drawZoom,
+    drawTimeline,
+    drawPlots,
+    drawFlame,
+    drawTable,
+    drawSource,
+    drawBalance,
+    drawMatrix,
+  ])
     drawPane(selected);
-  drawSource(selected);
-  drawCores();
-  drawPlots();
 }
 
 find("loading", HTMLElement).remove();
@@ -31,10 +41,12 @@ document.querySelector("main")?.removeAttribute("hidden");
 for (const connect of [
   writeOverview,
   connectControls,
+  connectZoom,
   connectTimeline,
   connectPlots,
   connectFlame,
   connectBalance,
+  connectMatrix,
 ])
   connect();
 onChange(draw);

@@ -1,33 +1,51 @@
-// The summary, the findings with their evidence, and the histogram of core use.
+// The summary, the findings and the causes with their evidence, and the histogram of core use.
 
 import { fill, find, make, prepare } from "page/dom.js";
 import { percent, rgb } from "page/format.js";
-import { profile, WALL } from "page/load.js";
-import { change, NOTHING_PICKED } from "page/state.js";
+import { profile } from "page/load.js";
+import { parsePick } from "page/picks.js";
+import { rangeText } from "page/ranges.js";
+import { CLEARED, change, state } from "page/state.js";
+
+/** @typedef {import("page/load.js").Evidence} Evidence */
 
 const { facts, notes, verdict } = profile.overview;
-const MOST_BARS = 16;
+const MOST_BARS = 12;
+/** @type {Map<string, Evidence>} By what `state.evidence` calls it. */
+const evidences = new Map();
 
-/**
- * Shows the place's source, and its wall time on each rank.
- * @param {import("page/load.js").Evidence} place
- */
-function showEvidence(place) {
-  const isThere = (/** @type {import("page/load.js").Place} */ row) =>
-    place.file === null
-      ? row.file === null && row.function === place.function
-      : row.file === place.file && row.line === place.line;
-  const exact = profile.lines.findIndex((row) => isThere(row) && row.callee === place.callee);
-  const line = exact >= 0 ? exact : profile.lines.findIndex(isThere);
-  const pick =
-    line >= 0 ? { line: `${line}` } : { focus: profile.functions[place.function ?? 0].name };
-  change({ ...NOTHING_PICKED, ...pick, metric: profile.metrics[WALL].name, by: "lines" });
-  find("balance-status", HTMLElement).scrollIntoView({ block: "end" });
+/** What the picked evidence, or else the timeline's marks, are to show. */
+export function evidenceNote() {
+  if (markedFinding())
+    return `The timeline marks the ranks and moments of finding ${Number(state.mark) + 1}.`;
+  const isWhole = !state.rank && !state.thread && !state.time && !state.focus;
+  return (isWhole && evidences.get(state.evidence)?.note) || "";
 }
 
-function showTimeline() {
-  change({ ...NOTHING_PICKED, colouring: "category" });
-  find("timeline", HTMLElement).focus();
+export const markedFinding = () => (state.mark && verdict?.findings[Number(state.mark)]) || null;
+
+/**
+ * Its figure is of the whole run, so a click drops the selection.
+ * @param {Evidence} place
+ * @param {string} evidence
+ */
+function evidenceButton(place, evidence) {
+  const { name, pick, metric, part, across } = place;
+  evidences.set(evidence, place);
+  const onclick = () => {
+    change({ ...CLEARED, pick, evidence, metric, part, across, by: `${parsePick(pick)?.kind}s` });
+    find("balance-status", HTMLElement).scrollIntoView({ block: "end" });
+  };
+  return make("button", { onclick }, name);
+}
+
+/** @param {number} number */
+function timelineButton(number) {
+  const onclick = () => {
+    change({ mark: `${number}`, view: "", rows: "" });
+    find("timeline", HTMLElement).focus();
+  };
+  return make("button", { onclick }, "Timeline");
 }
 
 export function writeOverview() {
@@ -40,14 +58,23 @@ export function writeOverview() {
   );
   fill("notes", ...notes.map((note) => make("li", {}, note)));
   find("cores-figure", HTMLElement).hidden = !verdict;
+  find("causes", HTMLElement).hidden = !verdict?.causes.length;
   if (!verdict) return;
-  const findings = verdict.findings.map(({ text, evidence }) => {
-    const links = evidence.map((place) =>
-      make("button", { onclick: () => showEvidence(place) }, place.name),
-    );
-    return make("li", {}, text, ...links, make("button", { onclick: showTimeline }, "Timeline"));
+  const findings = verdict.findings.map(({ text, evidence }, number) => {
+    const links = evidence.map((place, at) => evidenceButton(place, `finding:${number}:${at}`));
+    return make("li", {}, text, ...links, timelineButton(number));
   });
   fill("findings", ...findings);
+  const causes = verdict.causes.map(({ seconds, ranks, evidence }, number) =>
+    make(
+      "tr",
+      {},
+      make("td", {}, seconds.toFixed(2)),
+      make("td", { className: "text" }, evidenceButton(evidence, `cause:${number}`)),
+      make("td", { className: "text" }, ranks),
+    ),
+  );
+  fill("cause-rows", ...causes);
   const [parallel, balance, communication] = verdict.efficiency.map((share) => percent(share, 1));
   fill(
     "efficiency",
@@ -55,24 +82,30 @@ export function writeOverview() {
   );
 }
 
-export function drawCores() {
+export function drawOverview() {
   if (!verdict) return;
-  const { context, width, foreground } = prepare(find("cores", HTMLCanvasElement), 96);
-  const each = Math.ceil(verdict.busyCores.length / MOST_BARS);
-  const bars = new Float64Array(Math.ceil(verdict.busyCores.length / each));
-  verdict.busyCores.forEach((seconds, cores) => {
-    bars[Math.floor(cores / each)] += seconds;
-  });
-  const [step, highest] = [width / bars.length, Math.max(...bars)];
+  const canvas = find("cores", HTMLCanvasElement);
+  const { context, width, foreground } = prepare(canvas, 96);
+  const most = verdict.busyCores.length - 1;
+  const each = Math.max(1, Math.ceil(most / (most < 100 ? MOST_BARS : MOST_BARS / 2)));
+  // The time in which no core works is a bar of its own.
+  const groups = Map.groupBy(verdict.busyCores.keys(), (cores) => Math.ceil(cores / each));
+  const bars = [...groups.values()].map((cores) => ({
+    name: rangeText([cores[0], cores[cores.length - 1]]),
+    seconds: cores.reduce((sum, own) => sum + verdict.busyCores[own], 0),
+  }));
+  const [step, highest] = [width / bars.length, Math.max(...bars.map(({ seconds }) => seconds))];
+  const text = (/** @type {number} */ seconds) => seconds.toFixed(highest < 10 ? 2 : 0);
+  canvas.ariaLabel = bars
+    .map(({ name, seconds }) => `${name} cores: ${text(seconds)} s`)
+    .join(", ");
   context.textAlign = "center";
-  bars.forEach((seconds, bar) => {
+  bars.forEach(({ name, seconds }, bar) => {
     const [middle, height] = [(bar + 0.5) * step, (64 * seconds) / highest];
     context.fillStyle = rgb(profile.categories[0].colour);
     context.fillRect(middle - 0.4 * step, 80 - height, 0.8 * step, height);
     context.fillStyle = foreground;
-    if (step > 32 || bar % 2 === 0)
-      context.fillText(`${bar * each}${each > 1 ? "+" : ""}`, middle, 89);
-    if (step > 32 || seconds === highest)
-      context.fillText(seconds.toFixed(highest < 100 ? 2 : 0), middle, 73 - height);
+    context.fillText(name, middle, 89, step - 2);
+    if (seconds > highest / 100) context.fillText(text(seconds), middle, 73 - height, step - 1);
   });
 }

@@ -1,10 +1,13 @@
 // Levels over time, on the timeline's axis: memory, the rates of I/O, and GPUs.
 
+import { COLOURS } from "page/colouring.js";
 import { fill, fillLegend, make, prepare } from "page/dom.js";
 import { bytes, rgb, secondsAt } from "page/format.js";
 import { profile } from "page/load.js";
-import { parseNumbers, state } from "page/state.js";
-import { COLOURS, LABELS, view } from "page/timeline.js";
+import { parseNumbers, touches } from "page/ranges.js";
+import { state } from "page/state.js";
+import { LABELS } from "page/timeline.js";
+import { view } from "page/zoom.js";
 
 /** These sizes are in pixels. */
 const [HEIGHT, MARGIN] = [76, 7];
@@ -31,10 +34,8 @@ const panes = profile.plots.map((plot, number) => {
 
 /** @param {import("page/load.js").Plot} plot */
 function pickedLines(plot) {
-  const ranges = parseNumbers(state.rank) ?? [];
-  return plot.lines.filter(
-    ({ rank }) => rank === null || ranges.some(([first, last]) => first <= rank && rank <= last),
-  );
+  const ranges = parseNumbers(state.rank);
+  return plot.lines.filter(({ rank }) => rank === null || touches(ranges, [rank, rank]));
 }
 
 /** The nanoseconds at the left and the right edge. */

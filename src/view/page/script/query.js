@@ -2,7 +2,7 @@
 
 import { CPU, FIRST_COUNTER, NONE, profile, WALL } from "page/load.js";
 import { timesIn } from "page/portions.js";
-import { parseNumbers, parseTicks } from "page/state.js";
+import { parseNumbers, parseTicks, touches } from "page/ranges.js";
 
 /**
  * @typedef {import("page/load.js").Lane} Lane
@@ -12,51 +12,56 @@ import { parseNumbers, parseTicks } from "page/state.js";
 const { parent, frame, leafNode, leafOnCpu } = profile;
 const LEAVES = leafNode.map((_, leaf) => leaf);
 
-/**
- * @param {number[][] | null} ranges
- * @param {number[]} span
- */
-function touches(ranges, [first, last]) {
-  return !ranges || ranges.some(([low, high]) => low <= last && first <= high);
-}
+export const depths = new Int32Array(parent.length);
+parent.forEach((above, node) => {
+  depths[node] = above === NONE ? 1 : depths[above] + 1;
+});
+/** The times of all lanes in the latest range, which stay while other things are selected. */
+let latest = { time: "", amounts: profile.costAmount };
 
 /**
- * For each node, whether it or one of its callers is wanted.
+ * For each node of a tree, whether it or one above it is wanted.
  * @param {(node: number) => boolean} isWanted
  */
-export function underNodes(isWanted) {
-  const marks = new Uint8Array(parent.length);
+export function underNodes(isWanted, parents = parent) {
+  const marks = new Uint8Array(parents.length);
   for (let node = 0; node < marks.length; node++) {
-    marks[node] = isWanted(node) || (parent[node] !== NONE && marks[parent[node]]) ? 1 : 0;
+    marks[node] = isWanted(node) || (parents[node] !== NONE && marks[parents[node]]) ? 1 : 0;
   }
   return marks;
 }
 
-/**
- * For each node, whether a wanted function is on its stack.
- * @param {(id: number) => boolean} isWanted
- */
-export function under(isWanted) {
-  const wanted = profile.functions.map((_, id) => isWanted(id));
-  return underNodes((node) => wanted[frame[node]]);
-}
-
 export class Selected {
+  /** @type {Map<string, Sums>} */
+  #byRow = new Map();
+
   /** @param {import("page/state.js").State} state */
-  constructor({ metric, rank, thread, time, focus }) {
-    const [ranks, numbers] = [parseNumbers(rank), parseNumbers(thread)];
+  static keyOf({ metric, rank, thread, time, focus }) {
+    return JSON.stringify([metric, rank, thread, time, focus]);
+  }
+
+  /** @param {import("page/state.js").State} state */
+  constructor(state) {
+    const { metric, rank, thread, time, focus } = state;
+    this.key = Selected.keyOf(state);
+    this.ranks = parseNumbers(rank);
+    this.numbers = parseNumbers(thread);
     this.metric = Math.max(
       0,
       profile.metrics.findIndex(({ name }) => name === metric),
     );
-    this.lanes = profile.lanes.filter(
-      (lane) => touches(ranks, lane.ranks) && touches(numbers, lane.numbers),
-    );
+    this.lanes = profile.lanes.filter((lane) => this.has(lane));
     this.hasHelpers = profile.hasHelpers || thread.trim() !== "";
-    this.workers = this.lanes.filter((lane) => this.hasHelpers || !lane.isHelper);
+    this.workers = this.lanes.filter((lane) => this.isWorker(lane));
     this.ticks = parseTicks(time);
-    this.amounts = this.ticks ? timesIn(this.lanes, this.ticks) : profile.costAmount;
-    const nodes = under((id) => !focus || profile.functions[id].name === focus);
+    if (time !== latest.time)
+      latest = {
+        time,
+        amounts: this.ticks ? timesIn(profile.lanes, this.ticks) : profile.costAmount,
+      };
+    this.amounts = latest.amounts;
+    this.focus = focus && profile.functions[Number(focus)] ? Number(focus) : NONE;
+    const nodes = underNodes((node) => this.focus === NONE || frame[node] === this.focus);
     this.inFocus = Uint8Array.from(leafNode, (node) => nodes[node]);
     // CPU time is part of wall time, so one pass over the timeline serves both.
     const others = this.lanes.filter((lane) => !this.hasHelpers && lane.isHelper);
@@ -69,6 +74,65 @@ export class Selected {
     this.sums = this.leaves.map((_, index) => this.onTree(index, parent, (leaf) => leafNode[leaf]));
     this.main = this.sums[this.metric];
     this.total = this.main.own.reduce((sum, cost) => sum + cost, 0);
+  }
+
+  /** @param {Lane} lane */
+  hasThread(lane) {
+    return touches(this.numbers, lane.numbers);
+  }
+
+  /** @param {Lane} lane */
+  has(lane) {
+    return touches(this.ranks, lane.ranks) && this.hasThread(lane);
+  }
+
+  /**
+   * A helper thread is taken for a worker only when it is asked for.
+   * @param {Lane} lane
+   */
+  isWorker(lane) {
+    return !lane.isHelper || (this.hasHelpers && this.has(lane)) || profile.hasHelpers;
+  }
+
+  /**
+   * Whether the metric has this lane's costs.
+   * @param {Lane} lane
+   */
+  counts(lane) {
+    return this.metric !== WALL || this.hasHelpers || !lane.isHelper;
+  }
+
+  /** What to say in place of a table or a graph, if there is nothing to show. */
+  emptiness() {
+    return this.total > 0
+      ? ""
+      : `The selection is empty: its ${profile.metrics[this.metric].title} is 0.`;
+  }
+
+  /**
+   * Self and Total of each line, function or loop. Every pane takes them from here.
+   * @param {import("page/picks.js").Kind} kind
+   */
+  by(kind, metric = this.metric) {
+    const [keys, { length }] =
+      kind === "line" ? [profile.lineRow, profile.lines] : [profile.functionRow, profile.functions];
+    const sums =
+      this.#byRow.get(kind + metric) ??
+      (kind === "loop" ? this.#byLoop(metric) : sumBy(this.sums[metric], keys, length));
+    this.#byRow.set(kind + metric, sums);
+    return sums;
+  }
+
+  /**
+   * The rows that a table has. Frames such as `_start` are on every stack, and have no source line.
+   * @param {import("page/picks.js").Kind} kind
+   */
+  listed(kind) {
+    const { own, total } = this.by(kind);
+    const isPlace = (/** @type {number} */ row) =>
+      kind === "function" ||
+      (kind === "line" ? profile.lines[row].line !== null : profile.loops[row].isDecoded);
+    return [...own.keys()].filter((row) => own[row] > 0 || (total[row] > 0 && isPlace(row)));
   }
 
   /**
@@ -137,7 +201,7 @@ export class Selected {
    * What a loop calls is in its total, but is not its own.
    * @param {number} metric
    */
-  byLoop(metric) {
+  #byLoop(metric) {
     const { nestParent, loopRow, leafNest, leafIsLoops, loops } = profile;
     const { total } = this.onTree(metric, nestParent, (leaf) => leafNest[leaf]);
     const { own } = this.onTree(metric, nestParent, (leaf) =>

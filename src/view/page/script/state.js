@@ -1,29 +1,45 @@
-// What is picked and how it is shown. The URL holds all of it, as text.
+// What is selected, what is picked, and how it is shown. The URL holds all of it, as text.
+//
+// The selection (ranks, threads, time and focus) decides which costs are summed. A pick is one
+// line, function or loop. It changes no sum, so nothing moves when it is clicked.
 
 import { profile } from "page/load.js";
+import { rangeText } from "page/ranges.js";
 
-const DEFAULTS = {
-  metric: profile.metrics[profile.firstMetric].name,
+export const CLEARED = {
   rank: "",
   thread: "",
   time: "",
+  /** The number of a function. Only the stacks that have it count. */
   focus: "",
-  /** A position among the rows of lines. */
-  line: "",
+  /** A kind of code and its number, such as `line:3`. */
+  pick: "",
+  /** The finding or the cause that the pick is evidence of, such as `finding:0:1`. */
+  evidence: "",
+  /** The number of the finding that the timeline marks. */
+  mark: "",
+  search: "",
+  /** The zoom, written like `time` and like `rank`. */
+  view: "",
+  rows: "",
+  /** The function at the root of the bottom-up graph, if that is not the picked one. */
+  root: "",
+};
+
+const DEFAULTS = {
+  ...CLEARED,
+  metric: profile.metrics[profile.firstMetric].name,
   by: "lines",
   sort: "",
   across: "ranks",
+  part: "self",
   direction: "top-down",
-  search: "",
   colouring: "category",
   depth: "",
-  /** The timeline's zoom, written like `time`. */
-  view: "",
+  weight: "bytes",
 };
 
 /** @typedef {typeof DEFAULTS} State */
-
-export const NOTHING_PICKED = { rank: "", thread: "", time: "", focus: "", line: "", view: "" };
 
 /** @returns {State} */
 function fromUrl() {
@@ -32,85 +48,57 @@ function fromUrl() {
 
 export const state = fromUrl();
 let redraw = () => {};
+/** @type {{name: string, before: string} | null} The gesture that made the latest step. */
+let latest = null;
+
+function toUrl() {
+  const defaults = new Map(Object.entries(DEFAULTS));
+  const own = Object.entries(state).filter(([key, value]) => value !== defaults.get(key));
+  return `#${new URLSearchParams(own)}`;
+}
 
 /** @param {() => void} listener */
 export function onChange(listener) {
   redraw = listener;
   addEventListener("hashchange", () => {
+    endGesture();
     Object.assign(state, fromUrl());
     redraw();
   });
 }
 
 /**
+ * Each change is one step for the Back button, unless nothing changes.
  * @param {Partial<State>} changes
- * @param {boolean} isSmall A small change is no step for the Back button.
+ * @param {string} [gesture] The changes of one gesture, such as typing a word, are one step.
  */
-export function change(changes, isSmall = false) {
+export function change(changes, gesture) {
+  const before = toUrl();
   Object.assign(state, changes);
-  const defaults = new Map(Object.entries(DEFAULTS));
-  const own = Object.entries(state).filter(([key, value]) => value !== defaults.get(key));
-  history[isSmall ? "replaceState" : "pushState"](null, "", `#${new URLSearchParams(own)}`);
+  const after = toUrl();
+  if (after === before) return;
+  if (!latest || latest.name !== gesture) {
+    history.pushState(null, "", after);
+    latest = gesture ? { name: gesture, before } : null;
+  } else if (after === latest.before) {
+    endGesture();
+    history.back();
+  } else {
+    history.replaceState(null, "", after);
+  }
   redraw();
 }
 
-/**
- * Reads `0,4-7,12-`, or gives `null`. Empty text means all numbers.
- * @param {string} text
- * @returns {number[][] | null}
- */
-export function parseNumbers(text) {
-  const parts = text.split(",").filter((part) => part.trim());
-  const ranges = parts.map((part) => {
-    const [, first, dash, last] = /^\s*(\d+)\s*(?:(-)\s*(\d*)\s*)?$/.exec(part) ?? [];
-    return [Number(first), Number(dash ? last || Infinity : first)];
-  });
-  if (ranges.length === 0) return [[0, Infinity]];
-  return ranges.every(([first, last]) => first <= last) ? ranges : null;
+export function endGesture() {
+  latest = null;
 }
 
 /**
- * Reads `2..10` as ticks, rounded as `--time` rounds, or gives `null`.
- * @param {string} text
- * @returns {[number, number] | null}
- */
-export function parseTicks(text) {
-  const match = /^\s*(\d*\.?\d+)?\s*s?\s*\.\.\s*(\d*\.?\d+)?\s*s?\s*$/i.exec(text);
-  if (!match) return null;
-  const [start, end] = [match[1] ?? 0, match[2] ?? Infinity].map((seconds) =>
-    Math.min(Math.ceil(Math.round(Number(seconds) * 1e9) / profile.tickNanos), profile.ticks),
-  );
-  return start < end ? [start, end] : null;
-}
-
-/**
- * The shortest text that `parseTicks` reads as these ticks.
- * @param {number[]} ticks
- */
-export function ticksText(ticks) {
-  const scale = 10 ** Math.max(0, Math.ceil(Math.log10(1e9 / profile.tickNanos)));
-  return ticks
-    .map((tick) => Math.floor((tick * profile.tickNanos * scale) / 1e9) / scale)
-    .join("..");
-}
-
-/**
- * `3`, or `0-7`.
- * @param {number[]} range
- */
-export function rangeText([first, last]) {
-  return first === last ? `${first}` : `${first}-${last}`;
-}
-
-/**
- * Picks the lane's rank, and if it is picked already or `withThread`, its thread.
+ * Selects the lane's rank, and if that is selected already or `withThread`, its thread.
  * @param {import("page/load.js").Lane} lane
  * @param {boolean} withThread
  */
-export function pickLane(lane, withThread) {
+export function selectLane(lane, withThread) {
   const rank = rangeText(lane.ranks);
-  change({
-    rank,
-    thread: withThread || state.rank === rank ? rangeText(lane.numbers) : state.thread,
-  });
+  change({ rank, thread: withThread || state.rank === rank ? rangeText(lane.numbers) : "" });
 }

@@ -1,79 +1,34 @@
 // What each thread did when. A column of pixels covers many instants, so it is divided among
 // their colours in proportion.
 
-import { fill, fillLegend, find, prepare } from "page/dom.js";
+import { colouring, standingOut } from "page/colouring.js";
+import { fill, fillLegend, find, onChoice, onKeys, prepare } from "page/dom.js";
 import { laneName, secondsAt } from "page/format.js";
 import { NONE, profile } from "page/load.js";
-import { change, parseTicks, pickLane, state, ticksText } from "page/state.js";
+import { parseTicks, ticksText } from "page/ranges.js";
+import { change, endGesture, selectLane, state } from "page/state.js";
+import { inView, panTo, view, zoom } from "page/zoom.js";
 
-const { parent, frame, functionRow, leafNode, cells } = profile;
+const { parent, frame, leafNode, cells } = profile;
 /** These sizes are in pixels. */
 export const LABELS = 72;
-const [AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT] = [18, 288, 26, 13];
-/** Okabe and Ito's colours, for the functions that take the most room. Grey is for the rest. */
-export const COLOURS = [
-  [230, 159, 0],
-  [86, 180, 233],
-  [0, 158, 115],
-  [240, 228, 66],
-  [0, 114, 178],
-  [213, 94, 0],
-  [204, 121, 167],
-];
-const GREY = [150, 150, 156];
+const [AXIS, TALLEST, TALLEST_ROW, LABEL_HEIGHT, LEAST_DRAG] = [18, 288, 26, 13, 4];
 const KEY_STEPS = 50;
+/** Turns of the wheel that are less than so many milliseconds apart are one gesture. */
+const WHEEL_PAUSE = 500;
+const workers = profile.lanes.filter((lane) => profile.hasHelpers || !lane.isHelper);
+const height = Math.max(1, Math.min(TALLEST, workers.length * TALLEST_ROW));
 
 const canvas = find("timeline", HTMLCanvasElement);
 const picture = new OffscreenCanvas(1, 1);
 /** @type {import("page/load.js").Lane[]} */
 let lanes = [];
-let [height, width, paintedFor] = [0, 1, ""];
+let [width, paintedFor] = [1, ""];
 /** @type {{row: number, tick: number, anchor: number | null} | null} */
 let cursor = null;
 
-export const view = () => parseTicks(state.view) ?? [0, profile.ticks];
 const xOf = (/** @type {number} */ tick) =>
   LABELS + ((tick - view()[0]) * width) / (view()[1] - view()[0]);
-
-const depths = new Int32Array(parent.length);
-parent.forEach((above, node) => {
-  depths[node] = above === NONE ? 1 : depths[above] + 1;
-});
-
-/** For each node, the function at the chosen depth of its stack, or else the last real one. */
-function functionsAtDepth() {
-  const [depth, functions] = [Number(state.depth) || Infinity, frame.slice()];
-  parent.forEach((above, node) => {
-    if (above !== NONE && (depths[node] > depth || functionRow[node] !== frame[node]))
-      functions[node] = functions[above];
-  });
-  return functions;
-}
-
-/**
- * The swatches, and each leaf's position among them.
- * @param {import("page/query.js").Selected} selected
- */
-function colouring(selected) {
-  if (state.colouring !== "function")
-    return { swatches: profile.categories, ofLeaf: profile.leafCategory };
-  const [functions, sums] = [functionsAtDepth(), new Float64Array(profile.functions.length)];
-  selected.sums[1].own.forEach((nanos, node) => {
-    sums[functions[node]] += nanos;
-  });
-  const ranked = [...sums.keys()]
-    .filter((id) => sums[id] > 0)
-    .sort((a, b) => sums[b] - sums[a])
-    .slice(0, COLOURS.length);
-  const swatches = ranked.map((id, place) => ({
-    name: profile.functions[id].short.slice(0, 32),
-    colour: COLOURS[place],
-  }));
-  const ofLeaf = leafNode.map(
-    (node) => (ranked.indexOf(functions[node]) + ranked.length + 1) % (ranked.length + 1),
-  );
-  return { swatches: [...swatches, { name: "other", colour: GREY }], ofLeaf };
-}
 
 /**
  * @param {import("page/load.js").Lane} lane
@@ -86,15 +41,12 @@ function leafAt(lane, tick) {
 
 /** @param {import("page/query.js").Selected} selected */
 function paint(selected) {
-  const { swatches, ofLeaf } = colouring(selected);
-  // Each colour comes twice: solid, and then faint for the stacks that are out of focus.
+  const [{ swatches, ofLeaf }, marksOf] = [colouring(), standingOut(selected)];
+  // Each colour comes twice: solid, and then faint for what does not stand out.
   const colours = Uint32Array.from(
     [255, 40].flatMap((alpha) =>
       swatches.map(({ colour: [r, g, b] }) => (alpha << 24) | (b << 16) | (g << 8) | r),
     ),
-  );
-  const colourOf = ofLeaf.map(
-    (swatch, leaf) => swatch + (selected.inFocus[leaf] ? 0 : swatches.length),
   );
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
@@ -109,6 +61,7 @@ function paint(selected) {
       Math.floor((band * lanes.length) / bands),
       Math.floor(((band + 1) * lanes.length) / bands),
     );
+    const marks = own.map(marksOf);
     const draws = bottom - top - (bottom - top > 3 ? 1 : 0);
     for (let x = 0; x < width; x++) {
       for (let draw = 0; draw < draws; draw++) {
@@ -116,7 +69,8 @@ function paint(selected) {
           own[x % own.length],
           Math.floor(start + (x + (draw + 0.5) / draws) * perColumn),
         );
-        if (leaf !== NONE) counts[colourOf[leaf]]++;
+        if (leaf !== NONE)
+          counts[ofLeaf[leaf] + (marks[x % own.length][leaf] ? 0 : swatches.length)]++;
       }
       for (let at = 0, y = top + draws - 1; at < colours.length; at++) {
         for (; counts[at] > 0; counts[at]--, isUsed[at] = 1) pixels[y-- * width + x] = colours[at];
@@ -127,7 +81,7 @@ function paint(selected) {
   picture.getContext("2d")?.putImageData(image, 0, 0);
   fillLegend(
     "timeline-legend",
-    swatches.filter((_, at) => isUsed[at]),
+    swatches.filter((_, at) => isUsed[at] || isUsed[at + swatches.length]),
   );
 }
 
@@ -163,7 +117,8 @@ function dragged() {
 
 function compose() {
   const { context, foreground, background } = prepare(canvas, height + AXIS);
-  if (lanes.length === 0 || profile.ticks === 0) return;
+  if (lanes.length === 0 || profile.ticks === 0)
+    return context.fillText("There is no thread to show.", LABELS, 12);
   context.imageSmoothingEnabled = false;
   context.drawImage(picture, LABELS, 0);
   drawLabels(context);
@@ -195,23 +150,26 @@ function compose() {
   );
 }
 
-/** @param {import("page/query.js").Selected} selected */
+/**
+ * All ranks keep their rows, and those outside the selection are faint.
+ * @param {import("page/query.js").Selected} selected
+ */
 export function drawTimeline(selected) {
-  lanes = selected.workers;
+  lanes = inView(profile.lanes).filter((lane) => selected.isWorker(lane));
   width = Math.max(1, canvas.clientWidth - LABELS);
-  height = Math.max(1, Math.min(TALLEST, lanes.length * TALLEST_ROW));
-  find("depth-label", HTMLElement).hidden = state.colouring !== "function";
-  find("depth", HTMLInputElement).placeholder = "leaf";
-  const { rank, thread, focus, colouring, depth, view, time } = state;
+  find("depth", HTMLInputElement).disabled = state.colouring !== "function";
+  const { rank, thread, focus, pick, mark, colouring, depth, view, rows } = state;
   const inputs = JSON.stringify([
     width,
     rank,
     thread,
     focus,
+    pick,
+    mark,
     colouring,
     depth,
     view,
-    colouring === "function" && time,
+    rows,
   ]);
   if (inputs !== paintedFor) paint(selected);
   paintedFor = inputs;
@@ -219,103 +177,104 @@ export function drawTimeline(selected) {
 }
 
 /**
- * @param {number} start
- * @param {number} length
+ * The time axis belongs to no row.
+ * @param {MouseEvent} event
  */
-function show(start, length) {
-  const ticks = Math.min(profile.ticks, Math.max(8, Math.round(length)));
-  const first = Math.min(Math.max(0, Math.round(start)), profile.ticks - ticks);
-  change({ view: ticks === profile.ticks ? "" : ticksText([first, first + ticks]) }, true);
-}
-
-/**
- * Without a cursor to zoom around, zooming in goes to the picked time first.
- * @param {number} factor
- */
-function zoom(factor) {
-  const [[start, end], picked] = [view(), parseTicks(state.time)];
-  if (factor < 1 && !cursor && picked && picked[1] - picked[0] < end - start)
-    return show(picked[0], picked[1] - picked[0]);
-  const centre = cursor?.tick ?? (start + end) / 2;
-  show(centre - (centre - start) * factor, (end - start) * factor);
-}
-
-/** @param {PointerEvent} event */
 function point({ offsetX, offsetY }) {
   const [start, end] = view();
   const tick = Math.floor(
     start + Math.min(Math.max(0, (offsetX - LABELS) / width), 1) * (end - start),
   );
-  const row = Math.min(
-    Math.max(0, Math.floor((offsetY * lanes.length) / height)),
-    lanes.length - 1,
-  );
-  cursor = { row, tick, anchor: cursor?.anchor ?? null };
+  cursor = {
+    row: Math.floor((offsetY * lanes.length) / height),
+    tick,
+    anchor: cursor?.anchor ?? null,
+  };
   return cursor;
 }
 
-/** @param {KeyboardEvent} event */
-function press(event) {
-  const [[start, end], { key, shiftKey }] = [view(), event];
-  cursor ??= { row: 0, tick: start, anchor: null };
-  const sideways = Number(key === "ArrowRight") - Number(key === "ArrowLeft");
-  if (sideways) {
+/**
+ * Moves the cursor by keys. With Shift, it selects the time that it passes.
+ * @param {number} down
+ * @param {number} sideways
+ * @returns {(event: KeyboardEvent) => void}
+ */
+const moveBy =
+  (down, sideways) =>
+  ({ shiftKey }) => {
+    const [start, end] = view();
+    cursor ??= { row: 0, tick: start, anchor: null };
+    cursor.row = Math.min(Math.max(0, cursor.row + down), lanes.length - 1);
     cursor.anchor = shiftKey ? (cursor.anchor ?? cursor.tick) : null;
-    cursor.tick = Math.min(
-      Math.max(0, cursor.tick + sideways * Math.ceil((end - start) / KEY_STEPS)),
-      profile.ticks,
-    );
-    const range = dragged();
-    if (range) change({ time: ticksText(range) }, true);
-    if (cursor.tick < start || cursor.tick > end)
-      show(cursor.tick - (end - start) / 2, end - start);
-  } else if (key === "ArrowUp" || key === "ArrowDown") {
-    cursor.row = Math.min(Math.max(0, cursor.row + (key === "ArrowUp" ? -1 : 1)), lanes.length - 1);
-  } else if (key === "Enter" && lanes[cursor.row]) {
-    const lane = lanes[cursor.row];
-    cursor.row = 0;
-    pickLane(lane, false);
-  } else if (key === "+" || key === "=" || key === "-") {
-    zoom(key === "-" ? 2 : 0.5);
-  } else {
-    return;
-  }
-  event.preventDefault();
-  compose();
+    const tick = cursor.tick + sideways * Math.ceil((end - start) / KEY_STEPS);
+    cursor.tick = Math.min(Math.max(profile.window[0], tick), profile.window[1]);
+    const [range, gesture] = [
+      dragged(),
+      cursor.anchor === null ? undefined : `range from ${cursor.anchor}`,
+    ];
+    if (range) change({ time: ticksText(range) }, gesture);
+    if (cursor.tick < start || cursor.tick > end) panTo(cursor.tick - (end - start) / 2, gesture);
+    compose();
+  };
+
+function choose() {
+  const lane = lanes[cursor?.row ?? NONE];
+  if (lane) selectLane(lane, false);
 }
 
 export function connectTimeline() {
-  let downAt = 0;
+  let [downAt, isClick, isDown, lastWheel] = [0, false, false, 0];
   canvas.onpointerdown = (event) => {
     if (event.button !== 0) return;
     const here = point(event);
-    [here.anchor, downAt] = [here.tick, event.offsetX];
+    [here.anchor, downAt, isClick, isDown] = [here.tick, event.offsetX, true, true];
     canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    point(event);
+    const here = point(event);
+    if (!isDown) here.anchor = null;
+    isClick &&= Math.abs(event.offsetX - downAt) < LEAST_DRAG;
     compose();
   };
   canvas.onpointerup = (event) => {
-    if (event.button !== 0) return;
-    const [lane, range] = [lanes[point(event).row], dragged()];
-    cursor = null;
-    if (range && Math.abs(event.offsetX - downAt) > 3) change({ time: ticksText(range) });
-    else if (lane) pickLane(lane, false);
+    const [here, range] = [point(event), dragged()];
+    const isRange = isDown && !isClick;
+    [here.anchor, isDown] = [null, false];
+    if (range && isRange) change({ time: ticksText(range) });
   };
-  canvas.onpointerleave = canvas.onblur = () => {
-    cursor = null;
-    compose();
-  };
+  onChoice(canvas, () => isClick && choose());
+  canvas.onpointerleave =
+    canvas.onpointercancel =
+    canvas.onblur =
+      () => {
+        [cursor, isDown] = [null, false];
+        compose();
+      };
   canvas.onwheel = (event) => {
     const [start, end] = view();
-    if (event.ctrlKey) zoom(event.deltaY > 0 ? 1.25 : 0.8);
+    if (event.timeStamp > lastWheel + WHEEL_PAUSE) endGesture();
+    lastWheel = event.timeStamp;
+    if (event.ctrlKey) zoom(event.deltaY > 0 ? 1.25 : 0.8, cursor?.tick, "wheel");
     else if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
-      show(start + (event.deltaX * (end - start)) / width, end - start);
+      panTo(start + (event.deltaX * (end - start)) / width, "wheel");
     else return;
     event.preventDefault();
   };
-  canvas.onkeydown = press;
-  find("zoom-in", HTMLElement).onclick = () => zoom(0.5);
-  find("zoom-out", HTMLElement).onclick = () => zoom(2);
+  const zoomBy = (/** @type {number} */ factor) => () => zoom(factor, cursor?.tick);
+  onKeys(canvas, {
+    ArrowLeft: moveBy(0, -1),
+    ArrowRight: moveBy(0, 1),
+    ArrowUp: moveBy(-1, 0),
+    ArrowDown: moveBy(1, 0),
+    Enter: choose,
+    "+": zoomBy(0.5),
+    "=": zoomBy(0.5),
+    "-": zoomBy(2),
+    Escape: () => {
+      const wasDown = isDown;
+      [cursor, isDown, isClick] = [null, false, false];
+      compose();
+      return wasDown;
+    },
+  });
 }
