@@ -103,6 +103,29 @@ fn stolen(directory: &Path) -> bool {
     is_met
 }
 
+fn ptrace(directory: &Path) -> bool {
+    workloads::build(directory, "stolen", "mpicc.openmpi");
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let run = |tool: String| -> f64 {
+        let script = format!(
+            "{tool} {MPIEXEC} --bind-to core:overload-allowed -n {cores} ./stolen 3; rm -rf out"
+        );
+        stdout_of(&mut shell(directory, &script)).trim().parse().expect("it prints a percentage")
+    };
+    let round = |_| [String::new(), format!("{PROFILER} -qo out --sampler ptrace")].map(run);
+    let rounds: Vec<_> = (0..STOLEN_ROUNDS).map(round).collect();
+    println!(
+        "CPU taken from {cores} full cores by ptrace at its default rate, in %, median of {STOLEN_ROUNDS}:"
+    );
+    report("no profiler", &rounds, |round| round[0], None);
+    report(
+        "hpcrun-rs, on top of that",
+        &rounds,
+        |round| round[1] - median(&rounds, |own| own[0]),
+        Some(2.0),
+    )
+}
+
 fn python(directory: &Path) -> bool {
     fs::write(directory.join("stolen.py"), include_str!("stolen.py")).expect("there is room");
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -270,6 +293,7 @@ fn main() -> ExitCode {
     let cases = [
         ("start", start as fn(&Path) -> bool),
         ("stolen", stolen),
+        ("ptrace", ptrace),
         ("python", python),
         ("answer", answer),
     ];

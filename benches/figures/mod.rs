@@ -31,12 +31,16 @@ pub fn cost_of(command: &str, profile: &Path) -> [f64; 2] {
     [seconds, kibibytes * 1024.0 / 1e6]
 }
 
-/// Finds numbers in the summary by their JSON pointers.
+/// Finds numbers in a command's answer by their JSON pointers.
+pub fn json_of(command: &[&str], profile: &Path) -> impl Fn(&str) -> f64 + use<> {
+    let answer =
+        stdout_of(Command::new(PROFILER).args(command).args(["--format", "json"]).arg(profile));
+    let answer: Value = serde_json::from_str(&answer).expect("it is JSON");
+    move |pointer| answer.pointer(pointer).and_then(Value::as_f64).expect("it is a number")
+}
+
 pub fn summary_of(profile: &Path) -> impl Fn(&str) -> f64 + use<> {
-    let summary =
-        stdout_of(Command::new(PROFILER).args(["summary", "--format", "json"]).arg(profile));
-    let summary: Value = serde_json::from_str(&summary).expect("it is JSON");
-    move |pointer| summary.pointer(pointer).and_then(Value::as_f64).expect("it is a number")
+    json_of(&["summary"], profile)
 }
 
 /// Of the files whose names end so.

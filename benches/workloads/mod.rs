@@ -16,14 +16,15 @@ pub fn shell(directory: &Path, script: &str) -> Command {
     command
 }
 
-/// Builds one of the C programs beside the benchmarks.
+/// Builds a C program, whose path starts from the benchmarks' folder.
 pub fn build(directory: &Path, name: &str, compiler: &str) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("benches/{name}.c"));
     stdout_of(
         Command::new(compiler)
             .current_dir(directory)
-            .args(["-O2", "-g", "-pthread", "-fopenmp", "-o", name])
-            .arg(source),
+            .args(["-O2", "-g", "-pthread", "-fopenmp", "-o"])
+            .arg(source.file_stem().expect("it has a name"))
+            .arg(&source),
     );
 }
 

@@ -177,3 +177,56 @@ fn the_tutorial_runs_as_it_is_written() {
         "{diff:#}"
     );
 }
+
+/// Copies of a stored run in `folder`, whose elapsed times are these.
+fn copy_with_seconds(sandbox: &Sandbox, run: &str, folder: &str, times: &[f64]) {
+    sandbox.copy_stored(run);
+    for (number, seconds) in times.iter().enumerate() {
+        let (copy, nanos) = (format!("{folder}/{number}"), (seconds * 1e9) as u64);
+        sandbox.run(&format!(
+            r#"mkdir -p {folder}; cp -r {run} {copy}
+            sed -i 's/"wall_nanos": [0-9]*/"wall_nanos": {nanos}/' {copy}/run.json; isolated merge {copy}"#
+        ));
+    }
+}
+
+#[test]
+fn the_gate_judges_by_the_spread_between_runs_and_names_the_line() {
+    let sandbox = Sandbox::new();
+    copy_with_seconds(&sandbox, "late-balanced", "before", &[10.0, 10.1, 9.9]);
+    for (folder, times, result, status) in [
+        ("equal", [10.1, 10.0, 10.05], "passed", 0),
+        ("noisy", [9.0, 13.0, 11.0], "too_noisy", 0),
+        ("slower", [12.0, 12.1, 11.9], "failed", 3),
+    ] {
+        copy_with_seconds(&sandbox, "late-collective", folder, &times);
+        let ran = sandbox.attempt(&format!(
+            "hpcrun-rs diff before --against {folder}/* --fail-over 5% --format json"
+        ));
+        let diff: Value = serde_json::from_str(&ran.stdout).unwrap();
+        assert_eq!(
+            (ran.status.code(), &diff["gate"]["result"]),
+            (Some(status), &json!(result)),
+            "{ran:#?}"
+        );
+    }
+    let gate = "hpcrun-rs diff before --against slower --fail-over";
+    let shown = sandbox
+        .attempt(&format!("{gate} 5%"))
+        .stdout
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let extra = sandbox.profile("slower/0").json("diagnose")["causes"][0]["line"].take();
+    let cause = shown.split_once("Cause").unwrap().1.split_once(" Before After").unwrap().0;
+    assert!(
+        shown.contains("FAILED: the elapsed time changed by +20.0%")
+            && cause.contains(&format!("late.c:{extra} +")),
+        "{shown}"
+    );
+    sandbox.run(&format!("{gate} 30; hpcrun-rs diff slower --against before --fail-over 0"));
+    sandbox.fails(&format!("{gate} 0.05"), 2, "0.05% or 5%");
+    sandbox.fails("hpcrun-rs diff before/0 before/0 --against slower", 1, "given twice");
+    sandbox.copy_stored("killed");
+    sandbox.fails("hpcrun-rs diff before --against killed --fail-over 5%", 1, "did not finish");
+}

@@ -133,7 +133,8 @@ fn a_coordinator_can_be_left_out_and_ranks_behind_a_hidden_launcher_get_no_verdi
     assert_nothing_is_invented(&profile, "--coordinators 0", ran.truth("waited1"));
     sandbox.fails("hpcrun-rs diagnose --coordinators 0-1", 1, "no rank to judge");
     sandbox.fails("hpcrun-rs diagnose --coordinators 2", 1, "no rank 2");
-    let hidden = sandbox.record(&format!("mpiexec.openmpi -n 1 env {run} collective")).1.json("diagnose");
+    let hidden =
+        sandbox.record(&format!("mpiexec.openmpi -n 1 env {run} collective")).1.json("diagnose");
     assert!(hidden["judged"] == false && hidden["warnings"].to_string().contains("not told apart"));
 }
 

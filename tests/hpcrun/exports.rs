@@ -14,7 +14,7 @@ fn recorded(sandbox: &Sandbox) -> Profile<'_> {
 }
 
 /// With our own privilege and `PATH`, since the checkout may be closed to others.
-fn reader(sandbox: &Sandbox, script: &str) -> String {
+pub fn reader(sandbox: &Sandbox, script: &str) -> String {
     let quoted = |text: &str| shlex::try_quote(text).unwrap().into_owned();
     let (root, path) =
         (quoted(source_root().to_str().unwrap()), quoted(&std::env::var("PATH").unwrap()));
@@ -107,6 +107,37 @@ pub fn cube_rows(sandbox: &Sandbox, profile: &Profile) -> Vec<(String, String, S
     let script =
         format!(r#"'{}/bin/python' "$ROOT/tests/readers/cube.py" out.cubex"#, python.display());
     serde_json::from_str(&reader(sandbox, &script)).unwrap()
+}
+
+#[test]
+fn pandas_opens_the_csv_as_it_is_and_finds_the_sums_of_report() {
+    let sandbox = Sandbox::new();
+    sandbox.copy_stored("format-2/heat");
+    let profile = sandbox.profile("format-2/heat");
+    profile.show("export --format csv -o out.csv");
+    let sums = [
+        ("all.cpu_seconds", total(&profile, "")),
+        ("all[all['rank'] == 1].wall_seconds", total(&profile, "--metric wall --rank 1")),
+        ("all[all.thread == 0].page_faults", total(&profile, "--metric page-faults --thread 0")),
+        ("all.memory_bytes", total(&profile, "--metric memory")),
+        (
+            "all[all.category == 'mpi'].wall_seconds",
+            profile.seconds("--by category --metric wall", "mpi", "self"),
+        ),
+        (
+            "all[(all.line == 29) & (all.callee == 'exp')].cpu_seconds",
+            profile.seconds("", "heat.c:29 > exp", "self"),
+        ),
+    ];
+    let printing = String::from_iter(sums.iter().map(|own| format!("; print({}.sum())", own.0)));
+    let python = unpacked("python").join("bin/python");
+    let script = format!(
+        r#"'{}' -c "import pandas; all = pandas.read_csv('out.csv'){printing}""#,
+        python.display()
+    );
+    let found = reader(&sandbox, &script);
+    assert_eq!(found.lines().count(), sums.len());
+    found.lines().zip(sums).for_each(|(theirs, ours)| assert_same(theirs.parse().unwrap(), ours.1));
 }
 
 #[test]

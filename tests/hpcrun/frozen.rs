@@ -1,9 +1,9 @@
 //! The two promises: the runs of a release open whole in every later one, and JSON keeps its keys.
 //!
-//! `tests/frozen` only ever grows. Change an expected result there only if it was wrong. Each run is
-//! in format 1, beside the first release's answers: `expected.json` for its profile, and
-//! `expected-journals.json` for its journals alone, merged by `tests/rigs/isolated`. That release
-//! lost the callers that end in a tail call, so `corrected.json` has the tables that a new merge changes.
+//! `tests/frozen` only ever grows. Change an expected result there only if it was wrong. Each run is beside
+//! the answers of the release that recorded it: `expected.json` for its profile, and `expected-journals.json`
+//! for its journals alone, merged by `tests/rigs/isolated`. The runs outside `format-2` are of the first release.
+//! It lost the callers that end in a tail call, so `corrected.json` has the tables that a new merge changes.
 
 use std::collections::BTreeSet;
 
@@ -196,6 +196,19 @@ fn a_killed_run_opens_whole() {
 #[test]
 fn a_long_run_of_many_threads_opens_whole() {
     assert_opens_whole("long");
+}
+
+/// They have memory and a counter, messages, many threads, and Python that was sampled by ptrace.
+#[test]
+fn runs_of_format_2_from_x86_64_open_whole() {
+    ["heat", "ring", "threads", "python"]
+        .iter()
+        .for_each(|name| assert_opens_whole(&format!("format-2/{name}")));
+}
+
+#[test]
+fn a_run_of_format_2_from_aarch64_opens_whole() {
+    assert_opens_whole("format-2/aarch64");
 }
 
 fn add_keys(value: &Value, path: &str, keys: &mut BTreeSet<String>) {

@@ -47,7 +47,8 @@ fn numbas_functions_are_named_under_the_python_that_calls_them() {
     }
     // The CPU decides which of the loop's two lines gets a sample.
     let body = marked_line("ranks.py", "numba");
-    let lines = [body - 1, body].map(|line| profile.seconds_if_listed("", &format!("ranks.py:{line}"), "self"));
+    let lines = [body - 1, body]
+        .map(|line| profile.seconds_if_listed("", &format!("ranks.py:{line}"), "self"));
     assert_near("the loop", lines.into_iter().flatten().sum(), ran.truth("with_lines"));
 }
 

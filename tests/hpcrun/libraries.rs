@@ -23,8 +23,13 @@ fn eigen_and_the_standard_library_count_for_the_calling_line() {
         let sandbox = Sandbox::with(&build);
         let (ran, profile) = sandbox.record("-F 1999 ./app");
         let (rows, shown) = (profile.rows(""), profile.show("report"));
-        let is_ours = |row: &Value| row.get("file").is_none() || is_in(row, "borrowed.cpp") || is_in(row, "truth.h");
-        assert!(rows.iter().all(is_ours) && rows[..5].iter().all(|row| is_in(row, "borrowed.cpp")), "{shown}");
+        let is_ours = |row: &Value| {
+            row.get("file").is_none() || is_in(row, "borrowed.cpp") || is_in(row, "truth.h")
+        };
+        assert!(
+            rows.iter().all(is_ours) && rows[..5].iter().all(|row| is_in(row, "borrowed.cpp")),
+            "{shown}"
+        );
         let parts = ["eigen", "product", "sort", "map", "lambda"];
         let line = |part| marked_line("borrowed.cpp", part);
         let seconds = parts.map(|part| line_seconds(&rows, "borrowed.cpp", line(part)));

@@ -9,6 +9,7 @@
 mod accounting;
 mod attach;
 mod bad_input;
+mod brief;
 mod builds;
 mod cluster;
 mod comparing;
@@ -34,6 +35,7 @@ mod names;
 mod namesakes;
 mod notices;
 mod outer_frames;
+mod page;
 mod privacy;
 mod processes;
 mod production;

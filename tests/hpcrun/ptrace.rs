@@ -58,7 +58,11 @@ fn a_process_that_exits_while_its_threads_are_stopped_ends() {
         time.sleep(0.002)\n        os._exit(0)\n    os.wait()\n";
     std::fs::write(sandbox.path("job.py"), script).unwrap();
     let (_, profile) = sandbox.record("--sampler ptrace -F 9999 python3 job.py");
-    assert!(profile.summary()["finished"] == true && profile.number("/samples") > 20.0, "{:#}", profile.summary());
+    assert!(
+        profile.summary()["finished"] == true && profile.number("/samples") > 20.0,
+        "{:#}",
+        profile.summary()
+    );
 }
 
 #[test]

@@ -97,15 +97,25 @@ fn work_before_the_first_launch_is_kept_and_a_profiler_in_the_script_is_left_alo
 
 #[test]
 fn a_script_reaches_other_hosts_under_each_launcher_or_says_that_it_cannot() {
-    let hosts = Hosts::with(&format!("{}; mpicc.openmpi -O2 -g src/ranks.c -o open", build("mpich")));
+    let hosts =
+        Hosts::with(&format!("{}; mpicc.openmpi -O2 -g src/ranks.c -o open", build("mpich")));
     write_script(&hosts.sandbox, &format!("{HYDRA} ./ranks 0.3; {OPEN_MPI} ./open 0.3"));
     hosts.run("hpcrun-rs -o p ./job");
     assert_ranks(&listed(&hosts.sandbox, "p"), &[4, 4]);
     assert!(hosts.sandbox.run("hpcrun-rs summary p").stderr.contains("p/hpcrun-open-"));
     let ran = hosts.run(&format!("hpcrun-rs sh -c '/usr/bin/{HYDRA} ./ranks 0.1'"));
-    assert!(ran.stderr.contains("`hpcrun-rs mpiexec.mpich ... ./app`") && ran.stdout.contains("rank 3 on n2"), "{ran:#?}");
+    assert!(
+        ran.stderr.contains("`hpcrun-rs mpiexec.mpich ... ./app`")
+            && ran.stdout.contains("rank 3 on n2"),
+        "{ran:#?}"
+    );
     let hosts = hosts.and_slurm();
-    write_script(&hosts.sandbox, &format!("{SRUN} ./ranks 0.3; srun -n 2 --mpi=pmi2 ./ranks 0.3\n/usr/bin/mpiexec.mpich -n 2 ./ranks 0.1"));
+    write_script(
+        &hosts.sandbox,
+        &format!(
+            "{SRUN} ./ranks 0.3; srun -n 2 --mpi=pmi2 ./ranks 0.3\n/usr/bin/mpiexec.mpich -n 2 ./ranks 0.1"
+        ),
+    );
     hosts.run("salloc -N2 -n4 hpcrun-rs -o batch ./job");
     assert_ranks(&listed(&hosts.sandbox, "batch"), &[4, 2]);
 }

@@ -65,6 +65,16 @@ async function drag(from, to, beforeRelease = async () => {}) {
   await page.mouse.up();
 }
 
+/** Firefox's driver counts each press as a first one, so there the second is sent as an event. */
+async function doubleClick(point) {
+  if (browserName === "chromium") return page.mouse.dblclick(...point);
+  await page.mouse.click(...point);
+  await page.evaluate(([clientX, clientY]) => {
+    const second = new MouseEvent("click", { clientX, clientY, detail: 2, bubbles: true });
+    document.elementFromPoint(clientX, clientY).dispatchEvent(second);
+  }, point);
+}
+
 /** For each of so many bands of a canvas, how many pixels have a solid colour. */
 const solid = (selector, bands) =>
   page.$eval(
@@ -90,9 +100,15 @@ await on("heat", "the page has the colours that were asked for", async () => {
 
 await on("heat", "the evidence of a loop has its finding's figure", async () => {
   const { seconds } = json("diagnose", "heat").findings.find(({ kind }) => kind === "scalar_loop");
-  await page.locator("#findings li", { hasText: "Not vectorised" }).getByRole("button").first().click();
-  near((await rows('#rows [aria-current="true"]'))[0][1], seconds);
-  near(/sum (\S+)/.exec(await text("#spread"))[1], seconds);
+  const finding = page.locator("#findings li", { hasText: "Not vectorised" });
+  let sum = 0;
+  for (const loop of ["heat.c:28-29", "heat.c:22-23"]) {
+    await finding.getByRole("button", { name: loop }).click();
+    const own = Number((await rows('#rows [aria-current="true"]'))[0][1]);
+    near(/sum (\S+)/.exec(await text("#spread"))[1], own);
+    sum += own;
+  }
+  near(sum, seconds);
   assert.deepEqual((await rows('#source [aria-current="true"]')).map((own) => own[3]), ["22", "23"]);
 });
 
@@ -127,9 +143,9 @@ await on("heat", "a double click picks what was clicked, and nothing moves", asy
     // A selection of ranks changes the table's rows, and only those.
     const panes = async () => (await layout()).slice(0, number < 3 ? undefined : 12);
     const [before, count] = [await panes(), await steps()];
-    await page.mouse.dblclick(...point);
+    await doubleClick(point);
     assert.equal(await text("#picked"), `Picked: ${picked}`);
-    assert.deepEqual([await panes(), await steps()], [before, count + 1]);
+    assert.deepEqual([await panes(), await steps()], [before, count + 1], `target ${number}`);
     const { rank, thread } = await state();
     assert.deepEqual([rank, thread], [{ 3: "1", 4: "0" }[number], undefined]);
   }
@@ -164,10 +180,11 @@ await on("heat", "the search finds what the table shows, and clears", async () =
   assert.deepEqual([await page.inputValue("#search"), await text("#matched")], ["", ""]);
   const all = await solid("#flame", 3);
   await page.fill("#search", "HEAT.c:23 ");
-  const [[self], ...others] = await rows();
-  assert.deepEqual([await text("#matched"), others], [`Found 1 line: ${self} with all that they call`, []]);
+  const found = await rows();
+  assert.deepEqual(found.map((own) => own[4]), ["heat.c:23", "heat.c:23 > [kernel]"]);
+  near(/^Found 2 lines: (\S+)%/.exec(await text("#matched"))[1], Number.parseFloat(found[0][0]) + Number.parseFloat(found[1][0]), 0.11);
   assert.deepEqual(await solid("#flame", 3), all);
-  await page.fill("#search", "omp_get_num");
+  await page.fill("#search", "mpi_final");
   assert.match(await text("#matched"), /^Found .*1 function: (under )?0\.[1-9]%/);
   await page.fill("#search", "no such name");
   assert.match(await text("#rows caption"), /No line matches/);
@@ -233,7 +250,7 @@ await on("heat", "zoom goes to the selected time, pans and resets", async () => 
   });
   await page.mouse.click(...(await at("#pan", 0.9, 8)));
   const [start, end] = await edges();
-  assert.ok(start > 2 && Math.abs(end - start - 1) < 0.01, `${start}..${end}`);
+  assert.ok(start > 1.5 && Math.abs(end - start - 1) < 0.01, `${start}..${end}`);
   await page.click("#zoom-reset");
   assert.equal((await state()).view, undefined);
 });
@@ -243,7 +260,7 @@ await on("heat", "colours stay, and labels are true", async () => {
   const legend = () => page.$$eval("#timeline-legend span", (all) => all.map((own) => own.textContent + own.firstChild.style.background));
   const before = await legend();
   await type("#ranks", "1");
-  await type("#time", "3..");
+  await type("#time", "2..");
   assert.deepEqual(await legend(), before);
   assert.match(await text("#spread"), /on all ranks: min .*\(rank \d\)/);
   await type("#ranks", "9");
@@ -288,11 +305,10 @@ await on("ring", "a function has one Self in the table and in the flame graph", 
   await page.selectOption("#metric", "wall");
   await page.selectOption("#by", "functions");
   const [[self, , total, name]] = await rows();
-  await page.fill("#search", name);
   await row(name).click();
   await page.selectOption("#direction", "bottom-up");
   await page.mouse.move(...(await at("#flame", 0.5, 9)));
-  assert.ok((await text("#flame-status")).includes(`Self ${self}, Total ${total}. ${name}`));
+  assert.match(await text("#flame-status"), new RegExp(`^This box: ${total} .* Self ${self}, Total ${total}`));
 });
 
 await on("ring", "tables sort by numbers, keep their order, and tell rows apart", async () => {

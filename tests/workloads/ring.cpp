@@ -22,7 +22,7 @@ using namespace physics_of_the_boundary_layer;
 static float field[1 << 15], edge[1 << 15];
 
 __attribute__((noinline)) static double extra(double value) {
-    for (int step = 0; step < 3000000; step++) value = value * 0.999 + 1; // LINE extra
+    for (int step = 0; step < 8000000; step++) value = value * 0.999 + 1; // LINE extra
     return value;
 }
 

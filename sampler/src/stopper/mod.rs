@@ -243,7 +243,7 @@ impl Stopper {
                     is_traced
                 }
                 (Status::AtSystemCall, Stage::Completing(transfer)) => {
-transfer.go_on(tid) || tracee.release(0)
+                    transfer.go_on(tid) || tracee.release(0)
                 }
                 (Status::Stopped { signal, .. }, Stage::Completing(transfer)) => {
                     transfer.finish(tid);

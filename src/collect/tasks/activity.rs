@@ -13,6 +13,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use super::turns::Turns;
 use crate::collect::aggregator::{Aggregator, KernelTime, Tick};
 use crate::collect::window::Mode;
 use crate::model::{Delay, Marker, NodeId};
@@ -108,6 +109,7 @@ pub struct Activity {
     pending_ticks: Vec<(Tick, u64)>,
     sleep: Gap,
     syscall: Gap,
+    turns: Turns,
     /// The ticks spent in system calls that were not sampled, since the last proxy was taken.
     kernel_ticks: u32,
     /// CPU time while measuring, and while that was paused.
@@ -137,6 +139,7 @@ impl Activity {
             pending_ticks: Vec::new(),
             sleep,
             syscall,
+            turns: Turns::default(),
             kernel_ticks: 0,
             measured_nanos: 0,
             paused_nanos: 0,
@@ -245,7 +248,8 @@ impl Activity {
                 self.attribute_kernel_time(time, aggregator);
                 self.add_kernel_time(self.unsampled_nanos, None, aggregator);
             }
-            State::Running | State::Runnable => {}
+            State::Running => self.turns.begin(time),
+            State::Runnable => self.turns.end(time, || aggregator.latest_node(self.thread)),
         }
         if self.state == State::Blocked && self.mode.is_measuring {
             aggregator.note_wake_up(self.thread);
@@ -262,6 +266,7 @@ impl Activity {
         aggregator: &mut Aggregator,
     ) -> Vec<Tick> {
         self.period = Some(period);
+        self.turns.note_sample();
         self.syscall.note_movement(time);
         self.account_until(time, aggregator);
         self.attribute_kernel_time(time, aggregator);
@@ -303,7 +308,7 @@ impl Activity {
                 let in_kernel = self
                     .kernel_stack(time, aggregator)
                     .filter(|_| self.missed_nanos(aggregator) > 0);
-                (Marker::Runnable, in_kernel.or(aggregator.latest_node(self.thread)))
+                (Marker::Runnable, in_kernel.or(self.turns.stack(aggregator.latest_node(self.thread))))
             }
             State::Blocked => {
                 self.estimated_nanos += if self.sleep.is_sampled { 0 } else { nanos };

@@ -5,6 +5,7 @@ pub mod cpu_time;
 mod environment;
 mod faults;
 pub mod groups;
+mod turns;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

@@ -206,8 +206,11 @@ fn record(
     command: &[OsString],
 ) -> Result<Option<Finished>, LaunchError> {
     // Inside a batch job, `mpiexec` starts its own daemons with `srun`.
-    let is_daemon = |word: &OsString| Path::new(word).file_name().is_some_and(|name| DAEMONS.iter().any(|own| name == *own));
-    if launchers::has_profiler(command) || command.iter().any(is_daemon)
+    let is_daemon = |word: &OsString| {
+        Path::new(word).file_name().is_some_and(|name| DAEMONS.iter().any(|own| name == *own))
+    };
+    if launchers::has_profiler(command)
+        || command.iter().any(is_daemon)
         || command[1..].iter().all(|word| word.as_bytes().starts_with(b"-"))
     {
         return Ok(None);

@@ -4,8 +4,8 @@ use hpcrun_unwinder::short_name;
 use serde_json::{Value, json};
 
 use crate::analysis::{
-    self, By, Cause, Finding, Memory, Pattern, Places, Problem, Scope, Selected, Site,
-    Subject, WorkerId,
+    self, By, Cause, Finding, Memory, Pattern, Places, Problem, Scope, Selected, Site, Subject,
+    WorkerId,
 };
 use crate::model::{FunctionId, Interner, Marker, NodeId, StoredFinding, inert, ranges};
 use crate::view::estimates::estimates;

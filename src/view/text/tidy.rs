@@ -49,7 +49,9 @@ pub fn tidy_csv(out: &mut dyn Write, selected: &Selected) -> io::Result<()> {
             Vec<u64>,
         )| {
             let (function, line, callee) = match place {
-                Some((Subject::Line { line, callee }, host)) => (host, Some(line), callee.filter(|&id| !code.function(id).is_state())),
+                Some((Subject::Line { line, callee }, host)) => {
+                    (host, Some(line), callee.filter(|&id| !code.function(id).is_state()))
+                }
                 Some((Subject::Function(function), _)) => (Some(function), None, None),
                 _ => (None, None, None),
             };

@@ -3,23 +3,28 @@
 use super::survey::Times;
 use crate::collect::tasks::State;
 
-/// A sleep of less than so many nanoseconds between two samples is only the stop for the first.
-const STOP_NANOS: u64 = 300_000;
+/// What is known of a thread at the end of a span.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Asleep,
+    Running,
+    /// So all its time off the CPU was waiting: for a CPU, or for us.
+    NeverSlept,
+}
 
-/// The states in `span` nanoseconds, each with its start. A thread that `is_running` at the end has slept first.
+/// The states in `span` nanoseconds, each with its start. A thread that runs at the end has slept first.
 pub fn stretches(
     before: Times,
     after: Times,
     span: u64,
-    is_running: bool,
+    ending: Ending,
 ) -> impl Iterator<Item = (u64, State)> {
     let ran = after.ran.saturating_sub(before.ran).min(span);
     let waited = after.waited.saturating_sub(before.waited).min(span - ran);
-    let slept =
-        Some(span - ran - waited).filter(|&own| own > STOP_NANOS || !is_running).unwrap_or(0);
+    let slept = if ending == Ending::NeverSlept { 0 } else { span - ran - waited };
     let awake = [(span - ran - slept, State::Runnable), (ran, State::Running)];
     let mut all = [(slept, State::Blocked), awake[0], awake[1]];
-    if !is_running {
+    if ending == Ending::Asleep {
         all.rotate_left(1);
     }
     let last = all[2].1;
@@ -35,16 +40,19 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    fn of(ran: u64, waited: u64, is_running: bool) -> Vec<(u64, State)> {
-        stretches(Times::default(), Times { ran, waited, turns: 1 }, 10 * MS, is_running).collect()
+    fn of(ran: u64, waited: u64, ending: Ending) -> Vec<(u64, State)> {
+        stretches(Times::default(), Times { ran, waited, turns: 1 }, 10 * MS, ending).collect()
     }
 
     #[test]
     fn the_states_have_their_sums_and_end_in_the_present_one() {
         use State::*;
-        assert_eq!(of(3 * MS, MS, true), [(0, Blocked), (6 * MS, Runnable), (7 * MS, Running)]);
-        assert_eq!(of(3 * MS, 0, false), [(0, Running), (3 * MS, Blocked)]);
-        assert_eq!(of(10 * MS - 1000, 0, true), [(0, Runnable), (1000, Running)]);
-        assert_eq!(of(12 * MS, MS, true), [(0, Running)]);
+        assert_eq!(
+            of(3 * MS, MS, Ending::Running),
+            [(0, Blocked), (6 * MS, Runnable), (7 * MS, Running)]
+        );
+        assert_eq!(of(3 * MS, 0, Ending::Asleep), [(0, Running), (3 * MS, Blocked)]);
+        assert_eq!(of(10 * MS - 1000, 0, Ending::NeverSlept), [(0, Runnable), (1000, Running)]);
+        assert_eq!(of(12 * MS, MS, Ending::Running), [(0, Running)]);
     }
 }

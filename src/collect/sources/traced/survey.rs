@@ -3,12 +3,16 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use crate::collect::proc_text::numbers_in;
+
 /// The files of one thread, which are read again and again.
 pub struct ThreadFiles {
     stat: File,
     /// Some kernels keep no such counts.
     schedstat: Option<File>,
-    held: u64,
+    status: File,
+    /// How often it had left the CPU of its own accord, at its latest stop.
+    sleeps: u64,
 }
 
 /// A thread's time on a CPU and waiting for one, in nanoseconds, and how often it has got one.
@@ -53,7 +57,12 @@ impl Stat {
 impl ThreadFiles {
     pub fn open(pid: i32, tid: i32) -> Option<Self> {
         let open = |name| File::open(format!("/proc/{pid}/task/{tid}/{name}")).ok();
-        Some(Self { stat: open("stat")?, schedstat: open("schedstat"), held: 0 })
+        Some(Self {
+            stat: open("stat")?,
+            schedstat: open("schedstat"),
+            status: open("status")?,
+            sleeps: 0,
+        })
     }
 
     /// `None` once the thread has ended.
@@ -61,22 +70,23 @@ impl ThreadFiles {
         Stat::parse(read(&self.stat, &mut [0; 1024])?).filter(|stat| !b"ZX".contains(&stat.state))
     }
 
-    /// The time that we have held it counts as waiting for a CPU, not as a sleep of its own.
-    pub fn add_wait(&mut self, nanos: u64) {
-        self.held += nanos;
+    /// For a stopped thread: whether it has slept since the stop before. A stop counts as a sleep too.
+    pub fn has_slept(&mut self) -> bool {
+        let [sleeps] = numbers_in(&self.status, ["voluntary_ctxt_switches:"]).unwrap_or([None]);
+        sleeps.is_none_or(|sleeps| sleeps > std::mem::replace(&mut self.sleeps, sleeps) + 1)
     }
 
     pub fn times(&self) -> Option<Times> {
         let Some(file) = &self.schedstat else {
             let ran = self.stat()?.cpu_ticks * (1_000_000_000 / procfs::ticks_per_second());
-            return Some(Times { ran, waited: self.held, ..Times::default() });
+            return Some(Times { ran, ..Times::default() });
         };
         let mut buffer = [0; 80];
         let mut numbers = str::from_utf8(read(file, &mut buffer)?)
             .ok()?
             .split_ascii_whitespace()
             .flat_map(str::parse);
-        Some(Times { ran: numbers.next()?, waited: numbers.next()? + self.held, turns: numbers.next()? })
+        Some(Times { ran: numbers.next()?, waited: numbers.next()?, turns: numbers.next()? })
     }
 }
 

@@ -12,7 +12,7 @@ use hpcrun_sampler::{Probe, Sample, Stopped, UserRegisters, Waker};
 use hpcrun_unwinder::LiveMemory;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stretches::stretches;
+use super::stretches::{Ending, stretches};
 use super::survey::{Births, Stat, ThreadFiles, Times};
 use crate::collect::clock::Clock;
 use crate::collect::coverage::{children, threads_of};
@@ -200,10 +200,10 @@ impl Tracer {
     }
 
     /// Tells what the thread has done up to `now`, when it has these `times`.
-    fn account(&mut self, tid: i32, times: Times, now: u64, is_running: bool) {
+    fn account(&mut self, tid: i32, times: Times, now: u64, ending: Ending) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         let (before, since) = std::mem::replace(&mut thread.times, (times, now));
-        for (start, state) in stretches(before, times, now.saturating_sub(since), is_running) {
+        for (start, state) in stretches(before, times, now.saturating_sub(since), ending) {
             if std::mem::replace(&mut thread.state, state) != state {
                 self.events
                     .send(Event {
@@ -259,12 +259,12 @@ impl Tracer {
             match times.zip(if has_slept { Some(false) } else { self.update(tid) }) {
                 Some((_, true)) => running.push(tid),
                 Some((times, false)) => {
-                    self.account(tid, times, now, false);
+                    self.account(tid, times, now, Ending::Asleep);
                     // Its stack is walked while it sleeps.
                     (!has_slept).then(|| self.tell_mappings(pid, tid, now));
                 }
                 None => {
-                    times.inspect(|&times| self.account(tid, times, now, true));
+                    times.inspect(|&times| self.account(tid, times, now, Ending::Running));
                     self.threads.remove(&tid);
                     self.tell(now, (pid, tid), News::Enter(State::Ended));
                     // A thread that calls `exec` takes the place of its process's first, which then seems to be new.
@@ -292,7 +292,7 @@ impl Tracer {
         let (pid, times) = (thread.pid, thread.files.times().unwrap_or(thread.times.0));
         thread.is_asked = false;
         let Some((registers, process)) = registers.zip(self.processes.get_mut(&pid)) else {
-            self.account(tid, times, now, false);
+            self.account(tid, times, now, Ending::Asleep);
             return self.link.send(&StopRequest::Resume { tid });
         };
         process.memory = memory.or(process.memory.take());
@@ -303,6 +303,7 @@ impl Tracer {
             .map_or(0, |own| LiveMemory::read(own, registers.stack_pointer(), &mut stack));
         stack.truncate(copied);
         let nanos = times.ran.saturating_sub(thread.sampled);
+        let ending = if thread.files.has_slept() { Ending::Running } else { Ending::NeverSlept };
         let read = self.probe.read(
             pid,
             tid,
@@ -310,12 +311,11 @@ impl Tracer {
             &self.waker,
         );
         self.link.send(&StopRequest::Resume { tid })?;
-        thread.files.add_wait(self.clock.now() - now);
         // Without a stack, it has called `exec` since it was looked at, and its time waits for the next sample.
         process.memory.take_if(|_| copied == 0);
         let is_sample = copied > 0 && nanos > 0;
         thread.sampled = if is_sample { times.ran } else { thread.sampled };
-        self.account(tid, times, now, true);
+        self.account(tid, times, now, ending);
         if is_sample {
             self.tell_mappings(pid, tid, now);
             self.tell(
@@ -351,7 +351,8 @@ impl Tracer {
     }
 
     fn sample(&mut self, period: u64) -> io::Result<()> {
-        let (mut duty, mut due) = (Duty::new((period / SURVEY_NANOS).max(2), 20 * SURVEY_NANOS), self.clock.now());
+        let (mut duty, mut due) =
+            (Duty::new((period / SURVEY_NANOS).max(2), 20 * SURVEY_NANOS), self.clock.now());
         loop {
             // The pause varies, so that the rounds do not lock onto a periodic program.
             let pause = period / 2 + xxhash_rust::xxh3::xxh3_64(&due.to_le_bytes()) % period;

@@ -50,14 +50,16 @@ export function connectControls() {
   for (const [id, key] of BINDINGS) {
     const field = input(id);
     const gesture = key === "search" || key === "depth" ? key : undefined;
-    field.addEventListener(gesture ? "input" : "change", () => {
+    const apply = () => {
       field.setCustomValidity(fault(key, field.value));
       const root = key === "direction" ? "" : state.root;
       if (field.reportValidity()) change({ [key]: field.value, root }, gesture);
-    });
+    };
+    field.addEventListener(gesture ? "input" : "change", apply);
     field.addEventListener("blur", endGesture);
     // In a field, Esc only takes back what was typed.
     field.onkeydown = (event) => {
+      if (event.key === "Enter") apply();
       if (event.key !== "Escape") return;
       event.stopPropagation();
       if (key === "search") change({ search: "" });
