@@ -121,7 +121,8 @@ pub fn diff(
             let is_whole = run.finished && run.exit.is_none_or(|exit| exit == Exit::SUCCESS);
             ensure!(is_whole, "{} failed or did not finish, so its elapsed time cannot be judged. Record it again.", path.display());
         }
-        let in_wall_time = select_all(&Selection { metrics: vec!["wall".into()], ..selection.clone() })?;
+        // The gate judges the whole run, whatever the table selects.
+        let in_wall_time = select_all(&Selection { metrics: vec!["wall".into()], border: selection.border.clone(), ..Selection::default() })?;
         Ok(Gate { limit: percent / 100.0, lines: grown_lines(compare(&in_wall_time, before, By::Line)) })
     });
     let mut comparison = Comparison {

@@ -24,7 +24,8 @@ mod watch;
 use std::ffi::OsString;
 
 use arguments::{Cli, Command, RunArguments};
-use clap::{Args, CommandFactory, FromArgMatches};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 use exit::{USAGE_ERROR, exit_of};
 
 use self::settings::Settings;
@@ -64,6 +65,20 @@ fn help() -> clap::Command {
     RunArguments::augment_args(Cli::command()).about(about)
 }
 
+fn command_of(matches: &ArgMatches) -> Result<Command, clap::Error> {
+    let mut command = Cli::from_arg_matches(matches)?.command;
+    let options = match &mut command {
+        Command::Run(arguments) => &mut arguments.options,
+        Command::Top(arguments) => &mut arguments.options,
+        _ => return Ok(command),
+    };
+    let source = |id| matches.subcommand().and_then(|own| own.1.value_source(id));
+    options.can_do_without_perf = ["event", "messages", "start_paused"]
+        .into_iter()
+        .all(|id| source(id) <= Some(ValueSource::DefaultValue));
+    Ok(command)
+}
+
 fn run(words: &[OsString]) -> Exit {
     let launches = words[1] == "run" || words[1] == "top" && words.iter().any(|word| word == "--");
     // When a program is to be launched, status 2 could be mistaken for the program's own.
@@ -83,8 +98,8 @@ fn run(words: &[OsString]) -> Exit {
         settings.warnings.iter().for_each(|warning| console::complain(warning));
     }
     let matches = settings.apply(Cli::command()).try_get_matches_from(words);
-    let command = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
-        Ok(cli) => cli.command,
+    let command = match matches.and_then(|matches| command_of(&matches)) {
+        Ok(command) => command,
         Err(error) => {
             error.print().ok();
             if words[1] == "top"

@@ -53,8 +53,11 @@ pub fn record(
         start_paused,
         messages,
         sampler,
+        can_do_without_perf,
     } = options;
-    let output = output.filter(|output| !output.is_empty()).map(Into::into);
+    let output = output
+        .filter(|own| !own.0.as_os_str().is_empty() && place.yields_to(own.1))
+        .map(|own| own.0);
     let events = match hpcrun_sampler::split_event_list(&event.join(",")) {
         Ok(events) => events,
         Err(cause) => return conclude(Err(anyhow::anyhow!(cause).into()), quiet, None),
@@ -77,6 +80,7 @@ pub fn record(
         },
         names: names.into(),
         notes: notes.into(),
+        can_do_without_perf,
     };
     let mut seen = rustc_hash::FxHashSet::default();
     pid.retain(|pid| seen.insert(*pid));
@@ -120,13 +124,15 @@ pub fn record(
     conclude(result, quiet, last_frame.as_ref())
 }
 
-/// A program that is not found may be one of our commands, mistyped.
+/// A program that is not found may be one of our commands, mistyped, or a value that lacks its `=`.
 fn with_suggestion(mut error: LaunchError, name: &OsString) -> LaunchError {
     let commands = <Cli as clap::CommandFactory>::command();
-    let near = values::nearest(
-        &name.to_string_lossy(),
-        commands.get_subcommands().map(clap::Command::get_name),
-    );
+    let typed = name.to_string_lossy().to_lowercase();
+    let near = match &*typed {
+        "all" | "sampled" => Some(format!("--messages={typed}")),
+        _ => values::nearest(&typed, commands.get_subcommands().map(clap::Command::get_name))
+            .map(Into::into),
+    };
     if let Some(near) =
         near.filter(|_| error.status == LaunchError::NOT_FOUND && !Path::new(name).exists())
     {

@@ -18,6 +18,8 @@ pub struct RecordOptions {
     pub measure: Measure,
     pub names: NameSettings,
     pub notes: Notes,
+    /// What needs perf_event is only a default, so a host without that runs the job all the same.
+    pub can_do_without_perf: bool,
 }
 
 /// A command as the profile stores it. One that is too long is cut, and ends in `...`.

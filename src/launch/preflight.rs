@@ -41,7 +41,8 @@ pub fn uses_perf_event(choice: SamplerChoice) -> anyhow::Result<bool> {
 /// Checks that this host can sample, and can count all that was asked for.
 pub fn check_this_host(options: &RecordOptions) -> anyhow::Result<()> {
     if !uses_perf_event(options.measure.sampler)? {
-        let Some(option) = options.measure.needs_perf_event() else { return Ok(()) };
+        let need = options.measure.needs_perf_event().filter(|_| !options.can_do_without_perf);
+        let Some(option) = need else { return Ok(()) };
         let reason = Machine::read().and_then(|machine| hpcrun_sampler::probe(&machine)).err();
         let fix = reason.map_or("Leave out `--sampler ptrace`.".into(), |error| error.to_string());
         bail!("{option} needs perf_event, so leave it out or allow that: {fix}");

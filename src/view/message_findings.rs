@@ -17,9 +17,12 @@ pub fn habits(selected: &Selected, habits: Option<&MessageHabits>) -> Option<Str
         main_site,
     }) = habits
     else {
-        let were_watched = selected.profile.measurement_of(Quantity::WatchingCost).is_some();
-        return (!were_watched)
-            .then(|| "Record with --messages to see which messages those are.".into());
+        let cost = selected.profile.measurement_of(Quantity::WatchingCost);
+        let is_complete =
+            cost.is_some_and(|id| selected.profile.measurement(id).label("mode") == "all");
+        let option = if cost.is_some() { "--messages=all" } else { "--messages" };
+        return Some(format!("Record with {option} to see which messages those are."))
+            .filter(|_| !is_complete);
     };
     let (calls, mean) = (marked(&total, total.calls, abridged), bytes(mean_bytes));
     let place = main_site

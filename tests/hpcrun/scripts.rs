@@ -81,6 +81,20 @@ fn one_launch_behind_any_command_is_the_profile() {
 }
 
 #[test]
+fn a_script_that_uses_the_launchers_path_gets_the_real_one_and_later_work_is_mentioned() {
+    let sandbox =
+        Sandbox::with(&format!("{}; echo 'M=$(which mpiexec.mpich)' >paths.sh", build("mpich")));
+    write_script(
+        &sandbox,
+        ". ./paths.sh; echo $M; $(readlink -f $M) -n 2 ./ranks 0.3 >&2; sleep 1.5",
+    );
+    let (ran, profile) = sandbox.record("./job");
+    assert_eq!(ran.stdout, "/usr/bin/mpiexec.mpich\n");
+    assert!(ran.stderr.contains("s between or after its launches"), "{ran:#?}");
+    assert_eq!(profile.summary()["ranks"], 2);
+}
+
+#[test]
 fn work_before_the_first_launch_is_kept_and_a_profiler_in_the_script_is_left_alone() {
     let sandbox = Sandbox::with(&format!("{}; gcc -O2 -g src/shares.c -o shares", build("mpich")));
     write_script(

@@ -126,3 +126,14 @@ fn runs_go_under_one_folder_and_are_found_there() {
     sandbox.fails("hpcrun-rs report --by fucntion", 2, "a similar value exists: 'function'");
     sandbox.fails("hpcrun-rs reprot", 127, "Did you mean `hpcrun-rs report`?");
 }
+
+#[test]
+fn a_file_neither_overrides_a_typed_place_nor_stops_a_job_where_perf_event_is_forbidden() {
+    let sandbox = Sandbox::with(
+        r#"gcc src/refuse.c -o refuse; printf 'output = "fixed"\nevent = "page-faults"' >hpcrun-rs.toml"#,
+    );
+    let ran = sandbox
+        .run("./refuse hpcrun-rs --output-under typed true; ls typed/*/profile; test ! -e fixed");
+    assert!(ran.stderr.contains("-e was ignored"), "{ran:#?}");
+    sandbox.fails("hpcrun-rs --messages all true", 127, "--messages=all");
+}

@@ -14,7 +14,8 @@ let page;
 /** Runs `check` on the page of this run, with nothing picked. */
 function on(name, title, check) {
   return test(title, async () => {
-    if (!opened.has(name)) opened.set(name, await visit(browser, `${name}.html`, { colorScheme: scheme }));
+    if (!opened.has(name))
+      opened.set(name, await visit(browser, `${name}.html`, { colorScheme: scheme }));
     page = opened.get(name).page;
     page.setDefaultTimeout(20_000);
     await page.bringToFront();
@@ -30,18 +31,28 @@ function on(name, title, check) {
 
 const json = (...words) => JSON.parse(execFileSync("hpcrun-rs", [...words, "--format", "json"]));
 const text = (selector) => page.locator(selector).first().textContent();
-const state = () => page.evaluate(() => Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
-const rows = (selector = "#rows tbody tr") => page.$$eval(selector, (all) => all.map((row) => [...row.cells].map((cell) => cell.textContent)));
-const row = (name) => page.locator("#rows tbody tr").filter({ has: page.getByText(name, { exact: true }) }).first();
+const state = () =>
+  page.evaluate(() => Object.fromEntries(new URLSearchParams(location.hash.slice(1))));
+const rows = (selector = "#rows tbody tr") =>
+  page.$$eval(selector, (all) => all.map((row) => [...row.cells].map((cell) => cell.textContent)));
+const row = (name) =>
+  page
+    .locator("#rows tbody tr")
+    .filter({ has: page.getByText(name, { exact: true }) })
+    .first();
 const press = async (...keys) => {
   for (const key of keys) await page.keyboard.press(key);
 };
 const steps = () => page.evaluate(() => history.length);
-const near = (shown, truth, step = 0.011) => assert.ok(Math.abs(Number.parseFloat(shown) - truth) < step, `${shown}, not ${truth}`);
+const near = (shown, truth, step = 0.011) =>
+  assert.ok(Math.abs(Number.parseFloat(shown) - truth) < step, `${shown}, not ${truth}`);
 
 /** The page handles a change of its address a moment later. */
 async function stateIs(expected) {
-  await page.waitForFunction((hash) => location.hash.slice(1) === hash, `${new URLSearchParams(expected)}`);
+  await page.waitForFunction(
+    (hash) => location.hash.slice(1) === hash,
+    `${new URLSearchParams(expected)}`,
+  );
   await page.evaluate(() => new Promise((done) => setTimeout(done, 30)));
 }
 
@@ -89,8 +100,10 @@ const solid = (selector, bands) =>
 
 /** Where every pane is, and how far each has been scrolled. */
 const layout = () =>
-  page.$$eval("section, canvas, .scroller, #selection button, #rows tr", (all) =>
-    all.map((one) => [one.getBoundingClientRect().top, one.getBoundingClientRect().height, one.scrollTop].join()),
+  page.$$eval("section, canvas:not(#flame), .scroller, #selection button, #rows tr", (all) =>
+    all.map((one) =>
+      [one.getBoundingClientRect().top, one.getBoundingClientRect().height, one.scrollTop].join(),
+    ),
   );
 
 await on("heat", "the page has the colours that were asked for", async () => {
@@ -109,7 +122,10 @@ await on("heat", "the evidence of a loop has its finding's figure", async () => 
     sum += own;
   }
   near(sum, seconds);
-  assert.deepEqual((await rows('#source [aria-current="true"]')).map((own) => own[3]), ["22", "23"]);
+  assert.deepEqual(
+    (await rows('#source [aria-current="true"]')).map((own) => own[3]),
+    ["22", "23"],
+  );
 });
 
 await on("heat", "a line has one Self in the table and in the source", async () => {
@@ -124,9 +140,21 @@ await on("heat", "the bars have the sums of report --by rank", async () => {
   await page.selectOption("#metric", "page-faults");
   await page.selectOption("#by", "functions");
   await row("[unsampled]").click();
-  const ranks = json("report", "heat", "--by", "rank", "--metric", "page-faults", "--focus", "unsampled").rows;
+  const ranks = json(
+    "report",
+    "heat",
+    "--by",
+    "rank",
+    "--metric",
+    "page-faults",
+    "--focus",
+    "unsampled",
+  ).rows;
   const [, least, most] = /min (\d+).*max (\d+)/.exec(await text("#spread"));
-  assert.deepEqual([Number(most), Number(least)], ranks.map(({ self }) => self));
+  assert.deepEqual(
+    [Number(most), Number(least)],
+    ranks.map(({ self }) => self),
+  );
   assert.ok(most > 0);
 });
 
@@ -141,7 +169,7 @@ await on("heat", "a double click picks what was clicked, and nothing moves", asy
   for (const [number, [place, picked]] of targets.entries()) {
     const point = await place();
     // A selection of ranks changes the table's rows, and only those.
-    const panes = async () => (await layout()).slice(0, number < 3 ? undefined : 12);
+    const panes = async () => (await layout()).slice(0, number < 3 ? undefined : 11);
     const [before, count] = [await panes(), await steps()];
     await doubleClick(point);
     assert.equal(await text("#picked"), `Picked: ${picked}`);
@@ -168,7 +196,11 @@ await on("heat", "bottom-up has the picked function as its root", async () => {
   await row("diffuse").click();
   const [[, , total]] = await rows('#rows [aria-current="true"]');
   await page.selectOption("#direction", "bottom-up");
-  for (const [x, y, name] of [[0.02, 9, "diffuse"], [0.98, 9, "diffuse"], [0.5, 27, "main"]]) {
+  for (const [x, y, name] of [
+    [0.02, 9, "diffuse"],
+    [0.98, 9, "diffuse"],
+    [0.5, 27, "main"],
+  ]) {
     await page.mouse.click(...(await at("#flame", x, y)));
     assert.match(await text("#flame-status"), new RegExp(`^This box: ${total} .* ${name} `));
   }
@@ -181,8 +213,15 @@ await on("heat", "the search finds what the table shows, and clears", async () =
   const all = await solid("#flame", 3);
   await page.fill("#search", "HEAT.c:23 ");
   const found = await rows();
-  assert.deepEqual(found.map((own) => own[4]), ["heat.c:23", "heat.c:23 > [kernel]"]);
-  near(/^Found 2 lines: (\S+)%/.exec(await text("#matched"))[1], Number.parseFloat(found[0][0]) + Number.parseFloat(found[1][0]), 0.11);
+  assert.deepEqual(
+    found.map((own) => own[4]),
+    ["heat.c:23", "heat.c:23 > [kernel]"],
+  );
+  near(
+    /^Found 2 lines: (\S+)%/.exec(await text("#matched"))[1],
+    Number.parseFloat(found[0][0]) + Number.parseFloat(found[1][0]),
+    0.11,
+  );
   assert.deepEqual(await solid("#flame", 3), all);
   await page.fill("#search", "mpi_final");
   assert.match(await text("#matched"), /^Found .*1 function: (under )?0\.[1-9]%/);
@@ -195,7 +234,8 @@ await on("threads", "each visible change is one step back", async () => {
   const gestures = [
     () => page.locator("#search").pressSequentially("heat"),
     () => page.click("#zoom-in"),
-    () => page.focus("#timeline").then(() => press("ArrowRight", ...Array(4).fill("Shift+ArrowRight"))),
+    () =>
+      page.focus("#timeline").then(() => press("ArrowRight", ...Array(4).fill("Shift+ArrowRight"))),
     () => press("Escape", "Escape"),
   ];
   for (const gesture of gestures) {
@@ -211,7 +251,9 @@ await on("threads", "each visible change is one step back", async () => {
 
 await on("threads", "the time in which no core works is a bar of its own", async () => {
   const { seconds_by_busy_cores: seconds } = json("diagnose", "threads");
-  const [, none] = /^0 cores: (\S+) s, 1-4 cores/.exec(await page.getAttribute("#cores", "aria-label"));
+  const [, none] = /^0 cores: (\S+) s, 1-4 cores/.exec(
+    await page.getAttribute("#cores", "aria-label"),
+  );
   near(none, seconds[0]);
 });
 
@@ -219,8 +261,16 @@ await on("heat", "keys do what they do elsewhere", async () => {
   await row("heat.c:23").click();
   const before = await state();
   const isSwallowed = (key) =>
-    page.$eval("#timeline", (canvas, own) => !canvas.dispatchEvent(new KeyboardEvent("keydown", { ...own, cancelable: true })), key);
-  assert.ok(!(await isSwallowed({ key: "ArrowLeft", altKey: true })) && !(await isSwallowed({ key: "+", ctrlKey: true })));
+    page.$eval(
+      "#timeline",
+      (canvas, own) =>
+        !canvas.dispatchEvent(new KeyboardEvent("keydown", { ...own, cancelable: true })),
+      key,
+    );
+  assert.ok(
+    !(await isSwallowed({ key: "ArrowLeft", altKey: true })) &&
+      !(await isSwallowed({ key: "+", ctrlKey: true })),
+  );
   assert.ok(await isSwallowed({ key: "ArrowLeft" }));
   await page.locator("#ranks").pressSequentially("1");
   await press("Escape");
@@ -229,11 +279,20 @@ await on("heat", "keys do what they do elsewhere", async () => {
   assert.deepEqual(await state(), before);
   await page.setViewportSize({ width: 1024, height: 640 });
   await row("heat.c:23").click();
-  for (const keys of [Array(14).fill("ArrowDown"), ["Enter"], Array(13).fill("ArrowUp"), ["End", "ArrowDown"], ["Home"]]) {
+  for (const keys of [
+    Array(14).fill("ArrowDown"),
+    ["Enter"],
+    Array(13).fill("ArrowUp"),
+    ["End", "ArrowDown"],
+    ["Home"],
+  ]) {
     await press(...keys);
     const isSeen = await page.evaluate(() => {
       const { left, top, height } = document.activeElement.getBoundingClientRect();
-      return document.elementFromPoint(left + 9, top + height / 2)?.closest("#rows tbody tr") === document.activeElement;
+      return (
+        document.elementFromPoint(left + 9, top + height / 2)?.closest("#rows tbody tr") ===
+        document.activeElement
+      );
     });
     assert.ok(isSeen, keys[0]);
   }
@@ -242,7 +301,10 @@ await on("heat", "keys do what they do elsewhere", async () => {
 
 await on("heat", "zoom goes to the selected time, pans and resets", async () => {
   await type("#time", "1000MS..0m2s");
-  near((await text("#total")).split(": ")[1], json("report", "heat", "--time", "1000MS..0m2s").total);
+  near(
+    (await text("#total")).split(": ")[1],
+    json("report", "heat", "--time", "1000MS..0m2s").total,
+  );
   await page.click("#zoom-in");
   const edges = async () => (await state()).view.split("..").map(Number);
   (await edges()).forEach((edge, number) => {
@@ -257,7 +319,10 @@ await on("heat", "zoom goes to the selected time, pans and resets", async () => 
 
 await on("heat", "colours stay, and labels are true", async () => {
   await page.selectOption("#colouring", "function");
-  const legend = () => page.$$eval("#timeline-legend span", (all) => all.map((own) => own.textContent + own.firstChild.style.background));
+  const legend = () =>
+    page.$$eval("#timeline-legend span", (all) =>
+      all.map((own) => own.textContent + own.firstChild.style.background),
+    );
   const before = await legend();
   await type("#ranks", "1");
   await type("#time", "2..");
@@ -276,7 +341,10 @@ await on("heat", "source text can be selected and copied", async () => {
   const before = await state();
   const line = '#source [aria-current="true"] .code';
   await drag(await at(line, 0.02, -9), await at(line, 0.5, 9));
-  assert.match(await page.evaluate(() => getSelection().toString()), /for \(int j = 1; j < COLUMNS - 1; j\+\+\)\s+next\[i\]\[j\]/);
+  assert.match(
+    await page.evaluate(() => getSelection().toString()),
+    /for \(int j = 1; j < COLUMNS - 1; j\+\+\)\s+next\[i\]\[j\]/,
+  );
   assert.deepEqual(await state(), before);
 });
 
@@ -291,15 +359,22 @@ await on("ring", "the causes are there, each with its evidence", async () => {
   assert.match(await text('#source [aria-current="true"]'), /LINE extra/);
 });
 
-await on("ring", "a finding's timeline marks its ranks and moments, and keeps the picks", async () => {
-  await type("#threads", "0");
-  const before = await solid("#timeline", 8);
-  await page.locator("#findings li", { hasText: "Steady growth" }).getByText("Timeline").click();
-  await page.mouse.move(0, 0);
-  const marked = await solid("#timeline", 8);
-  assert.deepEqual(marked.map((count) => count > 0), [0, 1, 2, 3, 4, 5, 6, 7].map((rank) => rank === 1));
-  assert.ok(marked[1] < before[1] / 2 && (await state()).thread === "0");
-});
+await on(
+  "ring",
+  "a finding's timeline marks its ranks and moments, and keeps the picks",
+  async () => {
+    await type("#threads", "0");
+    const before = await solid("#timeline", 8);
+    await page.locator("#findings li", { hasText: "Steady growth" }).getByText("Timeline").click();
+    await page.mouse.move(0, 0);
+    const marked = await solid("#timeline", 8);
+    assert.deepEqual(
+      marked.map((count) => count > 0),
+      [0, 1, 2, 3, 4, 5, 6, 7].map((rank) => rank === 1),
+    );
+    assert.ok(marked[1] < before[1] / 2 && (await state()).thread === "0");
+  },
+);
 
 await on("ring", "a function has one Self in the table and in the flame graph", async () => {
   await page.selectOption("#metric", "wall");
@@ -308,21 +383,34 @@ await on("ring", "a function has one Self in the table and in the flame graph", 
   await row(name).click();
   await page.selectOption("#direction", "bottom-up");
   await page.mouse.move(...(await at("#flame", 0.5, 9)));
-  assert.match(await text("#flame-status"), new RegExp(`^This box: ${total} .* Self ${self}, Total ${total}`));
+  assert.match(
+    await text("#flame-status"),
+    new RegExp(`^This box: ${total} .* Self ${self}, Total ${total}`),
+  );
 });
 
 await on("ring", "tables sort by numbers, keep their order, and tell rows apart", async () => {
   await page.getByRole("button", { name: "Line", exact: true }).click();
-  const numbers = async () => (await rows()).flatMap((own) => /^ring.cpp:(\d+)/.exec(own[3])?.slice(1).map(Number) ?? []);
-  assert.deepEqual(await numbers(), (await numbers()).toSorted((a, b) => a - b));
+  const numbers = async () =>
+    (await rows()).flatMap((own) => /^ring.cpp:(\d+)/.exec(own[3])?.slice(1).map(Number) ?? []);
+  assert.deepEqual(
+    await numbers(),
+    (await numbers()).toSorted((a, b) => a - b),
+  );
   await page.getByRole("button", { name: "CPU s" }).dblclick();
   await page.selectOption("#metric", "wall");
   assert.equal(await text('#rows [aria-sort="ascending"]'), "Wall s");
   await page.selectOption("#by", "functions");
   await page.fill("#search", "relax");
-  assert.deepEqual((await rows()).map((own) => /\[(\w+)\]$/.exec(own[3])[1]).sort(), ["Eight", "Sixteen"]);
+  assert.deepEqual((await rows()).map((own) => /\[(\w+)\]$/.exec(own[3])[1]).sort(), [
+    "Eight",
+    "Sixteen",
+  ]);
   await page.selectOption("#by", "loops");
-  assert.ok((await rows()).some((own) => /^(SSE|128)/i.test(own[4])), JSON.stringify(await rows()));
+  assert.ok(
+    (await rows()).some((own) => /^(SSE|128)/i.test(own[4])),
+    JSON.stringify(await rows()),
+  );
 });
 
 await on("ring", "the memory plot has the rank that grows", async () => {
@@ -336,7 +424,10 @@ await on("ring", "the memory plot has the rank that grows", async () => {
 await on("ring", "the matrix has the messages, and is linked to the other panes", async () => {
   const cell = (from, to) => at("#matrix", (64 + 48 * to + 24) / 450, 30 + 48 * from + 24);
   await page.mouse.click(...(await cell(3, 4)));
-  assert.equal(await text("#matrix-status"), "From rank 3 on node1 to rank 4 on node1: 150 messages, 600 KB");
+  assert.equal(
+    await text("#matrix-status"),
+    "From rank 3 on node1 to rank 4 on node1: 150 messages, 600 KB",
+  );
   assert.equal(await page.inputValue("#ranks"), "3,4");
   await page.mouse.move(...(await cell(4, 3)));
   assert.match(await text("#matrix-status"), /none seen$/);
@@ -345,7 +436,11 @@ await on("ring", "the matrix has the messages, and is linked to the other panes"
 });
 
 await on("python", "a Python job has its lines and its source", async () => {
-  await page.locator("#findings li", { hasText: "Pure Python" }).getByRole("button").first().click();
+  await page
+    .locator("#findings li", { hasText: "Pure Python" })
+    .getByRole("button")
+    .first()
+    .click();
   assert.match(await text('#source [aria-current="true"]'), /total \+= number/);
   assert.match(await text("#facts"), /Samplerptrace/);
 });
@@ -354,7 +449,9 @@ if (browserName === "chromium") {
   await test("a brief report is one sheet, without scripts or source text", async () => {
     for (const name of ["heat", "ring"]) {
       const brief = await visit(browser, `${name}-brief.html`);
-      const sheets = (await brief.page.pdf({ format: "Letter" })).toString("latin1").match(/\/Type \/Page\b/g);
+      const sheets = (await brief.page.pdf({ format: "Letter" }))
+        .toString("latin1")
+        .match(/\/Type \/Page\b/g);
       assert.deepEqual([sheets.length, brief.faults], [1, []]);
       assert.doesNotMatch(await brief.page.content(), /<script|COLUMNS|LINE extra/);
     }

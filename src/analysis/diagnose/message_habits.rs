@@ -21,12 +21,13 @@ pub struct MessageHabits {
     pub main_site: Option<Site>,
 }
 
-/// `None` if no message was seen with its size.
+/// `None` if too few messages were seen with their sizes.
 pub fn message_habits(evidence: &Evidence) -> Option<MessageHabits> {
     let (job, all) = (evidence.job, evidence.messages.as_ref()?);
-    let total = all.total();
-    let sized: u64 = all.sites.iter().flat_map(|site| site.sizes.values()).sum();
-    let mean_bytes = total.bytes.value.checked_div(sized)?;
+    let total = Some(all.total).filter(|own| !own.is_scarce)?;
+    let without_size: u64 = all.sites.iter().map(|site| site.unsized_calls).sum();
+    let mean_bytes =
+        total.bytes.value.checked_div(total.calls.value.saturating_sub(without_size))?;
     let are_small = mean_bytes < LATENCY_BYTES;
     let main = all
         .sites

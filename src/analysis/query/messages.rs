@@ -30,6 +30,12 @@ pub struct Traffic {
     pub bytes: Bounded,
     /// Some of it is estimated, even if the range is narrow.
     pub is_estimated: bool,
+    /// So few windows saw it that only a lower bound is known, and its sizes may be untypical.
+    pub is_scarce: bool,
+    /// It is a guess at the part in a stretch of time, and so no lower bound.
+    is_split: bool,
+    /// How far the range of the calls reaches each way, even where it has no upper end.
+    margin: u64,
 }
 
 pub struct CallSite<'a> {
@@ -37,7 +43,6 @@ pub struct CallSite<'a> {
     /// The innermost function of the user's.
     pub caller: Option<FunctionId>,
     pub callee: &'a str,
-
     pub traffic: Traffic,
     /// The calls by the power of two that their bytes do not exceed.
     pub sizes: BTreeMap<u64, u64>,
@@ -55,6 +60,7 @@ pub struct Pair {
 pub struct MessageUse<'a> {
     /// Every call was to be seen, as opposed to those in windows.
     pub is_complete: bool,
+    pub total: Traffic,
     /// The most bytes first.
     pub sites: Vec<CallSite<'a>>,
     /// In the order of their ranks.
@@ -103,12 +109,32 @@ impl AddAssign for Traffic {
         self.calls += more.calls;
         self.bytes += more.bytes;
         self.is_estimated |= more.is_estimated;
+        self.is_split |= more.is_split;
+        self.margin = self.margin.saturating_add(more.margin);
     }
 }
 
 impl Traffic {
     pub fn is_lower_bound(&self) -> bool {
-        self.calls.high.is_none() || self.bytes.high.is_none()
+        self.is_open(self.calls) || self.is_open(self.bytes)
+    }
+
+    /// Whether one of its amounts is only a lower bound.
+    pub fn is_open(&self, amount: Bounded) -> bool {
+        amount.high.is_none() && !self.is_split
+    }
+
+    /// For a finished sum. A margin as large as the count comes from four windows or fewer, and cannot be trusted.
+    /// Returns the factor by which the figures have shrunk.
+    fn settle(&mut self) -> f64 {
+        let Bounded { value, low, .. } = self.calls;
+        self.is_scarce = !self.is_split && (1..=self.margin).contains(&value);
+        if !self.is_scarce {
+            return 1.0;
+        }
+        self.allow_more();
+        (self.calls.value, self.bytes.value) = (low, self.bytes.low);
+        low as f64 / value as f64
     }
 
     pub fn is_exact(&self) -> bool {
@@ -117,14 +143,6 @@ impl Traffic {
 
     fn allow_more(&mut self) {
         (self.calls.high, self.bytes.high) = (None, None);
-    }
-}
-
-impl MessageUse<'_> {
-    pub fn total(&self) -> Traffic {
-        let mut total = Traffic::default();
-        self.sites.iter().for_each(|site| total += site.traffic);
-        total
     }
 }
 
@@ -162,7 +180,13 @@ impl Path {
         });
         let is_estimated =
             self.unwatched.is_some() || self.margins[0] > 0 || self.portion.is_some();
-        let mut traffic = Traffic { calls, bytes, is_estimated };
+        let mut traffic = Traffic {
+            calls,
+            bytes,
+            is_estimated,
+            is_split: self.portion.is_some(),
+            is_scarce: false, margin: calls.high.unwrap_or(0).saturating_sub(calls.value),
+        };
         if self.unwatched > Some(Unwatched::Estimated)
             || self.saturated * SATURATED_PART > self.totals[0]
         {
@@ -281,7 +305,6 @@ impl<'a> Selected<'a> {
                     line,
                     caller,
                     callee,
-
                     traffic: Traffic::default(),
                     sizes: BTreeMap::new(),
                     unsized_calls: 0,
@@ -310,10 +333,17 @@ impl<'a> Selected<'a> {
         }
         let mut sites: Vec<_> =
             sites.into_values().filter(|site| site.traffic.calls.value > 0).collect();
+        let mut total = Traffic::default();
+        sites.iter().for_each(|site| total += site.traffic);
+        total.settle();
+        (!unwatched.is_empty()).then(|| total.allow_more());
+        sites.iter_mut().for_each(CallSite::settle);
+        pairs.values_mut().for_each(|traffic| _ = traffic.settle());
         sites.sort_by_key(|site| Reverse((site.traffic.bytes.value, site.traffic.calls.value)));
         let pairs = pairs.into_iter().filter(|own| own.1.calls.value > 0);
         Some(MessageUse {
             is_complete,
+            total,
             sites,
             pairs: pairs.map(|((from, to), traffic)| Pair { from, to, traffic }).collect(),
             unwatched,
@@ -346,8 +376,48 @@ impl CallSite<'_> {
         }
     }
 
+    fn settle(&mut self) {
+        let factor = self.traffic.settle();
+        let scale = |calls: &mut u64| *calls = (*calls as f64 * factor).ceil() as u64;
+        self.sizes.values_mut().chain([&mut self.unsized_calls]).for_each(scale);
+    }
+
     /// `None` if no call's bytes could be read.
     pub fn mean_bytes(&self) -> Option<u64> {
-        self.traffic.bytes.value.checked_div(self.traffic.calls.value - self.unsized_calls)
+        self.traffic
+            .bytes
+            .value
+            .checked_div(self.traffic.calls.value.saturating_sub(self.unsized_calls))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of 10,000 estimated calls, of which 200 were seen.
+    fn settled(margin: u64, saturated: u64, portion: Option<f64>) -> Traffic {
+        let (totals, unwatched) = ([10_000, 80_000], Some(Unwatched::Estimated));
+        let path = Path { totals, margins: [margin, 8 * margin], seen: 200, saturated, unwatched, portion };
+        let mut traffic = path.part(totals, false);
+        traffic.settle();
+        traffic
+    }
+
+    #[test]
+    fn calls_that_few_windows_saw_are_a_lower_bound() {
+        assert_eq!(settled(2000, 0, None).calls, Bounded { value: 10_000, low: 8000, high: Some(12_000) });
+        for saturated in [0, 10_000] {
+            let scarce = settled(20_000, saturated, None);
+            assert!(scarce.is_scarce && scarce.is_lower_bound());
+            assert_eq!([scarce.calls.value, scarce.bytes.value], [200, 1600]);
+        }
+    }
+
+    #[test]
+    fn a_part_in_time_of_a_lower_bound_is_none() {
+        assert!(settled(0, 10_000, None).is_lower_bound());
+        let part = settled(0, 10_000, Some(0.5));
+        assert!(!part.is_lower_bound() && !part.is_exact() && part.calls.high.is_none());
     }
 }

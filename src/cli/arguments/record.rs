@@ -31,8 +31,8 @@ pub struct RunArguments {
 #[derive(Args)]
 pub struct RecordArguments {
     /// The directory to write the profile to [default: hpcrun-PROGRAM-ID]
-    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true)]
-    pub output: Option<OsString>,
+    #[arg(short, long, value_name = "DIR", env = "HPCRUN_RS_OUTPUT", hide_env_values = true, value_parser = values::WithSource)]
+    pub output: Option<(PathBuf, ValueSource)>,
     #[command(flatten)]
     pub rate: RateArgument,
     /// Sample 16 times less often after this time [default: 5m, or never if -F is given]
@@ -67,6 +67,9 @@ pub struct RecordArguments {
     /// How to take samples: perf, ptrace, or auto for perf wherever it is allowed [default: auto]
     #[arg(long, value_name = "HOW", env = "HPCRUN_RS_SAMPLER", hide_env_values = true, value_parser = values::sampler, default_value = "auto", hide_default_value = true)]
     pub sampler: SamplerChoice,
+    /// Only a settings file asks for anything that needs perf_event.
+    #[arg(skip)]
+    pub can_do_without_perf: bool,
 }
 
 #[derive(Args)]
@@ -79,6 +82,11 @@ pub struct PlaceArgument {
 impl PlaceArgument {
     pub fn folder(&self) -> Option<PathBuf> {
         self.output_under.clone().map(|own| own.0).filter(|own| !own.as_os_str().is_empty())
+    }
+
+    /// Whether an `output` from this source goes before the folder.
+    pub fn yields_to(&self, output: ValueSource) -> bool {
+        self.folder().is_none() || self.output_under.as_ref().is_some_and(|own| own.1 <= output)
     }
 
     /// Where to look for runs. `-o` puts a run elsewhere, so a mere default does not hide the working directory.

@@ -153,6 +153,11 @@ impl Activity {
         self.state
     }
 
+    /// When it lost its CPU, if it waits for one.
+    pub fn runnable_since(&self) -> Option<u64> {
+        (self.state == State::Runnable).then_some(self.sleep.began)
+    }
+
     pub fn has_slept_since(&self, time: u64) -> bool {
         self.state == State::Blocked && self.sleep.began <= time
     }
@@ -308,7 +313,10 @@ impl Activity {
                 let in_kernel = self
                     .kernel_stack(time, aggregator)
                     .filter(|_| self.missed_nanos(aggregator) > 0);
-                (Marker::Runnable, in_kernel.or(self.turns.stack(aggregator.latest_node(self.thread))))
+                (
+                    Marker::Runnable,
+                    in_kernel.or(self.turns.stack(aggregator.latest_node(self.thread))),
+                )
             }
             State::Blocked => {
                 self.estimated_nanos += if self.sleep.is_sampled { 0 } else { nanos };

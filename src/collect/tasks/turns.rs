@@ -44,7 +44,8 @@ impl Turns {
 
     /// The stack for the wait after the last turn. It is unknown while a thread polls and no sample has shown where.
     pub fn stack(&self, latest: Option<NodeId>) -> Option<NodeId> {
-        let polling = self.polling.filter(|&(_, time)| self.began.saturating_sub(time) < SAMPLE_LIFETIME);
+        let polling =
+            self.polling.filter(|&(_, time)| self.began.saturating_sub(time) < SAMPLE_LIFETIME);
         match (self.brief_turns, polling.map(|own| own.0)) {
             _ if self.has_sample => latest,
             (0, _) | (1, None) => latest,
@@ -63,7 +64,8 @@ mod tests {
     /// The share of the waits that gets a wrong stack. A step has turns of these lengths, and a wait after each.
     fn wrong_share(step: &[(NodeId, u64)]) -> f64 {
         const PERIOD: u64 = 2_000_003;
-        let (mut turns, mut latest, mut ran, mut time, mut wrong) = (Turns::default(), None, 0, 0, 0);
+        let (mut turns, mut latest, mut ran, mut time, mut wrong) =
+            (Turns::default(), None, 0, 0, 0);
         for &(place, length) in step.iter().cycle().take(2000 * step.len()) {
             turns.begin(time);
             if (ran + length) / PERIOD > ran / PERIOD {
@@ -87,11 +89,12 @@ mod tests {
     #[test]
     fn polling_that_no_sample_has_shown_has_no_stack() {
         let mut turns = Turns::default();
-        let stacks = [(0, 5_000_000), (6_000_000, 2000), (7_000_000, 2000)].map(|(start, length)| {
-            turns.begin(start);
-            turns.end(start + length, || Some(WORK));
-            turns.stack(Some(WORK))
-        });
+        let stacks =
+            [(0, 5_000_000), (6_000_000, 2000), (7_000_000, 2000)].map(|(start, length)| {
+                turns.begin(start);
+                turns.end(start + length, || Some(WORK));
+                turns.stack(Some(WORK))
+            });
         assert_eq!(stacks, [Some(WORK), Some(WORK), None]);
     }
 

@@ -2,12 +2,14 @@
 //!
 //! The command is sampled like any other until its first launch. From then on each launch has a profile of its own:
 //!
-//! - A launcher that is called by its name is run by a `stand_in`, as a front end would run it.
+//! - A launcher that is called by its name is run by a `stand_in`, as a front end would run it, unless the
+//!   command's `scripts` could notice that.
 //! - The ranks of any other launcher are found in `/proc`, and attached to: see `adoption`.
 //!
 //! The command's own sampling has to end, since the ranks would inherit its events and count as its threads.
 
 mod adoption;
+mod scripts;
 pub mod stand_in;
 
 use std::ffi::OsString;
@@ -21,6 +23,7 @@ use self::stand_in::StandIns;
 use super::announcement::{Announce, Announcement};
 use super::connection::Connection;
 use super::finished::NextStep;
+use super::launchers::has_other_hosts;
 use super::options::RecordOptions;
 use super::output::Output;
 use super::process::child::EnvironmentChange;
@@ -52,7 +55,7 @@ impl<'a> Launches<'a> {
         announce: Announce<'a>,
     ) -> Self {
         let under = options.output.clone().or(options.output_under.clone());
-        let is_expected = stand_in::is_launch_expected(path, command);
+        let is_expected = scripts::wants_stand_ins(path, command, has_other_hosts());
         Self {
             stand_ins: is_expected.then(|| StandIns::new(own, under.as_deref()).ok()).flatten(),
             adoption: Adoption::new(RecordOptions {
@@ -114,7 +117,7 @@ impl<'a> Launches<'a> {
         elapsed: Duration,
         warnings: Vec<String>,
     ) -> NextStep {
-        let Some((elapsed, cpu_time)) = self.prelude else {
+        let Some((prelude, cpu_time)) = self.prelude else {
             return own.finish(Some(exit), elapsed, warnings);
         };
         let mut launches = self.adoption.finish();
@@ -122,6 +125,15 @@ impl<'a> Launches<'a> {
         launches.sort_by_key(|launch| launch.0);
         let mut all: Vec<_> =
             launches.into_iter().map(|launch| launch.1).filter(Directory::holds_records).collect();
+        let lengths = all.iter().filter_map(|own| Some(Manifest::read(own).ok()??.end?.wall_nanos));
+        let unseen = elapsed.saturating_sub(prelude + Duration::from_nanos(lengths.sum()));
+        if unseen >= LEAST_OWN_WORK && !all.is_empty() {
+            (self.announce)(Announcement::Notice(&format!(
+                "the command ran for {:.1} s between or after its launches, which is in no profile. To sample a step \
+                 there, put `hpcrun-rs` before it.",
+                unseen.as_secs_f64()
+            )));
+        }
         let place = own.directory.clone();
         if self.is_named && all.len() + usize::from(cpu_time >= LEAST_OWN_WORK) > 1 {
             fs::File::create_new(place.launches_mark()).ok();
@@ -129,7 +141,7 @@ impl<'a> Launches<'a> {
         if cpu_time >= LEAST_OWN_WORK {
             let warning =
                 "this is the command up to its first launch. Each launch has a profile of its own.";
-            own.finish(Some(exit), elapsed, [warnings, vec![warning.into()]].concat());
+            own.finish(Some(exit), prelude, [warnings, vec![warning.into()]].concat());
             all.insert(0, place);
             return NextStep::List(all);
         }

@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::launch::announcement::{Announce, Announcement};
 use crate::launch::error::LaunchError;
 use crate::launch::finished::{Finished, NextStep};
 use crate::launch::front_end;
-use crate::launch::launchers::{self, Launcher, has_other_hosts};
+use crate::launch::launchers::{self, Launcher};
 use crate::launch::options::RecordOptions;
 use crate::launch::process::child::{self, EnvironmentChange};
 use crate::launch::process::program::{self, Search};
@@ -47,8 +47,6 @@ const OPEN: &str = ".open";
 /// A launch starts after this long, even if the command's wrapper has not answered.
 const OPENING_WAIT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(5);
-/// Only so many words of a command, and bytes of each script, are searched for a launcher's name.
-const SEARCHED: (usize, u64) = (32, 64 << 10);
 
 pub struct StandIns {
     folder: TempDir,
@@ -59,32 +57,6 @@ pub struct Launch {
     /// The stand-in's process.
     pub pid: i32,
     link: PathBuf,
-}
-
-/// Whether the command, or a script that it names, mentions a launcher. Other commands keep their `PATH` as it is.
-/// In a batch job every script may, since ranks on other hosts can be reached in no other way.
-pub fn is_launch_expected(path: &Path, command: &[OsString]) -> bool {
-    // `runParallel` is OpenFOAM's function for `mpirun`.
-    let pattern = regex::bytes::Regex::new(
-        r"(?i-u)\b(mpi_?(exec|run)|srun|oshrun|orterun|prterun|runParallel)\b",
-    );
-    let mentions = |text: &[u8]| pattern.as_ref().is_ok_and(|pattern| pattern.is_match(text));
-    let is_make = path.file_name().is_some_and(|name| name == "make" || name == "gmake");
-    let makefiles =
-        ["GNUmakefile", "makefile", "Makefile"].map(Path::new).into_iter().filter(|_| is_make);
-    let files = command[1..].iter().take(SEARCHED.0).map(Path::new).chain([path]).chain(makefiles);
-    let mut scripts = files.filter(|file| file.is_file()).filter_map(|file| {
-        let mut text = Vec::new();
-        File::open(file).ok()?.take(SEARCHED.1).read_to_end(&mut text).ok()?;
-        (!text.contains(&0)).then_some((
-            file == path
-                || is_make
-                || file.extension().is_some_and(|end| end == "py" || end == "sh"),
-            text,
-        ))
-    });
-    command.iter().any(|word| mentions(word.as_bytes()))
-        || scripts.any(|(is_script, text)| mentions(&text) || is_script && has_other_hosts())
 }
 
 impl StandIns {
@@ -225,6 +197,7 @@ fn record(
         measure,
         names,
         notes,
+        can_do_without_perf: true,
     };
     let register = |announcement: Announcement| {
         if let Announcement::Starting(directory) = announcement {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::overview::{LineRows, pick};
 use crate::analysis::{CallSite, Selected, Traffic};
 use crate::model::{Id, Rank, inert};
-use crate::view::text::messages::{marked, notes, site_name};
+use crate::view::text::messages::{marked, mean_text, notes, site_name};
 use crate::view::units::{abridged, bytes};
 
 /// In a job of more ranks, neighbours share a row. A row then has about three pixels.
@@ -37,11 +37,11 @@ pub fn matrix(selected: &Selected, lines: &LineRows) -> Option<Value> {
         json!({"from": from, "to": to, "messages": own.calls.value, "bytes": own.bytes.value, "mark": mark})
     });
     let site = |site: &CallSite| {
-        let (own, mean) = (&site.traffic, site.mean_bytes());
+        let (own, mean) = (&site.traffic, mean_text(site));
         let figures = [
             marked(own, own.calls, abridged),
-            mean.map_or("?".into(), |_| marked(own, own.bytes, bytes)),
-            mean.map(bytes).unwrap_or_default(),
+            mean.as_ref().map_or("?".into(), |_| marked(own, own.bytes, bytes)),
+            mean.unwrap_or_default(),
         ];
         json!({"name": inert(&site_name(selected, site)), "pick": pick(lines, site.line.0).unwrap_or_default(), "figures": figures})
     };

@@ -131,7 +131,7 @@ impl Comparison<'_> {
         [outcome]
             .into_iter()
             .chain(lines.map(|own| {
-                format!("Most of the added wall time of all workers is in {}.", own.join(", "))
+                format!("The wall time of all workers grew most in {}.", own.join(", "))
             }))
             .collect()
     }

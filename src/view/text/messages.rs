@@ -20,7 +20,7 @@ const NAMED_CALLS: usize = 6;
 /// `1200`, `~1200`, or `≥1200`
 pub fn marked(traffic: &Traffic, amount: Bounded, text: fn(u64) -> String) -> String {
     let mark = match () {
-        () if amount.high.is_none() => "≥",
+        () if traffic.is_open(amount) => "≥",
         () if traffic.is_estimated => "~",
         () => "",
     };
@@ -70,10 +70,20 @@ fn histogram(site: &CallSite) -> String {
     let more = (sizes.len() > SHOWN_SIZES).then(|| "…".to_owned());
     sizes.truncate(SHOWN_SIZES);
     sizes.sort_unstable();
-    let share = |calls: u64| 100.0 * calls as f64 / site.traffic.calls.value as f64;
+    let all = site.unsized_calls + site.sizes.values().sum::<u64>();
+    let share = |calls: u64| 100.0 * calls as f64 / all as f64;
     let sizes =
         sizes.into_iter().map(|(&size, &calls)| format!("≤{} {:.0}%", bytes(size), share(calls)));
     sizes.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+/// `None` if no call's bytes could be read.
+pub fn mean_text(site: &CallSite) -> Option<String> {
+    Some(format!(
+        "{}{}",
+        if site.traffic.is_estimated { "~" } else { "" },
+        bytes(site.mean_bytes()?)
+    ))
 }
 
 /// `halo.c:12 > MPI_Isend`
@@ -109,7 +119,7 @@ fn site_columns<'a>(selected: &'a Selected, sites: &[CallSite<'a>]) -> Table<'a,
     );
     table.data("mean_bytes", |site| plain(site.mean_bytes()));
     table.data("calls_without_size", |site| plain(site.unsized_calls));
-    table.text(Number, "Mean", |site| optional(site.mean_bytes().map(bytes)));
+    table.text(Number, "Mean", |site| optional(mean_text(site)));
     table.text(Name, "Call site", |site| plain(site_name(selected, site)));
     add_range(&mut table, sites, |site| site.traffic);
     let sizes = |site: &CallSite| {
@@ -173,8 +183,14 @@ pub fn notes(selected: &Selected, all: &MessageUse) -> Vec<String> {
         ));
     }
     let is_saturated = |site: &CallSite| {
-        site.traffic.calls.high.is_none() && !all.unwatched.contains_key(site.callee)
+        site.traffic.calls.high.is_none()
+            && !site.traffic.is_scarce
+            && !all.unwatched.contains_key(site.callee)
     };
+    notes.extend(all.sites.iter().any(|site| site.traffic.is_scarce).then(|| {
+        "Some calls are rare or come in bursts, so few windows saw them. Their counts are lower bounds, and their sizes \
+         may be untypical. Run for longer, or use --messages=all.".into()
+    }));
     notes.extend(all.sites.iter().any(is_saturated).then(|| {
         "Some calls came so fast that watching slowed them, so their counts are lower bounds. Their sizes hold.".into()
     }));
@@ -215,7 +231,7 @@ pub fn messages(
         Format::Table if sites.is_empty() => writeln!(output.out, "No message was seen.")?,
         Format::Table if by_pair => {}
         Format::Table => {
-            let total = all.total();
+            let total = all.total;
             let (calls, sum) =
                 (marked(&total, total.calls, abridged), marked(&total, total.bytes, bytes));
             output.paragraph("", &format!("{calls} sends and collective calls, with {sum}"))?;

@@ -79,7 +79,7 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     let hosts: Vec<_> = job.ranks.iter().map(|rank| rank.host.0 as usize).collect();
     let (better, is_consecutive) = better_placement(&neighbours, &hosts);
     // Each pair's bytes are in the lists twice. Those of collective calls count as staying where they are.
-    let all = 2.0 * messages.total().bytes.value.max(1) as f64;
+    let all = 2.0 * messages.total.bytes.value.max(1) as f64;
     let [now, then] = [&hosts, &better].map(|own| crossing(&neighbours, own) / all);
     let together =
         job.ranks.iter().zip(&better).filter(|own| *own.1 == better[0]).map(|own| own.0.rank);

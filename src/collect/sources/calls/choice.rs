@@ -1,5 +1,6 @@
 //! Which entry points get a thread's few breakpoints. All times are in nanoseconds.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::collect::mpi::Call;
@@ -78,7 +79,11 @@ impl Choice {
     /// Those in use take turns, and leave one breakpoint for trying the others.
     fn take_turns(&self, all: &mut [Call], slots: usize, now: u64) {
         let is_idle = |call: &Call| !self.entries[call].is_in_use(now, RECENT);
-        all.sort_by_key(|call| (is_idle(call), self.entries[call].chosen_at));
+        // Of those that have a breakpoint, the one that has had it longest yields first.
+        all.sort_by_key(|call| {
+            let Entry { chosen_at, changed_at, .. } = self.entries[call];
+            (is_idle(call), chosen_at, Reverse(changed_at))
+        });
         let in_use = all.partition_point(|call| !is_idle(call));
         // Where all breakpoints are needed, only an entry point that has been left out for long gets one.
         let is_overdue = |call: &Call| now > self.entries[call].chosen_at + RECENT;

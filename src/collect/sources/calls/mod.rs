@@ -2,11 +2,13 @@
 //!
 //! - `search` finds the entry points, `choice` picks four of them, and `places` has their breakpoints.
 //! - A hit costs microseconds, so `schedule` switches the breakpoints on only in windows.
-//! - `tally` sums the hits of each `window`, with `facts` for their handles, and `estimate` fills the gaps.
+//! - `tally` sums the hits of each `window`, with `facts` for their handles, and `estimate` fills the gaps at
+//!   the right `pace`.
 
 mod choice;
 mod estimate;
 mod facts;
+mod pace;
 mod places;
 mod process;
 mod schedule;
@@ -109,8 +111,14 @@ impl CallSource {
     pub fn note_switch_in(&mut self, thread: &Thread, cpu: u32, time: u64) {
         let Some(process) = self.processes.get_mut(&thread.record.pid) else { return };
         process.note_cpu(thread, cpu);
-        if let Some(hit) = self.stopped.remove(&thread.record.tid) {
-            process.tally.note_resumed(hit, time, self.hit_nanos);
+        let hit = self.stopped.remove(&thread.record.tid);
+        let was_held = hit.is_some_and(|hit| process.tally.note_resumed(hit, time, self.hit_nanos));
+        if let Some(since) = thread
+            .activity
+            .runnable_since()
+            .filter(|_| !was_held && thread.record.tid == process.pid)
+        {
+            process.tally.note_stall(since..time);
         }
     }
 
@@ -318,7 +326,7 @@ impl CallSource {
         let end = clock.unix_now();
         for process in self.living() {
             process.switch_off(sampler);
-            process.end_window(end);
+            process.tally.end_window(end);
         }
         self.switching += clock.unix_now() - end;
         end
@@ -348,18 +356,21 @@ impl CallSource {
             let due = |at: usize| {
                 all[at].tally.due_window(now, last).filter(|own| own.time.start == start)
             };
-            let delay = |at| {
-                let partner = due(at)?.main_partner().and_then(|rank| due(*by_rank.get(&rank)?));
-                Some((
-                    at,
-                    partner
-                        .filter(|_| is_bridged)
-                        .map_or(0, |partner| due(at).map_or(0, |own| own.delay_with(partner))),
-                ))
+            let hindrance = |at| {
+                let own = due(at)?;
+                let partner = own.main_partner().or(all[at].partner).filter(|_| is_bridged);
+                let found = match partner
+                    .and_then(|rank| due(*by_rank.get(&rank).filter(|&&other| other != at)?))
+                {
+                    Some(other) => (own.delay_with(other), own.freedom() * other.freedom()),
+                    None => (0, own.freedom()),
+                };
+                Some((at, partner, found))
             };
-            for (at, delay) in (0..all.len()).filter_map(delay).collect::<Vec<_>>() {
+            for (at, partner, found) in (0..all.len()).filter_map(hindrance).collect::<Vec<_>>() {
                 let process = &mut all[at];
-                let gaps = process.tally.settle((delay, is_bridged), measurements);
+                process.partner = partner;
+                let gaps = process.tally.settle(found, is_bridged, measurements);
                 gaps.into_iter().for_each(|call| process.note_gap(call));
             }
         }

@@ -11,7 +11,6 @@ use hpcrun_sampler::{BREAKPOINTS, Sampler, TargetId};
 use super::choice::Choice;
 use super::places::Places;
 use super::tally::Tally;
-use super::window::Window;
 use crate::collect::aggregator::Measurements;
 use crate::collect::mpi::{Call, Library};
 use crate::collect::proc_text::numbers_in;
@@ -34,6 +33,8 @@ pub struct Watched {
     mode: Messages,
     pub tally: Tally,
     pub choice: Choice,
+    /// The rank that it sent most to, in the latest window with sends.
+    pub partner: Option<u32>,
     places: Places,
     /// How many breakpoints it can have, beside those for `MPI_Pcontrol`.
     capacity: usize,
@@ -69,6 +70,7 @@ impl Watched {
             mode,
             tally: Tally::new(library, now),
             choice: Choice::default(),
+            partner: None,
             places: Places::default(),
             capacity: BREAKPOINTS,
             is_armed: false,
@@ -225,18 +227,8 @@ impl Watched {
         self.is_armed = true;
     }
 
-    /// Ends the open window at `time`, if there is one.
-    pub fn end_window(&mut self, time: u64) {
-        self.tally
-            .windows
-            .back_mut()
-            .into_iter()
-            .for_each(|own| own.time.end = own.time.end.min(time));
-    }
-
     pub fn start_window(&mut self, tasks: &Tasks, time: u64) {
-        self.end_window(time);
-        self.tally.windows.push_back(Window::new(time, self.choice.chosen.clone()));
+        self.tally.start_window(time, self.choice.chosen.clone());
         if std::mem::take(&mut self.has_news) || !self.is_armed {
             self.check_start(tasks, time);
         }
@@ -280,7 +272,7 @@ impl Watched {
     }
 
     pub fn end(&mut self, sampler: &mut Sampler, time: u64) {
-        self.end_window(time);
+        self.tally.end_window(time);
         self.places.close(sampler);
         self.ended = self.ended.or(Some(time));
     }

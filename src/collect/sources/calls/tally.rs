@@ -4,6 +4,7 @@
 //! window stays open for those for a while after its end. All times are in nanoseconds.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use hpcrun_sampler::UserRegisters;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::estimate::{Gain, Seen, Series, Site};
 use super::facts::Facts;
+use super::pace::{Freedom, Pace};
 use super::window::Window;
 use crate::collect::aggregator::Measurements;
 use crate::collect::mpi::{Arguments, Call, Fact, Library, Message, Query};
@@ -41,6 +43,10 @@ pub struct Tally {
     unread: VecDeque<(Site, Hit)>,
     facts: Facts,
     series: FxHashMap<Call, Series>,
+    pace: Pace,
+    /// The time of the latest window, and for how long the main thread has waited for a CPU since its start.
+    latest: Range<u64>,
+    stalled: u64,
     /// It has made no call before this time.
     pub started: u64,
     /// The time that its threads have stood at breakpoints.
@@ -90,6 +96,9 @@ impl Tally {
             unread: VecDeque::new(),
             facts: Facts::default(),
             series: FxHashMap::default(),
+            pace: Pace::default(),
+            latest: started..started,
+            stalled: 0,
             started,
             cost: 0,
             needs_reads: false,
@@ -110,11 +119,36 @@ impl Tally {
         }
     }
 
-    /// The thread that made the hit at `time` runs again at `resumed`. The hit itself has cost `nanos`.
-    pub fn note_resumed(&mut self, time: u64, resumed: u64, nanos: u64) {
-        if let Some(held @ ..LONGEST_READ) = resumed.checked_sub(time) {
-            self.note_stop(time + nanos, held);
+    /// The thread that made the hit at `time` runs again at `resumed`. The hit itself has cost `nanos`. Returns
+    /// whether it has stood still because of the hit.
+    pub fn note_resumed(&mut self, time: u64, resumed: u64, nanos: u64) -> bool {
+        let held = resumed.checked_sub(time).filter(|&own| own < LONGEST_READ);
+        held.inspect(|&held| self.note_stop(time + nanos, held)).is_some()
+    }
+
+    /// The main thread has waited for a CPU during this time.
+    pub fn note_stall(&mut self, time: Range<u64>) {
+        self.stalled += time.end.saturating_sub(time.start);
+        for window in self.windows.iter_mut().rev().take_while(|own| own.time.end > time.start) {
+            window.stalled +=
+                time.end.min(window.time.end).saturating_sub(time.start.max(window.time.start));
         }
+    }
+
+    /// Ends the open window at `time`, if there is one.
+    pub fn end_window(&mut self, time: u64) {
+        self.latest.end = self.latest.end.min(time);
+        self.windows.back_mut().into_iter().for_each(|own| own.time.end = own.time.end.min(time));
+    }
+
+    pub fn start_window(&mut self, time: u64, calls: Vec<Call>) {
+        self.end_window(time);
+        let mut window = Window::new(time, calls);
+        let before = std::mem::replace(&mut self.latest, window.time.clone());
+        window.usual_stall = std::mem::take(&mut self.stalled) as f64
+            / time.saturating_sub(before.start).max(1) as f64;
+        window.gap = time - before.end;
+        self.windows.push_back(window);
     }
 
     /// Returns the call, if it counts.
@@ -185,7 +219,8 @@ impl Tally {
     /// gets estimated calls if it `is_bridged`. Returns the entry points that had such a gap.
     pub fn settle(
         &mut self,
-        (delay, is_bridged): (u64, bool),
+        (delay, freedom): (u64, Freedom),
+        is_bridged: bool,
         measurements: &mut Measurements,
     ) -> Vec<Call> {
         let end = self.windows.front().map_or(0, |window| window.time.end);
@@ -201,7 +236,9 @@ impl Tally {
             self.count(site, &hit);
         }
         self.hits.retain(|key, _| key.1 >= end);
-        let all = self.windows.pop_front().into_iter().flat_map(|window| window.into_seen(delay));
+        let Some(window) = self.windows.pop_front() else { return Vec::new() };
+        let pace = self.pace.add(window.gap, freedom);
+        let all = window.into_seen(delay, pace);
         all.filter_map(|(call, seen)| {
             self.add(call, seen, is_bridged, measurements).then_some(call)
         })

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::estimate::{Amounts, Kind, Seen, Site};
+use super::pace::Freedom;
 use crate::collect::mpi::{Call, Message};
 
 /// Where the breakpoints take more than this share of a window, a small error in their cost is a large one in the
@@ -21,6 +22,11 @@ pub struct Window {
     /// The times at which the process stood at a breakpoint.
     pub stops: Vec<Range<u64>>,
     pub cost: u64,
+    /// The time for which the main thread waited for a CPU in it.
+    pub stalled: u64,
+    /// The share of such waiting since the start of the window before, and the time since that one's end.
+    pub usual_stall: f64,
+    pub gap: u64,
     sums: FxHashMap<(Call, Kind), Amounts<u64>>,
 }
 
@@ -42,6 +48,9 @@ impl Window {
             calls,
             stops: Vec::new(),
             cost: 0,
+            stalled: 0,
+            usual_stall: 0.0,
+            gap: 0,
             sums: FxHashMap::default(),
         }
     }
@@ -67,9 +76,20 @@ impl Window {
         covered([&self.stops[..], &partner.stops].concat())
     }
 
-    /// The calls of each entry point. The process has lost at least its own cost, and at most `delay`.
-    pub fn into_seen(self, delay: u64) -> impl Iterator<Item = (Call, Seen)> {
-        let length = self.time.end.saturating_sub(self.time.start).max(1) as f64;
+    fn length(&self) -> f64 {
+        self.time.end.saturating_sub(self.time.start).max(1) as f64
+    }
+
+    pub fn freedom(&self) -> Freedom {
+        let [in_window, overall] =
+            [self.stalled as f64 / self.length(), self.usual_stall].map(|own| (1.0 - own).max(0.0));
+        Freedom { in_window, overall }
+    }
+
+    /// The calls of each entry point. The process has lost at least its own cost, and at most `delay`. Outside
+    /// its windows, it also runs faster by the factor `pace`.
+    pub fn into_seen(self, delay: u64, pace: f64) -> impl Iterator<Item = (Call, Seen)> {
+        let length = self.length();
         let (least, most) = (self.cost as f64, delay.max(self.cost) as f64);
         let sent =
             self.sums.iter().filter(|own| own.0.0.is_send()).map(|own| own.1[0]).sum::<u64>();
@@ -77,7 +97,9 @@ impl Window {
             || sent as f64 * 1e9 > SATURATING_RATE * (length - most);
         let lost = if is_saturated { (1.0 - COST_ERROR) * least } else { (least + most) / 2.0 };
         let undisturbed = (length - lost).max((1.0 - SATURATING_SHARE) * length);
-        let doubt = (COST_ERROR * lost + (lost - least).max(0.0)) / undisturbed;
+        let doubt = (COST_ERROR * lost + (lost - least).max(0.0)) / undisturbed
+            + (1.0 - 1.0 / pace).abs() / 2.0;
+        let undisturbed = undisturbed / pace;
         self.calls.into_iter().map(move |call| {
             let sums = self.sums.iter().filter(|own| own.0.0 == call).map(|own| (own.0.1, *own.1));
             (
@@ -122,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_window_that_is_mostly_stops_gives_a_lower_bound() {
-        let seen = |sends| window(sends, 0).into_seen(0).next().unwrap().1;
+        let seen = |sends| window(sends, 0).into_seen(0, 1.0).next().unwrap().1;
         assert_eq!((seen(20).undisturbed, seen(20).is_saturated), (800_000.0, false));
         assert!(seen(70).is_saturated && seen(70).undisturbed > 400_000.0);
     }
