@@ -13,13 +13,21 @@ fn it_says_what_each_stored_job_is_bound_by() {
     for (run, bound) in [
         ("late-balanced", "computing"),
         ("late-collective", "computing"),
-        ("late-copies", "communication"),
-        ("late-output", "I/O"),
+        ("late-messages", "communication"),
+        ("late-copies", "either communication or uneven work"),
         ("format-2/ring", "a lack of cores"),
     ] {
         let text = brief(&sandbox, run, "");
         assert!(text.contains(&format!("This job is bound by {bound}")), "{run}: {text}");
     }
+    assert!(brief(&sandbox, "format-2/ring", "").contains(", computing "));
+}
+
+#[test]
+fn a_copy_is_bound_by_io() {
+    let sandbox = Sandbox::alone("hpcrun-rs -o p dd if=/dev/urandom of=/dev/null bs=1M count=300");
+    let text = sandbox.run("hpcrun-rs html --brief p >&2; cat p/brief.html").stdout;
+    assert!(text.contains("This job is bound by I/O."), "{text}");
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn hydra_across_hosts() {
 }
 
 #[test]
+#[ignore = "long: it starts a Slurm, as a quick test of scripts does too"]
 fn srun_across_hosts() {
     let parts = r#"printf "0 ./ranks 0.3\n1-3 'in here/my app' 0.3\n" >parts"#;
     let hosts = Hosts::with(&format!("{}; {parts}", build("mpich"))).and_slurm();

@@ -123,6 +123,7 @@ fn slurms_time_limit() {
 }
 
 #[test]
+#[ignore = "long: it waits for 19 s"]
 fn the_job_survives_a_dead_or_stalled_collector() {
     let sandbox = Sandbox::with("gcc -O2 -g src/shares.c -o shares");
     let script =

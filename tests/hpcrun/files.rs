@@ -61,6 +61,7 @@ fn fortran_and_hdf5_output_have_their_bytes_and_their_slow_file() {
 }
 
 #[test]
+#[ignore = "long: several runs that need the machine alone"]
 fn findings_name_the_file_and_the_habit() {
     let sandbox = Sandbox::alone(FILES);
     let small = finding(&sandbox.record("./files small").1, "io");

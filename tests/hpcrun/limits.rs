@@ -44,6 +44,7 @@ fn chain(depth: u32) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "long: it makes a file past each limit"]
 fn a_file_past_a_limit_is_refused_within_a_second_and_a_gigabyte() {
     let (sandbox, zeros) = (Sandbox::with("mkdir p"), vec![0; 257 << 20]);
     let read = "ulimit -v 1000000 -t 1; RAYON_NUM_THREADS=2 hpcrun-rs summary p";

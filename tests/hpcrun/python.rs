@@ -108,6 +108,7 @@ fn debians_stripped_python_has_its_lines() {
 }
 
 #[test]
+#[ignore = "long: it needs another Python"]
 fn a_free_threaded_python_has_its_lines() {
     check_from_conda(&["3.14t"]);
 }

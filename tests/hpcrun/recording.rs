@@ -67,6 +67,7 @@ fn hybrid_lines_match_the_programs_clock_under_open_mpi() {
 }
 
 #[test]
+#[ignore = "long: the same under Open MPI is a quick test"]
 fn hybrid_lines_match_the_programs_clock_under_mpich() {
     let sandbox = hybrid("mpich");
     for sampler in SAMPLERS {

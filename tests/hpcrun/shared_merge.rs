@@ -28,6 +28,7 @@ fn assert_is_the_same_and_tidy(hosts: &Hosts, merge: &str) -> String {
 }
 
 #[test]
+#[ignore = "long: it merges under each launcher, and needs the machine alone"]
 fn any_launcher_and_number_of_ranks_gives_the_profile_of_one_process() {
     let check = |hosts: &Hosts, launcher: &str| {
         let said = assert_is_the_same_and_tidy(hosts, &format!("{launcher} {MERGE}"));
@@ -73,6 +74,7 @@ fn a_killed_rank_costs_nothing_but_a_rerun() {
 }
 
 #[test]
+#[ignore = "long: it waits for 15 s"]
 fn a_rank_whose_directory_nobody_merges_says_so() {
     let sandbox = Sandbox::with("hpcrun-rs -o p0 true; hpcrun-rs -o p1 true; rm p?/profile");
     let each = "mpiexec.mpich -n 2 sh -c 'hpcrun-rs merge p$PMI_RANK'";

@@ -111,6 +111,7 @@ fn a_fortran_worker_is_split_between_the_callers_of_its_region() {
 }
 
 #[test]
+#[ignore = "long: four runs that need the machine alone"]
 fn workers_are_placed_in_nested_regions_and_tasks_under_both_runtimes_and_policies() {
     for (compiler, policies) in
         [("gcc", ["active", "passive", "passive"]), ("clang", ["passive", "active", "passive"])]

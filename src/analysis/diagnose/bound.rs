@@ -66,8 +66,10 @@ pub fn bounds(categories: &[(Category, u64)], verdict: Option<&Verdict>) -> Vec<
         (Bound::Sleep, if is_swapping { 0.0 } else { asleep }),
     ];
     let others: f64 = parts.iter().map(|own| own.1).sum();
-    parts.push((Bound::Computing, all - others));
+    // Some parts overlap, as when a rank waits for a CPU inside MPI, so the rest can be less than the work itself.
+    let computing = (all - others).max(seconds(Category::Work));
+    parts.push((Bound::Computing, computing));
     parts.retain(|own| own.1 > 0.0);
     parts.sort_by(|a, b| b.1.total_cmp(&a.1));
-    parts.into_iter().map(|(bound, own)| (bound, own / all.max(others))).collect()
+    parts.into_iter().map(|(bound, own)| (bound, own / (others + computing))).collect()
 }

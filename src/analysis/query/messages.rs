@@ -185,7 +185,8 @@ impl Path {
             bytes,
             is_estimated,
             is_split: self.portion.is_some(),
-            is_scarce: false, margin: calls.high.unwrap_or(0).saturating_sub(calls.value),
+            is_scarce: false,
+            margin: calls.high.unwrap_or(0).saturating_sub(calls.value),
         };
         if self.unwatched > Some(Unwatched::Estimated)
             || self.saturated * SATURATED_PART > self.totals[0]
@@ -398,7 +399,14 @@ mod tests {
     /// Of 10,000 estimated calls, of which 200 were seen.
     fn settled(margin: u64, saturated: u64, portion: Option<f64>) -> Traffic {
         let (totals, unwatched) = ([10_000, 80_000], Some(Unwatched::Estimated));
-        let path = Path { totals, margins: [margin, 8 * margin], seen: 200, saturated, unwatched, portion };
+        let path = Path {
+            totals,
+            margins: [margin, 8 * margin],
+            seen: 200,
+            saturated,
+            unwatched,
+            portion,
+        };
         let mut traffic = path.part(totals, false);
         traffic.settle();
         traffic
@@ -406,7 +414,10 @@ mod tests {
 
     #[test]
     fn calls_that_few_windows_saw_are_a_lower_bound() {
-        assert_eq!(settled(2000, 0, None).calls, Bounded { value: 10_000, low: 8000, high: Some(12_000) });
+        assert_eq!(
+            settled(2000, 0, None).calls,
+            Bounded { value: 10_000, low: 8000, high: Some(12_000) }
+        );
         for saturated in [0, 10_000] {
             let scarce = settled(20_000, saturated, None);
             assert!(scarce.is_scarce && scarce.is_lower_bound());
