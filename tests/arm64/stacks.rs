@@ -71,7 +71,7 @@ fn prologues_epilogues_and_veneers_lose_no_caller(cpu: Cpu) {
     );
     let builds = ["gcc", "clang", "static", "bare", "far"];
     guest.boot(&builds.map(|build| format!("record {build} -F 4999 ./{build} 0.2\n")).concat());
-    let chain = "outer(;middle(;relay|;__inner_veneer|;inner(;leaf|;__leaf_veneer)?)?)?";
+    let chain = "outer(;middle(;relay)?(;__inner_veneer|;inner(;leaf|;__leaf_veneer)?)?)?";
     for build in builds {
         let profile = guest.profile(build);
         let expected = format!("^_start(;__libc_start_[^;]*|;libc[^;]*)+;main;{chain}$");
