@@ -99,22 +99,19 @@ impl Watched {
         *known = how.max(*known);
     }
 
-    /// There was a time in which the breakpoints did not watch `call`.
-    pub fn note_gap(&mut self, call: Call) {
-        self.note_missed(
-            call,
-            if self.mode == Messages::All { Unwatched::Missed } else { Unwatched::Estimated },
-        );
+    fn note_all_missed(&mut self, how: Unwatched) {
+        let calls = Vec::from_iter(self.choice.entries.keys().copied());
+        calls.into_iter().for_each(|call| self.note_missed(call, how));
     }
 
-    pub fn note_gap_in_all(&mut self) {
-        self.choice
-            .entries
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|call| self.note_gap(call));
+    /// What is known of the calls in a time without breakpoints.
+    fn gap(&self) -> Unwatched {
+        if self.mode == Messages::All { Unwatched::Missed } else { Unwatched::Estimated }
+    }
+
+    /// There was a time in which the breakpoints did not watch `call`.
+    pub fn note_gap(&mut self, call: Call) {
+        self.note_missed(call, self.gap());
     }
 
     /// The `thread` has got this CPU.
@@ -169,7 +166,7 @@ impl Watched {
 
     fn note_refusal(&mut self, (possible, error): (usize, io::Error)) {
         self.capacity = possible;
-        self.note_gap_in_all();
+        self.note_all_missed(self.gap());
         self.warning = (possible == 0).then(|| format!("some ranks' messages were not watched, since they could get no hardware breakpoint ({error})."));
     }
 
@@ -222,7 +219,7 @@ impl Watched {
         if is_early {
             self.tally.started = now;
         } else if !self.is_armed {
-            self.note_gap_in_all();
+            self.note_all_missed(self.gap());
         }
         self.is_armed = true;
     }
@@ -248,13 +245,7 @@ impl Watched {
         let tracer =
             self.status.as_ref().and_then(|file| numbers_in(file, ["TracerPid:"]).ok()?[0]);
         if tracer.is_some_and(|pid| pid > 0) {
-            self.choice
-                .entries
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|call| self.note_missed(call, Unwatched::Missed));
+            self.note_all_missed(Unwatched::Missed);
             self.warning = Some("a debugger traces some ranks, and needs their hardware breakpoints, so their messages were not watched meanwhile.".into());
             self.end(sampler, now);
         }
