@@ -21,7 +21,7 @@ fn it_is_chosen_where_perf_event_is_forbidden_and_says_so() {
     let summary = profile.summary();
     assert_eq!(
         json!([summary["sampler"], summary["frequency"], summary["finished"]]),
-        json!(["ptrace", 101, true])
+        json!(["ptrace", 73, true])
     );
     let (major, minor) = (ran.truth("major"), ran.truth("minor"));
     assert_share(

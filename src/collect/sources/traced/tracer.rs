@@ -94,7 +94,7 @@ pub struct Tracer {
 impl Process {
     fn new(pid: i32, program: [u64; 3]) -> Self {
         let (status, rereading) =
-            (File::open(format!("/proc/{pid}/status")).ok(), Duty::new(400, 1_000_000));
+            (File::open(format!("/proc/{pid}/status")).ok(), Duty::new(1000, 1_000_000));
         Self {
             program,
             is_held: false,
