@@ -28,17 +28,20 @@ pub(super) fn definitions(unit: UnitRef<Reader>) -> gimli::Result<Vec<Definition
         let has = |name| attributes.iter().any(|attribute| attribute.name() == name);
         if abbreviation.tag() == gimli::DW_TAG_subprogram && !has(gimli::DW_AT_declaration) {
             let has_code = has(gimli::DW_AT_low_pc) || has(gimli::DW_AT_ranges);
-            if has_code && has(gimli::DW_AT_abstract_origin) {
-                instantiated.insert(abstract_entry(unit, entry)?);
-            }
-            all.push(Definition { entry, is_codeless: !has_code && !has(gimli::DW_AT_inline) });
+            let origin = has(gimli::DW_AT_abstract_origin).then(|| abstract_entry(unit, entry));
+            let origin = origin.transpose()?;
+            instantiated.extend(origin.filter(|_| has_code));
+            // With `-flto`, a call can point to an entry that only refers to another unit.
+            let is_reference = origin == Some(entry);
+            let is_codeless = !has_code && !has(gimli::DW_AT_inline) && !is_reference;
+            all.push(Definition { entry, is_codeless });
         }
     }
     all.iter_mut().for_each(|own| own.is_codeless &= !instantiated.contains(&own.entry));
     Ok(all)
 }
 
-/// The entry that an optimiser's copy of a function refers to, or else `entry` itself.
+/// The entry of this unit that an optimiser's copy of a function refers to, or else `entry` itself.
 fn abstract_entry(unit: UnitRef<Reader>, entry: UnitOffset) -> gimli::Result<UnitOffset> {
     match unit.entry(entry)?.attr_value(gimli::DW_AT_abstract_origin) {
         Some(AttributeValue::UnitRef(origin)) => Ok(origin),
