@@ -188,6 +188,8 @@ pub const TABLE: &[(Subject, &str, &[Fact])] = &[
     (FunctionOf(Mpi), "^MPI_", &[Is(Property::MpiInterface)]),
     (FunctionOf(Mpi), "^(MPI_Init|ompi_mpi_init|MPI[IR]_Init_thread)", &[Is(Property::MpiInit)]),
     (FunctionOf(Mpi), "(?i)send$", &[Is(Property::MpiSend)]),
+    (Library, "^libuct_(cma|knem)(-[0-9a-f]+)?$", &[Is(Property::Copy)]),
+    (FunctionOf(Mpi), "^uct_(cma|knem)_ep_tx$", &[Is(Property::Copy)]),
     (FunctionOf(Mpi), "^MPI_Comm_spawn", &[Is(Property::MpiSpawn)]),
     (FunctionOf(Mpi), "^MPI_(Init|Init_thread|Finalize|Session_init|Session_finalize)$", &[Does(Detail::StartUp)]),
     (FunctionOf(Mpi), "^(ompi_mpi_(instance_)?(init|finalize)|MPI[IRD]_(Init_thread|Finalize)(_impl)?)$", &[Does(Detail::StartUp)]),

@@ -54,8 +54,8 @@ impl Unwinder {
     ///
     /// The thread may in fact be between system calls, and then the innermost return address is
     /// left over from any call. So the callee has to make system calls or be in one of the
-    /// `mpi_images`. It must not be called by a function that reads the time, which needs no
-    /// kernel.
+    /// `mpi_images`. Where a pointer hides the callee, the caller has to be in one of those. It must
+    /// not be called by a function that reads the time, which needs no kernel.
     pub fn walk_in_system_call(
         &self,
         process: Process,
@@ -95,23 +95,27 @@ impl Unwinder {
                 })
             })
         };
-        let enters_kernel = |at: &Frame| {
-            mpi_images.contains(&at.image)
-                || self.image(at.image).is_some_and(|image| image.enters_kernel(at.address.0))
+        let is_mpis = |at: Frame| mpi_images.contains(&at.image);
+        let enters_kernel = |&(call, callee): &(&LiveCall, Option<Frame>)| match callee {
+            Some(at) => {
+                is_mpis(at)
+                    || self.image(at.image).is_some_and(|own| own.enters_kernel(at.address.0))
+            }
+            None => frame(call.word - 1).is_some_and(is_mpis),
         };
         let calls: Vec<_> = live
             .iter()
-            .filter_map(|call| Some((call, frame(walker.callee_before(call.word)?)?)))
-            .take_while(|(_, callee)| !is_clock(callee))
+            .map(|call| (call, walker.callee_before(call.word).and_then(frame)))
+            .take_while(|(_, callee)| !callee.as_ref().is_some_and(is_clock))
             .collect();
         frames.clear();
-        if let Some((call, callee)) = calls.into_iter().rfind(|(_, callee)| enters_kernel(callee)) {
+        if let Some((call, callee)) = calls.into_iter().rfind(enters_kernel) {
             let chain =
                 std::iter::successors(Some(call), |call| call.caller.map(|index| &live[index]));
             let caller = |call: &LiveCall| {
                 Some(StackFrame { code: frame(call.word - 1)?, sp: call.slot + 8 })
             };
-            frames.push(StackFrame { code: callee, sp: call.slot });
+            frames.extend(callee.map(|code| StackFrame { code, sp: call.slot }));
             frames.extend(chain.filter_map(caller));
         }
         frames.len() > START_UP_FRAMES

@@ -260,11 +260,12 @@ impl CpuSource {
         let bias =
             self.unwinder.map(&mut process.space, addresses.clone(), mapping.file_offset, image);
         let name = mapping.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let is_mpi = classify::library_is(&String::from_utf8_lossy(name), Property::MpiInterface);
+        let is = |property| classify::library_is(&String::from_utf8_lossy(name), property);
+        let is_mpi = is(Property::MpiInterface);
         process.record.loads_mpi |= is_mpi;
         process.is_unpublished = true;
         process.runtimes.note_mapping(mapping.path, self.unwinder.elf(image).is_some());
-        if is_mpi && !process.mpi_images.contains(&image) {
+        if (is_mpi || is(Property::Copy)) && !process.mpi_images.contains(&image) {
             process.mpi_images.push(image);
         }
         if let Some(elf) = self.unwinder.elf(image) {
