@@ -148,8 +148,13 @@ impl PerfEvents {
     }
 
     /// Keeps the events for the page faults that tell who holds memory.
-    pub fn watch_touches(&mut self, resources: &mut Resources, source: &mut CpuSource) {
-        if resources.watch_touches(&source.tasks, &mut self.sampler) {
+    pub fn watch_touches(
+        &mut self,
+        resources: &mut Resources,
+        source: &mut CpuSource,
+        clock: &Clock,
+    ) {
+        if resources.watch_touches(&source.tasks, &mut self.sampler, clock) {
             source.outer.demand.has_changed = true;
             self.direct_readers(source);
         }

@@ -285,7 +285,7 @@ impl Recorder {
         let before = cpu_time::of_this_thread();
         self.resources.update(tasks, aggregator, backlog.has_touches(), clock);
         if let Some(events) = self.method.perf() {
-            events.watch_touches(&mut self.resources, &mut self.cpu_source);
+            events.watch_touches(&mut self.resources, &mut self.cpu_source, clock);
         }
         self.resources.spent_nanos += cpu_time::of_this_thread().saturating_sub(before);
     }

@@ -87,7 +87,8 @@ fn a_bound_program_has_events_only_for_its_cpus_however_it_was_bound() {
         count itself hpcrun-rs 3"#,
         "./moving",
     );
-    assert_eq!(ran.truth("launched_events"), RINGS + 2.0);
+    // Its one CPU has two clocks, and two events for page faults.
+    assert_eq!(ran.truth("launched_events"), RINGS + 4.0);
     assert!(ran.truth("itself_events") < RINGS + 32.0, "{}", ran.stdout);
     for run in ["launched", "itself"] {
         let seconds =

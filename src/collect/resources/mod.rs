@@ -49,6 +49,8 @@ const OPENING_TIME: Duration = Duration::from_millis(1);
 const MOVING_PAUSE: u64 = 1_000_000_000;
 /// A thread other than a process's first gets events once it has run for so many nanoseconds.
 const LEAST_RUN: u64 = 500_000;
+/// The same in a process that keeps making brief threads. Events would cost those more than they run.
+const LEAST_RUN_AMONG_BRIEF: u64 = 10_000_000;
 /// While memory changes, drains are at least this many nanoseconds apart.
 const SHORTEST_PAUSE: u64 = 4_000_000;
 /// A process that has touched so many times its rank's peak is using the same memory again and again.
@@ -304,14 +306,19 @@ impl Resources {
     }
 
     /// Gives the threads events for their page faults. Returns whether any are new.
-    pub fn watch_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler) -> bool {
+    pub fn watch_touches(&mut self, tasks: &Tasks, sampler: &mut Sampler, clock: &Clock) -> bool {
         let (deadline, mut has_opened) = (Instant::now() + OPENING_TIME, false);
         let may_move = self.updated_at > self.moved_at + MOVING_PAUSE;
         if may_move {
             self.moved_at = self.updated_at;
         }
+        let (churning, now) = (tasks.churning_processes(), clock.now());
         for (&tid, Thread { record, time, .. }) in &tasks.threads {
-            let has_run = tid == record.pid || time.is_running() || time.nanos() > LEAST_RUN;
+            let has_run = match churning.contains(&record.pid) {
+                _ if tid == record.pid => true,
+                true => time.nanos_at(now) > LEAST_RUN_AMONG_BRIEF,
+                false => time.is_running() || time.nanos() > LEAST_RUN,
+            };
             if let Some(cpu) =
                 time.latest_cpu.filter(|&cpu| has_run && !sampler.sees_touches(tid, cpu))
                 && let Some((_, process)) = self.processes.get(&record.pid)

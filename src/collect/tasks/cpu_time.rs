@@ -31,6 +31,12 @@ impl CpuTime {
         self.nanos
     }
 
+    /// The total with the time since the thread last got its CPU.
+    pub fn nanos_at(&self, now: u64) -> u64 {
+        let since = self.running.map_or(now, |(_, since)| since.max(self.counted_until));
+        self.nanos + now.saturating_sub(since)
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }
@@ -101,6 +107,7 @@ mod tests {
         // This switch happened before the count was read, but was drained after.
         time.switch_out(105);
         time.switch_in(1, 200);
+        assert_eq!((time.nanos(), time.nanos_at(220)), (80, 100));
         time.switch_out(230);
         assert_eq!(time.nanos(), 110);
     }

@@ -61,8 +61,8 @@ pub struct Process {
     pub pruning: Pruning,
     pub pcontrol: PcontrolSearch,
     pub runtimes: Runtimes,
-    /// MPI's libraries. When a stack is searched for a system call, a call into one of them counts
-    /// as one.
+    /// MPI's interface, and its libraries that have the kernel copy messages. When a stack is
+    /// searched for a system call, a call into one of them counts as one.
     pub mpi_images: Vec<ImageId>,
     /// Its MPI, if messages are watched.
     pub mpi: Option<Arc<Library>>,
@@ -317,6 +317,15 @@ impl Tasks {
 
     pub fn has_ended(&self, tid: i32) -> bool {
         self.threads.get(&tid).is_some_and(|thread| thread.has_ended)
+    }
+
+    /// The processes that have lost more threads since the last flush than they have now.
+    pub fn churning_processes(&self) -> FxHashSet<i32> {
+        let mut surplus = FxHashMap::<i32, i64>::default();
+        for thread in self.threads.values() {
+            *surplus.entry(thread.record.pid).or_default() += if thread.has_ended { 1 } else { -1 };
+        }
+        surplus.into_iter().filter_map(|(pid, ended)| (ended > 0).then_some(pid)).collect()
     }
 
     /// Called at each sample. At a process's first, reads its settings and opens its memory.
