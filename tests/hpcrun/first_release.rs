@@ -1,14 +1,16 @@
 //! What the first release records on this host opens whole, with that release's own answers.
 //!
 //! `scripts/test-release` builds that release. `frozen.rs` checks stored runs without it. The
-//! programs make no tail calls, since that release lost their frames.
+//! programs make no tail calls, since that release lost their frames. The host's libraries do.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use nix::sys::signal::{Signal, kill};
+use serde_json::Value;
 
 use crate::frozen::{answer, assert_same_answer};
-use crate::rig::{Hosts, Sandbox, source_root, wait_until};
+use crate::rig::{Hosts, Sandbox, number, source_root, wait_until};
 
 const FIRST: &str = "first/hpcrun-rs";
 const VIEWS: [&str; 19] = [
@@ -40,10 +42,59 @@ fn install(sandbox: &Sandbox) {
     sandbox.start_as_root(&copy).wait().succeeded(&copy);
 }
 
+/// On a busy host, today's findings about that would push the first release's out of the summary.
 fn built(script: &str) -> Sandbox {
-    let sandbox = Sandbox::with(script);
+    let sandbox = Sandbox::alone(script);
     install(&sandbox);
     sandbox
+}
+
+/// A new merge puts tail calls back. Those can add rows and raise totals, but have no time of their own.
+fn assert_keeps_rows(found: &Value, expected: &Value, view: &str) {
+    let [found, expected] = [found, expected].map(|answer| {
+        let mut sums = BTreeMap::<_, [f64; 2]>::new();
+        // The first release guessed the module of an import that had jumped on, so that is left out.
+        for row in answer["rows"].as_array().unwrap() {
+            let [own, total] = sums.entry(row["name"].to_string()).or_default();
+            (*own, *total) = (*own + number(row, "/self"), *total + number(row, "/total"));
+        }
+        sums
+    });
+    for name in found.keys().chain(expected.keys()) {
+        let (now, before) = (found.get(name), expected.get(name).unwrap_or(&[0.0; 2]));
+        let is_kept =
+            now.is_some_and(|now| (now[0] - before[0]).abs() < 1e-9 && now[1] > before[1] - 1e-9);
+        assert!(is_kept, "`{view}`: {name} has {now:?}, not {before:?}");
+    }
+}
+
+/// Each folded stack is one of the first release's with tail calls put back, and each leaf has its sum.
+fn assert_keeps_stacks(found: &Value, expected: &Value, view: &str) {
+    let [found, expected] = [found, expected].map(|answer| {
+        let lines = answer.as_array().unwrap().iter();
+        let lines = lines.map(|line| line.as_str().unwrap().rsplit_once(' ').unwrap());
+        lines.map(|(stack, sum)| (stack, sum.parse::<i64>().unwrap())).collect::<Vec<_>>()
+    });
+    let is_within = |old: &str, new: &str| {
+        let mut frames = new.split(';');
+        old.split(';').all(|frame| frames.any(|own| own == frame))
+    };
+    // Each stack's sum is rounded to a microsecond.
+    let mut leaves = BTreeMap::<_, [i64; 2]>::new();
+    for (stacks, sign) in [(&found, 1), (&expected, -1)] {
+        for (stack, sum) in stacks {
+            let [difference, slack] = leaves.entry(stack.rsplit(';').next()).or_default();
+            (*difference, *slack) = (*difference + sign * sum, *slack + 1);
+        }
+    }
+    leaves.retain(|_, [difference, slack]| difference.abs() > *slack / 2);
+    assert!(leaves.is_empty(), "`{view}`: {leaves:?}");
+    for (new, _) in &found {
+        assert!(expected.iter().any(|(old, _)| is_within(old, new)), "`{view}` adds {new}");
+    }
+    for (old, _) in &expected {
+        assert!(found.iter().any(|(new, _)| is_within(old, new)), "`{view}` lacks {old}");
+    }
 }
 
 /// Compares the two releases on the run `p`: on its profile alone, and on its journals alone.
@@ -53,8 +104,12 @@ fn assert_same_answers(sandbox: &Sandbox, further_views: &[&str]) {
         assert!(sandbox.profile(form).number("/samples") > 100.0);
         for view in VIEWS.iter().chain(further_views) {
             let view = format!("{view} {form}");
-            let expected = answer(sandbox, FIRST, &view);
-            assert_same_answer(&answer(sandbox, "hpcrun-rs", &view), &expected, &view);
+            let [found, expected] = ["hpcrun-rs", FIRST].map(|own| answer(sandbox, own, &view));
+            match form == "journals" && view.contains("--internals") {
+                true if view.starts_with("export") => assert_keeps_stacks(&found, &expected, &view),
+                true => assert_keeps_rows(&found, &expected, &view),
+                false => assert_same_answer(&found, &expected, &view),
+            }
         }
     }
 }
