@@ -16,7 +16,7 @@ use crate::store::{Directory, Manifest, Measure};
 /// When the sampling rate drops, unless the user gives `--ease-after` or `-F`.
 const EASE_AFTER: Duration = Duration::from_secs(300);
 
-/// A stop by ptrace costs several times what a sample by perf_event does: up to 0.25 ms, which must stay under 2%.
+/// A stop by ptrace costs ten or more times what a sample by perf_event does, so the rate is lower.
 const PTRACE_FREQUENCY: u32 = 73;
 
 pub fn run(RunArguments { options, place, live, program }: RunArguments) -> Exit {
