@@ -68,6 +68,7 @@ impl Stopping {
     /// Lets go of all threads. One that is still in a long call is let go when this process ends.
     pub fn finish(&mut self, own_child: i32) {
         self.link = None;
+        self.stopper.dismiss_guards(|_| true);
         for _ in 0..4 {
             if self.stopper.is_busy() {
                 std::thread::sleep(LONGEST_HOLD / 2);

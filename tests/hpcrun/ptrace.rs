@@ -50,6 +50,14 @@ fn no_system_call_is_cut_short_and_job_control_works() {
     assert!(profile.number("/samples") > 200.0, "{:#}", profile.summary());
 }
 
+/// Without the guard, one child in eight is noticed. With it, one in 600 still ends just as its parent is released.
+#[test]
+fn other_threads_are_guarded_from_a_child_that_ends_during_its_parents_sample() {
+    let sandbox = Sandbox::with("gcc -O1 -g -pthread src/bystander.c -o bystander");
+    let (ran, profile) = sandbox.record("--sampler ptrace -F 999 ./bystander 300");
+    assert!(ran.truth("woken") <= 6.0 && profile.number("/samples") > 50.0, "{}", ran.stdout);
+}
+
 #[test]
 fn a_process_that_exits_while_its_threads_are_stopped_ends() {
     let sandbox = Sandbox::new();

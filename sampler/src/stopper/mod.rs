@@ -2,8 +2,12 @@
 //!
 //! A thread is traced only from the request for a sample until its release. So at all other times its signals,
 //! its children and a debugger work as without us. If the tracer dies, the kernel releases it.
+//!
+//! The exception is a *guarded* thread, which a stray signal could wake during another's sample: see `signals`. It is
+//! traced until it next stops, so that what the signal does to its system call can be undone.
 #![allow(unsafe_code)]
 
+mod signals;
 mod transfer;
 
 use std::io;
@@ -32,6 +36,9 @@ pub struct Stopped {
 }
 
 enum Stage {
+    Guarded,
+    /// It was guarded, and has been asked to stop so that it can be released.
+    Leaving,
     Asked,
     Held {
         signal: i32,
@@ -57,7 +64,7 @@ pub struct Stopper(Vec<Tracee>);
 enum Status {
     Running,
     Gone,
-    /// With the signal that it was about to get, or 0. `is_plain` says that nothing but our request has stopped it.
+    /// With the signal that it was about to get, or 0. `is_plain` says that only our tracing has stopped it.
     Stopped {
         signal: i32,
         is_plain: bool,
@@ -71,6 +78,21 @@ fn request(what: libc::c_uint, tid: i32, address: usize, data: usize) -> io::Res
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
+}
+
+/// The id, the kind and the status of a change that is waiting, with an id of 0 if none is.
+fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(i32, i32, i32)> {
+    // SAFETY: all zeros is a valid `siginfo_t`, and the kernel only fills it in.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let all = libc::WEXITED | libc::WNOHANG | libc::__WALL | flags;
+        (libc::waitid(kind, id as u32, &mut info, all) == 0)
+            .then(|| (info.si_pid(), info.si_code, info.si_status()))
+    }
+}
+
+fn seize(tid: i32) -> io::Result<()> {
+    request(libc::PTRACE_SEIZE as _, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize)
 }
 
 /// The registers of a stopped thread, as x86-64 orders them.
@@ -134,16 +156,7 @@ fn is_sleep(call: i64) -> bool {
 impl Tracee {
     /// The end of `own_child` is left for its parent to wait for.
     fn status(&mut self, own_child: i32) -> Status {
-        let wait = |flags| {
-            // SAFETY: all zeros is a valid `siginfo_t`, and the kernel only fills it in.
-            unsafe {
-                let mut info: libc::siginfo_t = std::mem::zeroed();
-                let all = libc::WEXITED | libc::WNOHANG | libc::__WALL | flags;
-                (libc::waitid(libc::P_PID, self.tid as u32, &mut info, all) == 0)
-                    .then(|| (info.si_pid(), info.si_code, info.si_status()))
-            }
-        };
-        match wait(libc::WNOWAIT) {
+        match wait(libc::P_PID, self.tid, libc::WNOWAIT) {
             // A thread that calls `exec` takes over the id of its process.
             None if self.tid != self.pid => {
                 self.tid = self.pid;
@@ -153,14 +166,26 @@ impl Tracee {
             Some((0, ..)) => Status::Running,
             Some((_, libc::CLD_TRAPPED, AT_SYSTEM_CALL)) => Status::AtSystemCall,
             Some((_, libc::CLD_TRAPPED, status)) => match status >> 8 {
-                0 => Status::Stopped { signal: status, is_plain: false },
+                0 => Status::Stopped {
+                    signal: status,
+                    is_plain: signals::is_ignored(self.pid, self.tid, status),
+                },
                 _ => Status::Stopped { signal: 0, is_plain: status & 0xff == libc::SIGTRAP },
             },
             Some(_) => {
-                (self.tid != own_child).then(|| wait(0));
+                (self.tid != own_child).then(|| wait(libc::P_PID, self.tid, 0));
                 Status::Gone
             }
         }
+    }
+
+    fn interrupt(&mut self, stage: Stage) {
+        request(libc::PTRACE_INTERRUPT as _, self.tid, 0, 0).ok();
+        self.stage = stage;
+    }
+
+    fn is_guarded(&self) -> bool {
+        matches!(self.stage, Stage::Guarded)
     }
 
     /// Returns whether it is still traced.
@@ -211,26 +236,75 @@ impl Tracee {
 impl Stopper {
     /// Asks for a thread to be stopped. An error means that it will not be reported.
     pub fn ask(&mut self, pid: i32, tid: i32) -> io::Result<()> {
-        if self.0.iter().any(|own| own.tid == tid) {
-            return Err(io::ErrorKind::ResourceBusy.into());
+        for sibling in signals::exposed_siblings(pid, tid) {
+            self.guard(pid, sibling).ok();
         }
-        request(libc::PTRACE_SEIZE as _, tid, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
-        request(libc::PTRACE_INTERRUPT as _, tid, 0, 0).ok();
-        self.0.push(Tracee { pid, tid, stage: Stage::Asked });
+        self.guard(pid, tid)?.interrupt(Stage::Asked);
         Ok(())
     }
 
-    /// Whether any thread is traced.
+    /// Traces a thread without stopping it, unless it is busy with a stop.
+    fn guard(&mut self, pid: i32, tid: i32) -> io::Result<&mut Tracee> {
+        let at = self.0.iter().position(|own| own.tid == tid).unwrap_or(self.0.len());
+        if at == self.0.len() {
+            seize(tid)?;
+            self.0.push(Tracee { pid, tid, stage: Stage::Guarded });
+        }
+        Some(&mut self.0[at])
+            .filter(|own| own.is_guarded())
+            .ok_or(io::ErrorKind::ResourceBusy.into())
+    }
+
+    /// Starts to release the guarded threads of the processes for which `is_wanted` holds.
+    pub fn dismiss_guards(&mut self, is_wanted: impl Fn(i32) -> bool) {
+        let guarded = self.0.iter_mut().filter(|own| own.is_guarded() && is_wanted(own.pid));
+        guarded.for_each(|own| own.interrupt(Stage::Leaving));
+    }
+
+    /// A thread that was woken for a signal does not stop if `tid` runs on and takes the signal first.
+    fn catch_woken_siblings(&mut self, tid: i32) {
+        let Some(pid) = self.0.iter().find(|own| own.tid == tid).map(|own| own.pid) else { return };
+        if self.0.iter().any(|own| own.pid == pid && own.is_guarded())
+            && signals::is_child_signal_pending(tid)
+        {
+            self.dismiss_guards(|own| own == pid);
+        }
+    }
+
+    /// Whether any thread is stopped, or about to be.
     pub fn is_busy(&self) -> bool {
-        !self.0.is_empty()
+        !self.0.iter().all(Tracee::is_guarded)
     }
 
     /// Reports the threads that have stopped since the last call. `own_child` is a process that the caller waits for.
     pub fn poll(&mut self, own_child: i32) -> Vec<Stopped> {
         let mut reports = Vec::new();
+        // A thread that turns out to be asleep is released at once.
+        let asked = self.0.iter().filter(|own| matches!(own.stage, Stage::Asked));
+        for tid in Vec::from_iter(asked.map(|own| own.tid)) {
+            self.catch_woken_siblings(tid);
+        }
+        self.poll_those(own_child, &mut reports, |own| !own.is_guarded());
+        // There can be hundreds of guarded threads, so one call first asks whether any needs a look.
+        if self.0.iter().any(Tracee::is_guarded)
+            && !self.0.iter().any(|own| matches!(own.stage, Stage::Held { .. }))
+            && wait(libc::P_ALL, 0, libc::WNOWAIT).is_none_or(|change| change.0 != 0)
+        {
+            self.poll_those(own_child, &mut reports, Tracee::is_guarded);
+        }
+        reports
+    }
+
+    fn poll_those(
+        &mut self,
+        own_child: i32,
+        reports: &mut Vec<Stopped>,
+        is_due: fn(&Tracee) -> bool,
+    ) {
         self.0.retain_mut(|tracee| {
             let tid = tracee.tid;
-            match (tracee.status(own_child), &mut tracee.stage) {
+            let status = if is_due(tracee) { tracee.status(own_child) } else { Status::Running };
+            match (status, &mut tracee.stage) {
                 (Status::Running, _) => true,
                 (Status::Gone, stage) => {
                     let gone = Stopped { tid, registers: None, is_in_kernel: false };
@@ -241,6 +315,13 @@ impl Stopper {
                     let (stopped, is_traced) = tracee.hold(signal, is_plain);
                     reports.push(Stopped { tid, ..stopped });
                     is_traced
+                }
+                (Status::Stopped { signal, is_plain }, Stage::Guarded | Stage::Leaving) => {
+                    tracee.hold(signal, is_plain).1 && tracee.resume()
+                }
+                (Status::Stopped { is_plain: true, .. }, Stage::Completing(transfer)) => {
+                    transfer.start(tid);
+                    true
                 }
                 (Status::AtSystemCall, Stage::Completing(transfer)) => {
                     transfer.go_on(tid) || tracee.release(0)
@@ -253,11 +334,11 @@ impl Stopper {
                 _ => true,
             }
         });
-        reports
     }
 
     /// Lets a thread that was reported with its registers run on.
     pub fn resume(&mut self, tid: i32) {
+        self.catch_woken_siblings(tid);
         self.0.retain_mut(|tracee| tracee.tid != tid || tracee.resume());
     }
 }

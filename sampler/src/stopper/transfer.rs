@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use super::{Registers, request};
+use super::{RESTARTS, Registers, request};
 
 /// Reads of these are never short. Others are short whenever there is no more to read.
 const ENDLESS_FILES: [&str; 4] = ["/dev/zero", "/dev/full", "/dev/urandom", "/dev/random"];
@@ -114,11 +114,13 @@ impl Transfer {
         if self.has_entered {
             return request(libc::PTRACE_SYSCALL as _, tid, 0, 0).is_ok();
         }
-        let more =
-            Registers::of(tid).and_then(|own| own.call()).map_or(0, |call| call.1.max(0) as u64);
+        let result = Registers::of(tid).and_then(|own| own.call()).map_or(0, |call| call.1);
+        let more = result.max(0) as u64;
         self.moved += more;
-        let goes_on =
-            self.pieces.pop_front().is_some_and(|piece| piece.1 == more) && !self.pieces.is_empty();
+        self.pieces = remaining(std::mem::take(&mut self.pieces).into(), more);
+        // A signal may have cut this call too. If that is one which counts, the thread stops for it next.
+        let is_cut = RESTARTS.contains(&result) || result == -i64::from(libc::EINTR);
+        let goes_on = (more > 0 || is_cut) && !self.pieces.is_empty();
         if goes_on {
             self.start(tid)
         } else {
