@@ -218,7 +218,8 @@ fn a_finding_on_communication_asks_for_messages_and_then_tells_of_them() {
         1,
         "Record with `--messages`",
     );
-    let text = finding(&sandbox.record(&format!("--messages {JOB} large 400000 2")).1);
+    // A machine that stalls can leave so brief a run too few windows, so every call is watched.
+    let text = finding(&sandbox.record(&format!("--messages=all {JOB} large 400000 1")).1);
     assert!(
         text.contains("few and large") && text.contains("of 3.05 MB") && text.contains("B/s"),
         "{text}"

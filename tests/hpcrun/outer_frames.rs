@@ -43,7 +43,7 @@ fn calls_of_any_length_never_get_a_false_caller() {
 
 #[test]
 fn three_processes_on_one_cpu_never_get_a_false_caller() {
-    let sandbox = Sandbox::with("gcc -O2 -g src/crossed.c -o crossed");
+    let sandbox = Sandbox::alone("gcc -O2 -g src/crossed.c -o crossed");
     let three = "for copy in 1 2 3; do ./crossed pointer 5000 0.7 & done; wait";
     let (_, profile) = sandbox.record(&format!("-F 999 taskset -c 0 sh -c '{three}'"));
     assert_never_crossed(&profile, "one CPU");

@@ -126,8 +126,12 @@ fn trees_and_annotations_show_who_calls_and_where() {
     );
 
     let hottest = profile.show("annotate");
+    // The line has all of the program's own time. What a stalled machine adds is the kernel's.
+    let own = profile.rows("")[0]["self"].as_f64().unwrap();
+    assert!(own >= 0.99 * profile.number("/cpu_seconds_in/program"), "{hottest}");
     let hot_line = format!(
-        r"(?m)^ *(99|100)\.\d% .* {}  +BURN\(steps\); /\* LINE inlined \*/$",
+        r"(?m)^ *{:.1}% .* {}  +BURN\(steps\); /\* LINE inlined \*/$",
+        100.0 * own / profile.number("/cpu_seconds"),
         marked_line("shares.c", "inlined")
     );
     assert!(regex::Regex::new(&hot_line).unwrap().is_match(&hottest), "{hottest}");
