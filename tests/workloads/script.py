@@ -74,6 +74,8 @@ def calls():
 
 
 def recycled():
+    # The first moments of a process have no Python frames, and would be a large part of one turn.
+    burn(UNIT)
     for number in range(8):
         source = "\n" * number + "burn(UNIT / 2)"
         timed(f"made{number}", exec, compile(source, f"made{number}.py", "exec"), globals())
