@@ -123,6 +123,10 @@ fn runs_go_under_one_folder_and_are_found_there() {
     );
     sandbox.fails("hpcrun-rs report --output-under none", 1, "there is no profile in none");
     sandbox.run("hpcrun-rs report here --by Lines -n 1k --time 0..1m30s --format CSV");
+    // At this rate, the run is shorter than a tick.
+    sandbox.run("hpcrun-rs -F 1 -o brief true");
+    let brief = sandbox.profile("brief");
+    assert_eq!(brief.rows("--time 0..1m30s"), brief.rows(""));
     sandbox.fails("hpcrun-rs report --by fucntion", 2, "a similar value exists: 'function'");
     sandbox.fails("hpcrun-rs reprot", 127, "Did you mean `hpcrun-rs report`?");
 }

@@ -34,7 +34,7 @@ fn deep_recursion_has_every_frame() {
     let expected = format!(";main;{}bottom", "descend;".repeat(2001));
     let is_complete = |stack: &str| stack.replace("[uncertain caller];", "").ends_with(&expected);
     assert!(!stacks.is_empty() && stacks.iter().all(|(stack, _)| is_complete(stack)));
-    assert!(profile.share_of_stacks("recovered") > 0.95);
+    assert!(profile.share_of_stacks("recovered") > 0.95, "{:#}", profile.summary());
 }
 
 #[test]

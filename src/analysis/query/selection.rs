@@ -81,7 +81,9 @@ impl Selection {
 
     pub fn apply<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selected<'a>> {
         let threads = self.threads_of(profile)?;
-        let is_timed = self.time.is_some() || self.phases.is_some();
+        // A run that is shorter than one tick has none, and is still whole from its start.
+        let time = self.time.clone().filter(|time| time.start > 0 || profile.grid.ticks > 0);
+        let is_timed = time.is_some() || self.phases.is_some();
         let is_kernel = |node: &Node<LocationId>| {
             node.parent.is_none() && profile.code.function_at(node.label).is(Marker::Kernel)
         };
@@ -105,7 +107,7 @@ impl Selection {
             has_whole_threads: self.focus.is_none() && (!is_timed || profile.is_live),
             classes: classify(profile),
             kernel_node: profile.nodes.iter().position(is_kernel).map(NodeId::from_index),
-            window: Window::new(profile, self.time.clone(), self.phases.clone())?,
+            window: Window::new(profile, time, self.phases.clone())?,
             common_portions: OnceLock::new(),
             peak_ticks: OnceLock::new(),
             is_timed,
