@@ -20,8 +20,9 @@ use crate::collect::duty::Duty;
 use crate::collect::images::Images;
 use crate::collect::naming::{Namer, Walked};
 use crate::collect::ranks::Slot;
-use crate::collect::tasks::{FaultCounts, OffCpuSample, State, Tasks, Thread, cpu_time};
+use crate::collect::tasks::{CallSample, FaultCounts, SleepSample, State, Tasks, Thread, cpu_time};
 use crate::link::{BlockedThread, locate_blocked_thread};
+use crate::model::NodeId;
 use crate::store::ThreadRecord;
 
 const USUAL_INTERVAL: u64 = 50_000_000;
@@ -171,11 +172,12 @@ impl OffCpuSampler {
         let [python, again] =
             [(); 2].map(|()| self.read_python(pid, tid, context).filter(|_| is_found));
         let (is_found, ending) = (is_found && python == again, Ending::Whole(Trust::Recovered));
-        let sample =
-            is_found.then(|| self.make_sample(pid, ending, python, false, context)).flatten();
+        let node = is_found.then(|| self.node_of(pid, ending, python, context)).flatten();
+        let (time, interval) = (context.clock.unix_now(), self.interval);
+        let sample = node.map(|node| CallSample { node, time, interval });
         context.tasks.threads.entry(tid).and_modify(|Thread { activity, .. }| {
-            if is_long && sample.is_some() {
-                activity.note_off_cpu_sample(sample);
+            if let Some(sample) = sample.filter(|_| is_long) {
+                activity.note_call_sample(sample);
             } else if activity.needs_proxy() {
                 activity.note_proxy(sample);
             }
@@ -217,7 +219,7 @@ impl OffCpuSampler {
 
     fn sample_sleeper(&mut self, sleeper: BlockedThread, context: &mut Context) {
         let BlockedThread { pid, tid, sp, pc, .. } = sleeper;
-        let process = context.tasks.processes.get(&pid);
+        let (began, process) = (context.clock.unix_now(), context.tasks.processes.get(&pid));
         let file = process.and_then(|own| sleep_file::file_of(&sleeper, own.memory.as_ref()?));
         let process = process.map(|process| process.for_walk());
         // The collector may not have the process's memory or mappings yet.
@@ -235,13 +237,14 @@ impl OffCpuSampler {
                 .flatten()
                 .is_some_and(|again| (again.sp, again.pc) == (sp, pc))
                 && python == self.read_python(pid, tid, context);
-            let sample = self.make_sample(pid, ending, python, is_confirmed, context);
-            if let Some((thread, sample)) = context.tasks.threads.get_mut(&tid).zip(sample) {
-                thread.activity.note_off_cpu_sample(Some(sample));
+            let read = began..context.clock.unix_now();
+            let node = self.node_of(pid, ending, python, context);
+            if let Some((thread, node)) = context.tasks.threads.get_mut(&tid).zip(node) {
+                thread.activity.note_sleep_sample(SleepSample { node, read, is_confirmed });
                 thread.stack_pointer =
                     if thread.stack_pointer == 0 { sp } else { thread.stack_pointer };
                 if let Some(path) = file {
-                    context.aggregator.note_sleep_file(thread.record.id, sample.node, &path);
+                    context.aggregator.note_sleep_file(thread.record.id, node, &path);
                 }
             }
         }
@@ -254,14 +257,14 @@ impl OffCpuSampler {
         self.python.read(process.runtimes.python.as_ref()?, process.for_walk().memory?, tid, stack)
     }
 
-    fn make_sample(
+    /// The call path of the stack in `frames`.
+    fn node_of(
         &self,
         pid: i32,
         ending: Ending,
         python: Option<PythonStack>,
-        is_confirmed: bool,
         context: &mut Context,
-    ) -> Option<OffCpuSample> {
+    ) -> Option<NodeId> {
         let Context { tasks, unwinder, namer, clock, .. } = context;
         let (runtimes, process) = tasks.processes.get_mut(&pid)?.for_naming();
         let stack =
@@ -271,7 +274,6 @@ impl OffCpuSampler {
         let frames = namer.name(Some(runtimes), process.memory, &stack, unwinder);
         let node = context.aggregator.paths.of_stack(frames, ending)?;
         context.images.mark_sampled(&self.frames);
-        let time = context.clock.unix_now();
-        Some(OffCpuSample { node, time, is_confirmed, interval: self.interval })
+        Some(node)
     }
 }

@@ -8,18 +8,15 @@
 //!   gives the stack of the faults around it.
 //! - Sleeps and system calls that are too brief to be sampled take the stack of a *proxy*: a recent
 //!   off-CPU sample of the same thread. That is an estimate: right on average, not for each one.
+//!   `sleeps` and `stays` choose it.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
-
+use super::sleeps::{PROXY_LIFETIME, SleepSample, Sleeps};
+use super::stays::{CallSample, Stay};
 use super::turns::Turns;
 use crate::collect::aggregator::{Aggregator, KernelTime, Tick};
 use crate::collect::window::Mode;
 use crate::model::{Delay, Marker, NodeId};
 
-/// A proxy that is older than this many nanoseconds belongs to another part of the run.
-const PROXY_LIFETIME: u64 = 1_000_000_000;
 /// Periods without a sample after which a thread is taken to be in one long system call.
 const LONG_CALL_PERIODS: u64 = 3;
 /// A thread gets its first proxy after this many ticks in brief system calls.
@@ -35,67 +32,12 @@ pub enum State {
     Ended,
 }
 
-/// The stack of a thread that was asleep or in a system call.
-#[derive(Clone, Copy)]
-pub struct OffCpuSample {
-    pub node: NodeId,
-    /// When the stack had been read. If the thread moved on before that, the sample is discarded.
-    pub time: u64,
-    /// The thread was in the same place before and after its stack was read, so the sample is kept
-    /// even if the thread has moved on.
-    pub is_confirmed: bool,
-    /// The nanoseconds since the previous round of off-CPU sampling.
-    pub interval: u64,
-}
-
-/// Time without CPU samples: the current sleep or stay in the kernel, and what is known of its
-/// stack.
-#[derive(Default)]
-struct Gap {
-    began: u64,
-    is_sampled: bool,
-    sample: Option<OffCpuSample>,
-    proxy: Option<OffCpuSample>,
-}
-
-impl Gap {
-    /// The thread moved on at `time`, so a stack that was read after that may be wrong.
-    fn note_movement(&mut self, time: u64) {
-        let is_stale = |sample: &mut OffCpuSample| time < sample.time && !sample.is_confirmed;
-        if self.sample.take_if(is_stale).is_some() {
-            self.is_sampled = false;
-        }
-    }
-
-    fn proxy(&self, time: u64) -> Option<NodeId> {
-        self.proxy
-            .filter(|proxy| time.saturating_sub(proxy.time) < PROXY_LIFETIME)
-            .map(|proxy| proxy.node)
-    }
-
-    fn stack(&self, time: u64) -> Option<NodeId> {
-        self.sample.map(|sample| sample.node).or_else(|| self.proxy(time))
-    }
-
-    /// Ends this gap and starts the next. The ended gap's sample may become the proxy. Long gaps
-    /// are mostly sampled themselves, so the longer the gap, the smaller that chance.
-    fn restart(&mut self, time: u64) {
-        // A proxy serves from its gap's end to the next round. On average, that is the interval
-        // between rounds less half the gap.
-        let half = time.saturating_sub(self.began) / 2;
-        let is_chosen = |sample: &OffCpuSample| {
-            FxBuildHasher.hash_one(time) % sample.interval.saturating_sub(half).max(1) >= half
-        };
-        let sample =
-            self.sample.take().filter(|sample| self.proxy(time).is_none() || is_chosen(sample));
-        *self = Self { began: time, proxy: sample.or(self.proxy), ..Self::default() };
-    }
-}
-
 pub struct Activity {
     thread: u32,
     pub mode: Mode,
     state: State,
+    /// When it entered that state.
+    since: u64,
     /// All time before this has been accounted for.
     accounted_until: u64,
     /// The CPU time since the last CPU sample.
@@ -107,8 +49,8 @@ pub struct Activity {
     /// The ticks at which the thread ran, each with the value of `unsampled_nanos` then. They wait
     /// for the next CPU sample to give them a stack.
     pending_ticks: Vec<(Tick, u64)>,
-    sleep: Gap,
-    syscall: Gap,
+    sleeps: Sleeps,
+    syscall: Stay,
     turns: Turns,
     /// The ticks spent in system calls that were not sampled, since the last proxy was taken.
     kernel_ticks: u32,
@@ -126,19 +68,19 @@ pub struct Activity {
 
 impl Activity {
     pub fn new(thread: u32, state: State, mode: Mode, time: u64) -> Self {
-        let [sleep, syscall] = [time; 2].map(|began| Gap { began, ..Gap::default() });
         Self {
             thread,
             mode,
             state,
+            since: time,
             accounted_until: time,
             unsampled_nanos: 0,
             attributed_nanos: 0,
             period: None,
             kernel_nanos: 0,
             pending_ticks: Vec::new(),
-            sleep,
-            syscall,
+            sleeps: Sleeps::default(),
+            syscall: Stay::new(time),
             turns: Turns::default(),
             kernel_ticks: 0,
             measured_nanos: 0,
@@ -155,11 +97,11 @@ impl Activity {
 
     /// When it lost its CPU, if it waits for one.
     pub fn runnable_since(&self) -> Option<u64> {
-        (self.state == State::Runnable).then_some(self.sleep.began)
+        (self.state == State::Runnable).then_some(self.since)
     }
 
     pub fn has_slept_since(&self, time: u64) -> bool {
-        self.state == State::Blocked && self.sleep.began <= time
+        self.state == State::Blocked && self.since <= time
     }
 
     /// Whether the thread is in a sleep or a long system call that has not been sampled. A runnable
@@ -168,7 +110,7 @@ impl Activity {
     pub fn needs_off_cpu_sample(&self, now: u64, period: u64) -> bool {
         self.mode.is_measuring
             && match self.state {
-                State::Blocked => !self.sleep.is_sampled,
+                State::Blocked => !self.sleeps.is_sampled,
                 State::Running | State::Runnable => {
                     !self.syscall.is_sampled && self.unsampled_at(now) > LONG_CALL_PERIODS * period
                 }
@@ -178,7 +120,7 @@ impl Activity {
 
     /// Whether a sleep that is not sampled now would have no stack, or one from before `recently`.
     pub fn lacks_sleep_proxy(&self, recently: u64) -> bool {
-        self.sleep.proxy.is_none_or(|proxy| proxy.time < recently)
+        !self.sleeps.has_proxy_since(recently)
     }
 
     /// Whether much of the thread's time goes to system calls that are too brief to sample one by
@@ -190,7 +132,7 @@ impl Activity {
     }
 
     /// `sample` is `None` if the thread was not found in a system call.
-    pub fn note_proxy(&mut self, sample: Option<OffCpuSample>) {
+    pub fn note_proxy(&mut self, sample: Option<CallSample>) {
         self.kernel_ticks = if sample.is_some() {
             0
         } else {
@@ -219,11 +161,14 @@ impl Activity {
         self.kernel_ticks = self.kernel_ticks.max(TICKS_PER_PROXY);
     }
 
-    pub fn note_off_cpu_sample(&mut self, sample: Option<OffCpuSample>) {
-        let gap = if self.state == State::Blocked { &mut self.sleep } else { &mut self.syscall };
-        let nodes = gap.sample.zip(sample).filter(|(old, new)| old.node != new.node);
-        self.estimated_nanos += nodes.map_or(0, |(_, new)| new.interval);
-        (gap.is_sampled, gap.sample) = (true, sample);
+    pub fn note_sleep_sample(&mut self, sample: SleepSample) {
+        self.sleeps.note_sample(sample);
+    }
+
+    pub fn note_call_sample(&mut self, sample: CallSample) {
+        let has_moved = self.syscall.sample.is_some_and(|old| old.node != sample.node);
+        self.estimated_nanos += if has_moved { sample.interval } else { 0 };
+        (self.syscall.is_sampled, self.syscall.sample) = (true, Some(sample));
     }
 
     /// What looks like one long system call may be many, with next to no time between them. So each sample
@@ -240,12 +185,15 @@ impl Activity {
         if state == self.state {
             return;
         }
-        self.sleep.note_movement(time);
+        if self.state == State::Blocked {
+            self.sleeps.note_waking(time);
+        }
         self.account_until(time, aggregator);
         match state {
             State::Blocked => {
                 // A thread that naps often spends its kernel time on falling asleep and waking up.
-                let stack = self.kernel_stack(time, aggregator).or(self.sleep.proxy(time));
+                let stack =
+                    self.kernel_stack(time, aggregator).or(self.sleeps.previous_stack(time));
                 self.add_kernel_time(self.missed_nanos(aggregator), stack, aggregator);
                 self.syscall.restart(time);
             }
@@ -256,11 +204,11 @@ impl Activity {
             State::Running => self.turns.begin(time),
             State::Runnable => self.turns.end(time, || aggregator.latest_node(self.thread)),
         }
-        if self.state == State::Blocked && self.mode.is_measuring {
-            aggregator.note_wake_up(self.thread);
+        if self.state == State::Blocked {
+            self.sleeps.end(self.since..time);
+            self.mode.is_measuring.then(|| aggregator.note_wake_up(self.thread));
         }
-        self.sleep.restart(time);
-        self.state = state;
+        (self.state, self.since) = (state, time);
     }
 
     /// Returns the ticks that take the stack of the CPU sample at `time`, which has this `period`.
@@ -319,8 +267,8 @@ impl Activity {
                 )
             }
             State::Blocked => {
-                self.estimated_nanos += if self.sleep.is_sampled { 0 } else { nanos };
-                (Marker::Blocked, self.sleep.stack(time))
+                self.estimated_nanos += if self.sleeps.is_sampled { 0 } else { nanos };
+                (Marker::Blocked, self.sleeps.stack(self.since..time))
             }
         };
         if self.mode.is_measuring && nanos > 0 {
@@ -330,12 +278,11 @@ impl Activity {
 
     /// Accounts for the time up to a flush. A gap that has just begun is left until it is sampled.
     pub fn catch_up(&mut self, now: u64, aggregator: &mut Aggregator) {
-        let is_known =
-            |gap: &Gap| gap.is_sampled || now.saturating_sub(gap.began) > PROXY_LIFETIME / 2;
-        if self.state != State::Blocked || is_known(&self.sleep) {
+        let is_old = |began| now.saturating_sub(began) > PROXY_LIFETIME / 2;
+        if self.state != State::Blocked || self.sleeps.is_sampled || is_old(self.since) {
             self.account_until(now, aggregator);
         }
-        if is_known(&self.syscall) || self.syscall.sample.is_some() {
+        if self.syscall.sample.is_some() || is_old(self.syscall.began) {
             self.attribute_kernel_time(now, aggregator);
         }
     }
@@ -393,8 +340,11 @@ impl Activity {
 
 #[cfg(test)]
 mod tests {
+    use std::hash::BuildHasher;
+
     use hpcrun_sampler::Cause;
     use hpcrun_unwinder::{Ending, Trust};
+    use rustc_hash::FxBuildHasher;
 
     use super::*;
     use crate::collect::aggregator::PendingSample;
@@ -411,8 +361,8 @@ mod tests {
         (Activity::new(0, state, ON, 0), aggregator, stacks)
     }
 
-    fn sampled(node: NodeId, time: u64, interval: u64) -> Option<OffCpuSample> {
-        Some(OffCpuSample { node, time, is_confirmed: false, interval })
+    fn asleep(node: NodeId, read: std::ops::Range<u64>) -> SleepSample {
+        SleepSample { node, read, is_confirmed: false }
     }
 
     fn blocked_under(aggregator: &mut Aggregator, stacks: [Option<NodeId>; 2]) -> [u64; 2] {
@@ -428,7 +378,7 @@ mod tests {
     fn a_stack_that_is_read_after_the_thread_woke_is_discarded() {
         for (read_at, expected) in [(400, [500, 0]), (600, [0, 500])] {
             let (mut activity, mut aggregator, [stack, _]) = started(State::Blocked);
-            activity.note_off_cpu_sample(sampled(stack, read_at, 100));
+            activity.note_sleep_sample(asleep(stack, read_at - 50..read_at));
             activity.enter(State::Running, 500, &mut aggregator);
             assert_eq!(blocked_under(&mut aggregator, [Some(stack), None]), expected);
         }
@@ -437,6 +387,8 @@ mod tests {
     #[test]
     fn sleeps_that_are_mostly_too_brief_to_sample_keep_their_shares() {
         const INTERVAL: u64 = 10_007;
+        // Half of the brief sleeps that a round finds end before their stack is read.
+        const READING_TIME: u64 = 250;
         let (mut activity, mut aggregator, stacks) = started(State::Running);
         let (mut time, mut next_round) = (0, 0);
         for round in 0..20_000 {
@@ -450,14 +402,15 @@ mod tests {
                 }
                 time += length;
                 if next_round < time {
-                    activity.note_off_cpu_sample(sampled(stacks[stack], next_round, INTERVAL));
+                    let read = next_round..next_round + READING_TIME;
+                    activity.note_sleep_sample(asleep(stacks[stack], read));
                 }
                 activity.enter(State::Running, time, &mut aggregator);
             }
         }
         let [long, brief] =
             blocked_under(&mut aggregator, stacks.map(Some)).map(|nanos| nanos as f64);
-        assert!((long / (long + brief) - 0.5).abs() < 0.03, "{long} to {brief}");
+        assert!((long / (long + brief) - 0.5).abs() < 0.001, "{long} to {brief}");
     }
 
     #[test]
@@ -501,7 +454,7 @@ mod tests {
         let [call, fault] = [7, 8].map(|leaf| aggregator.paths.of_stack(&frames(leaf), WHOLE));
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 1000, 2);
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 3000, 2);
-        activity.note_off_cpu_sample(sampled(call.unwrap(), 5000, 100));
+        activity.note_call_sample(CallSample { node: call.unwrap(), time: 5000, interval: 100 });
         sample(&mut activity, &mut aggregator, Cause::Clock(PERIOD), 6000, 2);
         activity.note_fault(6100, &mut aggregator);
         sample(&mut activity, &mut aggregator, Cause::Fault, 6100, 8);

@@ -5,6 +5,8 @@ pub mod cpu_time;
 mod environment;
 mod faults;
 pub mod groups;
+mod sleeps;
+mod stays;
 mod turns;
 
 use std::fs::{self, File};
@@ -18,12 +20,14 @@ use hpcrun_unwinder::{AddressSpace, ImageId, LiveMemory};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::activity::Activity;
-pub use self::activity::{OffCpuSample, State};
+pub use self::activity::State;
 use self::cpu_time::CpuTime;
 use self::environment::Settings;
 pub use self::faults::FaultCounts;
 use self::faults::Faults;
 use self::groups::{Groups, Membership};
+pub use self::sleeps::SleepSample;
+pub use self::stays::CallSample;
 use super::aggregator::Aggregator;
 use super::clock::Clock;
 use super::host::allowed_cpus;
