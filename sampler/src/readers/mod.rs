@@ -42,6 +42,27 @@ const WAITING_BYTES: usize = 256 << 20;
 /// fast for that, so each CPU has so many readers for them, which take turns.
 const READERS_OF_CALLS: usize = 8;
 
+/// The samples that a reader serves. One that fails to preempt a thread waits for the scheduler's next tick, and misses
+/// all its samples until then. That is likeliest in a burst, so those that come in bursts have readers of their own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Duty {
+    Steady,
+    Touches,
+    Calls,
+}
+
+impl Duty {
+    const ALL: [Self; 3] = [Self::Steady, Self::Touches, Self::Calls];
+
+    fn of(source: Source) -> Self {
+        match source {
+            Source::Touch(_) => Self::Touches,
+            Source::Call => Self::Calls,
+            _ => Self::Steady,
+        }
+    }
+}
+
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
 pub trait Probe: Clone + Send + 'static {
     /// What it brings back.
@@ -83,8 +104,8 @@ impl Waker {
 pub struct Readers<P: Probe> {
     probe: P,
     waker: Waker,
-    /// By CPU, and by whether they read calls. Readers that could not be started or pinned are left out.
-    readers: FxHashMap<(u32, bool), Vec<Reader<P::Output>>>,
+    /// By CPU. Readers that could not be started or pinned are left out.
+    readers: FxHashMap<(u32, Duty), Vec<Reader<P::Output>>>,
 }
 
 impl<P: Probe> Readers<P> {
@@ -125,8 +146,9 @@ impl<P: Probe> Readers<P> {
                 break;
             }
             open.is_read ^= true;
-            let is_call = open.origin.source == Source::Call;
-            let team = self.readers.entry((cpu, is_call)).or_insert_with(|| {
+            let duty = Duty::of(open.origin.source);
+            let is_call = duty == Duty::Calls;
+            let team = self.readers.entry((cpu, duty)).or_insert_with(|| {
                 let size = if is_call { READERS_OF_CALLS } else { 1 };
                 let bytes = WAITING_BYTES / machine.cpus.len().clamp(8, 64) / size;
                 let start = |_| {
@@ -156,8 +178,7 @@ impl<P: Probe> Readers<P> {
 
     /// The reads on this CPU that have not been taken yet.
     pub fn take(&self, cpu: u32) -> Vec<Read<P::Output>> {
-        let teams =
-            [false, true].into_iter().filter_map(|is_call| self.readers.get(&(cpu, is_call)));
+        let teams = Duty::ALL.into_iter().filter_map(|duty| self.readers.get(&(cpu, duty)));
         teams.flatten().flat_map(Reader::take_reads).collect()
     }
 
