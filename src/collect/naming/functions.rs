@@ -1,6 +1,6 @@
 //! The ids of the functions that a host has named. All its processes share them.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use hpcrun_unwinder::{GeneratedFrame, PythonFunction};
@@ -13,16 +13,12 @@ use crate::store::{NamedFunction, NamedKind, RawFrame};
 /// The names of a host take at most about this many bytes. A program can make new functions without end.
 const BYTE_LIMIT: usize = 64 << 20;
 const OVERHEAD_BYTES: usize = 256;
-/// The working directories of so many processes are remembered.
-const FOLDER_LIMIT: usize = 4096;
 
 #[derive(Default)]
 pub struct Functions {
     ids: FxHashMap<NamedFunction, u32>,
     /// This spares the copying of names at each sample.
     of_python: FxHashMap<Arc<PythonFunction>, u32>,
-    /// Where each process last worked. Its last samples are named after it has ended.
-    folders: FxHashMap<i32, PathBuf>,
     bytes: usize,
     /// Those that the journal does not have yet.
     pub new: Vec<(u32, NamedFunction)>,
@@ -61,53 +57,23 @@ impl Functions {
         frame(self.id(kind, own.name, file, own.variant, unix_nanos()), line)
     }
 
-    fn folder_of(&mut self, pid: i32) -> Option<&Path> {
-        if let Ok(folder) = std::fs::read_link(format!("/proc/{pid}/cwd")) {
-            if self.folders.len() > FOLDER_LIMIT {
-                self.folders.clear();
-            }
-            self.folders.insert(pid, folder);
-        }
-        self.folders.get(&pid).map(PathBuf::as_path)
-    }
-
-    /// A relative path starts where the `process` works. That is given as its id and its start.
+    /// The `process` is given as the folder in which it works, and its start.
     pub fn python(
         &mut self,
         function: &Arc<PythonFunction>,
         line: u32,
-        process: Option<(i32, u64)>,
+        process: Option<(&Path, u64)>,
     ) -> RawFrame {
         if let Some(&id) = self.of_python.get(function) {
             return frame(Some(id), line);
         }
-        let is_relative = !function.file.starts_with(['/', '<']);
-        let folder = process.filter(|_| is_relative).and_then(|(pid, _)| self.folder_of(pid));
+        let is_relative = function.has_relative_file();
+        let folder = process.filter(|_| is_relative).map(|own| own.0);
         let file = folder.unwrap_or(Path::new("")).join(&function.file).to_string_lossy().into();
         let seen = process.map(|own| own.1).filter(|&start| start > 0).unwrap_or_else(unix_nanos);
         let id =
             self.id(NamedKind::Interpreted, function.name.clone(), file, function.first_line, seen);
         self.of_python.extend(id.filter(|_| !is_relative).map(|id| (function.clone(), id)));
         frame(id, line)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::{Command, Stdio};
-
-    use super::*;
-
-    #[test]
-    fn a_relative_file_stays_one_file_after_its_process_has_ended() {
-        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-        let function = PythonFunction { name: "step".into(), file: "job.py".into(), first_line: 1 };
-        let (mut functions, function) = (Functions::default(), Arc::new(function));
-        let process = Some((child.id() as i32, 1));
-        functions.python(&function, 2, process);
-        child.wait().unwrap();
-        functions.python(&function, 2, process);
-        let files: Vec<_> = functions.new.iter().map(|own| Path::new(&own.1.file)).collect();
-        assert_eq!(files, [std::env::current_dir().unwrap().join("job.py")]);
     }
 }

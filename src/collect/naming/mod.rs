@@ -7,6 +7,7 @@ mod functions;
 mod generated;
 mod search;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -33,6 +34,8 @@ pub struct Runtimes {
     may_have_python: bool,
     generated: GeneratedNames,
     pid: i32,
+    /// Where it last worked. This is kept, since its last samples are named after it has ended.
+    folder: PathBuf,
 }
 
 /// A stack that has just been walked.
@@ -57,7 +60,8 @@ pub struct Namer {
 impl Runtimes {
     /// `started` is when the process began, in nanoseconds since 1970, or 0 if that is unknown.
     pub fn new(pid: i32, started: u64) -> Self {
-        Self { python: None, may_have_python: false, generated: GeneratedNames::new(started), pid }
+        let (generated, folder) = (GeneratedNames::new(started), PathBuf::new());
+        Self { python: None, may_have_python: false, generated, pid, folder }
     }
 
     pub fn forked(&self, pid: i32, started: u64) -> Self {
@@ -66,6 +70,13 @@ impl Runtimes {
             may_have_python: self.may_have_python,
             generated: self.generated.forked(started),
             pid,
+            folder: self.folder.clone(),
+        }
+    }
+
+    fn read_folder(&mut self) {
+        if let Ok(folder) = std::fs::read_link(format!("/proc/{}/cwd", self.pid)) {
+            self.folder = folder;
         }
     }
 
@@ -145,12 +156,15 @@ impl Namer {
     /// The frames to store, innermost first. `runtimes` are those of the stack's process, if that is still known.
     pub fn name(
         &mut self,
-        runtimes: Option<&Runtimes>,
+        mut runtimes: Option<&mut Runtimes>,
         memory: Option<&dyn LiveMemory>,
         stack: &Walked,
         unwinder: &Unwinder,
     ) -> &[RawFrame] {
-        let Self { named, functions, .. } = self;
+        if stack.python.is_some_and(PythonStack::has_relative_file) {
+            runtimes.iter_mut().for_each(|own| own.read_folder());
+        }
+        let (Self { named, functions, .. }, runtimes) = (self, runtimes.as_deref());
         named.clear();
         let add_native = |named: &mut Vec<RawFrame>, functions: &mut Functions, frame: Frame| {
             let (image, address) = (frame.image.0, frame.address.0);
@@ -176,7 +190,7 @@ impl Namer {
                         named.push(functions.python(
                             function,
                             line,
-                            runtimes.map(|own| (own.pid, own.generated.started)),
+                            runtimes.map(|own| (&*own.folder, own.generated.started)),
                         ));
                     }
                 }
@@ -203,5 +217,22 @@ impl Namer {
             let unknown = found.as_ref().err()?;
             Some(format!("{unknown}, so its stacks show the interpreter, and no Python lines."))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_keeps_its_folder_after_it_has_ended() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let mut runtimes = Runtimes::new(child.id() as i32, 1);
+        runtimes.read_folder();
+        child.wait().unwrap();
+        runtimes.read_folder();
+        assert_eq!(runtimes.folder, std::env::current_dir().unwrap());
     }
 }

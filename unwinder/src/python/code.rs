@@ -35,6 +35,13 @@ pub struct PythonFunction {
     pub first_line: u32,
 }
 
+impl PythonFunction {
+    /// Whether its file's path starts where the process works. A name such as `<string>` is no path.
+    pub fn has_relative_file(&self) -> bool {
+        !self.file.starts_with(['/', '<'])
+    }
+}
+
 pub(super) struct Code {
     pub function: Arc<PythonFunction>,
     pub lines: Lines,

@@ -44,6 +44,11 @@ impl PythonStack {
         size_of_val(&self.frames[..])
     }
 
+    /// Whether any of its functions has such a file: see [`PythonFunction::has_relative_file`].
+    pub fn has_relative_file(&self) -> bool {
+        self.frames.iter().any(|own| own.function.has_relative_file())
+    }
+
     /// All frames, innermost first. The Python frames come right outside the native frame that runs them,
     /// so that they read as its callers. `None` if they do not fit the `native` stack.
     pub fn join(&self, native: &[StackFrame], ending: Ending) -> Option<Vec<MixedFrame<'_>>> {

@@ -169,10 +169,10 @@ impl CpuSource {
         {
             calls.note_stack(thread, (at.cpu, pending.time), &self.frames);
         }
-        let process = self.tasks.processes.get(&at.pid);
+        let (runtimes, process) =
+            self.tasks.processes.get_mut(&at.pid).map(|own| own.for_naming()).unzip();
         let stack = Walked { frames: &self.frames, ending, python, time: at.time };
-        let (runtimes, memory) =
-            (process.map(|own| &own.runtimes), process.and_then(|own| own.for_walk().memory));
+        let memory = process.and_then(|own| own.memory);
         self.aggregator.add(
             pending,
             self.namer.name(runtimes, memory, &stack, &self.unwinder),
