@@ -15,7 +15,7 @@ for round in $(seq $ROUNDS); do
     as_user taskset -c 3 moving churn 4
     as_user taskset -c 3 hpcrun-rs -qo launched$round moving churn 4
     as_user hpcrun-rs -qo itself$round moving churn 4 3
-done 2>/dev/null";
+done 2>&1";
 
 fn main() -> ExitCode {
     let (root, directory) =

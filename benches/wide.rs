@@ -16,7 +16,6 @@ mod collect {
     pub mod mpi;
     pub mod naming;
     pub mod pcontrol;
-    pub mod proc_text;
     pub mod ranks;
     pub mod sources;
     pub mod tasks;

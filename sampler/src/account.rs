@@ -16,6 +16,7 @@ use nix::sys::resource::{Resource, setrlimit};
 
 use crate::Machine;
 use crate::event::Event;
+use crate::proc::number_after;
 use crate::ring::Ring;
 
 const IORING_REGISTER_BUFFERS: u32 = 0;
@@ -30,9 +31,7 @@ fn filler(machine: &Machine, data_bytes: u64) -> Option<Ring> {
 /// The bytes that are charged to this process alone.
 pub(crate) fn own_charge() -> u64 {
     let status = std::fs::read("/proc/self/status").unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let field = status.lines().find_map(|line| line.strip_prefix("VmPin:"));
-    field.and_then(|field| field.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0) << 10
+    number_after(&status, "VmPin:").unwrap_or(0) << 10
 }
 
 /// Rings that take all that is left of the shared account, and nothing of ours.

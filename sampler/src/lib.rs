@@ -13,6 +13,7 @@ mod machine;
 mod order;
 mod periods;
 mod prefetch;
+pub mod proc;
 mod readers;
 mod record;
 mod registers;
@@ -28,7 +29,7 @@ pub use counters::{Catalogue, Counter, CounterError, CounterPlan, Listed, split_
 pub use error::Error;
 pub use event::{Reading, Start};
 pub use kernel_symbols::KernelSymbols;
-pub use machine::{Machine, raise_descriptor_limit};
+pub use machine::{Machine, descriptor_limit, raise_descriptor_limit};
 pub use readers::{Probe, Read, Readers, Waker, wake_promptly};
 pub use record::{Body, Cause, FileIdentity, GroupId, Mapping, Record, Sample, Stream, TargetId};
 pub use registers::UserRegisters;

@@ -46,6 +46,11 @@ impl Machine {
     }
 }
 
+/// How many descriptors this process may have open.
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft)
+}
+
 /// Raises this process's soft limit on descriptors. Where that is refused, the budget works from
 /// the limit as it is.
 pub fn raise_descriptor_limit() {

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::AsFd;
 
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
 use nix::unistd::{Pid, SysconfVar, getppid, getsid, setpgid, setsid, sysconf};
 
@@ -18,7 +17,7 @@ const USUAL_DESCRIPTORS: u64 = 1024;
 /// growth waits for all CPUs to pass through the scheduler, and no ring is drained meanwhile.
 fn reserve_descriptors() -> Option<()> {
     let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok()?? as u64;
-    let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    let limit = hpcrun_sampler::descriptor_limit();
     let highest = (2 * cpus * cpus + USUAL_DESCRIPTORS).min(limit).checked_sub(1)?;
     rustix::io::fcntl_dupfd_cloexec(io::stdin(), highest.try_into().ok()?).ok().map(drop)
 }

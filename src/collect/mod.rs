@@ -29,7 +29,6 @@ mod naming;
 mod output;
 mod pcontrol;
 mod perf_events;
-mod proc_text;
 mod ranks;
 mod recorder;
 mod resources;

@@ -7,7 +7,6 @@ use hpcrun_sampler::{
     CounterPlan, CpuCoverage, EASING, Error, Machine, Sampler, Start, Stream, TargetId,
     cpu_coverage,
 };
-use nix::sys::resource::{Resource, getrlimit};
 
 use super::breakpoints::Breakpoints;
 use super::clock::Clock;
@@ -105,7 +104,7 @@ impl PerfEvents {
         start: Start,
         expected: usize,
     ) -> Result<TargetId, Error> {
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+        let limit = hpcrun_sampler::descriptor_limit();
         let (online, allowed) = (self.coverage.online(), self.coverage.allowed(tid));
         let is_affordable = |cpus, clocks| {
             cpu_coverage(clocks * cpus, expected, self.sampler.plan().descriptors(cpus), limit)

@@ -4,12 +4,12 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use hpcrun_sampler::proc::{children_of, threads_of};
 use hpcrun_sampler::{Error, Start};
 use rustc_hash::FxHashSet;
 
 use super::aggregator::Aggregator;
 use super::clock::Clock;
-use super::coverage::{children, threads_of};
 use super::output::Flush;
 use super::perf_events::PerfEvents;
 use super::ranks::Slot;
@@ -198,7 +198,8 @@ impl Recorder {
                 for tid in new {
                     let Some(events) = self.method.perf() else { break };
                     // A child that starts after this inherits the events.
-                    let earlier = if rank.takes_children { children(pid, tid) } else { Vec::new() };
+                    let earlier =
+                        if rank.takes_children { children_of(pid, tid) } else { Vec::new() };
                     let target = match events.follow_thread(
                         &mut self.cpu_source,
                         (slot, rank),
@@ -209,7 +210,7 @@ impl Recorder {
                         Err(Error::NoSuchProcess(_)) => continue,
                         followed => followed?,
                     };
-                    pending.extend(earlier.iter().map(|child| child.pid));
+                    pending.extend(earlier);
                     // If the thread is running, its first record corrects this state.
                     self.cpu_source.start_thread(
                         pid,

@@ -8,7 +8,6 @@ use hpcrun_sampler::{
     Body, Catalogue, CounterPlan, CpuCoverage, Machine, Sampler, Start, cpu_coverage,
 };
 use hpcrun_unwinder::LiveMemory;
-use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 
 use super::identity::Identity;
@@ -99,7 +98,7 @@ fn sampling(machine: Machine, frequency: u32) -> Result<Vec<Check>, hpcrun_sampl
         sampler.has_largest_rings(),
         sampler.takes_from_job(),
     );
-    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    let limit = hpcrun_sampler::descriptor_limit();
     let descriptors = match cpu_coverage(cpus, cpus, 0, limit) {
         CpuCoverage::All => {
             (Verdict::Fine, format!("{limit} are enough for a rank on each of {cpus} CPUs"))

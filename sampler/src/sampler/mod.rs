@@ -22,7 +22,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{Resource, getrlimit};
 use rustc_hash::FxHashMap;
 
 use self::breakpoints::ThreadRing;
@@ -130,7 +129,7 @@ impl Sampler {
         let clock = best_clock(&machine, 1_000_000_000 / u64::from(frequency.max(1)))?;
         let rate = frequency + counters.sample_rate();
         let rings = Rings::map(&machine, rate, counters.is_sampled())?;
-        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+        let limit = crate::descriptor_limit();
         Ok(Self {
             polling: Polling::new(machine.cpus.len(), Instant::now()),
             thread_rings: Vec::new(),

@@ -5,7 +5,8 @@
 
 use std::fs;
 
-use super::request;
+use super::ptrace::request;
+use crate::proc::{children_of, threads_of, word_after};
 
 /// The kernel's `ptrace_peeksiginfo_args`, which the libc crate lacks for musl.
 #[repr(C)]
@@ -16,18 +17,17 @@ struct PeekRange {
 }
 
 /// One of the masks in a thread's status.
-fn mask(status: &str, key: &str) -> u64 {
-    let text = status.lines().find_map(|line| line.strip_prefix(key));
-    text.and_then(|text| u64::from_str_radix(text.trim(), 16).ok()).unwrap_or(0)
+fn mask(status: &[u8], key: &str) -> u64 {
+    word_after(status, key).and_then(|word| u64::from_str_radix(word, 16).ok()).unwrap_or(0)
 }
 
 /// Whether `signal` would be dropped on its way to this thread if nobody traced it.
 pub(super) fn is_ignored(pid: i32, tid: i32, signal: i32) -> bool {
     let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).unwrap_or_default();
-    (1..=64).contains(&signal) && ignores(&String::from_utf8_lossy(&status), signal)
+    (1..=64).contains(&signal) && ignores(&status, signal)
 }
 
-fn ignores(status: &str, signal: i32) -> bool {
+fn ignores(status: &[u8], signal: i32) -> bool {
     let has = |key| mask(status, key) & 1 << (signal - 1) != 0;
     let is_harmless = [libc::SIGCHLD, libc::SIGURG, libc::SIGWINCH].contains(&signal);
     !has("SigBlk:") && (has("SigIgn:") || is_harmless && !has("SigCgt:"))
@@ -48,13 +48,10 @@ pub(super) fn is_child_signal_pending(tid: i32) -> bool {
 
 /// The other threads that a child of `tid` could wake while that is stopped.
 pub(super) fn exposed_siblings(pid: i32, tid: i32) -> Vec<i32> {
-    let children = fs::read(format!("/proc/{pid}/task/{tid}/children")).unwrap_or_default();
-    if children.is_empty() || !is_ignored(pid, tid, libc::SIGCHLD) {
+    if children_of(pid, tid).is_empty() || !is_ignored(pid, tid, libc::SIGCHLD) {
         return Vec::new();
     }
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let threads = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    threads.filter(|&own| own != tid).collect()
+    threads_of(pid).filter(|&own| own != tid).collect()
 }
 
 #[cfg(test)]
@@ -63,9 +60,9 @@ mod tests {
 
     #[test]
     fn a_signal_is_ignored_by_choice_or_by_default_unless_it_has_a_handler_or_is_blocked() {
-        let status = "SigIgn:\t0000000000001000\nSigCgt:\t0000000008000000\n";
+        let status = b"SigIgn:\t0000000000001000\nSigCgt:\t0000000008000000\n";
         let ignored = [SIGPIPE, SIGCHLD, SIGWINCH, SIGTERM].map(|own| super::ignores(status, own));
         assert_eq!(ignored, [true, true, false, false]);
-        assert!(!super::ignores("SigBlk:\t0000000000010000\n", SIGCHLD));
+        assert!(!super::ignores(b"SigBlk:\t0000000000010000\n", SIGCHLD));
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! A large write to a pipe or a socket returns early at any stop, with the bytes that it has moved so far. Without a
 //! signal handler a program may count on it being whole. So the thread is made to move the rest, and then gets the sum.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use super::{RESTARTS, Registers, request};
+use super::ptrace::{Registers, is_interruption, request};
 
 /// Reads of these are never short. Others are short whenever there is no more to read.
 const ENDLESS_FILES: [&str; 4] = ["/dev/zero", "/dev/full", "/dev/urandom", "/dev/random"];
@@ -119,8 +120,7 @@ impl Transfer {
         self.moved += more;
         self.pieces = remaining(std::mem::take(&mut self.pieces).into(), more);
         // A signal may have cut this call too. If that is one which counts, the thread stops for it next.
-        let is_cut = RESTARTS.contains(&result) || result == -i64::from(libc::EINTR);
-        let goes_on = (more > 0 || is_cut) && !self.pieces.is_empty();
+        let goes_on = (more > 0 || is_interruption(result)) && !self.pieces.is_empty();
         if goes_on {
             self.start(tid)
         } else {

@@ -24,7 +24,6 @@ use rustc_hash::FxHashSet;
 pub use self::rules::is_worth_binding;
 use self::rules::{Extension, Situation};
 use self::unseen::Listed;
-pub use self::unseen::{children, threads_of};
 use super::clock::Clock;
 use super::sources::cpu::CpuSource;
 use super::tasks::groups::{Group, Groups, Stage};

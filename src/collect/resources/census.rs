@@ -6,8 +6,9 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use hpcrun_sampler::proc::numbers_in;
+
 use super::painting::Claim;
-use crate::collect::proc_text::numbers_in;
 
 /// One read covers this many bytes of the address space.
 const WINDOW: u64 = 1 << 20;

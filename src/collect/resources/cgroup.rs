@@ -3,9 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use hpcrun_sampler::proc::number_after;
 use procfs::process::Process;
-
-use crate::collect::proc_text::number_after;
 
 /// The directory of the process's memory controller, and those above it that are mounted.
 fn directories(pid: i32) -> Option<Vec<PathBuf>> {

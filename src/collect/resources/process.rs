@@ -4,9 +4,10 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 
+use hpcrun_sampler::proc::numbers_in;
+
 use super::levels::Resident;
 use super::touches::Density;
-use crate::collect::proc_text::numbers_in;
 use crate::collect::ranks::Slot;
 
 /// The pause between two readings, in nanoseconds. It doubles while the memory stays the same.

@@ -3,11 +3,11 @@
 
 use std::fs::File;
 
+use hpcrun_sampler::proc::numbers_in;
 use hpcrun_unwinder::{Indexer, Pending};
 
 use super::levels::{Resident, doubt_of, level_of};
 use crate::collect::duty::Duty;
-use crate::collect::proc_text::numbers_in;
 use crate::collect::tasks::cpu_time;
 
 /// Less doubt than this many bytes, or than this part of the level, is worth no walk.

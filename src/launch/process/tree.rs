@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hpcrun_sampler::proc::{children_of, threads_of};
 use procfs::process::Process;
 
 /// A main thread that has ended is a zombie while the others run on.
@@ -11,12 +12,7 @@ pub fn is_running(pid: i32) -> bool {
 }
 
 pub fn children(pid: i32) -> Vec<i32> {
-    let threads =
-        Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    threads
-        .flat_map(|thread| thread.children().unwrap_or_default())
-        .map(|child| child as i32)
-        .collect()
+    threads_of(pid).flat_map(|tid| children_of(pid, tid)).collect()
 }
 
 /// The CPU time of a process and of all its descendants, living or not.

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hpcrun_sampler::proc::numbers_in;
 use hpcrun_sampler::{BREAKPOINTS, Sampler, TargetId};
 
 use super::choice::Choice;
@@ -13,7 +14,6 @@ use super::places::Places;
 use super::tally::Tally;
 use crate::collect::aggregator::Measurements;
 use crate::collect::mpi::{Call, Library};
-use crate::collect::proc_text::numbers_in;
 use crate::collect::tasks::{Tasks, Thread};
 use crate::model::Unwatched;
 use crate::store::{Messages, RankKey};

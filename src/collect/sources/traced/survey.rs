@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::collect::proc_text::numbers_in;
+use hpcrun_sampler::proc::numbers_in;
 
 /// The files of one thread, which are read again and again.
 pub struct ThreadFiles {

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use hpcrun_sampler::proc::{children_of, numbers_in, threads_of};
 use hpcrun_sampler::{Probe, Sample, Stopped, UserRegisters, Waker};
 use hpcrun_unwinder::LiveMemory;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -15,9 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::stretches::{Ending, stretches};
 use super::survey::{Births, Stat, ThreadFiles, Times};
 use crate::collect::clock::Clock;
-use crate::collect::coverage::{children, threads_of};
 use crate::collect::duty::Duty;
-use crate::collect::proc_text::numbers_in;
 use crate::collect::sources::cpu::{AtSample, StackProbe};
 use crate::collect::tasks::{State, cpu_time};
 use crate::link::{Link, StopRequest};
@@ -188,7 +187,7 @@ impl Tracer {
                 .flatten()
                 .map(|own| (pid, own));
             for (pid, tid) in
-                siblings.chain(children(pid, tid).into_iter().map(|own| (own.pid, own.tid)))
+                siblings.chain(children_of(pid, tid).into_iter().map(|own| (own, own)))
             {
                 if !self.threads.contains_key(&tid)
                     && self.add(pid, tid, Some(creator), State::Runnable).is_some()
