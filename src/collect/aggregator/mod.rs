@@ -307,21 +307,29 @@ impl Aggregator {
         }
     }
 
-    /// Moves `nanos` of the thread's blocked time to runnable time. No record tells when a sleeping
-    /// thread is woken, but the scheduler counts how long it then waited for a CPU in all. That
-    /// total is shared evenly among its wake-ups.
-    pub fn move_to_runnable(&mut self, thread: u32, nanos: u64) {
-        let Some(ThreadTotals { waits, .. }) = self.threads.get_mut(&thread) else { return };
+    /// A sleep seems to last until the record of the thread's return. Before that, it is woken, waits for a
+    /// CPU, and is switched in, and only the scheduler counts those. This takes the time that it has `queued`
+    /// and spent `switching` out of its sleeps, evenly for each wake-up. Returns what they had of the latter.
+    pub fn shorten_sleeps(&mut self, thread: u32, queued: u64, switching: u64) -> u64 {
+        let Some(ThreadTotals { waits, in_kernel, .. }) = self.threads.get_mut(&thread) else {
+            return 0;
+        };
         let woken: Vec<_> =
             waits.iter().filter(|(_, wait)| wait.wake_ups > 0).map(|(&n, &w)| (n, w)).collect();
-        let each = nanos / woken.iter().map(|(_, wait)| wait.wake_ups).sum::<u64>().max(1);
+        let (all, mut on_cpu) = (woken.iter().map(|(_, wait)| wait.wake_ups).sum::<u64>(), 0);
         for (node, Wait { nanos: blocked, wake_ups }) in woken {
-            let moved = blocked.min(each * wake_ups);
+            let queued = blocked.min(queued / all * wake_ups);
+            let switching = (blocked - queued).min(switching / all * wake_ups);
             let stack = self.paths.tree.get(node).parent;
-            let runnable = self.paths.tree.child(stack, RawFrame::Marker(Marker::Runnable));
-            waits.insert(node, Wait { nanos: blocked - moved, wake_ups: 0 });
-            waits.entry(runnable).or_default().nanos += moved;
+            let mut beside = |marker| self.paths.tree.child(stack, RawFrame::Marker(marker));
+            waits.insert(node, Wait { nanos: blocked - queued - switching, wake_ups: 0 });
+            waits.entry(beside(Marker::Runnable)).or_default().nanos += queued;
+            if switching > 0 {
+                *in_kernel.entry(beside(Marker::Kernel)).or_default() += switching;
+                on_cpu += switching;
+            }
         }
+        on_cpu
     }
 
     /// Forgets all threads but the `living`.

@@ -158,7 +158,9 @@ impl OffCpuSampler {
         }
         // A faulting thread is in no system call: what lies below its stack pointer is left from an
         // earlier call.
-        thread.activity.is_faulting = self.is_faulting(thread);
+        let (is_faulting, round) = (self.is_faulting(thread), self.last_round);
+        let since = round.saturating_sub(self.interval);
+        thread.activity.note_fault_count(is_faulting, since..round, context.aggregator);
         let is_long =
             thread.activity.needs_off_cpu_sample(self.last_round, context.aggregator.period);
         let is_found = !thread.activity.is_faulting

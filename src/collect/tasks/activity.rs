@@ -10,6 +10,8 @@
 //!   off-CPU sample of the same thread. That is an estimate: right on average, not for each one.
 //!   `sleeps` and `stays` choose it.
 
+use std::ops::Range;
+
 use super::sleeps::{PROXY_LIFETIME, SleepSample, Sleeps};
 use super::stays::{CallSample, Stay};
 use super::turns::Turns;
@@ -57,7 +59,10 @@ pub struct Activity {
     /// CPU time while measuring, and while that was paused.
     pub measured_nanos: u64,
     pub paused_nanos: u64,
-    pub preempted_nanos: u64,
+    /// The scheduler's count of its waits for a CPU, as far as that has been accounted for.
+    pub queued_nanos: u64,
+    /// The CPU time that the scheduler has counted, and that fits neither a run nor a sleep.
+    stray_nanos: u64,
     /// All CPU time that has been put down to the kernel.
     kernel_nanos: u64,
     /// The thread's kernel time goes to page faults, and so takes the stack of a sampled one.
@@ -85,7 +90,8 @@ impl Activity {
             kernel_ticks: 0,
             measured_nanos: 0,
             paused_nanos: 0,
-            preempted_nanos: 0,
+            queued_nanos: 0,
+            stray_nanos: 0,
             is_faulting: false,
             estimated_nanos: 0,
         }
@@ -159,6 +165,23 @@ impl Activity {
         self.attribute_kernel_time(time, aggregator);
         self.is_faulting = true;
         self.kernel_ticks = self.kernel_ticks.max(TICKS_PER_PROXY);
+    }
+
+    /// The count of faults in this `interval` has shown whether they keep the thread in the kernel. If one was also
+    /// sampled in it, that time is settled. It would otherwise go to the system call that follows the last fault.
+    pub fn note_fault_count(
+        &mut self,
+        is_faulting: bool,
+        interval: Range<u64>,
+        aggregator: &mut Aggregator,
+    ) {
+        self.is_faulting = is_faulting;
+        if is_faulting
+            && aggregator.latest_fault(self.thread).is_some_and(|fault| fault.1 >= interval.start)
+        {
+            self.account_until(interval.end, aggregator);
+            self.attribute_kernel_time(interval.end, aggregator);
+        }
     }
 
     pub fn note_sleep_sample(&mut self, sample: SleepSample) {
@@ -257,7 +280,7 @@ impl Activity {
                 return;
             }
             State::Runnable => {
-                self.preempted_nanos += nanos;
+                self.queued_nanos += nanos;
                 let in_kernel = self
                     .kernel_stack(time, aggregator)
                     .filter(|_| self.missed_nanos(aggregator) > 0);
@@ -285,6 +308,17 @@ impl Activity {
         if self.syscall.sample.is_some() || is_old(self.syscall.began) {
             self.attribute_kernel_time(now, aggregator);
         }
+    }
+
+    /// The thread has `run` and has `queued` for a CPU so long in all. What the switch records do not show of
+    /// that was the end of its sleeps.
+    pub fn note_scheduler_counts(&mut self, run: u64, queued: u64, aggregator: &mut Aggregator) {
+        let queued = queued.saturating_sub(self.queued_nanos);
+        let unseen = run.saturating_sub(self.measured_nanos + self.paused_nanos + self.stray_nanos);
+        let switching = aggregator.shorten_sleeps(self.thread, queued, unseen);
+        self.queued_nanos += queued;
+        self.measured_nanos += switching;
+        self.stray_nanos += unseen - switching;
     }
 
     /// The stack from which the thread entered the kernel, if anything has shown it.
@@ -361,7 +395,7 @@ mod tests {
         (Activity::new(0, state, ON, 0), aggregator, stacks)
     }
 
-    fn asleep(node: NodeId, read: std::ops::Range<u64>) -> SleepSample {
+    fn asleep(node: NodeId, read: Range<u64>) -> SleepSample {
         SleepSample { node, read, is_confirmed: false }
     }
 
@@ -411,6 +445,27 @@ mod tests {
         let [long, brief] =
             blocked_under(&mut aggregator, stacks.map(Some)).map(|nanos| nanos as f64);
         assert!((long / (long + brief) - 0.5).abs() < 0.001, "{long} to {brief}");
+    }
+
+    #[test]
+    fn the_time_of_waking_up_is_not_blocked_time_too() {
+        let (mut activity, mut aggregator, [stack, _]) = started(State::Running);
+        for start in [100, 1100] {
+            activity.enter(State::Blocked, start, &mut aggregator);
+            activity.note_sleep_sample(asleep(stack, start..start + 10));
+            activity.enter(State::Running, start + 900, &mut aggregator);
+        }
+        // The second time, the counts are no news.
+        for _ in 0..2 {
+            activity.note_scheduler_counts(200 + 60, 40, &mut aggregator);
+        }
+        let mut batch = Batch::default();
+        aggregator.fill(&mut batch);
+        let [blocked, runnable, kernel] = [Marker::Blocked, Marker::Runnable, Marker::Kernel]
+            .map(|marker| aggregator.marker_under(Some(stack), marker));
+        assert!(batch.times[0].off_cpu.iter().eq([(blocked, 1700), (runnable, 40)]));
+        assert!(batch.times[0].in_kernel.iter().eq([(kernel, 60)]));
+        assert_eq!(activity.measured_nanos, 260);
     }
 
     #[test]
@@ -466,6 +521,36 @@ mod tests {
         let paths =
             [guess, call, fault].map(|stack| aggregator.marker_under(stack, Marker::Kernel));
         assert!(batch.times[0].in_kernel.iter().eq(paths.into_iter().zip([1000, 2000, 3000])));
+    }
+
+    #[test]
+    fn faults_keep_their_time_when_a_system_call_follows_them() {
+        for (fault_time, expected) in [(5100, [8000, 3000]), (4900, [3900, 7100])] {
+            let (mut activity, mut aggregator, [call, _]) = started(State::Running);
+            let frames = [crate::store::RawFrame::Code { image: 0, address: 1 }];
+            let fault = aggregator.paths.of_stack(&frames, WHOLE);
+            let (cause, ticks, kernel) = (Cause::Fault, Vec::new(), Vec::new());
+            let sample = PendingSample {
+                pid: 0,
+                thread: 0,
+                cause,
+                time: fault_time,
+                phase: 1,
+                ticks,
+                kernel,
+            };
+            aggregator.add(&sample, &frames, WHOLE);
+            activity.is_faulting = true;
+            activity.note_fault(fault_time, &mut aggregator);
+            activity.note_fault_count(true, 5000..9000, &mut aggregator);
+            activity.note_fault_count(false, 9000..11_000, &mut aggregator);
+            activity.note_call_sample(CallSample { node: call, time: 11_000, interval: 2000 });
+            activity.note_cpu_sample(12_000, PERIOD, &mut aggregator);
+            let mut batch = Batch::default();
+            aggregator.fill(&mut batch);
+            let paths = [fault, Some(call)].map(|own| aggregator.marker_under(own, Marker::Kernel));
+            assert!(batch.times[0].in_kernel.iter().eq(paths.into_iter().zip(expected)));
+        }
     }
 
     #[test]

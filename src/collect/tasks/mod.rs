@@ -52,9 +52,6 @@ pub struct Thread {
     /// The stack pointer at the thread's latest sample.
     pub stack_pointer: u64,
     pub faults: Faults,
-    /// How long the thread has waited for a CPU after wake-ups: the scheduler's count of all its
-    /// waits, less those that began with a preemption.
-    wake_up_nanos: u64,
     pub has_changed: bool,
     has_ended: bool,
 }
@@ -129,14 +126,6 @@ pub struct Tasks {
 pub fn name_of(pid: i32, tid: i32) -> Option<String> {
     let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into())
-}
-
-impl Thread {
-    fn note_wake_ups(&mut self, all_waits: u64, aggregator: &mut Aggregator) {
-        let more = all_waits.saturating_sub(self.activity.preempted_nanos + self.wake_up_nanos);
-        self.wake_up_nanos += more;
-        aggregator.move_to_runnable(self.record.id, more);
-    }
 }
 
 impl Process {
@@ -264,15 +253,16 @@ impl Tasks {
         };
         let (ran, waited) =
             is_attached.then(|| cpu_time::of_thread(pid, tid)).flatten().unwrap_or_default();
+        let mut activity = Activity::new(record.id, state, mode, time);
+        activity.queued_nanos = waited;
         let thread = Thread {
-            activity: Activity::new(record.id, state, mode, time),
+            activity,
             membership,
             record,
             slot,
             time: CpuTime::starting_from(ran),
             stack_pointer: 0,
             faults: Faults::default(),
-            wake_up_nanos: waited,
             has_changed: true,
             has_ended: false,
         };
@@ -398,7 +388,8 @@ impl Tasks {
                 let count = cpu_time::of_thread(pid, tid);
                 if count.is_some() || Path::new(&format!("/proc/{pid}/task/{tid}")).exists() {
                     thread.time.update(clock.now(), count.map(|(ran, _)| ran));
-                    thread.note_wake_ups(count.map_or(0, |(_, waited)| waited), aggregator);
+                    let (ran, waited) = (thread.time.nanos(), count.map_or(0, |own| own.1));
+                    thread.activity.note_scheduler_counts(ran, waited, aggregator);
                     thread.record.cpus = allowed_cpus(tid);
                 } else {
                     gone.push(tid);
