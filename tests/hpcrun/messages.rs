@@ -169,7 +169,8 @@ fn lammps_agrees_with_open_mpis_own_monitoring() {
 #[test]
 fn windows_give_the_sizes_and_an_interval_for_the_count() {
     let sandbox = Sandbox::alone(BUILD);
-    let (ran, profile) = sandbox.record(&format!("--messages {JOB} halo 2000000 3"));
+    // A window holds one step or two, so the count's standard error is 5% after 3 s, and half that after 12 s.
+    let (ran, profile) = sandbox.record(&format!("--messages {JOB} halo 2000000 12"));
     let (row, calls) = (
         &profile.json("messages")["rows"][0],
         truth(&ran, "site")[&vec![marked_line("sending.c", "halo") as u64]][0],

@@ -41,11 +41,13 @@ pub struct Schedule {
     /// The cost of each nanosecond of watching.
     rate: f64,
     credit: f64,
+    /// The time that switching took for the latest window.
+    switching: u64,
 }
 
 impl Schedule {
     pub fn new(now: u64) -> Self {
-        Self { planned_at: now, rate: 0.0, credit: CREDIT as f64 }
+        Self { planned_at: now, rate: 0.0, credit: CREDIT as f64, switching: 0 }
     }
 
     /// The rest of the slot.
@@ -56,9 +58,11 @@ impl Schedule {
     /// The next window, after the last has `spent` so much.
     pub fn next(&mut self, now: u64, spent: Spent) -> Range<u64> {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.planned_at, now)) as f64;
+        // Switching waits for every CPU. One that a hypervisor has stopped says nothing of the next window.
+        let switching =
+            spent.switching.min(std::mem::replace(&mut self.switching, spent.switching));
         let cost = spent.cost as f64;
-        self.credit =
-            (self.credit + BUDGET * elapsed - cost - spent.switching as f64).min(CREDIT as f64);
+        self.credit = (self.credit + BUDGET * elapsed - cost - switching as f64).min(CREDIT as f64);
         let rate = cost / spent.watched.max(1) as f64;
         self.rate += (rate - self.rate) * (1.0 - (-elapsed / MEMORY).exp());
         if spent.is_too_much() {
@@ -69,9 +73,8 @@ impl Schedule {
         if self.rate <= budget {
             return Self::without_pause(now);
         }
-        let shortest = SHORTEST_WINDOW.max(SWITCHING_FACTOR * spent.switching);
-        let length =
-            |period: u64| ((budget * period as f64 - spent.switching as f64) / self.rate) as u64;
+        let shortest = SHORTEST_WINDOW.max(SWITCHING_FACTOR * switching);
+        let length = |period: u64| ((budget * period as f64 - switching as f64) / self.rate) as u64;
         let mut periods = (0..MOST_SLOTS.ilog2()).map(|doublings| SLOT << doublings);
         let period = periods.find(|&own| length(own) >= shortest).unwrap_or(MOST_SLOTS * SLOT);
         let (slot, length) = (now.next_multiple_of(period), length(period).max(SHORTEST_WINDOW));
@@ -122,6 +125,18 @@ mod tests {
                 assert!((0.003..0.007).contains(&lost), "{lost} at {rate} from {from}");
             }
         }
+    }
+
+    #[test]
+    fn one_stall_in_switching_leaves_no_long_gap_but_slow_switching_makes_windows_rare() {
+        let after = |times: [u64; 2]| {
+            let mut schedule = Schedule::new(0);
+            let spent = |switching| Spent { watched: 3_000_000, cost: 150_000, switching, busy: 0 };
+            schedule.next(SECOND, spent(times[0]));
+            schedule.next(SECOND + 2 * SLOT, spent(times[1]))
+        };
+        assert_eq!(after([100_000, 60_000_000]), after([100_000; 2]));
+        assert!(after([60_000_000; 2]).start > 3 * SECOND);
     }
 
     #[test]
