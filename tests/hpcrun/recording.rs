@@ -8,8 +8,9 @@ use crate::rig::{Profile, Ran, Sandbox, marked_line, number, wait_until};
 
 const SAMPLERS: [&str; 2] = ["perf", "ptrace"];
 
+/// A thread gets about one sample by ptrace in each of its turns on a CPU, so other programs leave too few.
 fn hybrid(mpi: &str) -> Sandbox {
-    Sandbox::with(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"))
+    Sandbox::alone(&format!("mpicc.{mpi} -O2 -g -fopenmp src/hybrid.c -o hybrid"))
 }
 
 fn assert_matches_own_clock(sandbox: &Sandbox, ran: &Ran, profile: &Profile) {

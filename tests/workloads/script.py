@@ -93,11 +93,11 @@ def children():
 
 
 def one():
-    timed("one", burn, 2 * UNIT)
+    timed("one", burn, 4 * UNIT)
 
 
 def other():
-    timed("other", burn, 3 * UNIT)
+    timed("other", burn, 6 * UNIT)
 
 
 def threads():
