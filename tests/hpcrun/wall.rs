@@ -49,6 +49,10 @@ fn sleeps_of_microseconds_keep_their_callers() {
         .map(|frame| share_under(&profile, "--metric wall", frame));
     assert!(long + short > 0.9, "{:#?}", profile.stacks("--metric wall"));
     assert_share("long naps", long / (long + short), truth, 200.0);
+
+    let (_, profile) = sandbox.record("--sampler ptrace ./naps");
+    let placed = share_under(&profile, "--metric wall", "_naps;usleep;");
+    assert!(placed > 0.8, "{:#?}", profile.stacks("--metric wall"));
 }
 
 /// Rank 0 of `late sender` waits in `MPI_Recv` alone, for at least its truth `least`.

@@ -5,7 +5,7 @@
 //! reader                         └─ Probe::read ─┘
 //! ```
 //!
-//! Each CPU gets a *reader*: a thread of ours that is pinned to it. A sample signals the reader, which
+//! Each CPU gets *readers*: threads of ours that are pinned to it. A sample signals one, which
 //! then takes the CPU from the sampled thread before that runs another instruction. While the reader
 //! works, the thread's memory holds still. What to read is up to a [`Probe`].
 //!
@@ -34,7 +34,7 @@ use self::thread::Reader;
 use crate::record::Source;
 use crate::{Error, Sample, Sampler, Stream};
 
-/// The readers of a host share about this many bytes for results that wait to be taken. Past 64
+/// The readers of one [`Duty`] on a host share about this many bytes for results that wait to be taken. Past 64
 /// CPUs, each keeps a 64th of it.
 const WAITING_BYTES: usize = 256 << 20;
 

@@ -43,6 +43,13 @@ pub struct KernelTime {
     pub ticks: Vec<Tick>,
 }
 
+/// The nanoseconds of one wake-up: waiting for a CPU, and then getting it.
+#[derive(Clone, Copy, Default)]
+pub struct Waking {
+    pub queued: u64,
+    pub switching: u64,
+}
+
 /// A sampled page fault, which stands for so many `faults`.
 pub struct Touch {
     pub thread: u32,
@@ -307,19 +314,17 @@ impl Aggregator {
         }
     }
 
-    /// A sleep seems to last until the record of the thread's return. Before that, it is woken, waits for a
-    /// CPU, and is switched in, and only the scheduler counts those. This takes the time that it has `queued`
-    /// and spent `switching` out of its sleeps, evenly for each wake-up. Returns what they had of the latter.
-    pub fn shorten_sleeps(&mut self, thread: u32, queued: u64, switching: u64) -> u64 {
+    /// Takes the time of `each` wake-up out of the thread's sleeps. Returns how much of that is CPU time.
+    pub fn shorten_sleeps(&mut self, thread: u32, each: Waking) -> u64 {
         let Some(ThreadTotals { waits, in_kernel, .. }) = self.threads.get_mut(&thread) else {
             return 0;
         };
         let woken: Vec<_> =
             waits.iter().filter(|(_, wait)| wait.wake_ups > 0).map(|(&n, &w)| (n, w)).collect();
-        let (all, mut on_cpu) = (woken.iter().map(|(_, wait)| wait.wake_ups).sum::<u64>(), 0);
+        let mut on_cpu = 0;
         for (node, Wait { nanos: blocked, wake_ups }) in woken {
-            let queued = blocked.min(queued / all * wake_ups);
-            let switching = (blocked - queued).min(switching / all * wake_ups);
+            let queued = blocked.min(each.queued * wake_ups);
+            let switching = (blocked - queued).min(each.switching * wake_ups);
             let stack = self.paths.tree.get(node).parent;
             let mut beside = |marker| self.paths.tree.child(stack, RawFrame::Marker(marker));
             waits.insert(node, Wait { nanos: blocked - queued - switching, wake_ups: 0 });

@@ -1,6 +1,6 @@
 //! Accounts for one thread's time: running, waiting for a CPU, or blocked.
 //!
-//! Context switch records give each duration exactly. The stacks come from three places:
+//! Context switch records give each duration, but for the end of a sleep: see `wakings`. The stacks come from three places:
 //!
 //! - A CPU sample covers the last sampling period for which the thread ran. If the thread ran for
 //!   longer than that without a sample, the rest was spent in the kernel.
@@ -15,6 +15,7 @@ use std::ops::Range;
 use super::sleeps::{PROXY_LIFETIME, SleepSample, Sleeps};
 use super::stays::{CallSample, Stay};
 use super::turns::Turns;
+use super::wakings::Wakings;
 use crate::collect::aggregator::{Aggregator, KernelTime, Tick};
 use crate::collect::window::Mode;
 use crate::model::{Delay, Marker, NodeId};
@@ -57,12 +58,11 @@ pub struct Activity {
     /// The ticks spent in system calls that were not sampled, since the last proxy was taken.
     kernel_ticks: u32,
     /// CPU time while measuring, and while that was paused.
-    pub measured_nanos: u64,
+    measured_nanos: u64,
     pub paused_nanos: u64,
-    /// The scheduler's count of its waits for a CPU, as far as that has been accounted for.
-    pub queued_nanos: u64,
-    /// The CPU time that the scheduler has counted, and that fits neither a run nor a sleep.
-    stray_nanos: u64,
+    pub wakings: Wakings,
+    /// The CPU time of the measured wake-ups, which lies outside the switch records.
+    waking_nanos: u64,
     /// All CPU time that has been put down to the kernel.
     kernel_nanos: u64,
     /// The thread's kernel time goes to page faults, and so takes the stack of a sampled one.
@@ -90,8 +90,8 @@ impl Activity {
             kernel_ticks: 0,
             measured_nanos: 0,
             paused_nanos: 0,
-            queued_nanos: 0,
-            stray_nanos: 0,
+            wakings: Wakings::default(),
+            waking_nanos: 0,
             is_faulting: false,
             estimated_nanos: 0,
         }
@@ -116,7 +116,7 @@ impl Activity {
     pub fn needs_off_cpu_sample(&self, now: u64, period: u64) -> bool {
         self.mode.is_measuring
             && match self.state {
-                State::Blocked => !self.sleeps.is_sampled,
+                State::Blocked => !self.sleeps.is_sampled(),
                 State::Running | State::Runnable => {
                     !self.syscall.is_sampled && self.unsampled_at(now) > LONG_CALL_PERIODS * period
                 }
@@ -124,7 +124,7 @@ impl Activity {
             }
     }
 
-    /// Whether a sleep that is not sampled now would have no stack, or one from before `recently`.
+    /// Whether sleeps as long as the last one have no sample since `recently`.
     pub fn lacks_sleep_proxy(&self, recently: u64) -> bool {
         !self.sleeps.has_proxy_since(recently)
     }
@@ -209,7 +209,7 @@ impl Activity {
             return;
         }
         if self.state == State::Blocked {
-            self.sleeps.note_waking(time);
+            self.sleeps.note_waking(self.since..time);
         }
         self.account_until(time, aggregator);
         match state {
@@ -228,7 +228,8 @@ impl Activity {
             State::Runnable => self.turns.end(time, || aggregator.latest_node(self.thread)),
         }
         if self.state == State::Blocked {
-            self.sleeps.end(self.since..time);
+            self.sleeps.end();
+            self.wakings.count += 1;
             self.mode.is_measuring.then(|| aggregator.note_wake_up(self.thread));
         }
         (self.state, self.since) = (state, time);
@@ -280,7 +281,7 @@ impl Activity {
                 return;
             }
             State::Runnable => {
-                self.queued_nanos += nanos;
+                self.wakings.queued += nanos;
                 let in_kernel = self
                     .kernel_stack(time, aggregator)
                     .filter(|_| self.missed_nanos(aggregator) > 0);
@@ -290,7 +291,7 @@ impl Activity {
                 )
             }
             State::Blocked => {
-                self.estimated_nanos += if self.sleeps.is_sampled { 0 } else { nanos };
+                self.estimated_nanos += if self.sleeps.is_sampled() { 0 } else { nanos };
                 (Marker::Blocked, self.sleeps.stack(self.since..time))
             }
         };
@@ -302,7 +303,7 @@ impl Activity {
     /// Accounts for the time up to a flush. A gap that has just begun is left until it is sampled.
     pub fn catch_up(&mut self, now: u64, aggregator: &mut Aggregator) {
         let is_old = |began| now.saturating_sub(began) > PROXY_LIFETIME / 2;
-        if self.state != State::Blocked || self.sleeps.is_sampled || is_old(self.since) {
+        if self.state != State::Blocked || self.sleeps.is_sampled() || is_old(self.since) {
             self.account_until(now, aggregator);
         }
         if self.syscall.sample.is_some() || is_old(self.syscall.began) {
@@ -310,15 +311,23 @@ impl Activity {
         }
     }
 
-    /// The thread has `run` and has `queued` for a CPU so long in all. What the switch records do not show of
-    /// that was the end of its sleeps.
-    pub fn note_scheduler_counts(&mut self, run: u64, queued: u64, aggregator: &mut Aggregator) {
-        let queued = queued.saturating_sub(self.queued_nanos);
-        let unseen = run.saturating_sub(self.measured_nanos + self.paused_nanos + self.stray_nanos);
-        let switching = aggregator.shorten_sleeps(self.thread, queued, unseen);
-        self.queued_nanos += queued;
-        self.measured_nanos += switching;
-        self.stray_nanos += unseen - switching;
+    /// `counts` are the scheduler's, of its time on a CPU and waiting for one. A thread that has ended has none.
+    pub fn account_wake_ups(&mut self, counts: Option<(u64, u64)>, aggregator: &mut Aggregator) {
+        if let Some((ran, queued)) = counts {
+            // Without gaps, the switches were worked out from those very counts.
+            let ran = if aggregator.has_no_gaps { 0 } else { ran };
+            self.wakings
+                .note_counts(queued, ran.saturating_sub(self.measured_nanos + self.paused_nanos));
+        } else {
+            // One long wait for a CPU says nothing of the next.
+            self.wakings.each.queued = 0;
+        }
+        self.waking_nanos += aggregator.shorten_sleeps(self.thread, self.wakings.each);
+    }
+
+    /// Its time on a CPU while measuring. After a pause that stands in for its CPU clock, which counts waking up too.
+    pub fn measured_nanos(&self) -> u64 {
+        self.measured_nanos + if self.paused_nanos > 0 { self.waking_nanos } else { 0 }
     }
 
     /// The stack from which the thread entered the kernel, if anything has shown it.
@@ -448,24 +457,25 @@ mod tests {
     }
 
     #[test]
-    fn the_time_of_waking_up_is_not_blocked_time_too() {
+    fn the_time_of_waking_up_is_not_blocked_time_too_in_a_pause_or_at_the_end() {
         let (mut activity, mut aggregator, [stack, _]) = started(State::Running);
-        for start in [100, 1100] {
+        for (start, is_measuring) in [(100, true), (1100, false), (2100, true)] {
+            activity.mode.is_measuring = is_measuring;
             activity.enter(State::Blocked, start, &mut aggregator);
             activity.note_sleep_sample(asleep(stack, start..start + 10));
             activity.enter(State::Running, start + 900, &mut aggregator);
+            if !is_measuring {
+                activity.account_wake_ups(Some((200 + 2 * 30, 2 * 20)), &mut aggregator);
+            }
         }
-        // The second time, the counts are no news.
-        for _ in 0..2 {
-            activity.note_scheduler_counts(200 + 60, 40, &mut aggregator);
-        }
+        activity.account_wake_ups(None, &mut aggregator);
         let mut batch = Batch::default();
         aggregator.fill(&mut batch);
         let [blocked, runnable, kernel] = [Marker::Blocked, Marker::Runnable, Marker::Kernel]
             .map(|marker| aggregator.marker_under(Some(stack), marker));
-        assert!(batch.times[0].off_cpu.iter().eq([(blocked, 1700), (runnable, 40)]));
+        assert!(batch.times[0].off_cpu.iter().eq([(blocked, 1720), (runnable, 20)]));
         assert!(batch.times[0].in_kernel.iter().eq([(kernel, 60)]));
-        assert_eq!(activity.measured_nanos, 260);
+        assert_eq!(activity.measured_nanos(), 260);
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod groups;
 mod sleeps;
 mod stays;
 mod turns;
+mod wakings;
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
@@ -254,7 +255,7 @@ impl Tasks {
         let (ran, waited) =
             is_attached.then(|| cpu_time::of_thread(pid, tid)).flatten().unwrap_or_default();
         let mut activity = Activity::new(record.id, state, mode, time);
-        activity.queued_nanos = waited;
+        activity.wakings.queued = waited;
         let thread = Thread {
             activity,
             membership,
@@ -384,18 +385,19 @@ impl Tasks {
                 continue;
             }
             let ThreadRecord { pid, tid, .. } = thread.record;
+            let mut counts = None;
             if !thread.has_ended {
                 let count = cpu_time::of_thread(pid, tid);
                 if count.is_some() || Path::new(&format!("/proc/{pid}/task/{tid}")).exists() {
                     thread.time.update(clock.now(), count.map(|(ran, _)| ran));
-                    let (ran, waited) = (thread.time.nanos(), count.map_or(0, |own| own.1));
-                    thread.activity.note_scheduler_counts(ran, waited, aggregator);
+                    counts = count.map(|(_, waited)| (thread.time.nanos(), waited));
                     thread.record.cpus = allowed_cpus(tid);
                 } else {
                     gone.push(tid);
                     thread.activity.enter(State::Ended, 0, aggregator);
                 }
             }
+            thread.activity.account_wake_ups(counts, aggregator);
             let process = self.processes.get_mut(&pid);
             if let Some(process) = process.filter(|p| p.record.id == thread.record.process) {
                 process.threads_nanos += thread.time.nanos();
@@ -403,7 +405,7 @@ impl Tasks {
                 process.has_changed = true;
             }
             thread.record.cpu_nanos = thread.time.nanos();
-            thread.record.measured_nanos = thread.activity.measured_nanos;
+            thread.record.measured_nanos = thread.activity.measured_nanos();
             thread.record.paused_nanos = thread.activity.paused_nanos;
             thread.record.leftover_nanos = thread.time.leftover(period);
             batch.threads.push(thread.record.clone());

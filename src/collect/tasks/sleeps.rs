@@ -28,9 +28,10 @@ struct Proxy {
 
 #[derive(Default)]
 pub struct Sleeps {
-    /// The present sleep has `sample` for its own. Otherwise that waits for the sleep in which it was read.
-    pub is_sampled: bool,
+    /// The sample of the present sleep.
     sample: Option<SleepSample>,
+    /// Records are read late, so a sample can turn out to be of a sleep that they have yet to show.
+    early: Option<SleepSample>,
     /// At most one for each class.
     proxies: Vec<Proxy>,
     /// The class of the sleep that ended last.
@@ -43,30 +44,40 @@ fn class_of(sleep: &Range<u64>) -> u32 {
 }
 
 impl Sleeps {
-    pub fn note_sample(&mut self, sample: SleepSample) {
-        (self.is_sampled, self.sample) = (true, Some(sample));
+    pub fn is_sampled(&self) -> bool {
+        self.sample.is_some()
     }
 
-    /// The thread woke at `time`. Records are read late, so the sample may be of a later sleep.
-    pub fn note_waking(&mut self, time: u64) {
-        self.sample.take_if(|own| !own.is_confirmed && own.read.end > time);
-        self.is_sampled = self.sample.as_ref().is_some_and(|own| own.read.start <= time);
+    pub fn note_sample(&mut self, sample: SleepSample) {
+        self.sample = Some(sample);
+    }
+
+    /// The thread has woken from `sleep`, which has yet to be accounted for.
+    pub fn note_waking(&mut self, sleep: Range<u64>) {
+        self.previous = class_of(&sleep);
+        if let Some(sample) = self.early.take_if(|own| own.read.start <= sleep.end) {
+            self.add_proxy(sample);
+        }
+        self.sample.take_if(|own| !own.is_confirmed && own.read.end > sleep.end);
+        let later = self.sample.take_if(|own| own.read.start > sleep.end);
+        self.early = self.early.take().or(later);
     }
 
     /// The stack of a sleep that has lasted so far.
     pub fn stack(&self, sleep: Range<u64>) -> Option<NodeId> {
-        let own = self.sample.as_ref().filter(|_| self.is_sampled);
-        own.map(|own| own.node).or_else(|| self.proxy(class_of(&sleep), sleep.end))
+        self.sample.as_ref().map(|own| own.node).or_else(|| self.proxy(class_of(&sleep), sleep.end))
     }
 
-    /// The `sleep` has been accounted for, and its sample becomes a proxy.
-    pub fn end(&mut self, sleep: Range<u64>) {
-        let (is_sampled, class) = (std::mem::take(&mut self.is_sampled), class_of(&sleep));
-        if let Some(SleepSample { node, read, .. }) = self.sample.take_if(|_| is_sampled) {
-            self.proxies.retain(|old| old.class != class);
-            self.proxies.push(Proxy { class, node, time: read.end });
+    /// The sleep has been accounted for, and its sample becomes a proxy.
+    pub fn end(&mut self) {
+        if let Some(sample) = self.sample.take() {
+            self.add_proxy(sample);
         }
-        self.previous = class;
+    }
+
+    fn add_proxy(&mut self, SleepSample { node, read, .. }: SleepSample) {
+        self.proxies.retain(|old| old.class != self.previous);
+        self.proxies.push(Proxy { class: self.previous, node, time: read.end });
     }
 
     /// The stack of the sleep that ended last, unless that is long before `time`.
@@ -74,8 +85,9 @@ impl Sleeps {
         self.proxy(self.previous, time)
     }
 
+    /// Whether a sleep as long as the last one has been sampled since `time`.
     pub fn has_proxy_since(&self, time: u64) -> bool {
-        self.proxies.last().is_some_and(|latest| latest.time >= time)
+        self.proxies.iter().any(|own| own.class == self.previous && own.time >= time)
     }
 
     fn proxy(&self, class: u32, time: u64) -> Option<NodeId> {
@@ -93,12 +105,13 @@ mod tests {
     fn stacks(read: Range<u64>, is_confirmed: bool, sleeps: &[Range<u64>]) -> Vec<Option<u32>> {
         let mut all = Sleeps::default();
         all.note_sample(SleepSample { node: NodeId(1), read: 0..1, is_confirmed: true });
-        all.end(0..100);
+        all.note_waking(0..100);
+        all.end();
         all.note_sample(SleepSample { node: NodeId(2), read, is_confirmed });
         let mut stack_of = |sleep: &Range<u64>| {
-            all.note_waking(sleep.end);
+            all.note_waking(sleep.clone());
             let stack = all.stack(sleep.clone());
-            all.end(sleep.clone());
+            all.end();
             stack.map(|node| node.0)
         };
         sleeps.iter().map(&mut stack_of).collect()
@@ -110,6 +123,30 @@ mod tests {
         assert_eq!(stacks(320..350, true, &sleeps), [1, 2, 1, 2].map(Some));
         assert_eq!(stacks(290..350, true, &sleeps), [2; 4].map(Some));
         assert_eq!(stacks(290..350, false, &sleeps), [1; 4].map(Some));
+    }
+
+    #[test]
+    fn a_sample_from_between_two_sleeps_is_not_kept_for_a_much_later_one() {
+        let later = 5 * PROXY_LIFETIME;
+        assert_eq!(stacks(310..350, true, &[200..300, later..later + 100]), [Some(1), None]);
+    }
+
+    #[test]
+    fn samples_serve_though_each_comes_before_the_record_of_its_sleep() {
+        let mut all = Sleeps::default();
+        let stacks = [0, 1, 2].map(|round| {
+            let (node, start) = (NodeId(round), 100 * u64::from(round));
+            all.note_sample(SleepSample {
+                node,
+                read: start + 150..start + 160,
+                is_confirmed: true,
+            });
+            all.note_waking(start..start + 90);
+            let stack = all.stack(start..start + 90);
+            all.end();
+            stack
+        });
+        assert_eq!(stacks, [None, Some(NodeId(0)), Some(NodeId(1))]);
     }
 
     #[test]

@@ -62,7 +62,8 @@ impl Schedule {
         let switching =
             spent.switching.min(std::mem::replace(&mut self.switching, spent.switching));
         let cost = spent.cost as f64;
-        self.credit = (self.credit + BUDGET * elapsed - cost - switching as f64).min(CREDIT as f64);
+        self.credit = (self.credit + BUDGET * elapsed - cost - spent.switching.min(CREDIT) as f64)
+            .min(CREDIT as f64);
         let rate = cost / spent.watched.max(1) as f64;
         self.rate += (rate - self.rate) * (1.0 - (-elapsed / MEMORY).exp());
         if spent.is_too_much() {
@@ -135,7 +136,7 @@ mod tests {
             schedule.next(SECOND, spent(times[0]));
             schedule.next(SECOND + 2 * SLOT, spent(times[1]))
         };
-        assert_eq!(after([100_000, 60_000_000]), after([100_000; 2]));
+        assert_eq!(after([100_000, 60_000_000]).start, after([100_000; 2]).start);
         assert!(after([60_000_000; 2]).start > 3 * SECOND);
     }
 
