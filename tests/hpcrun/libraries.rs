@@ -63,8 +63,9 @@ fn each_kokkos_kernel_is_a_loop_at_its_own_lines() {
         let sandbox = Sandbox::with(&format!("{compiler} -O2 -g src/kokkos.cpp {KOKKOS} -o app"));
         let (ran, profile) = sandbox.record("-F 1999 ./app");
         let (mut loops, kernels) = (profile.rows("--by loop"), ["advect", "limit", "weigh"]);
-        // The loops that repeat the kernels are around them, and may begin on the same line.
-        loops.retain(|row| number(row, "/self") > 0.5 * number(row, "/total"));
+        // The loops that repeat or set up the kernels may begin on the same line, but have hardly a sample of their own.
+        let least = 0.01 * profile.number("/cpu_seconds");
+        loops.retain(|row| number(row, "/self") > least);
         let rows = kernels.map(|kernel| loop_at(&loops, "kokkos.cpp", kernel));
         let sampled: f64 = rows.iter().map(|row| number(row, "/self")).sum();
         let timed: f64 = kernels.iter().map(|kernel| ran.truth(kernel)).sum();
