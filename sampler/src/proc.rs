@@ -5,6 +5,28 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 
+/// The scheduler's counts for one thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Times {
+    /// Its time on a CPU, in nanoseconds.
+    pub ran: u64,
+    /// Its time waiting for one.
+    pub waited: u64,
+    /// How often it has got one.
+    pub turns: u64,
+}
+
+impl Times {
+    /// Reads a thread's `schedstat` afresh.
+    pub fn read(file: &File) -> Option<Self> {
+        let mut buffer = [0; 80];
+        let length = file.read_at(&mut buffer, 0).ok()?;
+        let words = str::from_utf8(&buffer[..length]).ok()?.split_ascii_whitespace();
+        let mut numbers = words.flat_map(str::parse);
+        Some(Self { ran: numbers.next()?, waited: numbers.next()?, turns: numbers.next()? })
+    }
+}
+
 /// The ids of the process's threads. Empty if it is gone.
 pub fn threads_of(pid: i32) -> impl Iterator<Item = i32> {
     let listed = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();

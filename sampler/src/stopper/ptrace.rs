@@ -73,8 +73,7 @@ impl Registers {
     }
 
     pub fn for_walk(&self) -> UserRegisters {
-        pub const BY_DWARF_NUMBER: [usize; 16] =
-            [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+        const BY_DWARF_NUMBER: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
         let general =
             std::array::from_fn(|number| BY_DWARF_NUMBER.get(number).map_or(0, |&at| self.0[at]));
         UserRegisters { pc: self.0[Self::PC], general }

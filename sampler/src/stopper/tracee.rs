@@ -123,8 +123,9 @@ impl Tracee {
             again.0[Registers::RESULT] = RESTART_WITHOUT_HANDLER as u64;
             again.store(self.tid);
         }
-        let is_asleep =
-            call.is_some_and(|(number, result)| is_interruption(result) || is_sleep(number));
+        let is_asleep = call.is_some_and(|(number, result)| {
+            number != libc::SYS_close && is_interruption(result) || is_sleep(number)
+        });
         let Some(registers) = registers.filter(|_| !is_asleep) else {
             return (stopped, self.release(signal));
         };

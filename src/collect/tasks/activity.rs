@@ -161,8 +161,7 @@ impl Activity {
     /// A page fault has been sampled at `time`, which settles the kernel's time before it. More are taken
     /// to follow, until the next round has counted them.
     pub fn note_fault(&mut self, time: u64, aggregator: &mut Aggregator) {
-        self.account_until(time, aggregator);
-        self.attribute_kernel_time(time, aggregator);
+        self.settle(time, aggregator);
         self.is_faulting = true;
         self.kernel_ticks = self.kernel_ticks.max(TICKS_PER_PROXY);
     }
@@ -179,8 +178,7 @@ impl Activity {
         if is_faulting
             && aggregator.latest_fault(self.thread).is_some_and(|fault| fault.1 >= interval.start)
         {
-            self.account_until(interval.end, aggregator);
-            self.attribute_kernel_time(interval.end, aggregator);
+            self.settle(interval.end, aggregator);
         }
     }
 
@@ -198,8 +196,7 @@ impl Activity {
     /// of it stands only for the time until the next round.
     pub fn end_round(&mut self, now: u64, aggregator: &mut Aggregator) {
         if self.syscall.is_sampled && self.state != State::Blocked {
-            self.account_until(now, aggregator);
-            self.attribute_kernel_time(now, aggregator);
+            self.settle(now, aggregator);
             self.syscall.is_sampled = false;
         }
     }
@@ -245,8 +242,7 @@ impl Activity {
         self.period = Some(period);
         self.turns.note_sample();
         self.syscall.note_movement(time);
-        self.account_until(time, aggregator);
-        self.attribute_kernel_time(time, aggregator);
+        self.settle(time, aggregator);
         self.syscall.restart(time);
         (self.unsampled_nanos, self.attributed_nanos) = (0, 0);
         let (tick_nanos, phase) = (aggregator.timeline.period, Some(self.mode.phase));
@@ -348,6 +344,12 @@ impl Activity {
         } else {
             0
         }
+    }
+
+    /// Accounts for the time up to `time`, with the part that the kernel took.
+    fn settle(&mut self, time: u64, aggregator: &mut Aggregator) {
+        self.account_until(time, aggregator);
+        self.attribute_kernel_time(time, aggregator);
     }
 
     fn attribute_kernel_time(&mut self, time: u64, aggregator: &mut Aggregator) {

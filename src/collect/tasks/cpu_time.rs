@@ -1,7 +1,9 @@
 //! One thread's CPU time, kept from context switches and corrected by the scheduler's own count.
 
+use std::fs::File;
 use std::time::Duration;
 
+use hpcrun_sampler::proc::Times;
 use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 
@@ -80,9 +82,8 @@ impl CpuTime {
 /// The thread's time on a CPU, and its time waiting for one. `None` if the thread is gone, or the
 /// kernel keeps no such count.
 pub fn of_thread(pid: i32, tid: i32) -> Option<(u64, u64)> {
-    let counts = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
-    let mut numbers = counts.split(' ').map_while(|number| number.parse().ok());
-    numbers.next().zip(numbers.next())
+    let file = File::open(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    Times::read(&file).map(|times| (times.ran, times.waited))
 }
 
 pub fn of_this_thread() -> u64 {

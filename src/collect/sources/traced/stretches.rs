@@ -1,7 +1,7 @@
 //! From a thread's times in `/proc` to the states that it may have gone through. Only their sums are known.
 
-use super::survey::Times;
 use crate::collect::tasks::State;
+use hpcrun_sampler::proc::Times;
 
 /// What is known of a thread at the end of a span.
 #[derive(Clone, Copy, PartialEq)]

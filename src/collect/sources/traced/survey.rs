@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use hpcrun_sampler::proc::numbers_in;
+use hpcrun_sampler::proc::{Times, numbers_in};
 
 /// The files of one thread, which are read again and again.
 pub struct ThreadFiles {
@@ -13,14 +13,6 @@ pub struct ThreadFiles {
     status: File,
     /// How often it had left the CPU of its own accord, at its latest stop.
     sleeps: u64,
-}
-
-/// A thread's time on a CPU and waiting for one, in nanoseconds, and how often it has got one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Times {
-    pub ran: u64,
-    pub waited: u64,
-    pub turns: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -81,12 +73,7 @@ impl ThreadFiles {
             let ran = self.stat()?.cpu_ticks * (1_000_000_000 / procfs::ticks_per_second());
             return Some(Times { ran, ..Times::default() });
         };
-        let mut buffer = [0; 80];
-        let mut numbers = str::from_utf8(read(file, &mut buffer)?)
-            .ok()?
-            .split_ascii_whitespace()
-            .flat_map(str::parse);
-        Some(Times { ran: numbers.next()?, waited: numbers.next()?, turns: numbers.next()? })
+        Times::read(file)
     }
 }
 

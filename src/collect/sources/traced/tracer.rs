@@ -8,13 +8,13 @@ use std::io::{self, ErrorKind};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use hpcrun_sampler::proc::{children_of, numbers_in, threads_of};
+use hpcrun_sampler::proc::{Times, children_of, numbers_in, threads_of};
 use hpcrun_sampler::{Probe, Sample, Stopped, UserRegisters, Waker};
 use hpcrun_unwinder::LiveMemory;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stretches::{Ending, stretches};
-use super::survey::{Births, Stat, ThreadFiles, Times};
+use super::survey::{Births, Stat, ThreadFiles};
 use crate::collect::clock::Clock;
 use crate::collect::duty::Duty;
 use crate::collect::sources::cpu::{AtSample, StackProbe};
