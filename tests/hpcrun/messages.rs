@@ -183,7 +183,8 @@ fn windows_give_the_sizes_and_an_interval_for_the_count() {
     );
     assert_eq!(json!([row["sizes"][0]["up_to"], row["sizes"][1]["up_to"]]), json!([1024, 32768]));
 
-    let (ran, profile) = sandbox.record(&format!("--messages {JOB} turns 0 1"));
+    // Such a program gets about four windows a second, and four are too few for any advice.
+    let (ran, profile) = sandbox.record(&format!("--messages {JOB} turns 0 5"));
     let (row, calls) = (
         &profile.json("messages")["rows"][0],
         truth(&ran, "site").into_values().next().unwrap()[0],
@@ -193,14 +194,8 @@ fn windows_give_the_sizes_and_an_interval_for_the_count() {
         "{calls} for {row:#}"
     );
     assert!(profile.show("messages").contains('≥'));
-    assert!(
-        profile
-            .show("diagnose")
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-            .contains("many and small")
-    );
+    let advice = profile.show("diagnose").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(advice.contains("many and small"), "{advice}");
 }
 
 #[test]
