@@ -8,6 +8,8 @@ use crate::rig::{Profile, Ran, Sandbox, marked_line, number};
 const DEBIANS: &str = "/usr/bin/python3";
 const BUILD: &str = "gcc -O2 -shared -fPIC src/called.c -o libcalled.so";
 const JOB: &str = "mpiexec.openmpi -n 2 python3 src/ranks.py";
+const UNREAD: &str = "Python frames not read";
+const MOST_UNREAD: f64 = 0.03;
 
 #[track_caller]
 pub fn assert_near(what: &str, seconds: f64, truth: f64) {
@@ -52,7 +54,8 @@ fn check_lines(sandbox: &Sandbox, python: &str) {
         assert!(stacks.iter().any(|own| own.0.ends_with(chain)), "{chain} in {stacks:#?}");
     }
     assert!(stacks.iter().any(|own| own.0.matches("recurse").count() == 301));
-    assert!(profile.share("Python frames not read") < 0.03);
+    let unread = profile.share(UNREAD);
+    assert!(unread < MOST_UNREAD, "{unread}");
     profile.assert_mostly(";burn;_PyEval_EvalFrameDefault", 0.85);
     assert!(profile.show("annotate --function burn").contains("total += number * number"));
 }
@@ -105,6 +108,14 @@ fn check_from_conda(versions: &[&str]) {
 #[test]
 fn debians_stripped_python_has_its_lines() {
     check(&Sandbox::alone("true"), DEBIANS);
+}
+
+#[test]
+fn frames_are_read_where_the_job_and_the_collector_are_scheduled_as_one_group() {
+    let sandbox = Sandbox::alone("gcc -DSESSIONS src/refuse.c -o together");
+    sandbox.run(&format!("./together hpcrun-rs -o one {DEBIANS} src/script.py lines"));
+    let unread = sandbox.profile("one").share(UNREAD);
+    assert!(unread < MOST_UNREAD, "{unread}");
 }
 
 #[test]

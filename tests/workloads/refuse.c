@@ -1,5 +1,7 @@
 /* Runs a command where perf_event_open is refused, as a container's seccomp profile does.
- * Usage: refuse [--ptrace] COMMAND...   With the option, ptrace is refused too. */
+ * Usage: refuse [--ptrace] COMMAND...   With the option, ptrace is refused too.
+ * With -DSESSIONS, it only makes setsid do nothing. All processes are then scheduled as one group, as in a
+ * batch job's cgroup. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -13,9 +15,14 @@ int main(int argc, char **argv) {
     int both = argc > 1 && !strcmp(argv[1], "--ptrace");
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+#ifdef SESSIONS
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsid, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
+#else
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, both ? SYS_ptrace : SYS_perf_event_open, 1, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+#endif
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof rules / sizeof rules[0], rules};

@@ -18,6 +18,7 @@
 //! next record.
 
 mod allowance;
+mod lag;
 mod slice;
 mod thread;
 mod timing;
@@ -29,12 +30,14 @@ use std::time::{Duration, Instant};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
+use self::allowance::Allowance;
+use self::lag::Lag;
 pub use self::slice::wake_promptly;
-use self::thread::Reader;
+use self::thread::{Reader, Terms};
 use crate::record::Source;
 use crate::{Error, Sample, Sampler, Stream};
 
-/// The readers of one [`Duty`] on a host share about this many bytes for results that wait to be taken. Past 64
+/// The readers of one [`Role`] on a host share about this many bytes for results that wait to be taken. Past 64
 /// CPUs, each keeps a 64th of it.
 const WAITING_BYTES: usize = 256 << 20;
 
@@ -45,13 +48,13 @@ const READERS_OF_CALLS: usize = 8;
 /// The samples that a reader serves. One that fails to preempt a thread waits for the scheduler's next tick, and misses
 /// all its samples until then. That is likeliest in a burst, so those that come in bursts have readers of their own.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Duty {
+enum Role {
     Steady,
     Touches,
     Calls,
 }
 
-impl Duty {
+impl Role {
     const ALL: [Self; 3] = [Self::Steady, Self::Touches, Self::Calls];
 
     fn of(source: Source) -> Self {
@@ -61,6 +64,30 @@ impl Duty {
             _ => Self::Steady,
         }
     }
+
+    /// How many readers take turns on a CPU, and whether they do that to build up their lag.
+    fn team(self) -> (usize, Option<Lag>) {
+        match self {
+            Self::Steady if slice::can_be_chosen() => (2, Some(Lag::default())),
+            Self::Steady | Self::Touches => (1, None),
+            Self::Calls => (READERS_OF_CALLS, None),
+        }
+    }
+}
+
+/// The readers of one CPU and `role`, which share so many `bytes`.
+fn start_team<T>(
+    role: Role,
+    bytes: usize,
+    start: impl Fn(Terms) -> Option<Reader<T>>,
+) -> Vec<Reader<T>> {
+    let (size, lag) = role.team();
+    let terms = Terms { byte_limit: bytes / size, allowance: Allowance::default(), lag };
+    let team: Vec<_> = (0..size).filter_map(|_| start(terms.clone())).collect();
+    for (reader, next) in team.iter().zip(team.iter().cycle().skip(1)).filter(|_| team.len() > 1) {
+        reader.mailbox().successor = Some(next.tid);
+    }
+    team
 }
 
 /// What a reader does while a thread stands at its sample. Each reader has a clone of its own.
@@ -105,7 +132,7 @@ pub struct Readers<P: Probe> {
     probe: P,
     waker: Waker,
     /// By CPU. Readers that could not be started or pinned are left out.
-    readers: FxHashMap<(u32, Duty), Vec<Reader<P::Output>>>,
+    readers: FxHashMap<(u32, Role), Vec<Reader<P::Output>>>,
 }
 
 impl<P: Probe> Readers<P> {
@@ -146,22 +173,13 @@ impl<P: Probe> Readers<P> {
                 break;
             }
             open.is_read ^= true;
-            let duty = Duty::of(open.origin.source);
-            let is_call = duty == Duty::Calls;
-            let team = self.readers.entry((cpu, duty)).or_insert_with(|| {
-                let size = if is_call { READERS_OF_CALLS } else { 1 };
-                let bytes = WAITING_BYTES / machine.cpus.len().clamp(8, 64) / size;
-                let start = |_| {
+            let role = Role::of(open.origin.source);
+            let team = self.readers.entry((cpu, role)).or_insert_with(|| {
+                let bytes = WAITING_BYTES / machine.cpus.len().clamp(8, 64);
+                start_team(role, bytes, |terms| {
                     let (probe, ring) = (self.probe.clone(), rings.samples[index].view());
-                    Reader::start(probe, cpu, bytes, ring, self.waker.clone()).ok()
-                };
-                let team: Vec<_> = (0..size).filter_map(start).collect();
-                for (reader, next) in
-                    team.iter().zip(team.iter().cycle().skip(1)).filter(|_| is_call)
-                {
-                    reader.mailbox().successor = Some(next.tid);
-                }
-                team
+                    Reader::start(probe, cpu, terms, ring, self.waker.clone()).ok()
+                })
             });
             for reader in team.iter().filter(|_| open.is_read) {
                 reader.mailbox().events.insert(id, (open.origin, Arc::downgrade(&open.event)));
@@ -178,7 +196,7 @@ impl<P: Probe> Readers<P> {
 
     /// The reads on this CPU that have not been taken yet.
     pub fn take(&self, cpu: u32) -> Vec<Read<P::Output>> {
-        let teams = Duty::ALL.into_iter().filter_map(|duty| self.readers.get(&(cpu, duty)));
+        let teams = Role::ALL.into_iter().filter_map(|role| self.readers.get(&(cpu, role)));
         teams.flatten().flat_map(Reader::take_reads).collect()
     }
 

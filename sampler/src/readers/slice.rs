@@ -11,6 +11,8 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_micros(100);
 /// With a longer slice than about this, the reader has no advantage over the job.
 const LONGEST: Duration = Duration::from_micros(800);
+/// A reader that waits on purpose takes this slice, whose late deadline lets any other reader go first.
+const PATIENT: Duration = Duration::from_millis(3);
 /// The typical read is an average over about this many.
 const AVERAGED_READS: u32 = 16;
 
@@ -44,23 +46,47 @@ impl Slice {
         std::mem::replace(&mut self.length, fitting) != fitting
     }
 
-    /// Asks for the slice for this thread. That also leaves a batch policy, under which a thread never
-    /// preempts another. If the call fails, more reads are late, and that is noticed.
+    /// Asks for the slice for this thread.
     pub fn request(&self) {
-        // SAFETY: the call takes no pointer. The value 0 names this thread.
-        let sched_nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
-        let attributes = libc::sched_attr {
-            size: size_of::<libc::sched_attr>() as u32,
-            sched_policy: libc::SCHED_OTHER as u32,
-            sched_flags: 0,
-            sched_nice,
-            sched_priority: 0,
-            sched_runtime: self.length.as_nanos() as u64,
-            sched_deadline: 0,
-            sched_period: 0,
-        };
-        // SAFETY: `attributes` states its own size and outlives the call.
-        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
+        request(self.length);
+    }
+
+    /// Leaves the CPU to the job until the scheduler next chooses a thread.
+    pub fn yield_patiently(&self) {
+        request(PATIENT);
+        std::thread::yield_now();
+        self.request();
+    }
+}
+
+/// That also leaves a batch policy, under which a thread never preempts another. If the call fails, more
+/// reads are late, and that is noticed.
+fn request(length: Duration) {
+    // SAFETY: the call takes no pointer. The value 0 names this thread.
+    let sched_nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
+    let attributes = attributes(sched_nice, length);
+    // SAFETY: `attributes` states its own size and outlives the call.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
+}
+
+/// Whether threads can choose their slices. Only such a kernel reports this thread's.
+pub(super) fn can_be_chosen() -> bool {
+    let mut own = attributes(0, Duration::ZERO);
+    // SAFETY: the kernel writes no more than the size that is passed.
+    unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut own, own.size, 0) };
+    own.sched_runtime > 0
+}
+
+fn attributes(sched_nice: i32, length: Duration) -> libc::sched_attr {
+    libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: 0,
+        sched_nice,
+        sched_priority: 0,
+        sched_runtime: length.as_nanos() as u64,
+        sched_deadline: 0,
+        sched_period: 0,
     }
 }
 

@@ -15,6 +15,7 @@ use nix::unistd::{Pid, gettid};
 use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
+use super::lag::Lag;
 use super::slice::Slice;
 use super::timing::{Sampled, Timing};
 use super::{Probe, Read, Waker};
@@ -30,10 +31,31 @@ const STACK_BYTES: usize = 256 << 10;
 pub(super) struct Mailbox<T> {
     /// The events that wake the reader, by id.
     pub events: FxHashMap<u64, (Origin, Weak<Event>)>,
-    /// The reader that an event wakes next, after this one has read at it.
+    /// The reader whose turn comes after this one's.
     pub successor: Option<Pid>,
     reads: Vec<Read<T>>,
     bytes: usize,
+}
+
+impl<T> Mailbox<T> {
+    /// Returns whether there is a reader to take them.
+    fn pass_all_signals(&self) -> bool {
+        let Some(successor) = self.successor else { return false };
+        for event in self.events.values().filter_map(|own| own.1.upgrade()) {
+            event.pass_signals_to(successor);
+        }
+        true
+    }
+}
+
+/// What the readers of one team start out with.
+#[derive(Clone)]
+pub(super) struct Terms {
+    /// A reader stops reading while this many bytes of its results wait to be taken.
+    pub byte_limit: usize,
+    pub allowance: Allowance,
+    /// With this, a turn lasts until the reader's lag is used up. Without, it lasts for one read.
+    pub lag: Option<Lag>,
 }
 
 struct Shared<T> {
@@ -63,9 +85,7 @@ struct Worker<P: Probe> {
     position: u64,
     timing: Timing,
     slice: Slice,
-    allowance: Allowance,
-    /// The reader stops reading while this many bytes of its results wait to be taken.
-    byte_limit: usize,
+    terms: Terms,
     record: Vec<u8>,
 }
 
@@ -74,7 +94,7 @@ impl<T: Send + 'static> Reader<T> {
     pub fn start(
         probe: impl Probe<Output = T>,
         cpu: u32,
-        byte_limit: usize,
+        terms: Terms,
         ring: RingView,
         waker: Waker,
     ) -> io::Result<Self> {
@@ -90,8 +110,7 @@ impl<T: Send + 'static> Reader<T> {
             position,
             timing,
             slice: Slice::default(),
-            allowance: Allowance::default(),
-            byte_limit,
+            terms,
             record,
         };
         let (introduce, introduction) = mpsc::channel();
@@ -148,6 +167,9 @@ impl<P: Probe> Worker<P> {
             if self.ring.is_half_full() {
                 self.waker.wake();
             }
+            if let Some(lag) = &mut self.terms.lag {
+                lag.renew(&self.slice, || self.shared.mailbox().pass_all_signals());
+            }
         }
     }
 
@@ -189,15 +211,15 @@ impl<P: Probe> Worker<P> {
         let id = u64::from_ne_bytes(self.ring.word(position + HEADER_BYTES as u64));
         let mailbox = self.shared.mailbox();
         let (origin, event) =
-            mailbox.events.get(&id).cloned().filter(|_| mailbox.bytes < self.byte_limit)?;
-        let successor = mailbox.successor;
+            mailbox.events.get(&id).cloned().filter(|_| mailbox.bytes < self.terms.byte_limit)?;
+        let successor = mailbox.successor.filter(|_| self.terms.lag.is_none());
         drop(mailbox);
         if let Some((event, successor)) = successor.and_then(|own| Some((event.upgrade()?, own))) {
             event.pass_signals_to(successor);
         }
         // The cost of watching calls is measured, and has a budget of its own.
         let is_permitted =
-            |&now: &Duration| origin.source == Source::Call || self.allowance.permits(now);
+            |&now: &Duration| origin.source == Source::Call || self.terms.allowance.permits(now);
         let began = monotonic_time().filter(is_permitted)?;
         let (copied, bytes) = self.ring.copy_sample(position, &mut self.record)?;
         let origin = (copied == id).then_some(origin);
@@ -206,12 +228,12 @@ impl<P: Probe> Worker<P> {
         let Body::Sample(sample) = &record.body else { return None };
         let output = self.probe.read(record.pid, tid, sample, &self.waker);
         let finished = monotonic_time()?;
-        self.allowance.charge(began, finished);
+        self.terms.allowance.charge(began, finished);
         let output = output?;
         let mut mailbox = self.shared.mailbox();
         mailbox.bytes += P::size(&output);
         mailbox.reads.push(Read { tid, sampled: time, finished, output });
-        let is_filling = mailbox.bytes > self.byte_limit / 2;
+        let is_filling = mailbox.bytes > self.terms.byte_limit / 2;
         drop(mailbox);
         if self.slice.note_read(finished - began) {
             self.slice.request();
