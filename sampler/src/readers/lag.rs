@@ -1,10 +1,10 @@
-//! Keeping the scheduler in a reader's debt, so that the reader preempts the job at every sample.
+//! Building up a reader's claim to the CPU, so that it preempts the job at every sample.
 //!
 //! The scheduler (EEVDF) runs the thread with the earliest deadline, among those that have had no more than their
 //! share. A reader that has had exactly its share loses whenever the job's slice is about to end, which
 //! is at one sample in 15 to 30. A reader that is owed time wins, since the job has then had too much.
 //!
-//! The kernel calls that debt *lag*. It grows while a thread waits for a CPU, and is kept while it sleeps.
+//! The kernel calls what is owed *lag*. It grows while a thread waits for a CPU, and is kept while it sleeps.
 //! So two readers take turns: one waits behind the job, while the other reads.
 
 use std::sync::Arc;
@@ -15,9 +15,10 @@ use nix::time::{ClockId, clock_gettime};
 
 use super::slice::Slice;
 
-/// Half of a wait becomes lag, and the kernel keeps no more than a tick of that, which can be 1 ms.
+/// Beside one thread of the job, half of a wait becomes lag. The kernel keeps no more than a tick, which can be 1 ms.
 const LONGEST_USEFUL_WAIT: Duration = Duration::from_millis(2);
-/// Running costs as much lag as waiting earns. A reader counts on a little less, so as not to overdraw.
+/// Half of the time that it then runs is taken off again, so it can run for nearly as long as it has waited.
+/// Beside several threads, the lag runs out early.
 const USED_SHARE: f64 = 0.9;
 
 /// A clone belongs to the other reader of the pair.

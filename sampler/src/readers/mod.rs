@@ -12,6 +12,8 @@
 //! The signal comes from `O_ASYNC` on the sampled event. Unlike `wakeup_events`, that can be switched
 //! at any time, so only the samples that need a read pay for one.
 //!
+//! The readers of one CPU and purpose are a *team*, and take turns. `lag` says why.
+//!
 //! The scheduler promises none of this, so each read is checked twice. The reader checks that the
 //! thread left the CPU right after its sample: see `timing`. The thread can then be moved to another
 //! CPU, so whoever takes a [`Read`] has to check that it was [`Read::finished`] before the thread's
@@ -19,6 +21,7 @@
 
 mod allowance;
 mod lag;
+mod scan;
 mod slice;
 mod thread;
 mod timing;
@@ -32,13 +35,14 @@ use rustc_hash::FxHashMap;
 
 use self::allowance::Allowance;
 use self::lag::Lag;
+use self::scan::Scan;
 pub use self::slice::wake_promptly;
 use self::thread::{Reader, Terms};
 use crate::record::Source;
 use crate::{Error, Sample, Sampler, Stream};
 
 /// The readers of one [`Role`] on a host share about this many bytes for results that wait to be taken. Past 64
-/// CPUs, each keeps a 64th of it.
+/// CPUs, the team of each CPU keeps a 64th of it.
 const WAITING_BYTES: usize = 256 << 20;
 
 /// The scheduler prefers a reader only while that has had less time than the job's threads. Calls can come too
@@ -65,7 +69,8 @@ impl Role {
         }
     }
 
-    /// How many readers take turns on a CPU, and whether they do that to build up their lag.
+    /// How many readers take turns on a CPU, and whether they do that to build up lag.
+    /// That takes a pair, and was of use only with a short slice.
     fn team(self) -> (usize, Option<Lag>) {
         match self {
             Self::Steady if slice::can_be_chosen() => (2, Some(Lag::default())),
@@ -79,10 +84,11 @@ impl Role {
 fn start_team<T>(
     role: Role,
     bytes: usize,
+    scan: Scan,
     start: impl Fn(Terms) -> Option<Reader<T>>,
 ) -> Vec<Reader<T>> {
     let (size, lag) = role.team();
-    let terms = Terms { byte_limit: bytes / size, allowance: Allowance::default(), lag };
+    let terms = Terms { byte_limit: bytes / size, scan, allowance: Allowance::default(), lag };
     let team: Vec<_> = (0..size).filter_map(|_| start(terms.clone())).collect();
     for (reader, next) in team.iter().zip(team.iter().cycle().skip(1)).filter(|_| team.len() > 1) {
         reader.mailbox().successor = Some(next.tid);
@@ -176,7 +182,7 @@ impl<P: Probe> Readers<P> {
             let role = Role::of(open.origin.source);
             let team = self.readers.entry((cpu, role)).or_insert_with(|| {
                 let bytes = WAITING_BYTES / machine.cpus.len().clamp(8, 64);
-                start_team(role, bytes, |terms| {
+                start_team(role, bytes, Scan::new(&rings.samples[index].view()), |terms| {
                     let (probe, ring) = (self.probe.clone(), rings.samples[index].view());
                     Reader::start(probe, cpu, terms, ring, self.waker.clone()).ok()
                 })

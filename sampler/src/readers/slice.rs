@@ -12,6 +12,7 @@ const SHORTEST: Duration = Duration::from_micros(100);
 /// With a longer slice than about this, the reader has no advantage over the job.
 const LONGEST: Duration = Duration::from_micros(800);
 /// A reader that waits on purpose takes this slice, whose late deadline lets any other reader go first.
+/// It outweighs the lag that the wait builds up.
 const PATIENT: Duration = Duration::from_millis(3);
 /// The typical read is an average over about this many.
 const AVERAGED_READS: u32 = 16;
@@ -59,8 +60,8 @@ impl Slice {
     }
 }
 
-/// That also leaves a batch policy, under which a thread never preempts another. If the call fails, more
-/// reads are late, and that is noticed.
+/// Asks for a slice for this thread. That also leaves a batch policy, under which a thread never
+/// preempts another. If the call fails, more reads are late, and that is noticed.
 fn request(length: Duration) {
     // SAFETY: the call takes no pointer. The value 0 names this thread.
     let sched_nice = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
@@ -69,7 +70,7 @@ fn request(length: Duration) {
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
 }
 
-/// Whether threads can choose their slices. Only such a kernel reports this thread's.
+/// Whether threads can choose their slices. Linux 6.12 brought that, and reports the slice since.
 pub(super) fn can_be_chosen() -> bool {
     let mut own = attributes(0, Duration::ZERO);
     // SAFETY: the kernel writes no more than the size that is passed.

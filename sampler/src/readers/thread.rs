@@ -1,4 +1,4 @@
-//! The reader of one CPU.
+//! One reader: the thread, and its owner's end.
 
 use std::io;
 use std::os::unix::thread::JoinHandleExt;
@@ -16,11 +16,12 @@ use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
 use super::lag::Lag;
+use super::scan::Scan;
 use super::slice::Slice;
-use super::timing::{Sampled, Timing};
+use super::timing::Sampled;
 use super::{Probe, Read, Waker};
 use crate::event::Event;
-use crate::record::{HEADER_BYTES, Origin, Outline, OutlineKind, Source};
+use crate::record::{HEADER_BYTES, Origin, Source};
 use crate::ring::RingView;
 use crate::{Body, Record};
 
@@ -37,22 +38,12 @@ pub(super) struct Mailbox<T> {
     bytes: usize,
 }
 
-impl<T> Mailbox<T> {
-    /// Returns whether there is a reader to take them.
-    fn pass_all_signals(&self) -> bool {
-        let Some(successor) = self.successor else { return false };
-        for event in self.events.values().filter_map(|own| own.1.upgrade()) {
-            event.pass_signals_to(successor);
-        }
-        true
-    }
-}
-
-/// What the readers of one team start out with.
+/// What the readers of one team have in common.
 #[derive(Clone)]
 pub(super) struct Terms {
     /// A reader stops reading while this many bytes of its results wait to be taken.
     pub byte_limit: usize,
+    pub scan: Scan,
     pub allowance: Allowance,
     /// With this, a turn lasts until the reader's lag is used up. Without, it lasts for one read.
     pub lag: Option<Lag>,
@@ -66,6 +57,19 @@ struct Shared<T> {
 impl<T> Shared<T> {
     fn mailbox(&self) -> MutexGuard<'_, Mailbox<T>> {
         self.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has all events wake the successor from now on. Returns false if there is none.
+    fn pass_all_signals(&self) -> bool {
+        let mailbox = self.mailbox();
+        let Some(successor) = mailbox.successor else { return false };
+        let events: Vec<_> = mailbox.events.values().map(|own| own.1.clone()).collect();
+        // The job may preempt this reader, and the thread that drains must not wait for the lock.
+        drop(mailbox);
+        for event in events.iter().filter_map(Weak::upgrade) {
+            event.pass_signals_to(successor);
+        }
+        true
     }
 }
 
@@ -81,9 +85,6 @@ struct Worker<P: Probe> {
     ring: RingView,
     shared: Arc<Shared<P::Output>>,
     waker: Waker,
-    /// The ring's records before this position have been seen.
-    position: u64,
-    timing: Timing,
     slice: Slice,
     terms: Terms,
     record: Vec<u8>,
@@ -101,17 +102,14 @@ impl<T: Send + 'static> Reader<T> {
         let mailbox =
             Mailbox { events: FxHashMap::default(), successor: None, reads: Vec::new(), bytes: 0 };
         let shared = Arc::new(Shared { mailbox: mailbox.into(), is_over: false.into() });
-        let (position, timing, record) = (ring.head(), Timing::default(), Vec::new());
         let worker = Worker {
             probe,
             ring,
             shared: shared.clone(),
             waker,
-            position,
-            timing,
             slice: Slice::default(),
             terms,
-            record,
+            record: Vec::new(),
         };
         let (introduce, introduction) = mpsc::channel();
         let thread = Builder::new().name(format!("reader-{cpu}")).stack_size(STACK_BYTES).spawn(
@@ -168,29 +166,14 @@ impl<P: Probe> Worker<P> {
                 self.waker.wake();
             }
             if let Some(lag) = &mut self.terms.lag {
-                lag.renew(&self.slice, || self.shared.mailbox().pass_all_signals());
+                lag.renew(&self.slice, || self.shared.pass_all_signals());
             }
         }
     }
 
     fn read_standing_threads(&mut self) {
-        let head = self.ring.head();
-        if !self.ring.still_has(self.position) {
-            self.position = self.ring.tail();
-            self.timing.forget_samples();
-        }
-        while self.position < head {
-            let (ring, position) = (&self.ring, self.position);
-            let word = |at| ring.word(position + at as u64);
-            let Some((mut outline, size)) = Outline::of(word) else { break };
-            if outline.kind == OutlineKind::Sample && self.is_slow_fault(Outline::touch(word)) {
-                outline.kind = OutlineKind::SlowFault;
-            }
-            self.timing.note(outline, position);
-            self.position += size as u64;
-        }
-        self.position = head;
-        while let Some(sampled) = self.timing.standing.pop() {
+        self.terms.scan.advance(&self.ring, |touch| self.is_slow_fault(touch));
+        while let Some(sampled) = self.terms.scan.take_standing() {
             self.read(sampled);
         }
     }

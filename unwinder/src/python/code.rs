@@ -19,7 +19,7 @@ use crate::LiveMemory;
 const LONGEST_STRING: u64 = 4096;
 /// In bytes. This allows for a function of about 100,000 lines.
 const LONGEST_LINE_TABLE: u64 = 4 << 20;
-/// The cache is emptied when it holds this many bytes more than its largest entry. A host has one for each CPU.
+/// The cache is emptied when it holds this many bytes more than its largest entry. A host has one for each reader.
 const CACHE_BYTES: usize = 1 << 20;
 /// The first bytes of an object are read in one go. They hold its fields, and most strings whole.
 const HEAD_BYTES: usize = 256;

@@ -33,7 +33,7 @@ const LARGEST_PIECE: u64 = 64 << 10;
 const UNGUIDED_BYTES: u64 = 48 << 10;
 /// So many of the outermost return slots in a sample's copy are compared with the live stack.
 const COMPARED_SLOTS: usize = 16;
-/// A copier forgets what it has learnt when it has this many entries. A host has one for each CPU.
+/// A copier forgets what it has learnt when it has this many entries. A host has one for each reader.
 const CACHE_LIMIT: usize = 1 << 12;
 /// The rules for generated code are worked out afresh after a copy that did not get to the root. Where
 /// no rule helps, that would take much of the thread's CPU, so it gets one part in so many of the time.

@@ -1,4 +1,4 @@
-//! What each CPU's reader does at a sample: it copies the frames that lie past the sample's copy, and
+//! What a reader does at a sample: it copies the frames that lie past the sample's copy, and
 //! reads the Python frames and MPI's handles.
 
 use std::fs::File;
