@@ -38,5 +38,5 @@ pub use sampler::{
     BREAKPOINTS, CallEvents, EASING, FINE_TOUCH_PERIOD, Sampler, Watch, breakpoint_cost, probe,
     probe_breakpoints,
 };
-pub use stopper::{LONGEST_HOLD, Stopped, Stopper, probe_ptrace};
+pub use stopper::{LONGEST_HOLD, Place, Stopped, Stopper, probe_ptrace};
 pub use totals::ThreadCounts;

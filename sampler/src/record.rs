@@ -146,6 +146,8 @@ pub(crate) enum Source {
 pub enum Cause {
     /// The thread has run for one period, of this many nanoseconds.
     Clock(u64),
+    /// The thread has given its CPU away, and waits here. This stands for no CPU time.
+    Yield,
     /// The thread is about to run an instruction that is watched.
     Breakpoint,
     /// The thread has just entered a function whose calls are watched.
@@ -184,16 +186,16 @@ impl<'a> Sample<'a> {
     /// Stands for the kernel's frames where those are not known.
     pub const UNKNOWN_KERNEL: u64 = 0;
 
-    /// The sample of a thread that ptrace has stopped, after so many `nanos` of CPU time.
+    /// The sample of a thread that ptrace has stopped.
     pub fn of_stopped(
-        nanos: u64,
+        cause: Cause,
         registers: UserRegisters,
         stack: &'a [u8],
         is_in_kernel: bool,
     ) -> Self {
         const UNKNOWN: [u8; 8] = Sample::UNKNOWN_KERNEL.to_ne_bytes();
         let kernel_chain = if is_in_kernel { &UNKNOWN[..] } else { &[] };
-        Self { cause: Cause::Clock(nanos), registers: Some(registers), stack, kernel_chain }
+        Self { cause, registers: Some(registers), stack, kernel_chain }
     }
 
     /// The kernel's frames, innermost first. Empty for a sample in user mode.

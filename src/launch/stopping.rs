@@ -40,13 +40,12 @@ impl Stopping {
         let mut answers = Vec::new();
         while let Some(link) = &self.link {
             match link.receive(Duration::ZERO) {
-                Ok((StopRequest::Stop { pid, tid, wants_memory }, _)) => match self
-                    .stopper
-                    .ask(pid, tid)
-                {
-                    Ok(()) => self.with_memory.extend(wants_memory.then_some((tid, pid))),
-                    Err(_) => answers.push(Stopped { tid, registers: None, is_in_kernel: false }),
-                },
+                Ok((StopRequest::Stop { pid, tid, wants_memory }, _)) => {
+                    match self.stopper.ask(pid, tid) {
+                        Ok(()) => self.with_memory.extend(wants_memory.then_some((tid, pid))),
+                        Err(_) => answers.push(Stopped::missed(tid)),
+                    }
+                }
                 Ok((StopRequest::Resume { tid }, _)) => self.stopper.resume(tid),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(_) => self.link = None,

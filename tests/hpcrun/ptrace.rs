@@ -43,6 +43,17 @@ fn it_is_chosen_where_perf_event_is_forbidden_and_says_so() {
 }
 
 #[test]
+fn on_a_crowded_cpu_the_calls_that_give_it_away_do_not_get_the_time() {
+    let sandbox = Sandbox::with("gcc -O2 -g src/timers.c -o timers");
+    for call in ["clock", "yield"] {
+        let three = format!("for copy in 1 2 3; do ./timers {call} 300000 1.5 & done; wait");
+        let (_, profile) =
+            sandbox.record(&format!("--sampler ptrace -F 299 taskset -c 0 sh -c '{three}'"));
+        profile.assert_mostly(";compute$", 0.85);
+    }
+}
+
+#[test]
 fn no_system_call_is_cut_short_and_job_control_works() {
     let sandbox = Sandbox::with("gcc -O1 -g -pthread src/undisturbed.c -o undisturbed");
     let (ran, profile) = sandbox.record("--sampler ptrace -F 4999 ./undisturbed 2");

@@ -15,7 +15,7 @@ use std::io;
 use std::time::Duration;
 
 use self::ptrace::{seize, wait};
-pub use self::tracee::Stopped;
+pub use self::tracee::{Place, Stopped};
 use self::tracee::{Stage, Status, Tracee};
 
 /// A thread is released after this long, even if nobody has said so.
@@ -99,7 +99,7 @@ impl Stopper {
             match (status, &mut tracee.stage) {
                 (Status::Running, _) => true,
                 (Status::Gone, stage) => {
-                    let gone = Stopped { tid, registers: None, is_in_kernel: false };
+                    let gone = Stopped::missed(tid);
                     reports.extend(matches!(stage, Stage::Asked).then_some(gone));
                     false
                 }

@@ -16,8 +16,44 @@ pub struct Stopped {
     pub tid: i32,
     /// `None` if it has gone, or was falling asleep or waking up. It has been released then.
     pub registers: Option<UserRegisters>,
-    /// It was on its way out of a system call.
-    pub is_in_kernel: bool,
+    /// Where it was.
+    pub place: Place,
+}
+
+/// The program's own code, or the kind of system call that a thread was on its way out of.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Place {
+    /// No system call.
+    User,
+    /// A call that reads the CPU time. The scheduler then notices if the thread's slice is over.
+    CpuClock,
+    /// `sched_yield`.
+    Yield,
+    /// Any other call.
+    OtherCall,
+}
+
+impl Place {
+    fn of(registers: &Registers) -> Self {
+        // A negative clock is that of another process or thread.
+        let clock = registers.0[Registers::ARGUMENTS[0]] as libc::clockid_t;
+        let is_cpu_clock =
+            matches!(clock, ..0 | libc::CLOCK_PROCESS_CPUTIME_ID | libc::CLOCK_THREAD_CPUTIME_ID);
+        match registers.call().map(|call| call.0) {
+            None => Self::User,
+            Some(libc::SYS_clock_gettime) if is_cpu_clock => Self::CpuClock,
+            Some(libc::SYS_getrusage | libc::SYS_times) => Self::CpuClock,
+            Some(libc::SYS_sched_yield) => Self::Yield,
+            Some(_) => Self::OtherCall,
+        }
+    }
+}
+
+impl Stopped {
+    /// A thread that gives no sample.
+    pub fn missed(tid: i32) -> Self {
+        Self { tid, registers: None, place: Place::User }
+    }
 }
 
 pub(super) enum Stage {
@@ -112,7 +148,7 @@ impl Tracee {
 
     /// Undoes what the stop has done to a system call. Returns what to report, and whether it is still traced.
     pub fn hold(&mut self, signal: i32, is_plain: bool) -> (Stopped, bool) {
-        let mut stopped = Stopped { tid: self.tid, registers: None, is_in_kernel: false };
+        let mut stopped = Stopped::missed(self.tid);
         let registers = Registers::of(self.tid);
         let call = registers.and_then(|own| own.call());
         // A few calls fail at any stop, though they could be made again. `close` must not be.
@@ -131,7 +167,7 @@ impl Tracee {
         };
         let rest = is_plain.then(|| Transfer::rest_of(self.pid, self.tid, registers)).flatten();
         self.stage = Stage::Held { signal, since: Instant::now(), rest };
-        (stopped.registers, stopped.is_in_kernel) = (Some(registers.for_walk()), call.is_some());
+        (stopped.registers, stopped.place) = (Some(registers.for_walk()), Place::of(&registers));
         (stopped, true)
     }
 

@@ -261,6 +261,7 @@ impl Aggregator {
                     self.stretches.push(Stretch { thread, node: user, until, nanos, is_in_kernel });
                 }
             }
+            Cause::Yield => self.threads.entry(thread).or_default().latest = Some(user),
             Cause::Fault => {
                 self.threads.entry(thread).or_default().fault = Some((user, sample.time))
             }

@@ -182,6 +182,11 @@ impl Activity {
         }
     }
 
+    /// The thread has been found where it gave its CPU away, so its next wait is there.
+    pub fn note_yield(&mut self) {
+        self.turns.note_sample();
+    }
+
     pub fn note_sleep_sample(&mut self, sample: SleepSample) {
         self.sleeps.note_sample(sample);
     }

@@ -359,6 +359,10 @@ impl CpuSource {
                 self.unwinder.add_credit(nanos);
                 thread.activity.note_cpu_sample(time, nanos, &mut self.aggregator)
             }
+            Cause::Yield => {
+                thread.activity.note_yield();
+                Vec::new()
+            }
             Cause::Fault => {
                 thread.faults.note_sample(thread.activity.kernel_nanos(time));
                 thread.activity.note_fault(time, &mut self.aggregator);

@@ -4,6 +4,7 @@
 mod stretches;
 mod survey;
 mod tracer;
+mod weights;
 
 use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
@@ -98,9 +99,9 @@ fn handle(
         News::Enter(State::Running) => Body::SwitchIn,
         News::Enter(State::Ended) => Body::Exit,
         News::Enter(state) => Body::SwitchOut { is_preempted: *state == State::Runnable },
-        News::Sample { nanos, registers, stack, is_in_kernel, read } => {
+        News::Sample { cause, registers, stack, is_in_kernel, read } => {
             read.take().into_iter().for_each(|read| source.outer.add(tid, time, read));
-            Body::Sample(Sample::of_stopped(*nanos, **registers, stack, *is_in_kernel))
+            Body::Sample(Sample::of_stopped(*cause, **registers, stack, *is_in_kernel))
         }
     };
     source.handle(

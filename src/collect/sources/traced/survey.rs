@@ -19,7 +19,9 @@ pub struct ThreadFiles {
 pub struct Stat {
     pub name: Vec<u8>,
     pub state: u8,
-    pub cpu_ticks: u64,
+    /// Its CPU time outside the kernel and inside, in nanoseconds.
+    pub in_user: u64,
+    pub in_kernel: u64,
     /// Addresses that `exec` changes.
     pub program: [u64; 3],
 }
@@ -37,10 +39,12 @@ impl Stat {
         let fields: Vec<_> =
             str::from_utf8(&text[end + 1..]).ok()?.split_ascii_whitespace().collect();
         let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+        let nanos = |field| Some(number(field)? * (1_000_000_000 / procfs::ticks_per_second()));
         Some(Self {
             name: text.get(start + 1..end)?.into(),
             state: *fields.first()?.as_bytes().first()?,
-            cpu_ticks: number(14)? + number(15)?,
+            in_user: nanos(14)?,
+            in_kernel: nanos(15)?,
             program: [number(26)?, number(27)?, number(28)?],
         })
     }
@@ -70,7 +74,7 @@ impl ThreadFiles {
 
     pub fn times(&self) -> Option<Times> {
         let Some(file) = &self.schedstat else {
-            let ran = self.stat()?.cpu_ticks * (1_000_000_000 / procfs::ticks_per_second());
+            let ran = self.stat().map(|stat| stat.in_user + stat.in_kernel)?;
             return Some(Times { ran, ..Times::default() });
         };
         Times::read(file)
@@ -108,7 +112,8 @@ mod tests {
         let stat = Stat {
             name: b"a) R \xff".into(),
             state: b'S',
-            cpu_ticks: 42,
+            in_user: 300_000_000,
+            in_kernel: 120_000_000,
             program: [4096, 8192, 140_000],
         };
         assert_eq!(Stat::parse(text), Some(stat));

@@ -1,7 +1,6 @@
 //! The thread that samples one rank by ptrace. All times are in nanoseconds, on the records' clock.
 //!
-//! In each round it looks at all of the rank's threads, and has those that run stopped, one after another. A sample
-//! stands for the CPU time that its thread has used since the one before.
+//! In each round it looks at all of the rank's threads, and has those that run stopped, one after another.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -9,12 +8,13 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use hpcrun_sampler::proc::{Times, children_of, numbers_in, threads_of};
-use hpcrun_sampler::{Probe, Sample, Stopped, UserRegisters, Waker};
+use hpcrun_sampler::{Cause, Place, Probe, Sample, Stopped, UserRegisters, Waker};
 use hpcrun_unwinder::LiveMemory;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stretches::{Ending, stretches};
 use super::survey::{Births, Stat, ThreadFiles};
+use super::weights::Weights;
 use crate::collect::clock::Clock;
 use crate::collect::duty::Duty;
 use crate::collect::sources::cpu::{AtSample, StackProbe};
@@ -46,7 +46,7 @@ pub enum News {
     Map(Vec<u8>),
     Enter(State),
     Sample {
-        nanos: u64,
+        cause: Cause,
         registers: Box<UserRegisters>,
         stack: Vec<u8>,
         is_in_kernel: bool,
@@ -61,8 +61,7 @@ struct Thread {
     state: State,
     /// Its times, and when they were read.
     times: (Times, u64),
-    /// Its CPU time at its latest sample.
-    sampled: u64,
+    weights: Weights,
     is_asked: bool,
 }
 
@@ -155,7 +154,7 @@ impl Tracer {
     /// Only a thread that has a `creator` is new enough for all of its time to count.
     fn add(&mut self, pid: i32, tid: i32, creator: Option<(i32, i32)>, state: State) -> Option<()> {
         let (files, now) = (ThreadFiles::open(pid, tid)?, self.clock.now());
-        let (Stat { name, program, .. }, present) = (files.stat()?, files.times()?);
+        let (Stat { name, program, in_kernel, .. }, present) = (files.stat()?, files.times()?);
         let times = match creator {
             Some(_) => (Times::default(), now.saturating_sub(present.ran + present.waited)),
             None => (present, now),
@@ -169,10 +168,9 @@ impl Tracer {
         }
         self.tell(times.1, (pid, tid), News::Rename(name.clone()));
         self.processes.entry(pid).or_insert_with(|| Process::new(pid, program));
-        self.threads.insert(
-            tid,
-            Thread { pid, files, name, state, times, sampled: times.0.ran, is_asked: false },
-        );
+        let weights = Weights::new(times.0.ran, if creator.is_some() { 0 } else { in_kernel });
+        self.threads
+            .insert(tid, Thread { pid, files, name, state, times, weights, is_asked: false });
         Some(())
     }
 
@@ -217,10 +215,11 @@ impl Tracer {
     }
 
     /// Notes a change of the thread's name or program. Returns whether it is to be sampled, or `None` if it has ended.
-    fn update(&mut self, tid: i32) -> Option<bool> {
+    fn update(&mut self, tid: i32, times: Times) -> Option<bool> {
         let thread = self.threads.get_mut(&tid)?;
-        let (Stat { name, state, program, .. }, pid, time) =
+        let (Stat { name, state, program, in_kernel, .. }, pid, time) =
             (thread.files.stat()?, thread.pid, thread.times.1);
+        thread.weights.note_counts(times, in_kernel);
         let is_renamed = std::mem::replace(&mut thread.name, name.clone()) != name;
         let process = self.processes.get_mut(&pid)?;
         // In the middle of `exec` and of an exit, there are no addresses.
@@ -255,7 +254,9 @@ impl Tracer {
             let (pid, times) = (thread.pid, thread.files.times());
             let has_slept = thread.state == State::Blocked && times == Some(thread.times.0);
             run.extend((!has_slept).then_some((pid, tid)));
-            match times.zip(if has_slept { Some(false) } else { self.update(tid) }) {
+            let is_wanted =
+                times.and_then(|own| if has_slept { Some(false) } else { self.update(tid, own) });
+            match times.zip(is_wanted) {
                 Some((_, true)) => running.push(tid),
                 Some((times, false)) => {
                     self.account(tid, times, now, Ending::Asleep);
@@ -282,7 +283,7 @@ impl Tracer {
     /// Reads a thread that has stopped, and lets it run on.
     fn take(
         &mut self,
-        Stopped { tid, registers, is_in_kernel }: Stopped,
+        Stopped { tid, registers, place }: Stopped,
         memory: Option<File>,
     ) -> io::Result<()> {
         let (now, Some(thread)) = (self.clock.now(), self.threads.get_mut(&tid)) else {
@@ -301,26 +302,25 @@ impl Tracer {
             .as_ref()
             .map_or(0, |own| LiveMemory::read(own, registers.stack_pointer(), &mut stack));
         stack.truncate(copied);
-        let nanos = times.ran.saturating_sub(thread.sampled);
-        let ending = if thread.files.has_slept() { Ending::Running } else { Ending::NeverSlept };
-        let read = self.probe.read(
-            pid,
-            tid,
-            &Sample::of_stopped(nanos, registers, &stack, is_in_kernel),
-            &self.waker,
-        );
-        self.link.send(&StopRequest::Resume { tid })?;
         // Without a stack, it has called `exec` since it was looked at, and its time waits for the next sample.
         process.memory.take_if(|_| copied == 0);
-        let is_sample = copied > 0 && nanos > 0;
-        thread.sampled = if is_sample { times.ran } else { thread.sampled };
+        let cause = match (copied > 0).then(|| thread.weights.take(times, place)) {
+            Some(Some(nanos)) => Some(Cause::Clock(nanos)),
+            Some(None) if place == Place::Yield => Some(Cause::Yield),
+            _ => None,
+        };
+        let is_in_kernel = place != Place::User;
+        let ending = if thread.files.has_slept() { Ending::Running } else { Ending::NeverSlept };
+        let sample = cause.map(|cause| Sample::of_stopped(cause, registers, &stack, is_in_kernel));
+        let read = sample.and_then(|own| self.probe.read(pid, tid, &own, &self.waker));
+        self.link.send(&StopRequest::Resume { tid })?;
         self.account(tid, times, now, ending);
-        if is_sample {
+        if let Some(cause) = cause {
             self.tell_mappings(pid, tid, now);
             self.tell(
                 now,
                 (pid, tid),
-                News::Sample { nanos, registers: registers.into(), stack, is_in_kernel, read },
+                News::Sample { cause, registers: registers.into(), stack, is_in_kernel, read },
             );
         }
         Ok(())
