@@ -139,9 +139,10 @@ impl CallSource {
         }
     }
 
-    /// Records were lost, and hits may be among them.
-    pub fn note_loss(&mut self) {
-        for process in self.processes.values_mut() {
+    /// The records of one CPU were lost from `time` on.
+    pub fn note_loss(&mut self, time: u64) {
+        let all = self.processes.values_mut();
+        for process in all.filter(|own| window::may_lack_hits(&own.tally.windows, time)) {
             process
                 .choice
                 .chosen

@@ -1,5 +1,6 @@
 //! The calls that one process made while its breakpoints were on. All times are in nanoseconds.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -39,6 +40,12 @@ fn covered(mut stops: Vec<Range<u64>>) -> u64 {
         until = until.max(stop.end);
     }
     sum
+}
+
+/// Whether a ring that was full from `time` on may have dropped hits. Each window opens right after a drain, so
+/// only one that was open then is concerned. Nothing is known of the time before the `windows`.
+pub fn may_lack_hits(windows: &VecDeque<Window>, time: u64) -> bool {
+    windows.iter().rfind(|own| own.time.start <= time).is_none_or(|own| time < own.time.end)
 }
 
 impl Window {
@@ -139,6 +146,16 @@ mod tests {
         assert_eq!(
             [0, 50_000].map(|offset| own.delay_with(&window(10, offset))),
             [100_000, 200_000]
+        );
+    }
+
+    #[test]
+    fn records_that_are_lost_between_windows_are_no_hits() {
+        let windows = [10..20, 50..u64::MAX].map(|time| Window { time, ..Window::new(0, vec![]) });
+        let windows = VecDeque::from(windows);
+        assert_eq!(
+            [5, 15, 30, 60].map(|at| may_lack_hits(&windows, at)),
+            [true, true, false, true]
         );
     }
 

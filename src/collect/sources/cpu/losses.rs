@@ -13,25 +13,32 @@ pub struct Losses {
     pub missed_nanos: u64,
     /// For each CPU, the time up to which its samples have been seen or counted as lost.
     accounted: Vec<u64>,
+    /// For each CPU, the time of its latest record.
+    latest: Vec<u64>,
     throttled_since: FxHashMap<u32, u64>,
 }
 
+fn of_cpu(times: &mut Vec<u64>, cpu: u32) -> &mut u64 {
+    times.resize(times.len().max(cpu as usize + 1), 0);
+    &mut times[cpu as usize]
+}
+
 impl Losses {
-    fn accounted(&mut self, cpu: u32) -> &mut u64 {
-        self.accounted.resize(self.accounted.len().max(cpu as usize + 1), 0);
-        &mut self.accounted[cpu as usize]
+    /// Takes the time of each record. Returns that of the CPU's record before.
+    pub fn note_record(&mut self, cpu: u32, time: u64) -> u64 {
+        std::mem::replace(of_cpu(&mut self.latest, cpu), time)
     }
 
     /// A record has arrived, so no sample of this CPU is missing from before this `time`.
     pub fn note_arrival(&mut self, cpu: u32, time: u64) {
-        let accounted = self.accounted(cpu);
+        let accounted = of_cpu(&mut self.accounted, cpu);
         *accounted = time.max(*accounted);
     }
 
     /// The kernel counts the `records` that it dropped, whatever their kind. But a CPU gives only
     /// one sample in each `period`, so the length of the gap tells how many of them can be samples.
     pub fn note_gap(&mut self, cpu: u32, time: u64, records: u64, period: u64) {
-        let accounted = self.accounted(cpu);
+        let accounted = of_cpu(&mut self.accounted, cpu);
         let samples = records.min(time.saturating_sub(*accounted) / period);
         *accounted += samples * period;
         self.records += records;

@@ -106,21 +106,22 @@ impl CpuSource {
     pub fn handle(&mut self, record: Record, clock: &Clock) {
         let Record { time: monotonic_time, cpu, pid, tid, target, group, body } = record;
         let time = clock.to_unix(monotonic_time);
-        let period = self.aggregator.period;
+        // This comes first, since such a sample may have no CPU.
+        if let Body::Sample(sample @ Sample { cause: Cause::Breakpoint, .. }) = &body {
+            self.advance_window(time);
+            return self.handle_pcontrol(pid, tid, sample, time);
+        }
+        let (period, before) = (self.aggregator.period, self.losses.note_record(cpu, time));
         match body {
             Body::Lost(records) => {
                 self.losses.note_gap(cpu, time, records, period);
-                self.calls.iter_mut().for_each(CallSource::note_loss);
+                self.calls.iter_mut().for_each(|calls| calls.note_loss(before));
                 // Any thread may have run in the gap.
                 self.release_all(u64::MAX, 0, clock);
                 return self.tasks.mark_all_stale();
             }
             Body::Throttle => return self.losses.throttle(cpu, time),
             Body::Unthrottle => return self.losses.unthrottle(cpu, time, period),
-            Body::Sample(sample @ Sample { cause: Cause::Breakpoint, .. }) => {
-                self.advance_window(time);
-                return self.handle_pcontrol(pid, tid, &sample, time);
-            }
             Body::Sample(Sample { cause: Cause::Clock(_), .. }) => {
                 self.losses.note_arrival(cpu, time)
             }
