@@ -10,7 +10,7 @@ const REFUSE: &str = "gcc src/refuse.c -o refuse";
 #[test]
 fn it_is_chosen_where_perf_event_is_forbidden_and_says_so() {
     let sandbox = Sandbox::with(&format!("{REFUSE}; gcc -O2 -g src/shares.c -o shares"));
-    let ran = sandbox.run("./refuse hpcrun-rs -o p sh -c './shares 2; sleep 0.5'");
+    let ran = sandbox.run("./refuse hpcrun-rs -o p sh -c './shares 2; sleep 0.5; times'");
     let (profile, said) =
         (sandbox.profile("p"), ran.stderr.split_whitespace().collect::<Vec<_>>().join(" "));
     for part in
@@ -30,7 +30,11 @@ fn it_is_chosen_where_perf_event_is_forbidden_and_says_so() {
         major / (major + minor),
         profile.number("/samples"),
     );
-    assert!((profile.number("/cpu_seconds") / (major + minor) - 1.0).abs() < 0.05, "{summary:#}");
+    // The program's laps leave out a hypervisor's stalls, which the kernel may bill. The shell's `times` has all.
+    let words = ran.stdout.split_whitespace();
+    let seconds = |word: &str| word.strip_prefix("0m")?.strip_suffix('s')?.parse::<f64>().ok();
+    let billed: f64 = words.filter_map(seconds).sum();
+    assert!((profile.number("/cpu_seconds") / billed - 1.0).abs() < 0.05, "{billed}: {summary:#}");
     assert!(profile.share_of_stacks("exact") > 0.98, "{summary:#}");
     let asleep = profile.seconds("--metric wall --thread 2 --by module", "sleep", "total");
     assert!((0.4..0.7).contains(&asleep), "{asleep}");
