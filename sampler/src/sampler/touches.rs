@@ -17,8 +17,9 @@ use crate::{GroupId, TargetId};
 pub const FINE_TOUCH_PERIOD: u64 = 7;
 /// A thread keeps events on this many CPUs.
 const MOST_CPUS: usize = 4;
-/// The coarse event's samples between two renewals, if the ring has room for them.
-const MOST_SAMPLES: u64 = 48;
+/// The coarse event's samples between two renewals, if the ring has room for them. They have to outlast a
+/// stall of the collector, or memory that is used again meanwhile keeps its earlier owner.
+const MOST_SAMPLES: u64 = 96;
 /// These samples copy at most so many bytes of stack, so that more of them fit.
 const WINDOW: u32 = 12 << 10;
 /// So many samples on one CPU ask for a drain: for the fine event, and for the coarse one.
